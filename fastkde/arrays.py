@@ -1,0 +1,50 @@
+"""The few things that differ between NumPy arrays on the host and CuPy arrays on a device."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array
+Namespace: TypeAlias = Any  # the numpy or the cupy module
+
+
+def on_device(array: object) -> bool:
+    # Whoever holds a CuPy array has imported CuPy already.
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def namespace(array: object) -> Namespace:
+    return sys.modules["cupy"] if on_device(array) else np
+
+
+def to_host(array: Array) -> Array:
+    return array.get() if on_device(array) else array
+
+
+def moved(array: Array | None, xp: Namespace) -> Array:
+    """`array` in the memory that `xp` works on, copied only if it lives elsewhere."""
+    if array is None:
+        return None
+    return to_host(array) if xp is np else xp.asarray(array)
+
+
+def device_of(*arrays: Array) -> AbstractContextManager[object]:
+    """Make the first device array's GPU the current one."""
+    return next((array.device for array in arrays if on_device(array)), nullcontext())
+
+
+def slices(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def spread_indices(length: int, count: int) -> Array:
+    """Up to `count` distinct indices, one from each equal stretch, in step with no period in the data."""
+    if length <= count:
+        return np.arange(length)
+    edges = np.arange(count + 1) * length // count
+    jitter = np.arange(count) ** 2 * 0.6180339887498949 % 1
+    return edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)

@@ -1,0 +1,1 @@
+"""Inner loops. Only this package imports Numba or CuPy, and only on first need."""

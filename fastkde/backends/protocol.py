@@ -1,0 +1,195 @@
+"""What a compiled backend is given, and what it must do. Backends hold inner loops only."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from fastkde.arrays import Array, Namespace
+from fastkde.kernels import Shape
+from fastkde.logsum import LogSum
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# How a loop finds a pair's distance, fastest first:
+#   tensor      as a dot product of whitened coordinates, on tensor cores
+#   expanded    as a dot product of whitened coordinates
+#   difference  by subtracting whitened coordinates
+#   raw         by subtracting the user's coordinates, then whitening, as the reference does
+Distance = Literal["tensor", "expanded", "difference", "raw"]
+
+AXES_PER_RUN = 32  # distances add up in runs of this many axes, which keeps rounding from growing with d
+SMALLEST_FACTOR = 2.0**-500  # compact kernels raise smaller weights and products to this, to stay above 0
+SKIP_SHARE = 1 / 32  # the part of a point's unspent error budget that one skipped node may take
+STENCIL = 8  # the B-splines' order: lattice nodes per axis that one sample or point touches
+
+
+@dataclass(frozen=True)
+class Loop:
+    """What is fixed when a direct sum is compiled."""
+
+    shape: Shape
+    d: int
+    distance: Distance
+    dtype: np.dtype[np.floating]
+    exp_error: float  # the relative error allowed in an exponential
+    adaptive: bool = False  # samples have factors on the bandwidth
+    mixing: bool = False  # raw: the whitening matrix is not diagonal
+    split: bool = False  # raw: coordinates are d high parts, then d low parts
+
+    @property
+    def raw(self) -> bool:
+        return self.distance == "raw"
+
+    @property
+    def expanded(self) -> bool:
+        return self.distance in ("tensor", "expanded")
+
+    @property
+    def switches(self) -> dict[str, bool | int]:
+        profile = self.shape.profile
+        return {
+            "squared": profile.squared,
+            "compact": profile.compact,
+            "power": profile.power or 0,
+            "modulated": len(profile.polynomial) > 1,
+            "signed": self.shape.order > 1,
+            "product": self.shape.product,
+            "expanded": self.expanded,
+            "raw": self.raw,
+            "adaptive": self.adaptive,
+            "mixing": self.mixing,
+            "split": self.split,
+        }
+
+
+@functools.cache
+def exp2_polynomial(error: float, fraction_bits: int) -> tuple[float, ...]:
+    """The shortest polynomial, 1 at 0, within `error` of 2^t for what rounding t to `fraction_bits` leaves."""
+    t = np.polynomial.chebyshev.chebpts2(65) / 2 ** (fraction_bits + 1)
+    for degree in itertools.count(1):
+        fit = np.polynomial.polynomial.polyfit(t, np.expm1(t * np.log(2)), range(1, degree + 1), w=2**-t)
+        fit[0] = 1
+        if np.max(np.abs(np.polynomial.polynomial.polyval(t, fit) * 2**-t - 1)) <= error:
+            break
+    return tuple(fit.tolist())
+
+
+class Sources(NamedTuple):
+    """Samples, ready for one loop. All arrays have its dtype.
+
+    Coordinates, or for a raw loop the matrix, are scaled so that an envelope that decays is 2^-v.
+    """
+
+    loop: Loop
+    coordinates: Array  # (n, d), or (n, 2d) if split
+    weights: Array  # (n,), or (1,) if all are equal: linear for a compact kernel, else log2
+    narrowing: Array  # (n,) reciprocals of the factors; read by adaptive loops only
+    matrix: Array  # (d, d); read by raw loops only
+    polynomial: Array  # in the scaled v
+
+
+class Targets(NamedTuple):
+    """Points, laid out as the sources are. For a pruned raw loop, whitened coordinates follow the others."""
+
+    coordinates: Array
+    excluded: Array | None  # for each point, the index of a sample to leave out
+
+
+class Pruning(NamedTuple):
+    """A tree over the sources, and the error that skipping its nodes may add to each sum.
+
+    Row i of `nodes` has children 2i and 2i + 1, and holds a box's low corner, its high corner, a slope and
+    a height. For a point at distance v from the box, `height + slope * v` is log2 of the most that the
+    node can add or, for a compact kernel, positive if it can add anything. v is the profile's variable,
+    except that a compact kernel takes r^2, or the largest gap if it is a product.
+    """
+
+    nodes: Array
+    leaf: int  # samples per leaf
+    rtol: float
+    log2_atol: float
+
+
+class Frame(NamedTuple):
+    """Where a lattice lies: x is at `matrix @ (x - origin) + shift`, counted in cells. On the host.
+
+    Position p touches nodes floor(p) to floor(p) + STENCIL - 1, and is inside if those all exist.
+    """
+
+    origin: Array
+    matrix: Array
+    shift: Array
+
+
+@functools.cache
+def spline_polynomials() -> Array:
+    """Entry [k, j] multiplies t^k in the weight of the stencil's node j, for a position's fraction t."""
+    pieces = np.zeros((STENCIL, STENCIL), np.int64)
+    for j, k in itertools.product(range(STENCIL), repeat=2):
+        knots = range(STENCIL - j)
+        shifts = ((-1) ** i * math.comb(STENCIL, i) * (STENCIL - 1 - j - i) ** (STENCIL - 1 - k) for i in knots)
+        pieces[k, j] = math.comb(STENCIL - 1, k) * sum(shifts)
+    return pieces / math.factorial(STENCIL - 1)
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """Seconds per unit of work, for the planner. They never depend on the thread count, so plans do not."""
+
+    call: float  # one task, however small
+    operation: dict[int, float]  # one arithmetic operation on one pair, by the dtype's size
+    element: float  # one pass of array code over one number
+    sort: float  # one round of spatial ordering, per row
+    node: float  # testing one box against one point
+    stencil: tuple[float, float, float]  # spreading one sample or reading one point, for d = 1, 2, 3
+    tap: float  # one tap of a filter at one node
+    task: float  # how long a task should last, so that Ctrl-C is felt
+
+
+class Backend(Protocol):
+    name: str
+    xp: Namespace
+    speeds: Speeds
+    workers: int
+    block_bytes: int  # how much array code should take on at a time
+
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+        """The results in order, with only a few tasks in flight."""
+
+    def free_bytes(self) -> float:
+        """How much memory a job may take."""
+
+    def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
+        """The distances by dot product that beat differences here, fastest first."""
+
+    def group(self, loop: Loop) -> int:
+        """How many points are summed together."""
+
+    def arranged(self, sources: Sources) -> Sources:
+        """The sources in the layout that their loop reads."""
+
+    def sum_pairs(self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None) -> LogSum:
+        """The sums over the samples in `span`, which is all of them if there is a tree."""
+
+    def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
+        """Add each row's stencil to the lattice. Returns the weight of the rows outside it."""
+
+    def filter(self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool) -> Array:
+        """Correlate one axis with centred taps.
+
+        To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
+        """
+
+    def gather(self, rows: Array, frame: Frame, lattice: Array) -> tuple[Array, Array]:
+        """Each row's value, and its flat index in the coarsened lattice: 0 and -1 for a row outside."""
+
+
+def coarse_length(length: int) -> int:
+    """How many pairs of cells lie inside an axis of `length` nodes."""
+    return (length - STENCIL + 2) // 2

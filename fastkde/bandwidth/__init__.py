@@ -1,0 +1,1 @@
+"""The bandwidth matrix, and ways to choose it."""

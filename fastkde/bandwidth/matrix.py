@@ -1,0 +1,123 @@
+"""The bandwidth matrix H and its roots."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fastkde.arrays import Array, to_host
+from fastkde.inputs import numeric
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    """H = core * outer(scales, scales). Apart, the two keep the data's units out of every threshold."""
+
+    scales: Array
+    core: Array | None = None  # near the correlation matrix; None where H is diagonal
+    symmetric: bool = False  # whether `whitening` must be the symmetric root
+
+    @classmethod
+    def of_matrix(cls, matrix: Array, units: Array | float = 1.0) -> Self:
+        """From H / outer(units, units)."""
+        scales = np.sqrt(matrix.diagonal())
+        if np.count_nonzero(matrix) == len(matrix):
+            return cls(scales * units)
+        # Scaling by powers of two is exact, which matters where H is nearly singular.
+        scales = np.ldexp(1.0, np.frexp(scales)[1])
+        core = matrix / scales / scales[:, None]
+        return cls(scales * units, (core + core.T) / 2)
+
+    @property
+    def H(self) -> Array:
+        with np.errstate(over="ignore"):
+            return (np.eye(self.d) if self.core is None else self.core) * np.outer(*[self.scales] * 2)
+
+    @property
+    def d(self) -> int:
+        return len(self.scales)
+
+    @property
+    def diagonal(self) -> bool:
+        return self.core is None
+
+    @property
+    def widths(self) -> Array:
+        """The square roots of H's diagonal."""
+        return self.scales if self.core is None else self.scales * np.sqrt(self.core.diagonal())
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, scales=self.scales * factor)
+
+    @cached_property
+    def _cholesky(self) -> Array:
+        return np.linalg.cholesky(self.core)
+
+    @cached_property
+    def _rotation(self) -> Array:
+        """The orthogonal Q that makes L Q^T symmetric, for H = L L^T."""
+        from scipy.linalg.lapack import dgejsv
+
+        # Unlike the usual SVD, Jacobi's stays accurate when columns are in very different units.
+        _, left, right, *_ = dgejsv(self._cholesky.T * (self.scales / self.scales.max()), joba=2)
+        return right @ left.T
+
+    @cached_property
+    def whitening(self) -> Array:
+        """W with u = W (X - x)."""
+        if self.diagonal:
+            return np.diag(1 / self.scales)
+        inverse = np.tril(np.linalg.inv(self._cholesky))
+        return (self._rotation @ inverse if self.symmetric else inverse) / self.scales
+
+    @cached_property
+    def root(self) -> Array:
+        """The inverse of `whitening`."""
+        if self.diagonal:
+            return np.diag(self.scales)
+        return self.scales[:, None] * (self._cholesky @ self._rotation.T if self.symmetric else self._cholesky)
+
+    @cached_property
+    def log_volume(self) -> float:
+        """log |H|^(1/2)."""
+        return float(np.log(self.scales).sum() + (0 if self.diagonal else np.log(self._cholesky.diagonal()).sum()))
+
+    @cached_property
+    def conditioning(self) -> float:
+        """How much whitening magnifies the relative rounding error of a vector."""
+        if self.core is None:
+            return 1.0
+        inflation = np.square(self.whitening * self.widths).sum(axis=0).max()
+        unit = np.sqrt(self.core.diagonal())
+        return float(np.sqrt(inflation * (np.abs(self.core) / unit / unit[:, None]).sum(axis=0).max()))
+
+
+def as_bandwidth(value: Any, d: int) -> Bandwidth:
+    """From h, per-axis h, or H."""
+    if isinstance(value, bool):
+        raise TypeError("bandwidth: expected a rule's name, a number or an array, got a boolean.")
+    given = to_host(numeric(value, "bandwidth"))
+    array = given.astype(np.float64)
+    if array.shape not in ((), (d,), (d, d)):
+        raise ValueError(
+            f"bandwidth: shape {array.shape} does not match data in {d} dimensions. Pass h, ({d},) per-axis h "
+            f"or a ({d}, {d}) matrix H; or transpose the data, if its rows are not the samples."
+        )
+    if not np.isfinite(array).all():
+        raise ValueError("bandwidth: holds NaN or infinity. Pass finite numbers.")
+    if array.ndim < 2:
+        if array.min() < 1e-300:
+            raise ValueError(f"bandwidth: h must be positive (1e-300 at least), got {array.min()}.")
+        return Bandwidth(np.full(d, array))
+    way_out = "H is a covariance matrix; for a width per axis, pass a one-dimensional array."
+    indefinite = ValueError(f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {way_out}")
+    if array.diagonal().min() <= 0:
+        raise indefinite
+    widths = np.sqrt(array.diagonal())
+    if (np.abs(array - array.T) / widths / widths[:, None]).max() > (1e-5 if given.itemsize <= 4 else 1e-9):
+        raise ValueError(f"bandwidth: H is not symmetric, so not symmetric positive definite. {way_out}")
+    bandwidth = Bandwidth.of_matrix(array)
+    if not bandwidth.diagonal and np.linalg.eigvalsh(bandwidth.core)[0] <= d * np.finfo(float).eps:
+        raise indefinite
+    return bandwidth

@@ -1,0 +1,70 @@
+"""Coordinates held without loss, so that differences can be taken before any rounding."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fastkde.arrays import Array, Namespace, moved, namespace, on_device, to_host
+
+_FOLD = 256
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An (n, d) table whose exact entries are `high + low`, both float64 and C-contiguous.
+
+    `low` is None unless float64 cannot hold the input, as with clock readings in nanoseconds.
+    """
+
+    high: Array
+    low: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.high)
+
+    @property
+    def d(self) -> int:
+        return int(self.high.shape[1])
+
+    def __getitem__(self, index: slice | Array) -> Self:
+        def pick(part: Array) -> Array:
+            return part[index] if isinstance(index, slice) else part.take(index, axis=0)
+
+        if not isinstance(index, slice):
+            index = moved(index, namespace(self.high))
+        return type(self)(pick(self.high), None if self.low is None else pick(self.low))
+
+    def moved(self, xp: Namespace) -> Self:
+        return type(self)(moved(self.high, xp), moved(self.low, xp))
+
+    def columns_from(self, origin: Array) -> Array:
+        """(d, n) offsets from a float64 origin. Arithmetic on columns vectorises; on short rows it does not."""
+        columns = self.high.T.copy()
+        columns -= namespace(columns).asarray(origin)[:, None]
+        if self.low is not None:
+            columns += self.low.T
+        return columns
+
+    def offsets_from(self, points: "Rows") -> Array:
+        """(d, m, n) offsets of every row from each of m points."""
+        offsets = self.high.T.copy()[:, None, :] - points.high.T.copy()[:, :, None]
+        if self.low is not None:
+            offsets += self.low.T[:, None, :]
+        if points.low is not None:
+            offsets -= points.low.T[:, :, None]
+        return offsets
+
+    @cached_property
+    def extremes(self) -> Array:
+        """The least and the greatest entry of each column: (2, d), on the host. NaN propagates."""
+        table = self.high
+        if on_device(table) or len(table) < 4 * _FOLD or self.d >= _FOLD:
+            return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))])
+        # NumPy vectorises along rows only, so short rows are folded into long ones.
+        whole = len(table) // _FOLD * _FOLD
+        folded = table[:whole].reshape(-1, _FOLD * self.d)
+        rest = np.vstack([folded.min(axis=0), folded.max(axis=0)]).reshape(-1, self.d)
+        rest = np.vstack([rest, table[whole:]]).T.copy()
+        return np.array([rest.min(axis=1), rest.max(axis=1)])

@@ -1,0 +1,83 @@
+"""How long direct sums take, in seconds. Rough, but the methods mostly differ by far more."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastkde.backends.protocol import Backend, Loop
+from fastkde.kernels import Shape
+from fastkde.mixture import Mixture, Query, pilot_of
+from fastkde.summation.ordering import segment_sizes
+
+LEAVES = (32, 128, 512, 4096)
+_PILOT_POINTS, _PILOT_SAMPLES, _NEIGHBOUR = 32, 512, 8
+
+
+def reference_seconds(pairs: int, d: int) -> float:
+    return 5e-5 + pairs * (1.2e-8 + 1.5e-9 * d)
+
+
+def pair_seconds(loop: Loop, backend: Backend) -> float:
+    d, shape = loop.d, loop.shape
+    per_axis = {"tensor": 0.25, "expanded": 1.5, "difference": 2.0, "raw": 2.0 * d if loop.mixing else 3.0}
+    profile = 2 * (len(shape.profile.polynomial) - 1) + (3 if shape.profile.compact else 0)
+    operations = d * per_axis[loop.distance] + profile * (d if shape.product else 1)
+    operations += (2 if shape.profile.compact else 16) + (0 if shape.profile.squared or shape.product else 24)
+    return operations * backend.speeds.operation[loop.dtype.itemsize]
+
+
+def all_pairs_seconds(loop: Loop, backend: Backend, n: int, m: int) -> float:
+    group, speeds = backend.group(loop), backend.speeds
+    preparing = 0.0 if loop.raw else 3 * speeds.call + (n + m) * loop.d * (5 + loop.d / 32) * speeds.element
+    return speeds.call + preparing + n * math.ceil(m / group) * group * pair_seconds(loop, backend)
+
+
+def ordering_seconds(backend: Backend, n: int, d: int, leaf: int) -> float:
+    speeds = backend.speeds
+    rounds = len(segment_sizes(n, d, leaf))
+    return (4 + 3 * rounds) * speeds.call + n * (rounds * speeds.sort + (8 + rounds) * d * speeds.element)
+
+
+@dataclass(frozen=True)
+class PrunedEstimate:
+    leaf: int
+    building: float  # seconds, for the tree
+    per_point: float  # seconds, on average
+    worst_share: float  # the most of the samples that one point is expected to visit
+
+    def seconds(self, m: float) -> float:
+        return self.building + m * self.per_point
+
+
+def estimate_pruned(mixture: Mixture[Shape], query: Query, loop: Loop, backend: Backend) -> PrunedEstimate:
+    """Counts, in a subsample, the samples that each point would have to visit. Picks the best leaf size."""
+    n, m, d, profile, group = len(mixture), len(query), loop.d, loop.shape.profile, backend.group(loop)
+    samples = mixture.whitened(pilot_of(mixture.rows, _PILOT_SAMPLES))
+    points = mixture.whitened(pilot_of(query.points, _PILOT_POINTS + 1))
+    distances = np.zeros((points.shape[1], samples.shape[1]))
+    for axis in range(d):
+        distances += np.square(points[axis, :, None] - samples[axis])
+    distances = np.sort(np.sqrt(distances), axis=1)
+    # The ball out to the k-th neighbour gives the density, and with it the size of a leaf or a group.
+    k = min(_NEIGHBOUR, samples.shape[1])
+    ball, in_ball = distances[:, k - 1] + 1e-9, k * n / samples.shape[1]
+    radius = np.ones_like(ball)
+    if not profile.compact:
+        budget = (3 - math.log(query.rtol)) / profile.ceiling[1]
+        nearest = np.minimum(distances[:, 0], ball * (1 / in_ball) ** (1 / d))
+        radius = np.sqrt(nearest**2 + budget) if profile.squared else nearest + budget
+    if loop.shape.product and profile.compact:
+        radius *= d**0.25
+    best = []
+    for leaf in LEAVES:
+        spans = (leaf / in_ball) ** (1 / d) + (min(group, m) * n / m / in_ball) ** (1 / d) / 2
+        reach = radius + 0.9 * ball * spans
+        counted = (distances < reach[:, None]).mean(axis=1) * n
+        visited = np.where(reach < ball, in_ball * (reach / ball) ** d, counted).clip(min(leaf, n), n)
+        nodes = 3 * visited.mean() / leaf + 2 * math.log2(n)
+        summing = visited.mean() * pair_seconds(loop, backend) + nodes * backend.speeds.node * (1 + d / 2)
+        per_point = summing * max(group / m, 1) + ordering_seconds(backend, m, d, group) / m
+        building = ordering_seconds(backend, n, d, leaf) + n / leaf * 60 * d * backend.speeds.element
+        best.append(PrunedEstimate(leaf, building, per_point, visited.max() / n))
+    return min(best, key=lambda estimate: estimate.seconds(m))

@@ -1,0 +1,131 @@
+"""Direct sums, over all pairs or pruned. Each point takes the fastest loop that is accurate for it."""
+
+import math
+from dataclasses import replace
+
+from fastkde.arrays import Array, slices
+from fastkde.backends.protocol import Backend, Loop, Pruning, Sources, Targets
+from fastkde.logsum import LogSum
+from fastkde.mixture import Query
+from fastkde.summation import operands, rounding
+from fastkde.summation.blocks import reference_sum
+from fastkde.summation.costs import PrunedEstimate, all_pairs_seconds, pair_seconds
+from fastkde.summation.ordering import spatial_order
+from fastkde.summation.tree import Tree
+from fastkde.summation.workspace import Workspace
+
+_BLOCKS_PER_SPAN = 8  # all pairs go a span of samples at a time, which stays in the cache
+
+
+def worthwhile(loops: list[Loop], backend: Backend, n: int, m: int) -> list[Loop]:
+    """Drops the leading loops that a later, more accurate one beats, as for few points it can."""
+    seconds = [all_pairs_seconds(loop, backend, n, m) for loop in loops]
+    return loops[seconds.index(min(seconds)) :]
+
+
+def direct_sum(workspace: Workspace, query: Query, pruned: PrunedEstimate | None) -> LogSum:
+    mixture, backend, xp = workspace.mixture, workspace.backend, workspace.xp
+    loops = rounding.loops(mixture, query, backend, pruned is not None)
+    if pruned is None:
+        loops = worthwhile(loops, backend, len(mixture), len(query))
+        columns = None if loops[0].raw else workspace.whitened(query.points)
+        sums = _escalate(workspace, query, columns, loops, None)
+    else:
+        columns = workspace.whitened(query.points)
+        order = spatial_order(workspace, columns, backend.group(loops[0]))
+        sums = LogSum.zeros(len(query), xp)
+        sums[order] = _escalate(workspace, query[order], columns.take(order, axis=1), loops, pruned)
+    if mixture.shape.profile.compact and (mixture.log_weights is not None or mixture.shape.product):
+        tiny = xp.flatnonzero(rounding.underflowed(sums))
+        sums[tiny] = reference_sum(mixture, query[tiny])
+    return sums
+
+
+def _escalate(
+    workspace: Workspace, query: Query, columns: Array, loops: list[Loop], pruned: PrunedEstimate | None
+) -> LogSum:
+    """Tries the first loop where it has a chance, and passes the rest of the points on."""
+    mixture, xp, (loop, *later) = workspace.mixture, workspace.xp, loops
+    if loop.raw:
+        return _run(workspace, query, columns, loop, pruned)
+    reach = xp.sqrt(xp.square(columns).sum(axis=0))
+    done = rounding.accurate(loop, mixture, query.rtol, reach, rounding.likely_depth(loop, len(mixture), reach))
+    if done.all():
+        sums = _run(workspace, query, columns, loop, pruned)
+    else:
+        sums, tried = LogSum.zeros(len(query), xp), xp.flatnonzero(done)
+        if len(tried):
+            sums[tried] = _run(workspace, query[tried], columns.take(tried, axis=1), loop, pruned)
+    if loop.shape.positive:
+        depth = math.log(mixture.total_weight) - xp.maximum(sums.log(), query.log_atol)
+        done &= rounding.accurate(loop, mixture, query.rtol, reach, xp.abs(depth))
+    if len(rest := xp.flatnonzero(~done)):
+        if pruned is None:
+            later = worthwhile(later, workspace.backend, len(mixture), len(rest))
+        sums[rest] = _escalate(workspace, query[rest], columns.take(rest, axis=1), later, pruned)
+    return sums
+
+
+def _run(workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned: PrunedEstimate | None) -> LogSum:
+    backend, xp, n, m = workspace.backend, workspace.xp, len(workspace.mixture), len(query)
+    unit, excluded = operands.length_unit(loop.shape.profile), query.excluded
+    if pruned is None:
+        tree = pruning = None
+        span_size = max(_BLOCKS_PER_SPAN * backend.block_bytes // (loop.d * loop.dtype.itemsize), 1024)
+        visits = min(span_size, n)
+    else:
+        tree = workspace.kept("tree", pruned.leaf, lambda: Tree.build(workspace, pruned.leaf))
+        nodes = workspace.kept(("nodes", loop.dtype, loop.raw), tree.leaf, lambda: tree.nodes(workspace.mixture, loop))
+        log2_atol = (query.log_atol + math.log(rounding.SKIPPING)) / math.log(2)
+        pruning = Pruning(nodes, tree.leaf, rounding.SKIPPING * query.rtol, log2_atol)
+        excluded = None if excluded is None else tree.rank(excluded)
+        span_size, visits = n, math.ceil(n * max(pruned.worst_share, 1 / 32))  # the estimate may be far too low
+    sources = workspace.kept(
+        ("sources", loop.distance, loop.dtype), (loop, tree and tree.leaf), lambda: _sources(workspace, loop, tree)
+    )
+
+    def sum_task(task: tuple[slice, slice]) -> LogSum:
+        chunk, span = task
+        if loop.raw:
+            points = operands.raw_coordinates(query.points[chunk], loop)
+            if tree:
+                points = xp.hstack([points, operands.narrowed(columns[:, chunk], unit, loop.dtype)])
+        else:
+            points = operands.narrowed(columns[:, chunk], unit, loop.dtype)
+        targets = Targets(points * -2 if loop.expanded else points, None if excluded is None else excluded[chunk])
+        sums = backend.sum_pairs(sources, targets, span, pruning)
+        return replace(sums, scale=sums.scale - math.log(2) * operands.squared_norms(points)) if loop.expanded else sums
+
+    spans = list(slices(n, span_size))
+    chunks = slices(m, _chunk_size(backend, loop, m, visits, len(spans)))
+    tasks = [(chunk, span) for chunk in chunks for span in spans]
+    sums = LogSum.zeros(m, xp)
+    results = workspace.run(sum_task, tasks, "pruned tiles" if tree else "all pairs")
+    for (chunk, span), part in zip(tasks, results, strict=True):
+        sums[chunk] = sums[chunk] + part if span.start else part
+    return sums
+
+
+def _chunk_size(backend: Backend, loop: Loop, m: int, visits: int, spans: int) -> int:
+    """Points per task: whole groups, so that the result does not depend on it."""
+    group, speeds, per_point = backend.group(loop), backend.speeds, visits * pair_seconds(loop, backend)
+    balanced = m * spans / (8 * backend.workers) if backend.workers > 1 else m
+    points = min(speeds.task / per_point, max(balanced, 5 * speeds.call / per_point))
+    return group * math.ceil(points / group)
+
+
+def _sources(workspace: Workspace, loop: Loop, tree: Tree | None) -> Sources:
+    mixture, unit = workspace.mixture, operands.length_unit(loop.shape.profile)
+    if loop.raw:
+        coordinates = operands.raw_coordinates(mixture.rows[tree.order] if tree else mixture.rows, loop)
+    else:
+        coordinates = workspace.xp.empty((len(mixture), loop.d), loop.dtype)
+
+        def fill(block: slice) -> None:
+            columns = tree.columns[:, block] if tree else mixture.whitened(mixture.rows[block])
+            coordinates[block] = operands.narrowed(columns, unit, loop.dtype)
+
+        workspace.each(fill, workspace.blocks(len(mixture), loop.d))
+    if tree and not (mixture.log_weights is None and mixture.factors is None):
+        mixture = mixture[tree.order]
+    return workspace.backend.arranged(operands.sources(mixture, loop, coordinates))

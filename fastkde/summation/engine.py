@@ -1,0 +1,133 @@
+"""Chooses the backend for each job."""
+
+import math
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from fastkde.arrays import Namespace, namespace, on_device
+from fastkde.backends import gpu
+from fastkde.backends.cpu import NumbaBackend
+from fastkde.kernels import Shape
+from fastkde.logsum import LogSum
+from fastkde.mixture import Mixture, Query
+from fastkde.summation.blocks import reference_sum
+from fastkde.summation.costs import reference_seconds
+from fastkde.summation.runner import Runner
+
+BackendName = Literal["auto", "numpy", "numba", "cupy"]
+_COMPILE_SECONDS = 0.5
+_WORTH_A_GPU_SECONDS = 0.25  # below this, starting CUDA costs more than it can save
+_TRANSFER_BYTES_PER_SECOND = 8e9
+# For each kernel, the seconds spent on NumPy so as not to compile; infinite once it is compiled.
+_spent_on_numpy: Counter[object] = Counter()
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How a call would run."""
+
+    backend: str  # "numpy", "numba" or "cupy"
+    method: str  # "all pairs", "pruned tiles" or "lattice"
+    dtype: np.dtype[np.floating]  # of the arithmetic; a point that needs more precision gets it
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.method} on {self.backend} in {self.dtype}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: BackendName = "auto"
+    threads: int | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.backend not in get_args(BackendName):
+            raise ValueError(f"backend: unknown name {self.backend!r}. Choose from {', '.join(get_args(BackendName))}.")
+
+    def warn_of_fallback(self) -> None:
+        if self.backend == "cupy" and (fault := gpu.fault()):
+            warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=3)
+
+
+class Engine:
+    """Sums one mixture, and keeps what it prepares for the next call."""
+
+    def __init__(self, mixture: Mixture[Any], settings: Settings) -> None:
+        self.mixture, self.settings = mixture, settings
+        self._runners: dict[str, Runner] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.mixture, self.settings)
+
+    def explain(self, query: Query) -> Explanation:
+        runner, xp, reason = self._choose(query)
+        if runner is None or not len(query):
+            name = runner.backend.name if runner else "numpy" if xp is np else "cupy"
+            return Explanation(name, "all pairs", np.dtype(np.float64), reason)
+        plans = runner.plans(query)
+        estimates = ", ".join(f"{plan.method} {plan.seconds:.2g} s" for plan in plans)
+        return Explanation(runner.backend.name, plans[0].method, plans[0].dtype, f"{reason}; estimated {estimates}")
+
+    def run(self, query: Query) -> LogSum:
+        """The sums, in the memory that the points are in."""
+        home = namespace(query.points.high)
+        if not len(query):
+            return LogSum.zeros(0, home)
+        runner, xp, _ = self._choose(query)
+        if runner is None:
+            _spent_on_numpy[self._kind] += self._reference_seconds(query)
+            return reference_sum(self.mixture.moved(xp), query.moved(xp), self.settings.progress).moved(home)
+        if xp is np:
+            _spent_on_numpy[self._kind] = math.inf
+        return runner.run(query)
+
+    @property
+    def _kind(self) -> object:
+        """What decides, in the main, which loop must be compiled."""
+        shape = self.mixture.shape
+        return (shape.profile.squared, shape.profile.power, shape.product, shape.order > 1) if isinstance(shape, Shape) else None
+
+    def _reference_seconds(self, query: Query) -> float:
+        return reference_seconds(len(self.mixture) * len(query), self.mixture.rows.d)
+
+    def _choose(self, query: Query) -> tuple[Runner | None, Namespace, str]:
+        """A runner, or None for the reference's array code; the memory that it works in; and why."""
+        asked = self.settings.backend
+        reason, use_gpu = f'backend="{asked}"', asked == "cupy"
+        if asked == "numpy":
+            return None, np, reason
+        if asked == "auto" and (on_device(self.mixture.rows.high) or on_device(query.points.high)):
+            reason, use_gpu = "the arrays are on the GPU", True
+        if use_gpu and (fault := gpu.fault()):
+            reason, use_gpu = f"fell back to the CPU, as {fault.rstrip('.')}", False
+        if not isinstance(self.mixture.shape, Shape):
+            return None, gpu.cupy() if use_gpu else np, f"{reason}, but a kernel function runs as array code"
+        if asked == "auto" and not use_gpu:
+            if _spent_on_numpy[self._kind] + self._reference_seconds(query) < _COMPILE_SECONDS:
+                return None, np, "the job is too small to be worth compiling for"
+            use_gpu = self._gpu_is_faster(query)
+            reason = "the job is worth moving to the GPU" if use_gpu else "the arrays are on the host"
+        runner = self._runner("cupy" if use_gpu else "numba")
+        return runner, runner.backend.xp, reason
+
+    def _gpu_is_faster(self, query: Query) -> bool:
+        if self._reference_seconds(query) < 50 * _WORTH_A_GPU_SECONDS or not gpu.installed():
+            return False
+        host = self._runner("numba")
+        seconds = host.plans(query)[0].seconds * 2 / host.backend.workers  # its speeds are those of two cores
+        if seconds < _WORTH_A_GPU_SECONDS or gpu.fault():
+            return False
+        transfer = (self.mixture.rows.high.nbytes + 2 * query.points.high.nbytes) / _TRANSFER_BYTES_PER_SECOND
+        return bool(self._runner("cupy").plans(query)[0].seconds + transfer < seconds)
+
+    def _runner(self, name: str) -> Runner:
+        backend = gpu.current_backend() if name == "cupy" else None
+        key = name if backend is None else f"{name}:{backend.device}"
+        if key not in self._runners:
+            self._runners[key] = Runner(self.mixture, backend or NumbaBackend(self.settings.threads), self.settings.progress)
+        return self._runners[key]

@@ -1,0 +1,162 @@
+"""The lattice's filters, and bounds on the error that they leave. docs/accuracy.md has the derivation."""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import hermite_e, polynomial
+
+from fastkde.arrays import Array
+from fastkde.backends.protocol import STENCIL, spline_polynomials
+from fastkde.kernels import Shape
+
+Factor = tuple[float, ...]  # a function of one axis: entry k multiplies the k-th derivative of exp(-u^2 / 2)
+Terms = tuple[tuple[Factor, ...], ...]  # a kernel: a sum of products with one factor per axis
+
+_PHASES = 8  # positions per cell at which the error is tabulated
+_BETWEEN_PHASES = 1.25  # the most that the error can exceed its table
+_LONGEST_REACH = 30.0  # in bandwidths; squares of the Gaussian's values stay in range
+FINEST = 30
+
+
+def step_at(level: int) -> float:
+    """The cell size, in bandwidths. One level finer divides the error by 2.5."""
+    return float(0.5 * 2 ** (-level / 6))
+
+
+def separable_terms(shape: Shape, d: int) -> Terms:
+    """The Gaussian of order K has the spectrum exp(-s) (1 + s + ... + s^(K-1) / (K-1)!), with s = |w|^2 / 2."""
+
+    def powers(first: int, stop: int) -> Factor:
+        return tuple((-0.5) ** (k // 2) / math.factorial(k // 2) * (k % 2 == 0 and k >= 2 * first) for k in range(2 * stop - 1))
+
+    if shape.product:
+        return ((powers(0, shape.order),) * d,)
+    leading = (js for js in itertools.product(range(shape.order), repeat=d - 1) if sum(js) < shape.order)
+    return tuple((*(powers(j, j + 1) for j in js), powers(0, shape.order - sum(js))) for js in leading)
+
+
+def _exact(factor: Factor, u: Array) -> Array:
+    return hermite_e.hermeval(-u, factor) * np.exp(-u * u / 2)
+
+
+def _taps(factor: Factor, step: float, half: int) -> Array:
+    """The factor with both B-splines divided out of its spectrum.
+
+    The inverse transform runs along the contour through its saddle point, so each tap is accurate
+    relative to its own size. An FFT would bury the tails in rounding error.
+    """
+    u = step * np.arange(-half, half + 1)
+    nodes, weights = hermite_e.hermegauss(20)
+    frequency = nodes + 1j * u[:, None]
+    spectrum = polynomial.polyval(1j * frequency, factor) / np.sinc(frequency * step / (2 * np.pi)) ** (2 * STENCIL)
+    return (spectrum.real * weights).sum(axis=1) / weights.sum() * np.exp(-u * u / 2)
+
+
+@functools.cache
+def _stencils() -> Array:
+    """(phase, node) weights."""
+    return np.vander(np.arange(_PHASES) / _PHASES, STENCIL, increasing=True) @ spline_polynomials()
+
+
+def _falling(values: Array) -> Array:
+    """The least falling function of the distance that covers a table centred on distance 0."""
+    middle = len(values) // 2
+    return np.maximum.accumulate(np.maximum(values[middle:], values[middle::-1])[::-1])[::-1]
+
+
+@functools.cache
+def _one_axis(factor: Factor, level: int) -> tuple[Array, Array]:
+    """Covers of one term's size and of its error, at distances that are multiples of step / _PHASES."""
+    step = step_at(level)
+    cells = math.ceil(_LONGEST_REACH / step) + STENCIL
+    windows = np.lib.stride_tricks.sliding_window_view
+    # Entry [k, a, b] pairs a sample at phase a with a point at phase b, k cells before it.
+    couplings = windows(windows(_taps(factor, step, cells + STENCIL - 1), STENCIL), STENCIL, axis=0)[:, :, ::-1]
+    computed = _stencils() @ couplings @ _stencils().T
+    phases = np.arange(_PHASES)
+    index = _PHASES * np.arange(2 * cells + 1)[:, None, None] + phases[:, None] - phases + _PHASES
+    exact = _exact(factor, step * (np.arange(_PHASES * (2 * cells + 2) + 1) / _PHASES - cells - 1))
+    error = np.zeros_like(exact)
+    np.maximum.at(error, index.ravel(), np.abs(computed - exact[index]).ravel())
+    return _falling(np.abs(exact)), _BETWEEN_PHASES * _falling(error)
+
+
+def _covering_taps(cover: Array) -> Array:
+    """One side of taps that, read at the middle of a pair of cells, exceed `cover` anywhere in the pair."""
+    widened = np.concatenate([np.full(_PHASES + 1, cover[0]), cover])
+    side = widened[::_PHASES]
+    taps = np.concatenate([side[:0:-1], side])
+    spread = np.lib.stride_tricks.sliding_window_view(taps, STENCIL) @ _stencils().T
+    distance = np.abs(np.arange(spread.size) - _PHASES * (len(side) - STENCIL // 2))
+    wanted = widened[distance]
+    relevant = distance < len(cover) - 2 * STENCIL * _PHASES
+    return side * np.max(wanted[relevant] / spread.ravel()[relevant])
+
+
+class Filter(NamedTuple):
+    taps: Array
+    cover: Array  # taps that bound the factor's size and, times `Design.relative`, its error
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The error at a point is at most `relative` times the covers' sum, plus `absolute` times the weight."""
+
+    level: int
+    terms: Terms
+    filters: dict[Factor, Filter]
+    relative: float
+    absolute: float
+    typical: float  # the bound relative to the value, where samples are dense
+    reach: float  # of the taps, in bandwidths
+    falloff: Array  # the most that a unit weight adds, at each whole number of cells from it
+
+    @property
+    def step(self) -> float:
+        return step_at(self.level)
+
+    @property
+    def passes(self) -> int:
+        return sum(len({term[: axis + 1] for term in self.terms}) for axis in range(len(self.terms[0])))
+
+
+@functools.lru_cache(maxsize=256)
+def design(terms: Terms, level: int, rtol: float, log_n: int) -> Design:
+    step, d = step_at(level), len(terms[0])
+    tables = {factor: _one_axis(factor, level) for term in terms for factor in term}
+    ratio = 1.5 * max(error[0] / size[0] for size, error in tables.values())
+    covers = {factor: np.maximum(size, error / ratio) for factor, (size, error) in tables.items()}
+    relative = math.expm1(d * math.log1p(ratio))
+    # Taps must reach past the farthest lone sample that the lattice can vouch for, by enough to hide the rest.
+    size, error = _one_axis((1.0,), level)
+    farthest = step / _PHASES * np.count_nonzero(2 * d * error <= rtol * size)
+    reach = min(math.sqrt(farthest**2 + 2 * (log_n - math.log(rtol) + 2)) + step, _LONGEST_REACH)
+    half = math.ceil(reach / step)
+    filters, dropped = {}, 0.0
+    for factor, cover in covers.items():
+        taps, side = _taps(factor, step, half + STENCIL), _covering_taps(cover)
+        dropped = max(dropped, np.abs(taps[-STENCIL:]).max() + relative * side[half + 1])
+        filters[factor] = Filter(taps[STENCIL:-STENCIL], np.concatenate([side[half:0:-1], side[: half + 1]]))
+    peaks = {factor: filter_.cover.max() for factor, filter_ in filters.items()}
+    # What the other axes can multiply one axis's factor by, at most.
+    others = sum(math.prod(peaks[factor] for factor in term) / min(peaks[factor] for factor in term) for term in terms)
+    masses = {factor: filter_.cover.sum() * step / math.sqrt(2 * math.pi) for factor, filter_ in filters.items()}
+    typical = relative * sum(math.prod(masses[factor] for factor in term) for term in terms)
+    falloff = others * np.max([size[::_PHASES] for size, _ in tables.values()], axis=0)
+    return Design(level, terms, filters, relative, d * others * dropped, typical, reach, falloff)
+
+
+@functools.lru_cache(maxsize=256)
+def coarsest_level(terms: Terms, rtol: float) -> int | None:
+    """The largest cells with which ordinary points pass their certificate, if any are fine enough."""
+    level = max(math.floor(6 / STENCIL * math.log2(4e-6 / rtol)), 0)
+    while level <= FINEST:
+        excess = design(terms, level, rtol, 0).typical / (0.6 * rtol)
+        if excess <= 1:
+            return level
+        level += max(math.floor(math.log(excess, 3)), 1)
+    return None

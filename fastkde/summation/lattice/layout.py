@@ -1,0 +1,185 @@
+"""Where to lay lattices: over the dense parts of a subsample, in as many patches as that takes.
+
+A layout affects speed and memory only. Whatever it misses, the certificate hands to the direct sum.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastkde.arrays import Array
+from fastkde.backends.protocol import STENCIL, Backend, Frame
+from fastkde.kernels import Shape
+from fastkde.mixture import FARTHEST, Mixture, pilot_of
+from fastkde.summation.lattice.filters import FINEST, Design, Terms, coarsest_level, design
+from fastkde.summation.rounding import coordinate_error
+
+_UNIT_ROUNDOFF = 2.0**-53
+_SPARE_EFFORT = 0.3  # cells may add this much to the time spent on rows, if that leaves fewer points over
+_GROWTHS = (1.25, 1.6, 2.5, 5.0)  # of a subsample's box, to take in the rows that the subsample missed
+REFINEMENT = 10  # levels, for a second lattice under the points that the first could not vouch for
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    design: Design
+    low: Array  # the corners, in the mixture's whitened coordinates
+    high: Array
+    anchor: tuple[Array, Array]  # a sample in the patch: as given, and whitened
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(2 * math.ceil(side / 2 / self.design.step) + STENCIL - 1 for side in self.high - self.low)
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    def frame(self, mixture: Mixture[Shape]) -> Frame:
+        """Measured from the anchor, so that a patch far from the centre loses no digits."""
+        given, whitened = self.anchor
+        return Frame(given, mixture.bandwidth.whitening / self.design.step, (whitened - self.low) / self.design.step)
+
+    def rounding(self, mixture: Mixture[Shape], additions: float) -> float:
+        """The rounding error relative to the covers' sum, after so many additions to one node."""
+        size = float(np.linalg.norm(self.high - self.low))
+        positions = coordinate_error(np.dtype(np.float64), mixture.bandwidth) * size * self.design.reach / 2
+        return positions + _UNIT_ROUNDOFF * (additions + 64 * len(self.low))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    patches: tuple[Patch, ...]
+    building: float  # seconds
+    per_point: float
+    batch: int  # the most samples that may be added onto one lattice before rounding matters
+
+    def covered(self, columns: Array) -> float:
+        """The share of whitened points that lie in a patch."""
+        inside = np.zeros(columns.shape[1], bool)
+        for patch in self.patches:
+            inside |= ((columns.T > patch.low) & (columns.T < patch.high)).all(axis=1)
+        return float(inside.mean())
+
+
+def lay_out(
+    mixture: Mixture[Shape], terms: Terms, rtol: float, m: int, backend: Backend, refined: bool, forced: bool
+) -> Layout | None:
+    """Patches for about m points spread like the samples. `forced` lays them even where they do not pay."""
+    if (level := coarsest_level(terms, rtol)) is None:
+        return None
+    search = _Search(mixture, terms, rtol, m, backend, min(level + REFINEMENT * refined, FINEST), forced)
+    _, patches = search.cover(np.arange(search.pilot.shape[1]), whole=True)
+    if not patches:
+        return None
+    speeds, n, d = backend.speeds, len(mixture), mixture.rows.d
+    sorting = (len(patches) > 1 or d == 3) * (speeds.sort + 5 * d * speeds.element)
+    per_row = speeds.stencil[d - 1] + sorting
+    building = n * per_row + sum(map(search.seconds, patches))
+    return Layout(tuple(patches), building, per_row + 4 * speeds.element, search.batch)
+
+
+class _Search:
+    def __init__(
+        self, mixture: Mixture[Shape], terms: Terms, rtol: float, m: int, backend: Backend, level: int, forced: bool
+    ) -> None:
+        self.mixture, self.terms, self.rtol, self.speeds, self.level = mixture, terms, rtol, backend.speeds, level
+        n, d = len(mixture), mixture.rows.d
+        self.rows = pilot_of(mixture.rows, min(max(n // 256, 1024), 16384))
+        self.pilot = mixture.whitened(self.rows)
+        self.samples_each, self.points_each = n / len(self.rows), m / len(self.rows)
+        self.most_cells = min(max(2**25, 8 * n), backend.free_bytes() / 64)
+        self.batch = min(max(int(rtol / 16 / _UNIT_ROUNDOFF), 256), 2**40)
+        self.row_seconds = (self.samples_each + self.points_each) * backend.speeds.stencil[d - 1]
+        self.forced = forced
+
+    def design(self, level: int) -> Design:
+        return design(self.terms, level, self.rtol, math.ceil(math.log(len(self.mixture))))
+
+    def seconds(self, patch: Patch) -> float:
+        """What a patch costs apart from its rows."""
+        speeds, plan = self.speeds, patch.design
+        copies = len(self.mixture) / self.batch
+        per_cell = 1.3 * plan.passes * (2 * plan.reach / plan.step * speeds.tap + speeds.element)
+        return (6 + 2 * plan.passes + copies) * speeds.call + patch.cells * (per_cell + (3 + copies) * speeds.element)
+
+    @cached_property
+    def direct_seconds(self) -> Array:
+        """For each pilot sample, what the points that it stands for would cost on pruned tiles."""
+        squares = np.floor(self.pilot / 8).clip(-(2.0**62), 2.0**62).astype(np.int64)
+        keys = (squares * np.array([[1], [2654435761], [0x5851F42D4C957F2D]])[: len(squares)]).sum(axis=0)
+        _, square, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        neighbours = 2 * self.samples_each * (counts[square] - 1) + 64 * 2 ** len(squares)
+        return self.points_each * (neighbours * 22 * self.speeds.operation[8] + 8 * self.speeds.sort)
+
+    def cover(self, members: Array, whole: bool = False) -> tuple[float, list[Patch]]:
+        """The cheapest way found to serve some pilot samples: its seconds, and its patches."""
+        columns, linear = self.pilot[:, members], len(members) * self.row_seconds
+        patch = self._patch(members, _SPARE_EFFORT * linear, whole)
+        single = linear + self.seconds(patch) if self._fits(patch) else math.inf
+        if single <= 2 * linear + 20 * self.speeds.call and (whole or self.forced):
+            return single, [patch]
+        options = [(single, [patch])]
+        direct = float(self.direct_seconds[members].sum())
+        if not self.forced or single == math.inf:
+            options.append((direct, []))
+        smallest = self.seconds(Patch(patch.design, *np.outer([-1, 1], [patch.design.reach] * len(columns)), patch.anchor))
+        if direct > linear + smallest or self.forced:
+            parts = self._parts(members, patch.design.reach, halve=single > 8 * linear + 8 * smallest)
+            if len(parts) > 1:
+                found = [self.cover(part) for part in parts]
+                options.append((sum(cost for cost, _ in found), [patch for _, some in found for patch in some]))
+        return min(options, key=lambda option: option[0])
+
+    def _fits(self, patch: Patch) -> bool:
+        in_range = np.abs([patch.low, patch.high]).max() < min(FARTHEST, 2.0**52)
+        rounding = patch.rounding(self.mixture, self.batch if self.batch < len(self.mixture) else 0)
+        return bool(in_range and patch.cells <= self.most_cells and 3 * rounding < self.rtol)
+
+    def _parts(self, members: Array, margin: float, halve: bool) -> list[Array]:
+        """Splits at every gap too wide to bridge along one axis or, failing that, across the longest side."""
+        columns = self.pilot[:, members]
+        orders = columns.argsort(axis=1)
+        ordered = np.take_along_axis(columns, orders, axis=1)
+        gaps = np.diff(ordered, axis=1) > 2 * margin
+        if gaps.any():
+            axis = gaps.sum(axis=1).argmax()
+            return np.split(members[orders[axis]], np.flatnonzero(gaps[axis]) + 1)
+        axis = (sides := ordered[:, -1] - ordered[:, 0]).argmax()
+        if halve and sides[axis] > 4 * margin:
+            return np.split(members[orders[axis]], [ordered[axis].searchsorted(ordered[axis, 0] + sides[axis] / 2)])
+        return [members]
+
+    def _patch(self, members: Array, budget: float, whole: bool) -> Patch:
+        """The members' box, made larger and then finer for as long as that is cheap."""
+        columns, anchor = self.pilot[:, members], (self.rows.high[members[0]], self.pilot[:, members[0]])
+        low, high = columns.min(axis=1), columns.max(axis=1)
+        least, most = self._data_box
+
+        def patch(growth: float, level: int) -> Patch:
+            plan, extra = self.design(level), (high - low) * (growth - 1) / 2
+            corners = np.maximum(low - extra, least) - plan.reach, np.minimum(high + extra, most) + plan.reach
+            return Patch(plan, *corners, anchor)
+
+        def affordable(candidate: Patch) -> bool:
+            return self._fits(candidate) and self.seconds(candidate) <= budget + 12 * self.speeds.call
+
+        growth, level = 1.0, self.level
+        for larger in (*_GROWTHS, 1e6) if whole else _GROWTHS[:2]:
+            if not affordable(patch(larger, level)):
+                break
+            growth = larger
+        for finer in range(level + 2, min(level + 8, FINEST + 1), 2):
+            if not affordable(patch(growth, finer)):
+                break
+            level = finer
+        return patch(growth, level)
+
+    @cached_property
+    def _data_box(self) -> tuple[Array, Array]:
+        """A whitened box around all the samples."""
+        offsets = self.mixture.rows.extremes - self.mixture.centre + 2048 * (self.mixture.rows.low is not None) * np.c_[[0, 1]]
+        ends = np.nan_to_num(self.mixture.bandwidth.whitening * offsets[:, None, :]).clip(-FARTHEST, FARTHEST)
+        return ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)

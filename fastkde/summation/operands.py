@@ -1,0 +1,59 @@
+"""Turns samples and points into what an inner loop reads."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastkde.arrays import Array, namespace, on_device
+from fastkde.backends.protocol import SMALLEST_FACTOR, Loop, Sources
+from fastkde.kernels import Profile, Shape
+from fastkde.mixture import Mixture
+from fastkde.rows import Rows
+
+FARTHEST_IN_FLOAT32 = 1e15
+
+
+def length_unit(profile: Profile) -> float:
+    """What whitened coordinates are multiplied by, so that an envelope that decays becomes 2^-v."""
+    return 1.0 if profile.compact else (profile.rate / math.log(2)) ** (0.5 if profile.squared else 1.0)
+
+
+def narrowed(columns: Array, unit: float, dtype: np.dtype[Any]) -> Array:
+    """(d, n) whitened columns as (n, d) rows of a loop's units and dtype."""
+    xp = namespace(columns)
+    columns = columns * unit
+    if dtype == np.float32:
+        columns = columns.clip(-FARTHEST_IN_FLOAT32, FARTHEST_IN_FLOAT32).astype(dtype)
+    # NumPy's transposing copy is slow where rows are short.
+    return xp.stack(list(columns), axis=1) if len(columns) <= 4 and not on_device(columns) else columns.T.copy()
+
+
+def raw_coordinates(rows: Rows, loop: Loop) -> Array:
+    if not loop.split:
+        return rows.high
+    xp = namespace(rows.high)
+    return xp.hstack([rows.high, xp.zeros_like(rows.high) if rows.low is None else rows.low])
+
+
+def squared_norms(coordinates: Array) -> Array:
+    """What a dot product lacks of the exponent, from the coordinates as they were rounded."""
+    return namespace(coordinates).square(coordinates.astype(np.float64)).sum(axis=1)
+
+
+def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
+    """`coordinates` are the mixture's, raw or narrowed."""
+    xp, profile, unit = namespace(coordinates), loop.shape.profile, length_unit(loop.shape.profile)
+    if mixture.log_weights is None:
+        weights = xp.full(1, float(profile.compact))
+    elif profile.compact:
+        weights = xp.where(mixture.log_weights > -np.inf, xp.maximum(mixture.weights, SMALLEST_FACTOR), 0.0)
+    else:
+        weights = mixture.log_weights / math.log(2)
+    if loop.expanded:
+        weights = weights - squared_norms(coordinates)
+    narrowing = xp.ones(1) if mixture.factors is None else 1 / mixture.factors
+    matrix = mixture.bandwidth.whitening * unit if loop.raw else np.eye(loop.d)
+    polynomial = profile.polynomial / (unit ** (2 if profile.squared else 1)) ** np.arange(len(profile.polynomial))
+    parts = (xp.asarray(part).astype(loop.dtype, order="C", copy=False) for part in (weights, narrowing, matrix, polynomial))
+    return Sources(loop, coordinates, *parts)

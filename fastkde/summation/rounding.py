@@ -1,0 +1,71 @@
+"""Which arithmetic is good enough for which point. docs/accuracy.md derives these bounds.
+
+`reach` is a point's distance from the centre in bandwidths, and `depth` is -log(f / one kernel's peak).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastkde.arrays import Array, namespace
+from fastkde.backends.protocol import SMALLEST_FACTOR, Backend, Loop
+from fastkde.bandwidth.matrix import Bandwidth
+from fastkde.kernels import Shape
+from fastkde.logsum import LogSum
+from fastkde.mixture import Mixture, Query
+
+# How rtol is shared out in a direct sum.
+SKIPPING, ROUNDING, EXPONENTIAL = 0.5, 0.3, 0.2
+EXACT_RTOL = 5e-13  # what rtol=0 aims at
+_EDGE_MARGIN = 1e4  # near an edge or a root, terms this many times smaller than the peak still meet rtol
+_EPS = float(np.finfo(np.float64).eps)
+
+
+def loops(mixture: Mixture[Shape], query: Query, backend: Backend, pruned: bool) -> list[Loop]:
+    """The loops that the tolerance admits, fastest first. The last is raw, and is right for any point."""
+    shape, d, adaptive = mixture.shape, mixture.rows.d, mixture.factors is not None
+    single, double = np.dtype(np.float32), np.dtype(np.float64)
+    exp_error = 1e-8 if EXPONENTIAL * query.rtol >= 1e-8 or shape.profile.compact else 2e-14
+    found = []
+    for dtype in [single, double] if query.rtol >= 1e-4 and shape.positive else [double]:
+        dots = backend.dot_products(d, dtype) if shape.gaussian and shape.positive and not (pruned or adaptive) else ()
+        for distance in (*dots, "difference"):
+            found.append(Loop(shape, d, distance, dtype, 1e-5 if dtype == single else exp_error, adaptive))
+    split = mixture.rows.low is not None or query.points.low is not None
+    raw = Loop(shape, d, "raw", double, exp_error, adaptive, not mixture.bandwidth.diagonal, split)
+    # At a jump, as with the uniform kernel on whole numbers, the last bit decides a whole term.
+    return [raw] if shape.profile.power == 0 else [*found, raw]
+
+
+def coordinate_error(dtype: np.dtype[Any], bandwidth: Bandwidth) -> float:
+    """The error in the difference of two nearby whitened rows, per bandwidth of their reach."""
+    return float(np.finfo(dtype).eps) + 3 * _EPS * bandwidth.conditioning
+
+
+def accurate(loop: Loop, mixture: Mixture[Shape], rtol: float, reach: Array, depth: Array) -> Array:
+    """Whether a loop on whitened coordinates keeps rounding within its share, point by point."""
+    xp, shape, eps = namespace(reach), loop.shape, float(np.finfo(loop.dtype).eps)
+    slip = coordinate_error(loop.dtype, mixture.bandwidth) / mixture.least_factor * reach
+    allowed = ROUNDING * (rtol or EXACT_RTOL)
+    if not shape.positive:
+        return slip * _EDGE_MARGIN <= allowed
+    error = slip * (xp.sqrt(2 * depth + 1) if shape.profile.squared else math.sqrt(loop.d))
+    if loop.expanded:
+        growth = 3 + (loop.d / 14 if loop.distance == "tensor" else math.sqrt(loop.d) / 16)
+        error += growth * eps * reach * reach / 2
+        allowed += SKIPPING * rtol  # such loops skip nothing
+    # Coordinates are cut off far out, and float16 halves end sooner still.
+    farthest = 1e4 if loop.distance == "tensor" else 1e12
+    return (error <= allowed + 10 * eps * depth) & (reach < farthest) & (depth < farthest)
+
+
+def likely_depth(loop: Loop, n: int, reach: Array) -> Array:
+    """A guess that decides only whether a loop is worth trying. In many dimensions, no sample is near."""
+    return math.log(n) + reach * reach * (0.25 if loop.d >= 16 else 0.0)
+
+
+def underflowed(sums: LogSum) -> Array:
+    """Where a compact kernel's sum is so small that terms raised to SMALLEST_FACTOR could matter."""
+    size = namespace(sums.total).abs(sums.total)
+    return (size > 0) & (size < SMALLEST_FACTOR * 2.0**100)

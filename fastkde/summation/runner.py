@@ -1,0 +1,69 @@
+"""Carries out the planner's choices on one backend, in parts if the data do not fit there."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+from fastkde.arrays import namespace, slices
+from fastkde.backends.protocol import Backend
+from fastkde.kernels import Shape
+from fastkde.logsum import LogSum
+from fastkde.mixture import Mixture, Query
+from fastkde.summation.direct import direct_sum
+from fastkde.summation.lattice.evaluate import lattice_sum
+from fastkde.summation.planner import Plan, Planner
+from fastkde.summation.workspace import Workspace
+
+
+class Runner:
+    def __init__(self, mixture: Mixture[Shape], backend: Backend, progress: bool) -> None:
+        self.backend = backend
+        self._mixture, self._progress = mixture, progress
+        self._planner = Planner(mixture, backend)
+
+    def plans(self, query: Query) -> list[Plan]:
+        """See `Planner.plans`. For a job in parts, those of its first part."""
+        chunks, parts = self._cuts(len(query))
+        return self._part(parts[0])._planner.plans(query[chunks[0]])
+
+    def run(self, query: Query) -> LogSum:
+        """The sums, in the memory that the points are in."""
+        home, (chunks, parts) = namespace(query.points.high), self._cuts(len(query))
+        if len(chunks) == len(parts) == 1:
+            return self._run_whole(query.moved(self.backend.xp)).moved(home)
+        sums = LogSum.zeros(len(query), home)
+        for part in parts:
+            runner = self._part(part)
+            excluded = None if query.excluded is None else query.excluded - part.start
+            share = replace(query, log_atol=query.log_atol - math.log(len(parts)), excluded=excluded)
+            for chunk in chunks:
+                sums[chunk] += runner._run_whole(share[chunk].moved(self.backend.xp)).moved(home)
+        return sums
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return Workspace(self._mixture, self.backend, self._progress)
+
+    @cached_property
+    def _rows_that_fit(self) -> float:
+        """Samples and points get a third of the memory each, and the lattice the rest."""
+        return max(self.backend.free_bytes() / 3 / (8 * (8 * self._mixture.rows.d + 12)), 1.0)
+
+    def _cuts(self, m: int) -> tuple[list[slice], list[slice]]:
+        chunks, parts = (list(slices(count, int(min(self._rows_that_fit, count)))) for count in (m, len(self._mixture)))
+        return chunks, parts
+
+    def _part(self, part: slice) -> "Runner":
+        whole = part.stop - part.start == len(self._mixture)
+        return self if whole else Runner(self._mixture[part], self.backend, self._progress)
+
+    def _run_whole(self, query: Query, attempt: int = 0) -> LogSum:
+        if not self._mixture.has_weight:
+            return LogSum.zeros(len(query), self.backend.xp)
+        plan = self._planner.plans(query, attempt)[0]
+        if plan.layout is None:
+            return direct_sum(self._workspace, query, plan.pruned)
+        sums, flagged = lattice_sum(self._workspace, query, plan.layout, f"lattice {attempt}")
+        if len(flagged):
+            sums[flagged] = self._run_whole(query[flagged], attempt + 1)
+        return sums

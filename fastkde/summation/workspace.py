@@ -1,0 +1,52 @@
+"""A mixture in one backend's memory, with the structures that were prepared for it."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+from fastkde.arrays import Array, slices
+from fastkde.backends.protocol import Backend, Result, Task
+from fastkde.kernels import Shape
+from fastkde.mixture import Mixture
+from fastkde.rows import Rows
+from fastkde.summation.progress import with_bar
+
+Prepared = TypeVar("Prepared")
+
+
+class Workspace:
+    """Safe to share between threads: what it keeps is never changed, at worst built twice."""
+
+    def __init__(self, mixture: Mixture[Shape], backend: Backend, progress: bool) -> None:
+        self.mixture, self.backend, self.xp = mixture.moved(backend.xp), backend, backend.xp
+        self._progress = progress
+        self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
+
+    def kept(self, slot: Hashable, key: Hashable, build: Callable[[], Prepared]) -> Prepared:
+        """What `build` gives, remembered until the slot is wanted for another key."""
+        entry = self._kept.get(slot)
+        if entry is None or entry[0] != key:
+            entry = self._kept[slot] = key, build()
+        return cast(Prepared, entry[1])
+
+    def run(self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = "") -> Iterator[Result]:
+        """Each task's result, in order. Work with a label shows progress."""
+        results = self.backend.map(function, tasks)
+        return with_bar(results, len(tasks), label) if self._progress and label else results
+
+    def blocks(self, count: int, numbers_per_row: int) -> list[slice]:
+        """Pieces of the size that array code runs fastest on."""
+        return list(slices(count, max(self.backend.block_bytes // (8 * numbers_per_row), 1024)))
+
+    def each(self, function: Callable[[Task], object], tasks: Sequence[Task], label: str = "") -> None:
+        for _ in self.run(function, tasks, label):
+            pass
+
+    def whitened(self, rows: Rows) -> Array:
+        """`Mixture.whitened`, on all cores."""
+        columns = self.xp.empty((rows.d, len(rows)))
+
+        def fill(block: slice) -> None:
+            columns[:, block] = self.mixture.whitened(rows[block])
+
+        self.each(fill, self.blocks(len(rows), rows.d))
+        return columns
