@@ -1,5 +1,6 @@
 """The few things that differ between NumPy arrays on the host and CuPy arrays on a device."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -35,6 +36,13 @@ def moved(array: Array | None, xp: Namespace) -> Array:
 def device_of(*arrays: Array) -> AbstractContextManager[object]:
     """Make the first device array's GPU the current one."""
     return next((array.device for array in arrays if on_device(array)), nullcontext())
+
+
+def memory_bytes(xp: Namespace) -> float:
+    """The size of the memory that `xp` works on, where the system tells."""
+    if xp is not np:
+        return float(xp.cuda.Device().mem_info[1])
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2.0**40
 
 
 def slices(length: int, size: int) -> Iterator[slice]:

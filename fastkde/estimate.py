@@ -56,6 +56,13 @@ class Estimate:
         """The logarithm of what turns the mixture's sum into the density."""
         return self.log_peak - math.log(self.mixture.total_weight)
 
+    def extent(self) -> Array:
+        """A (d, 2) box that holds all but a negligible part of the mass."""
+        rows = self.rows if self.weights is None else self.rows[namespace(self.weights).flatnonzero(self.weights)]
+        shape = self.mixture.shape
+        margins = np.abs(self.bandwidth.root).sum(axis=1) if shape.product else self.bandwidth.widths
+        return (rows.extremes + np.outer([-1, 1], shape.radius * margins)).T
+
     def query(self, points: Rows, atol: float) -> Query:
         return Query(points, self.rtol, math.log(atol) - self.log_factor if atol else -math.inf)
 

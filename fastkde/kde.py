@@ -36,7 +36,7 @@ class KDE:
       with np.errstate(all="ignore"):
         e = self._estimate
         table = inputs.as_points(points, self._samples)
-        return e.sums(e.pdf_query(table.rows, np.dtype("f8"))).value(e.log_factor)
+        return e.sums(e.pdf_query(table.rows, np.dtype("f8"))).value(e.log_factor, overwrite=True)
 
     def logpdf(self, points):
       with np.errstate(all="ignore"):
@@ -48,3 +48,9 @@ class KDE:
       with np.errstate(all="ignore"):
         e = self._estimate
         return e.engine.explain(e.query(inputs.as_points(points, self._samples).rows, e.atol))
+
+    def grid(self, size=256, extent=None):
+      from fastkde import grids
+      with np.errstate(all="ignore"):
+        axes = grids.grid_axes(self._estimate, size, extent)
+        return axes, grids.grid_density(self._estimate, axes)

@@ -138,6 +138,11 @@ class Shape:
         return self.profile.squared and not self.profile.compact
 
     @property
+    def radius(self) -> float:
+        """Along one axis, where the support ends or all but about 1e-4 of the mass is passed."""
+        return 1.0 if self.profile.compact else (3.5 + self.order / 2 if self.gaussian else 6.5) * self.variance**0.5
+
+    @property
     def positive(self) -> bool:
         """Whether the kernel has neither an edge nor a root, near which rounding is magnified."""
         return self.order == 1 and not self.profile.compact
@@ -159,6 +164,7 @@ class CustomShape:
     function: Callable[[Array], Array]
     product: bool
     log_normaliser: float = 0.0
+    radius: float = 4.0  # a guess
 
     def terms(self, u: Array) -> LogSum:
         xp = namespace(u)

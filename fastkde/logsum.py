@@ -1,5 +1,6 @@
 """Sums too small or too large for floating point, and the one rule that merges them."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +11,7 @@ from fastkde.arrays import Array, Namespace, moved, namespace
 NO_SCALE = -np.finfo(np.float64).max  # the scale of an empty sum; finite, so that scales subtract
 
 
-@dataclass(frozen=True)
+@dataclass
 class LogSum:
     """An array of numbers `total * exp(scale)`, both parts float64."""
 
@@ -21,10 +22,25 @@ class LogSum:
     def zeros(cls, count: int, xp: Namespace) -> Self:
         return cls(xp.full(count, NO_SCALE), xp.zeros(count))
 
+    @classmethod
+    def plain(cls, values: Array) -> Self:
+        """Ordinary numbers. Their scale takes no memory and no time for as long as they stay ordinary."""
+        xp = namespace(values)
+        return cls(xp.broadcast_to(xp.zeros(()), values.shape), values)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.scale.size > 0 and not any(self.scale.strides)
+
     def __getitem__(self, index: slice | Array) -> Self:
         return type(self)(self.scale[index], self.total[index])
 
     def __setitem__(self, index: slice | Array, other: Self) -> None:
+        if self.is_plain:
+            if ((abs(other.log()) < 650) | (other.total == 0)).all():
+                self.total[index] = other.value(0.0)
+                return
+            self.scale = self.scale.copy()
         self.scale[index], self.total[index] = other.scale, other.total
 
     def __add__(self, other: Self) -> Self:
@@ -51,12 +67,11 @@ class LogSum:
         result += log_factor
         return result
 
-    def value(self, log_factor: float) -> Array:
-        """The numbers times `exp(log_factor)`, in two steps so that only the result can leave the range."""
-        xp = namespace(self.total)
-        root = self.scale + log_factor
-        root *= 0.5
-        xp.exp(xp.minimum(root, 700.0, out=root), out=root)
-        result = self.total * root
-        result *= root
-        return result
+    def value(self, log_factor: float, overwrite: bool = False) -> Array:
+        """The numbers times `exp(log_factor)`."""
+        xp, out = namespace(self.total), self.total if overwrite else None
+        if self.is_plain and abs(log_factor) < 700:
+            return xp.multiply(self.total, math.exp(log_factor), out=out)
+        # In two steps, so that only the result itself can leave the range.
+        root = xp.exp(xp.minimum((self.scale + log_factor) / 2, 700.0))
+        return xp.multiply(self.total * root, root, out=out)

@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from fastkde.arrays import Array, Namespace, moved, namespace, spread_indices
+from fastkde.arrays import Array, Namespace, moved, namespace
 from fastkde.bandwidth.matrix import Bandwidth
 from fastkde.kernels import CustomShape, Shape
 from fastkde.rows import Rows
@@ -67,14 +67,9 @@ class Mixture(Generic[AnyShape]):
             terms = self.shape.terms(offsets[:1]).value(0.0)
         return terms if samples.weights is None else terms * samples.weights
 
-    @cached_property
-    def centre(self) -> Array:
-        """A middle that outliers cannot move. Whitened coordinates are measured from it."""
-        return np.sort(pilot_of(self.rows, 127).high, axis=0)[min(len(self), 127) // 2]
-
     def whitened(self, rows: Rows) -> Array:
-        """(d, len(rows)) coordinates in bandwidths from the centre."""
-        xp, columns = namespace(rows.high), rows.columns_from(self.centre)
+        """(d, len(rows)) coordinates in bandwidths from the samples' middle."""
+        xp, columns = namespace(rows.high), rows.columns_from(self.rows.middle)
         if self.bandwidth.diagonal:
             columns *= xp.asarray(1 / self.bandwidth.scales)[:, None]
         else:
@@ -101,8 +96,3 @@ class Query:
         if xp is namespace(self.points.high):
             return self
         return replace(self, points=self.points.moved(xp), excluded=moved(self.excluded, xp))
-
-
-def pilot_of(rows: Rows, count: int) -> Rows:
-    """A repeatable subsample on the host, for planning."""
-    return rows[spread_indices(len(rows), count)].moved(np)

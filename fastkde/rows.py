@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from fastkde.arrays import Array, Namespace, moved, namespace, on_device, to_host
+from fastkde.arrays import Array, Namespace, moved, namespace, on_device, spread_indices, to_host
 
-_FOLD = 256
+_FOLD = 512
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Rows:
 
     def columns_from(self, origin: Array) -> Array:
         """(d, n) offsets from a float64 origin. Arithmetic on columns vectorises; on short rows it does not."""
-        columns = self.high.T.copy()
-        columns -= namespace(columns).asarray(origin)[:, None]
+        xp = namespace(self.high)
+        columns = xp.subtract(self.high.T, xp.asarray(origin)[:, None], out=xp.empty(self.high.shape[::-1]))
         if self.low is not None:
             columns += self.low.T
         return columns
@@ -55,6 +55,15 @@ class Rows:
         if points.low is not None:
             offsets -= points.low.T[:, :, None]
         return offsets
+
+    def pilot(self, count: int) -> Self:
+        """A repeatable subsample on the host, for planning."""
+        return self[spread_indices(len(self), count)].moved(np)
+
+    @cached_property
+    def middle(self) -> Array:
+        """A central value of each column, which outliers cannot move."""
+        return np.sort(self.pilot(127).high, axis=0)[min(len(self), 127) // 2]
 
     @cached_property
     def extremes(self) -> Array:

@@ -127,6 +127,14 @@ class Frame(NamedTuple):
     shift: Array
 
 
+class Field(NamedTuple):
+    """A filtered lattice."""
+
+    frame: Frame
+    values: Array
+    bounds: Array  # on the error in each coarse cell, flat, after one entry for the rows outside, whose value is 0
+
+
 @functools.cache
 def spline_polynomials() -> Array:
     """Entry [k, j] multiplies t^k in the weight of the stencil's node j, for a position's fraction t."""
@@ -186,8 +194,8 @@ class Backend(Protocol):
         To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
         """
 
-    def gather(self, rows: Array, frame: Frame, lattice: Array) -> tuple[Array, Array]:
-        """Each row's value, and its flat index in the coarsened lattice: 0 and -1 for a row outside."""
+    def gather(self, rows: Array, field: Field, rtol: float, atol: float, values: Array, certified: Array) -> None:
+        """Add the field's value at each row to `values`, and note if its bound is within rtol |sum| + atol."""
 
 
 def coarse_length(length: int) -> int:

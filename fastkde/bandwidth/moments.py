@@ -46,40 +46,47 @@ class Moments:
 
 def sample_moments(rows: Rows, weights: Array | None) -> Moments:
     """The moments of the rows that have weight."""
-    xp, n, d = namespace(rows.high), len(rows), rows.d
+    xp, n = namespace(rows.high), len(rows)
     if weights is None:
-        weight, pair_weight, heaviest = float(n), n * (n - 1.0), n // 2
+        weight, pair_weight = float(n), n * (n - 1.0)
     else:
         weights = weights / weights.max()
         if not weights.all():
             kept = xp.flatnonzero(weights)
             rows, weights, n = rows[kept], weights[kept], len(kept)
-        heaviest, before = int(weights.argmax()), xp.cumsum(weights)
-        weight, pair_weight = float(weights.sum()), 2 * float((weights[1:] * before[:-1]).sum())
+        weight, pair_weight = float(weights.sum()), 2 * float((weights[1:] * xp.cumsum(weights)[:-1]).sum())
     low, high = rows.extremes
-    origin, units = to_host(rows.high[heaviest]), np.ldexp(1.0, np.frexp(high / 2 - low / 2)[1].clip(-1000, 1000))
-    mean, scatter, seen = xp.zeros(d), xp.zeros((d, d)), 0.0
-    for block in slices(n, 2**22 if on_device(rows.high) else max(2**16 // d, 4096)):
+    exponents = np.frexp(high / 2 - low / 2)[1].clip(-1000, 1000)
+    units = np.ldexp(1.0, exponents * (np.abs(exponents) > 100))
+    # Little cancels about either: a median is within one standard deviation of the mean, the heaviest within sqrt(n).
+    origin = rows.middle if weights is None else to_host(rows.high[int(weights.argmax())])
+    first, second = _sums(rows, weights, origin, units)
+    mean = first / weight
+    return Moments(origin, units, n, weight, pair_weight, mean, second - weight * np.outer(mean, mean))
+
+
+def _sums(rows: Rows, weights: Array | None, origin: Array, units: Array) -> tuple[Array, Array]:
+    xp, d = namespace(rows.high), rows.d
+    first, second = xp.zeros(d), xp.zeros((d, d))
+    for block in slices(len(rows), 2**22 if on_device(rows.high) else 8192):
         columns = rows[block].columns_from(origin)
-        columns *= xp.asarray(1 / units)[:, None]
+        if (units != 1).any():
+            columns /= xp.asarray(units)[:, None]
         if weights is None:
-            share, centre = float(columns.shape[1]), columns.sum(axis=1) / columns.shape[1]
-            columns -= centre[:, None]
+            first += columns.sum(axis=1)
         else:
-            share = weights[block].sum()
-            centre = (columns * weights[block]).sum(axis=1) / share
-            columns -= centre[:, None]
-            columns *= xp.sqrt(weights[block])
-        seen, step = seen + share, centre - mean
-        scatter += _gram(columns) + step[:, None] * step * (share * (1 - share / seen))
-        mean += step * (share / seen)
-    return Moments(origin, units, n, weight, pair_weight, to_host(mean), to_host(scatter))
+            roots = xp.sqrt(weights[block])
+            columns *= roots
+            first += (columns * roots).sum(axis=1)
+        second += _gram(columns)
+    return to_host(first), to_host(second)
 
 
 def _gram(columns: Array) -> Array:
-    # For so thin a product BLAS is slower, and its threads would then spin on the cores that we need.
+    # For so thin a product, dot products are faster. Blocks are too short to wake BLAS's threads,
+    # which would then spin on the cores that the sums need.
     thin = len(columns) <= 4 and not on_device(columns)
-    return np.einsum("ik,jk->ij", columns, columns) if thin else columns @ columns.T
+    return np.vecdot(columns[:, None], columns) if thin else columns @ columns.T
 
 
 def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names) -> Bandwidth:

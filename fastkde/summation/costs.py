@@ -7,7 +7,7 @@ import numpy as np
 
 from fastkde.backends.protocol import Backend, Loop
 from fastkde.kernels import Shape
-from fastkde.mixture import Mixture, Query, pilot_of
+from fastkde.mixture import Mixture, Query
 from fastkde.summation.ordering import segment_sizes
 
 LEAVES = (32, 128, 512, 4096)
@@ -53,8 +53,8 @@ class PrunedEstimate:
 def estimate_pruned(mixture: Mixture[Shape], query: Query, loop: Loop, backend: Backend) -> PrunedEstimate:
     """Counts, in a subsample, the samples that each point would have to visit. Picks the best leaf size."""
     n, m, d, profile, group = len(mixture), len(query), loop.d, loop.shape.profile, backend.group(loop)
-    samples = mixture.whitened(pilot_of(mixture.rows, _PILOT_SAMPLES))
-    points = mixture.whitened(pilot_of(query.points, _PILOT_POINTS + 1))
+    samples = mixture.whitened(mixture.rows.pilot(_PILOT_SAMPLES))
+    points = mixture.whitened(query.points.pilot(_PILOT_POINTS + 1))
     distances = np.zeros((points.shape[1], samples.shape[1]))
     for axis in range(d):
         distances += np.square(points[axis, :, None] - samples[axis])

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastkde.backends.protocol import Backend
 from fastkde.kernels import Shape
-from fastkde.mixture import Mixture, Query, pilot_of
+from fastkde.mixture import Mixture, Query
 from fastkde.summation import rounding
 from fastkde.summation.costs import PrunedEstimate, all_pairs_seconds, estimate_pruned, ordering_seconds
 from fastkde.summation.direct import worthwhile
@@ -63,7 +63,7 @@ class Planner:
             if forced == "lattice" or (cheap and not forced):
                 layout = self._layout(query, attempt, forced == "lattice")
         if layout:
-            missed = 1 - layout.covered(mixture.whitened(pilot_of(query.points, 128)))
+            missed = 1 - layout.covered(mixture.whitened(query.points.pilot(128)))
             # A second lattice may well fail the same points again, so it must promise more.
             lattice_seconds = (layout.building + m * layout.per_point) * (1 + attempt)
         unbeatable = layout and not missed and lattice_seconds < ordering_seconds(backend, n + m, d, n // 16 + 1)

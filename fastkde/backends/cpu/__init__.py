@@ -9,6 +9,7 @@ from fastkde.arrays import Array, Namespace, slices
 from fastkde.backends.cpu.threads import map_in_order, usable_cores
 from fastkde.backends.protocol import (
     Distance,
+    Field,
     Frame,
     Loop,
     Pruning,
@@ -80,14 +81,14 @@ class NumbaBackend:
 
         shape = list(lattice.shape)
         shape[axis] = coarse_length(shape[axis]) if coarsen else shape[axis]
-        result = lattice if overwrite and not coarsen else np.empty(shape)
+        result = lattice if overwrite and not coarsen else np.zeros(shape)
         lines = lattice.size // lattice.shape[axis]
         tasks = max(min(result.size * len(taps) // 2**23, 4 * self.workers), result.size * len(taps) // 2**30, 1)
         parts = list(slices(lines, STRIP * math.ceil(lines / STRIP / tasks)))
         list(self.map(lambda part: filter_lines(lattice, result, taps, axis, coarsen, part), parts))
         return result
 
-    def gather(self, rows: Array, frame: Frame, lattice: Array) -> tuple[Array, Array]:
+    def gather(self, rows: Array, field: Field, rtol: float, atol: float, values: Array, certified: Array) -> None:
         from fastkde.backends.cpu.lattice import gather
 
-        return gather(rows, frame, lattice)
+        gather(rows, field, rtol, atol, values, certified)

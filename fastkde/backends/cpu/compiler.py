@@ -79,7 +79,7 @@ def compiled(loop: Callable[..., Any], constants: Constants) -> Callable[..., An
 
 
 def aligned(size: int, dtype: Any) -> Array:
-    """Uninitialised scratch space that starts on a cache line."""
-    array = np.empty(size + 16, dtype)
+    """Scratch space that starts on a cache line. Zeros keep idle lanes off slow subnormals."""
+    array = np.zeros(size + 16, dtype)
     start = -array.ctypes.data % 64 // array.itemsize
     return array[start : start + size]

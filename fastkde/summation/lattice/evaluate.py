@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastkde.arrays import Array, namespace, on_device, slices, to_host
-from fastkde.backends.protocol import STENCIL, Backend, Frame, coarse_length
+from fastkde.backends.protocol import STENCIL, Backend, Field, Frame, coarse_length
 from fastkde.logsum import LogSum
 from fastkde.mixture import Query
 from fastkde.rows import Rows
@@ -21,20 +21,6 @@ from fastkde.summation.workspace import Workspace
 _CACHED_CELLS = 2**21  # a larger lattice is visited in sorted order, as it does not stay in the cache
 _MOST_COPIES = 16
 _MOST_KEPT_CELLS = 2**26
-
-
-def certified(values: Array, bounds: Array, rtol: float, atol: float) -> Array:
-    """Whether each value, off by at most its bound, is surely within the tolerance."""
-    return bounds * (1 + rtol) <= rtol * namespace(values).abs(values) + atol
-
-
-@dataclass(frozen=True)
-class Field:
-    """A patch, spread and filtered."""
-
-    frame: Frame
-    values: Array
-    bounds: Array  # flat, for each coarse cell; the last entry is for points outside
 
 
 @dataclass(frozen=True)
@@ -67,7 +53,7 @@ def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -
     sweeping = len(layout.patches) > 1 or (cells > _CACHED_CELLS and xp is np)
     fields: dict[Patch, Field] = workspace.kept(slot, layout, dict)
     sweep = Sweep.along(workspace, query.points) if sweeping else None
-    values, done = xp.zeros(m), xp.zeros(m, bool)
+    values, done = xp.full(m, 0.0), xp.zeros(m, bool)
     samples: Sweep | None = None
     for patch in layout.patches:
         span = sweep.within(patch) if sweep else slice(0, m)
@@ -80,14 +66,17 @@ def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -
                 fields[patch] = field
 
         def read(block: slice, field: Field = field) -> None:
-            index = block
-            if sweep:
-                index = sweep.order[block][~done[sweep.order[block]]]
-            values[index], done[index] = _read(workspace, field, query[index])
+            if sweep is None:
+                return _read(workspace, field, query[block], values[block], done[block])
+            index = sweep.order[block]
+            index = index[~done.take(index)]
+            found, certified = xp.zeros(len(index)), xp.empty(len(index), bool)
+            _read(workspace, field, query[index], found, certified)
+            values[index], done[index] = found, certified
 
-        size = workspace.blocks(m, 1)[0].stop
+        size = math.ceil(min(max(m / 8, 2**15), workspace.backend.speeds.task / layout.per_point))
         workspace.each(read, _pieces(span, size), "lattice: points" if len(layout.patches) == 1 else "")
-    return LogSum(xp.zeros(m), values), xp.flatnonzero(~done)
+    return LogSum.plain(values), xp.flatnonzero(~done)
 
 
 def _pieces(span: slice, size: int) -> list[slice]:
@@ -100,14 +89,20 @@ def _in_frame(rows: Rows, frame: Frame) -> tuple[Array, Frame]:
     return rows.columns_from(frame.origin).T.copy(), frame._replace(origin=np.zeros(rows.d))
 
 
-def _read(workspace: Workspace, field: Field, query: Query) -> tuple[Array, Array]:
+def _read(workspace: Workspace, field: Field, query: Query, values: Array, certified: Array) -> None:
+    """Fills the last two arguments. `values` starts at zero."""
     mixture, xp = workspace.mixture, workspace.xp
-    values, cells = workspace.backend.gather(*_in_frame(query.points, field.frame), field.values)
+    if not len(query):
+        return
+    rows, frame = _in_frame(query.points, field.frame)
+    # The tolerance refers to the exact sum, which may be below the value by the bound.
+    rtol, atol = (tolerance / (1 + query.rtol) for tolerance in (query.rtol, math.exp(min(query.log_atol, 700))))
     if query.excluded is not None:
-        present = (query.excluded >= 0) & (query.excluded < len(mixture)) & (cells >= 0)
+        present = (query.excluded >= 0) & (query.excluded < len(mixture))
         values -= xp.where(present, mixture.paired_terms(query.excluded.clip(0, len(mixture) - 1), query.points), 0.0)
-    ok = certified(values, field.bounds.take(cells), query.rtol, math.exp(min(query.log_atol, 700)))
-    return (xp.maximum(values, 0.0, out=values) if mixture.shape.positive else values), ok
+    workspace.backend.gather(rows, field._replace(frame=frame), rtol, atol, values, certified)
+    if mixture.shape.positive and atol > 1e-200:
+        xp.maximum(values, 0.0, out=values)
 
 
 def _field(workspace: Workspace, patch: Patch, batch: int, sweep: Sweep | None) -> Field:
@@ -126,7 +121,7 @@ def _field(workspace: Workspace, patch: Patch, batch: int, sweep: Sweep | None) 
         to_face = np.minimum(np.arange(length), np.arange(length)[::-1] - 1) * 2
         intrusion = outside * design.falloff[to_face.clip(0, len(design.falloff) - 1)]
         covers += xp.asarray(intrusion).reshape(-1, *[1] * (covers.ndim - 1 - axis))
-    return Field(frame, values, xp.concatenate([covers.ravel(), beyond.reshape(1)]))
+    return Field(frame, values, xp.concatenate([beyond.reshape(1), covers.ravel()]))
 
 
 def _spread(workspace: Workspace, patch: Patch, frame: Frame, batch: int, sweep: Sweep | None) -> tuple[Array, float, int]:

@@ -12,7 +12,7 @@ import numpy as np
 from fastkde.arrays import Array
 from fastkde.backends.protocol import STENCIL, Backend, Frame
 from fastkde.kernels import Shape
-from fastkde.mixture import FARTHEST, Mixture, pilot_of
+from fastkde.mixture import FARTHEST, Mixture
 from fastkde.summation.lattice.filters import FINEST, Design, Terms, coarsest_level, design
 from fastkde.summation.rounding import coordinate_error
 
@@ -87,7 +87,7 @@ class _Search:
     ) -> None:
         self.mixture, self.terms, self.rtol, self.speeds, self.level = mixture, terms, rtol, backend.speeds, level
         n, d = len(mixture), mixture.rows.d
-        self.rows = pilot_of(mixture.rows, min(max(n // 256, 1024), 16384))
+        self.rows = mixture.rows.pilot(min(max(n // 256, 1024), 16384))
         self.pilot = mixture.whitened(self.rows)
         self.samples_each, self.points_each = n / len(self.rows), m / len(self.rows)
         self.most_cells = min(max(2**25, 8 * n), backend.free_bytes() / 64)
@@ -171,7 +171,7 @@ class _Search:
             if not affordable(patch(larger, level)):
                 break
             growth = larger
-        for finer in range(level + 2, min(level + 8, FINEST + 1), 2):
+        for finer in range(level + 2, min(level + 3 + 12 // len(columns), FINEST + 1), 2):
             if not affordable(patch(growth, finer)):
                 break
             level = finer
@@ -180,6 +180,6 @@ class _Search:
     @cached_property
     def _data_box(self) -> tuple[Array, Array]:
         """A whitened box around all the samples."""
-        offsets = self.mixture.rows.extremes - self.mixture.centre + 2048 * (self.mixture.rows.low is not None) * np.c_[[0, 1]]
+        offsets = self.mixture.rows.extremes - self.mixture.rows.middle + 2048 * (self.mixture.rows.low is not None) * np.c_[[0, 1]]
         ends = np.nan_to_num(self.mixture.bandwidth.whitening * offsets[:, None, :]).clip(-FARTHEST, FARTHEST)
         return ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)

@@ -1,0 +1,67 @@
+"""The density on a regular grid."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastkde import inputs
+from fastkde.arrays import Array, memory_bytes, namespace, slices, to_host
+from fastkde.estimate import Estimate
+from fastkde.rows import Rows
+
+_NODES_PER_CALL = 2**22
+
+
+def grid_axes(estimate: Estimate, size: Any, extent: Any) -> list[Array]:
+    """Each axis's nodes, on the host."""
+    d = estimate.rows.d
+    sizes = [inputs.as_count(each, "size", least=2) for each in (size if np.ndim(size) else [size] * d)]
+    if len(sizes) != d:
+        raise ValueError(f"size: expected an integer, or one for each of the {d} axes; got {len(sizes)}.")
+    needed, available = 8 * math.prod(sizes), memory_bytes(namespace(estimate.rows.high))
+    if 2 * needed > available:
+        raise ValueError(
+            f"size: a grid of 10^{math.log10(needed // 8):.1f} nodes does not fit in half of the "
+            f"{available / 2**30:.0f} GiB of memory. Lower the size, or take a marginal of fewer axes."
+        )
+    ends = estimate.extent() if extent is None else _as_extent(extent, d)
+    return [np.linspace(low, high, count) for (low, high), count in zip(ends, sizes, strict=True)]
+
+
+def _as_extent(extent: Any, d: int) -> Array:
+    ends = to_host(inputs.numeric(extent, "extent")).astype(np.float64)
+    if ends.shape != (d, 2) and (d, ends.shape) != (1, (2,)):
+        raise ValueError(f"extent: expected shape ({d}, 2), a (low, high) for each axis; got {ends.shape}.")
+    ends = ends.reshape(d, 2)
+    if not (np.isfinite(ends).all() and (ends[:, 0] < ends[:, 1]).all()):
+        raise ValueError(f"extent: each axis needs finite ends with low < high; got {ends.tolist()}.")
+    return ends
+
+
+def grid_density(estimate: Estimate, axes: list[Array]) -> Array:
+    """The density at every node, where the samples live."""
+    xp = namespace(estimate.rows.high)
+    density = xp.empty([len(axis) for axis in axes])
+    axes = [xp.asarray(axis) for axis in axes]
+    # An error of rtol times one average sample's peak is invisible in a picture or an integral.
+    log_atol = -math.inf
+    if estimate.rtol and isinstance(estimate.kernel.name_or_function, str):
+        log_atol = math.log(estimate.rtol * estimate.mixture.total_weight / len(estimate.rows))
+    for block in _blocks(density.shape):
+        nodes = xp.empty((*density[block].shape, len(axes)))
+        for k, (axis, part) in enumerate(zip(axes, block, strict=True)):
+            nodes[..., k] = axis[part].reshape(-1, *[1] * (len(axes) - 1 - k))
+        query = estimate.query(Rows(nodes.reshape(-1, len(axes))), estimate.atol)
+        query = replace(query, log_atol=max(query.log_atol, log_atol))
+        density[block] = estimate.sums(query).value(estimate.log_factor).reshape(nodes.shape[:-1])
+    return density
+
+
+def _blocks(shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
+    """Boxes of nearly equal size that tile the grid, so that its nodes need never all be listed at once."""
+    rest = math.prod(shape[1:])
+    parts = min(math.ceil(shape[0] * rest / _NODES_PER_CALL), shape[0])
+    later = _blocks(shape[1:]) if len(shape) > 1 else [()]
+    return [(first, *others) for first in slices(shape[0], math.ceil(shape[0] / parts)) for others in later]
