@@ -131,6 +131,7 @@ class Shape:
     order: int  # 1 for the base kernel; moments below 2 * order vanish
     log_normaliser: float
     variance: float  # of the base kernel, per axis
+    is_square: bool = False  # of a higher-order kernel, and so outside its family
 
     @property
     def gaussian(self) -> bool:

@@ -19,8 +19,8 @@ class LogSum:
     total: Array
 
     @classmethod
-    def zeros(cls, count: int, xp: Namespace) -> Self:
-        return cls(xp.full(count, NO_SCALE), xp.zeros(count))
+    def zeros(cls, shape: int | tuple[int, ...], xp: Namespace) -> Self:
+        return cls(xp.full(shape, NO_SCALE), xp.zeros(shape))
 
     @classmethod
     def plain(cls, values: Array) -> Self:
@@ -54,6 +54,13 @@ class LogSum:
         scales = xp.where(self.total == 0, NO_SCALE, self.scale)
         scale = xp.maximum(scales.max(axis=axis, keepdims=True), NO_SCALE)
         return type(self)(scale.squeeze(axis), (self.total * xp.exp(scales - scale)).sum(axis=axis))
+
+    def times_exp(self, exponents: Array) -> Self:
+        """Each row times the exponential of its entry of `exponents`."""
+        return type(self)((self.scale.T + exponents).T, self.total)
+
+    def reshape(self, *shape: int) -> Self:
+        return type(self)(self.scale.reshape(shape), self.total.reshape(shape))
 
     def moved(self, xp: Namespace) -> Self:
         return type(self)(moved(self.scale, xp), moved(self.total, xp))

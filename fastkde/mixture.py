@@ -1,6 +1,7 @@
 """The one operation that everything reduces to: a weighted sum of kernels, asked for at some points."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, Self, TypeVar
@@ -9,7 +10,9 @@ import numpy as np
 
 from fastkde.arrays import Array, Namespace, moved, namespace
 from fastkde.bandwidth.matrix import Bandwidth
+from fastkde.derivatives import expansion, partials
 from fastkde.kernels import CustomShape, Shape
+from fastkde.logsum import LogSum
 from fastkde.rows import Rows
 
 AnyShape = TypeVar("AnyShape", bound=Shape | CustomShape, covariant=True)
@@ -55,17 +58,10 @@ class Mixture(Generic[AnyShape]):
     def least_factor(self) -> float:
         return 1.0 if self.factors is None else float(self.factors.min())
 
-    def paired_terms(self, indices: Array, points: Rows) -> Array:
-        """The term of sample `indices[k]` at point k."""
-        xp, samples = namespace(indices), self[indices]
-        offsets = samples.rows.high - points.high
-        for low, sign in ((samples.rows.low, 1), (points.low, -1)):
-            offsets = offsets if low is None else offsets + sign * low
-        if offsets.any():
-            terms = self.shape.terms(offsets @ xp.asarray(self.bandwidth.whitening.T)).value(0.0)
-        else:
-            terms = self.shape.terms(offsets[:1]).value(0.0)
-        return terms if samples.weights is None else terms * samples.weights
+    def terms(self, offsets: Array, orders: tuple[int, ...]) -> LogSum:
+        """Unweighted terms, or their derivatives, for (d, pairs) offsets that are already divided by the factors."""
+        u = (namespace(offsets).asarray(self.bandwidth.whitening) @ offsets).T
+        return (expansion(self.shape, len(offsets), orders) if orders else self.shape).terms(u)
 
     def whitened(self, rows: Rows) -> Array:
         """(d, len(rows)) coordinates in bandwidths from the samples' middle."""
@@ -79,20 +75,34 @@ class Mixture(Generic[AnyShape]):
 
 @dataclass(frozen=True)
 class Query:
-    """Finite points at which to find S within `rtol * S + exp(log_atol)`."""
+    """Finite points at which to find S within `rtol * S + exp(log_atol)`.
+
+    With `orders`, it asks instead for the sums of the terms' partial derivatives with respect to their
+    argument, one column for each of `derivatives.partials`. `rtol` then refers to the terms' magnitudes.
+    """
 
     points: Rows
     rtol: float  # 0 asks for every pair, in float64
-    log_atol: float = -math.inf
+    log_atol: float | Array = -math.inf  # for all points or for each
     excluded: Array | None = None  # for each point, a sample to leave out; an index out of range means none
+    orders: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __getitem__(self, index: slice | Array) -> Self:
-        return replace(self, points=self.points[index], excluded=None if self.excluded is None else self.excluded[index])
+        return self._mapped(self.points[index], lambda part: part[index])
 
     def moved(self, xp: Namespace) -> Self:
         if xp is namespace(self.points.high):
             return self
-        return replace(self, points=self.points.moved(xp), excluded=moved(self.excluded, xp))
+        return self._mapped(self.points.moved(xp), lambda part: moved(part, xp))
+
+    def no_sums(self) -> LogSum:
+        """Zeros, in the shape of the answer."""
+        columns = (len(partials(self.points.d, self.orders)),) if self.orders else ()
+        return LogSum.zeros((len(self), *columns), namespace(self.points.high))
+
+    def _mapped(self, points: Rows, function: Callable[[Array], Array]) -> Self:
+        log_atol = self.log_atol if isinstance(self.log_atol, float) else function(self.log_atol)
+        return type(self)(points, self.rtol, log_atol, None if self.excluded is None else function(self.excluded), self.orders)

@@ -56,6 +56,15 @@ class Rows:
             offsets -= points.low.T[:, :, None]
         return offsets
 
+    def paired_offsets_from(self, points: "Rows") -> Array:
+        """(d, n) offsets of each row from its own point."""
+        offsets = self.high - points.high
+        if self.low is not None:
+            offsets += self.low
+        if points.low is not None:
+            offsets -= points.low
+        return offsets.T
+
     def pilot(self, count: int) -> Self:
         """A repeatable subsample on the host, for planning."""
         return self[spread_indices(len(self), count)].moved(np)

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from fastkde.arrays import Array, Namespace
+from fastkde.derivatives import Expansion, expansion
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 
@@ -39,6 +40,7 @@ class Loop:
     dtype: np.dtype[np.floating]
     exp_error: float  # the relative error allowed in an exponential
     adaptive: bool = False  # samples have factors on the bandwidth
+    orders: tuple[int, ...] = ()  # of derivatives; the loop then sums their expansion's moments
     mixing: bool = False  # raw: the whitening matrix is not diagonal
     split: bool = False  # raw: coordinates are d high parts, then d low parts
 
@@ -51,14 +53,33 @@ class Loop:
         return self.distance in ("tensor", "expanded")
 
     @property
+    def expansion(self) -> Expansion | None:
+        return expansion(self.shape, self.d, self.orders) if self.orders else None
+
+    @property
+    def positive(self) -> bool:
+        """Whether the terms have neither an edge nor a root, near which rounding is magnified."""
+        return self.shape.positive and not self.orders
+
+    @property
+    def ceiling(self) -> tuple[float, float]:
+        """(height, rate) with |term| <= exp(height - rate v), where v is summed over a product's axes."""
+        if self.expansion:
+            return self.expansion.ceiling
+        height, rate = self.shape.profile.ceiling
+        return height * (self.d if self.shape.product else 1), rate
+
+    @property
     def switches(self) -> dict[str, bool | int]:
-        profile = self.shape.profile
+        profile = (self.expansion.envelope if self.expansion else self.shape).profile
         return {
             "squared": profile.squared,
             "compact": profile.compact,
             "power": profile.power or 0,
             "modulated": len(profile.polynomial) > 1,
-            "signed": self.shape.order > 1,
+            "floored": profile.compact and self.shape.product and self.shape.order == 1 and not self.orders,
+            "derivatives": bool(self.orders),
+            "polynomial_slots": 0 if not self.expansion or self.expansion.constant else max(self.orders) + 1,
             "product": self.shape.product,
             "expanded": self.expanded,
             "raw": self.raw,
@@ -81,7 +102,7 @@ def exp2_polynomial(error: float, fraction_bits: int) -> tuple[float, ...]:
 
 
 class Sources(NamedTuple):
-    """Samples, ready for one loop. All arrays have its dtype.
+    """Samples, ready for one loop. Real arrays have its dtype.
 
     Coordinates, or for a raw loop the matrix, are scaled so that an envelope that decays is 2^-v.
     """
@@ -91,18 +112,20 @@ class Sources(NamedTuple):
     weights: Array  # (n,), or (1,) if all are equal: linear for a compact kernel, else log2
     narrowing: Array  # (n,) reciprocals of the factors; read by adaptive loops only
     matrix: Array  # (d, d); read by raw loops only
-    polynomial: Array  # in the scaled v
+    polynomials: Array  # one per row, in the scaled v
+    moments: Array  # int32 `Expansion.moments`; no rows unless the loop has derivatives
 
 
 class Targets(NamedTuple):
     """Points, laid out as the sources are. For a pruned raw loop, whitened coordinates follow the others."""
 
     coordinates: Array
-    excluded: Array | None  # for each point, the index of a sample to leave out
+    excluded: Array  # for each point, the index of a sample to leave out; or empty
+    log2_atol: Array  # for each point, the absolute error that skipping may add; or empty
 
 
 class Pruning(NamedTuple):
-    """A tree over the sources, and the error that skipping its nodes may add to each sum.
+    """A tree over the sources, and the relative error that skipping its nodes may add to each sum.
 
     Row i of `nodes` has children 2i and 2i + 1, and holds a box's low corner, its high corner, a slope and
     a height. For a point at distance v from the box, `height + slope * v` is log2 of the most that the
@@ -113,7 +136,6 @@ class Pruning(NamedTuple):
     nodes: Array
     leaf: int  # samples per leaf
     rtol: float
-    log2_atol: float
 
 
 class Frame(NamedTuple):
@@ -183,7 +205,10 @@ class Backend(Protocol):
         """The sources in the layout that their loop reads."""
 
     def sum_pairs(self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None) -> LogSum:
-        """The sums over the samples in `span`, which is all of them if there is a tree."""
+        """The sums over the samples in `span`, which is all of them if there is a tree.
+
+        With derivatives there is a column for each moment, and they share each row's scale.
+        """
 
     def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
         """Add each row's stencil to the lattice. Returns the weight of the rows outside it."""
@@ -194,8 +219,11 @@ class Backend(Protocol):
         To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
         """
 
-    def gather(self, rows: Array, field: Field, rtol: float, atol: float, values: Array, certified: Array) -> None:
-        """Add the field's value at each row to `values`, and note if its bound is within rtol |sum| + atol."""
+    def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
+        """Add the field's value at each row to `values`, and note if its bound is within rtol |sum| + atol.
+
+        `atol` has one entry, or one for each row.
+        """
 
 
 def coarse_length(length: int) -> int:

@@ -15,11 +15,10 @@ def sum_block(mixture: Mixture[Any], query: Query, span: slice) -> LogSum:
     offsets = samples.rows.offsets_from(query.points)  # (d, points, samples)
     if samples.factors is not None:
         offsets /= samples.factors
-    u = xp.asarray(mixture.bandwidth.whitening) @ offsets.reshape(len(offsets), -1)
-    terms = mixture.shape.terms(u.T)
-    scale, total = (part.reshape(offsets.shape[1:]) for part in (terms.scale, terms.total))
+    log_weights = xp.zeros(offsets.shape[1:])
     if samples.log_weights is not None:
-        scale = scale + samples.log_weights
+        log_weights += samples.log_weights
     if query.excluded is not None:
-        scale = xp.where(query.excluded[:, None] == xp.arange(span.start, span.stop), -np.inf, scale)
-    return LogSum(scale, total).merged(axis=1)
+        log_weights[query.excluded[:, None] == xp.arange(span.start, span.stop)] = -np.inf
+    terms = mixture.terms(offsets.reshape(len(offsets), -1), query.orders).times_exp(log_weights.ravel())
+    return terms.reshape(*log_weights.shape, *terms.total.shape[1:]).merged(axis=1)

@@ -1,8 +1,10 @@
-"""Runs the reference in blocks of bounded memory."""
+"""Runs array code over all pairs, in blocks of bounded memory."""
 
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from fastkde.arrays import namespace, on_device, slices
+from fastkde.arrays import on_device, slices
 from fastkde.backends.reference import sum_block
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
@@ -11,13 +13,19 @@ from fastkde.summation.progress import with_bar
 
 def reference_sum(mixture: Mixture[Any], query: Query, progress: bool = False) -> LogSum:
     """Both arguments must be in the same memory."""
-    xp, n = namespace(query.points.high), len(mixture)
-    pairs = max((2**24 if on_device(query.points.high) else 2**16) // max(mixture.rows.d, 4), 256)
+    sums = query.no_sums()
+    width = max(mixture.rows.d, math.prod(sums.total.shape[1:]))
+    return sum_in_blocks(lambda chunk, span: sum_block(mixture, query[chunk], span), sums, len(mixture), width, progress)
+
+
+def sum_in_blocks(block: Callable[[slice, slice], LogSum], sums: LogSum, n: int, width: int, progress: bool) -> LogSum:
+    """Fills `sums` from `block(points, samples)`, whose arrays hold about `width` numbers for each pair."""
+    m, pairs = len(sums.total), max((2**24 if on_device(sums.total) else 2**16) // max(width, 4), 64)
     chunk_size, span_size = max(pairs // n, 1), min(pairs, n)
-    tasks = ((chunk, span) for chunk in slices(len(query), chunk_size) for span in slices(n, span_size))
-    count = -(len(query) // -chunk_size) * -(n // -span_size)
-    sums = LogSum.zeros(len(query), xp)
-    for chunk, span in with_bar(tasks, count, "all pairs") if progress else tasks:
-        part = sum_block(mixture, query[chunk], span)
+    tasks: Iterator[tuple[slice, slice]] = ((c, s) for c in slices(m, chunk_size) for s in slices(n, span_size))
+    if progress:
+        tasks = with_bar(tasks, math.ceil(m / chunk_size) * math.ceil(n / span_size), "all pairs")
+    for chunk, span in tasks:
+        part = block(chunk, span)
         sums[chunk] = sums[chunk] + part if span.start else part
     return sums

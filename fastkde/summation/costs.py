@@ -24,6 +24,8 @@ def pair_seconds(loop: Loop, backend: Backend) -> float:
     profile = 2 * (len(shape.profile.polynomial) - 1) + (3 if shape.profile.compact else 0)
     operations = d * per_axis[loop.distance] + profile * (d if shape.product else 1)
     operations += (2 if shape.profile.compact else 16) + (0 if shape.profile.squared or shape.product else 24)
+    if loop.expansion:
+        operations += 4 * d + 2 * (np.count_nonzero(loop.expansion.moments) + 2 * len(loop.expansion.moments))
     return operations * backend.speeds.operation[loop.dtype.itemsize]
 
 
@@ -64,7 +66,7 @@ def estimate_pruned(mixture: Mixture[Shape], query: Query, loop: Loop, backend: 
     ball, in_ball = distances[:, k - 1] + 1e-9, k * n / samples.shape[1]
     radius = np.ones_like(ball)
     if not profile.compact:
-        budget = (3 - math.log(query.rtol)) / profile.ceiling[1]
+        budget = (3 - math.log(query.rtol)) / loop.ceiling[1]
         nearest = np.minimum(distances[:, 0], ball * (1 / in_ball) ** (1 / d))
         radius = np.sqrt(nearest**2 + budget) if profile.squared else nearest + budget
     if loop.shape.product and profile.compact:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from fastkde.arrays import Array, slices
-from fastkde.backends.protocol import Backend, Loop, Pruning, Sources, Targets
+from fastkde.backends.protocol import Backend, Loop, Pruning, Sources
 from fastkde.logsum import LogSum
 from fastkde.mixture import Query
 from fastkde.summation import operands, rounding
@@ -33,9 +33,9 @@ def direct_sum(workspace: Workspace, query: Query, pruned: PrunedEstimate | None
     else:
         columns = workspace.whitened(query.points)
         order = spatial_order(workspace, columns, backend.group(loops[0]))
-        sums = LogSum.zeros(len(query), xp)
+        sums = query.no_sums()
         sums[order] = _escalate(workspace, query[order], columns.take(order, axis=1), loops, pruned)
-    if mixture.shape.profile.compact and (mixture.log_weights is not None or mixture.shape.product):
+    if mixture.shape.profile.compact and not query.orders and (mixture.log_weights is not None or mixture.shape.product):
         tiny = xp.flatnonzero(rounding.underflowed(sums))
         sums[tiny] = reference_sum(mixture, query[tiny])
     return sums
@@ -53,10 +53,10 @@ def _escalate(
     if done.all():
         sums = _run(workspace, query, columns, loop, pruned)
     else:
-        sums, tried = LogSum.zeros(len(query), xp), xp.flatnonzero(done)
+        sums, tried = query.no_sums(), xp.flatnonzero(done)
         if len(tried):
             sums[tried] = _run(workspace, query[tried], columns.take(tried, axis=1), loop, pruned)
-    if loop.shape.positive:
+    if loop.positive:
         depth = math.log(mixture.total_weight) - xp.maximum(sums.log(), query.log_atol)
         done &= rounding.accurate(loop, mixture, query.rtol, reach, xp.abs(depth))
     if len(rest := xp.flatnonzero(~done)):
@@ -67,18 +67,17 @@ def _escalate(
 
 
 def _run(workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned: PrunedEstimate | None) -> LogSum:
-    backend, xp, n, m = workspace.backend, workspace.xp, len(workspace.mixture), len(query)
-    unit, excluded = operands.length_unit(loop.shape.profile), query.excluded
+    backend, n, m = workspace.backend, len(workspace.mixture), len(query)
     if pruned is None:
         tree = pruning = None
         span_size = max(_BLOCKS_PER_SPAN * backend.block_bytes // (loop.d * loop.dtype.itemsize), 1024)
         visits = min(span_size, n)
     else:
         tree = workspace.kept("tree", pruned.leaf, lambda: Tree.build(workspace, pruned.leaf))
-        nodes = workspace.kept(("nodes", loop.dtype, loop.raw), tree.leaf, lambda: tree.nodes(workspace.mixture, loop))
-        log2_atol = (query.log_atol + math.log(rounding.SKIPPING)) / math.log(2)
-        pruning = Pruning(nodes, tree.leaf, rounding.SKIPPING * query.rtol, log2_atol)
-        excluded = None if excluded is None else tree.rank(excluded)
+        nodes = workspace.kept(("nodes", loop.dtype, loop.raw), (loop, tree.leaf), lambda: tree.nodes(workspace.mixture, loop))
+        pruning = Pruning(nodes, tree.leaf, rounding.SKIPPING * query.rtol / (4 if loop.orders else 1))
+        if query.excluded is not None:
+            query = replace(query, excluded=tree.rank(query.excluded))
         span_size, visits = n, math.ceil(n * max(pruned.worst_share, 1 / 32))  # the estimate may be far too low
     sources = workspace.kept(
         ("sources", loop.distance, loop.dtype), (loop, tree and tree.leaf), lambda: _sources(workspace, loop, tree)
@@ -86,20 +85,13 @@ def _run(workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned:
 
     def sum_task(task: tuple[slice, slice]) -> LogSum:
         chunk, span = task
-        if loop.raw:
-            points = operands.raw_coordinates(query.points[chunk], loop)
-            if tree:
-                points = xp.hstack([points, operands.narrowed(columns[:, chunk], unit, loop.dtype)])
-        else:
-            points = operands.narrowed(columns[:, chunk], unit, loop.dtype)
-        targets = Targets(points * -2 if loop.expanded else points, None if excluded is None else excluded[chunk])
-        sums = backend.sum_pairs(sources, targets, span, pruning)
-        return replace(sums, scale=sums.scale - math.log(2) * operands.squared_norms(points)) if loop.expanded else sums
+        targets = operands.targets(query[chunk], None if columns is None else columns[:, chunk], loop, tree is not None)
+        return operands.finished(backend.sum_pairs(sources, targets, span, pruning), loop, targets)
 
     spans = list(slices(n, span_size))
     chunks = slices(m, _chunk_size(backend, loop, m, visits, len(spans)))
     tasks = [(chunk, span) for chunk in chunks for span in spans]
-    sums = LogSum.zeros(m, xp)
+    sums = query.no_sums()
     results = workspace.run(sum_task, tasks, "pruned tiles" if tree else "all pairs")
     for (chunk, span), part in zip(tasks, results, strict=True):
         sums[chunk] = sums[chunk] + part if span.start else part

@@ -77,7 +77,7 @@ class Engine:
         """The sums, in the memory that the points are in."""
         home = namespace(query.points.high)
         if not len(query):
-            return LogSum.zeros(0, home)
+            return query.no_sums()
         runner, xp, _ = self._choose(query)
         if runner is None:
             _spent_on_numpy[self._kind] += self._reference_seconds(query)

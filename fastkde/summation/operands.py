@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastkde.arrays import Array, namespace, on_device
-from fastkde.backends.protocol import SMALLEST_FACTOR, Loop, Sources
+from fastkde.backends.protocol import SMALLEST_FACTOR, Loop, Sources, Targets
 from fastkde.kernels import Profile, Shape
-from fastkde.mixture import Mixture
+from fastkde.logsum import LogSum
+from fastkde.mixture import Mixture, Query
 from fastkde.rows import Rows
+from fastkde.summation.rounding import SKIPPING
 
 FARTHEST_IN_FLOAT32 = 1e15
 
@@ -26,7 +28,7 @@ def narrowed(columns: Array, unit: float, dtype: np.dtype[Any]) -> Array:
     if dtype == np.float32:
         columns = columns.clip(-FARTHEST_IN_FLOAT32, FARTHEST_IN_FLOAT32).astype(dtype)
     # NumPy's transposing copy is slow where rows are short.
-    return xp.stack(list(columns), axis=1) if len(columns) <= 4 and not on_device(columns) else columns.T.copy()
+    return xp.stack(list(columns), axis=1) if 1 < len(columns) <= 4 and not on_device(columns) else columns.T.copy()
 
 
 def raw_coordinates(rows: Rows, loop: Loop) -> Array:
@@ -54,6 +56,34 @@ def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
         weights = weights - squared_norms(coordinates)
     narrowing = xp.ones(1) if mixture.factors is None else 1 / mixture.factors
     matrix = mixture.bandwidth.whitening * unit if loop.raw else np.eye(loop.d)
-    polynomial = profile.polynomial / (unit ** (2 if profile.squared else 1)) ** np.arange(len(profile.polynomial))
-    parts = (xp.asarray(part).astype(loop.dtype, order="C", copy=False) for part in (weights, narrowing, matrix, polynomial))
-    return Sources(loop, coordinates, *parts)
+    polynomials = loop.expansion.polynomials if loop.expansion else np.array([profile.polynomial])
+    polynomials = polynomials / (unit ** (2 if profile.squared else 1)) ** np.arange(polynomials.shape[1])
+    moments = loop.expansion.moments if loop.expansion else np.empty((0, 1), np.int32)
+    reals = (xp.asarray(part, loop.dtype, order="C") for part in (weights, narrowing, matrix, polynomials))
+    return Sources(loop, coordinates, *reals, xp.asarray(moments))
+
+
+def targets(query: Query, columns: Array, loop: Loop, pruned: bool) -> Targets:
+    """`columns` are the points, whitened."""
+    xp, unit = namespace(query.points.high), length_unit(loop.shape.profile)
+    if not loop.raw:
+        points = narrowed(columns, -2 * unit if loop.expanded else unit, loop.dtype)
+    elif pruned:
+        points = xp.hstack([raw_coordinates(query.points, loop), narrowed(columns, unit, loop.dtype)])
+    else:
+        points = raw_coordinates(query.points, loop)
+    log2_atol = xp.empty(len(query) if pruned else 0, loop.dtype)
+    if pruned:
+        log2_atol[:] = (query.log_atol + math.log(SKIPPING)) / math.log(2)
+    return Targets(points, xp.empty(0, np.int64) if query.excluded is None else query.excluded, log2_atol)
+
+
+def finished(sums: LogSum, loop: Loop, points: Targets) -> LogSum:
+    """The sums that were asked for, from those that a loop gives."""
+    if loop.expanded:
+        return sums.times_exp(-math.log(2) / 4 * squared_norms(points.coordinates))
+    if loop.expansion is None:
+        return sums
+    xp, unit = namespace(sums.total), length_unit(loop.shape.profile)
+    totals = sums.total @ xp.asarray(loop.expansion.mixing / unit ** loop.expansion.degrees[:, None])
+    return LogSum(xp.repeat(sums.scale, totals.shape[1], axis=1), totals)

@@ -15,7 +15,7 @@ from fastkde.mixture import Mixture, Query
 from fastkde.summation import rounding
 from fastkde.summation.costs import PrunedEstimate, all_pairs_seconds, estimate_pruned, ordering_seconds
 from fastkde.summation.direct import worthwhile
-from fastkde.summation.lattice.filters import separable_terms
+from fastkde.summation.lattice.filters import Channels, separable
 from fastkde.summation.lattice.layout import Layout, lay_out
 
 Method = Literal["all pairs", "pruned tiles", "lattice"]
@@ -58,10 +58,11 @@ class Planner:
         if forced == "all pairs" or (small and not forced) or not (query.rtol or shape.profile.compact):
             return found
         layout, missed = None, 1.0
-        if shape.gaussian and d <= 3 and mixture.factors is None and attempt < LATTICE_ATTEMPTS:
+        channels = separable(shape, d, query.orders)
+        if channels and mixture.factors is None and attempt < LATTICE_ATTEMPTS:
             cheap = n * backend.speeds.stencil[d - 1] < found[0].seconds
             if forced == "lattice" or (cheap and not forced):
-                layout = self._layout(query, attempt, forced == "lattice")
+                layout = self._layout(query, channels, attempt, forced == "lattice")
         if layout:
             missed = 1 - layout.covered(mixture.whitened(query.points.pilot(128)))
             # A second lattice may well fail the same points again, so it must promise more.
@@ -76,12 +77,11 @@ class Planner:
             found.append(Plan("lattice", np.dtype(np.float64), lattice_seconds + rest, layout=layout))
         return sorted(found, key=lambda plan: (plan.method != forced, plan.seconds))
 
-    def _layout(self, query: Query, attempt: int, forced: bool) -> Layout | None:
+    def _layout(self, query: Query, channels: Channels, attempt: int, forced: bool) -> Layout | None:
         """Calls of about the same size share a layout, and with it the filtered lattice."""
         mixture, m = self._mixture, 4 ** round(math.log(len(query), 4))
-        terms = separable_terms(mixture.shape, mixture.rows.d)
-        key = terms, query.rtol, m, forced
+        key = channels, query.rtol, m, forced
         entry = self._layouts.get(attempt)
         if entry is None or entry[0] != key:
-            entry = self._layouts[attempt] = key, lay_out(mixture, terms, query.rtol, m, self._backend, attempt > 0, forced)
+            entry = self._layouts[attempt] = key, lay_out(mixture, channels, query.rtol, m, self._backend, attempt > 0, forced)
         return entry[1]

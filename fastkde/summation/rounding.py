@@ -27,15 +27,15 @@ def loops(mixture: Mixture[Shape], query: Query, backend: Backend, pruned: bool)
     shape, d, adaptive = mixture.shape, mixture.rows.d, mixture.factors is not None
     single, double = np.dtype(np.float32), np.dtype(np.float64)
     exp_error = 1e-8 if EXPONENTIAL * query.rtol >= 1e-8 or shape.profile.compact else 2e-14
-    found = []
-    for dtype in [single, double] if query.rtol >= 1e-4 and shape.positive else [double]:
-        dots = backend.dot_products(d, dtype) if shape.gaussian and shape.positive and not (pruned or adaptive) else ()
+    found, positive = [], shape.positive and not query.orders
+    for dtype in [single, double] if query.rtol >= 1e-4 and positive else [double]:
+        dots = backend.dot_products(d, dtype) if shape.gaussian and positive and not (pruned or adaptive) else ()
         for distance in (*dots, "difference"):
-            found.append(Loop(shape, d, distance, dtype, 1e-5 if dtype == single else exp_error, adaptive))
+            found.append(Loop(shape, d, distance, dtype, 1e-5 if dtype == single else exp_error, adaptive, query.orders))
     split = mixture.rows.low is not None or query.points.low is not None
-    raw = Loop(shape, d, "raw", double, exp_error, adaptive, not mixture.bandwidth.diagonal, split)
+    raw = Loop(shape, d, "raw", double, exp_error, adaptive, query.orders, not mixture.bandwidth.diagonal, split)
     # At a jump, as with the uniform kernel on whole numbers, the last bit decides a whole term.
-    return [raw] if shape.profile.power == 0 else [*found, raw]
+    return [raw] if shape.profile.power == max(query.orders, default=0) or (query.orders and not shape.profile.squared) else [*found, raw]
 
 
 def coordinate_error(dtype: np.dtype[Any], bandwidth: Bandwidth) -> float:
@@ -48,7 +48,7 @@ def accurate(loop: Loop, mixture: Mixture[Shape], rtol: float, reach: Array, dep
     xp, shape, eps = namespace(reach), loop.shape, float(np.finfo(loop.dtype).eps)
     slip = coordinate_error(loop.dtype, mixture.bandwidth) / mixture.least_factor * reach
     allowed = ROUNDING * (rtol or EXACT_RTOL)
-    if not shape.positive:
+    if not loop.positive:
         return slip * _EDGE_MARGIN <= allowed
     error = slip * (xp.sqrt(2 * depth + 1) if shape.profile.squared else math.sqrt(loop.d))
     if loop.expanded:

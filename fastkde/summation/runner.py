@@ -31,7 +31,7 @@ class Runner:
         home, (chunks, parts) = namespace(query.points.high), self._cuts(len(query))
         if len(chunks) == len(parts) == 1:
             return self._run_whole(query.moved(self.backend.xp)).moved(home)
-        sums = LogSum.zeros(len(query), home)
+        sums = query.no_sums()
         for part in parts:
             runner = self._part(part)
             excluded = None if query.excluded is None else query.excluded - part.start
@@ -59,7 +59,7 @@ class Runner:
 
     def _run_whole(self, query: Query, attempt: int = 0) -> LogSum:
         if not self._mixture.has_weight:
-            return LogSum.zeros(len(query), self.backend.xp)
+            return query.no_sums()
         plan = self._planner.plans(query, attempt)[0]
         if plan.layout is None:
             return direct_sum(self._workspace, query, plan.pruned)

@@ -41,7 +41,7 @@ class Tree:
 
     def nodes(self, mixture: Mixture[Shape], loop: Loop) -> Array:
         """`Pruning.nodes`, for the mixture in its own order."""
-        xp, (d, n), profile = namespace(self.order), self.columns.shape, loop.shape.profile
+        xp, n, profile = namespace(self.order), len(self.order), loop.shape.profile
         low = self._reduced(self.columns, "minimum", 2 * FARTHEST)
         high = self._reduced(self.columns, "maximum", -2 * FARTHEST)
         if loop.raw:  # its distances are exact, so its boxes must allow for the rounding of whitened coordinates
@@ -54,14 +54,14 @@ class Tree:
         if profile.compact:
             slope, height = -(widest ** (-1.0 if loop.shape.product else -2.0)), xp.ones_like(widest)
         else:
-            log_peak, rate = profile.ceiling
+            log_peak, rate = loop.ceiling
             slope = -rate / profile.rate / widest ** (2 if profile.squared else 1)
             if mixture.log_weights is None:
                 counts = xp.clip(n - self.leaf * xp.arange(math.ceil(n / self.leaf)), 0, self.leaf)
                 log_weight = xp.log(self._heap(counts.astype(np.float64), "add", 0.0))
             else:
                 log_weight = self._heap(self._leaf_log_weights(mixture.log_weights[self.order]), "logaddexp", -np.inf)
-            height = (log_weight + log_peak * (d if loop.shape.product else 1)) / math.log(2)
+            height = (log_weight + log_peak) / math.log(2)
         corners = narrowed(xp.concatenate([low, high]), length_unit(profile), loop.dtype)
         return xp.column_stack([corners, slope.astype(loop.dtype), height.astype(loop.dtype)])
 

@@ -88,7 +88,7 @@ class NumbaBackend:
         list(self.map(lambda part: filter_lines(lattice, result, taps, axis, coarsen, part), parts))
         return result
 
-    def gather(self, rows: Array, field: Field, rtol: float, atol: float, values: Array, certified: Array) -> None:
+    def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
         from fastkde.backends.cpu.lattice import gather
 
         gather(rows, field, rtol, atol, values, certified)

@@ -15,16 +15,17 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba import types
-from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.core import ir
+from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.ir_utils import build_definitions
+from numba.core.untyped_passes import IRProcessing
 from numba.extending import NativeValue, models, register_jitable, register_model, typeof_impl, unbox
-from numba.core.imputils import lower_getattr_generic
 
 from fastkde.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Loops allocate nothing, so they need no reference counts, which threads would fight over.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Numba's cache watches only the file of the outermost function.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
@@ -42,26 +43,40 @@ register_model(Constants)(models.OpaqueModel)
 unbox(Constants)(lambda kind, value, unboxer: NativeValue(unboxer.context.get_dummy_value()))
 
 
-def _type_of(value: Any) -> Any:
-    return types.TypeRef(value) if isinstance(value, types.Type) else numba.typeof(value)
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _FoldConstants(FunctionPass):  # type: ignore[misc]
+    """Replaces each attribute of the first argument by its value, so that Numba prunes the dead branches."""
+
+    _name = "fastkde_fold_constants"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        constants, argument = state.args[0], state.func_ir.arg_names[0]
+        for block in state.func_ir.blocks.values():
+            for assignment in block.find_insts(ir.Assign):
+                source = assignment.value
+                if isinstance(source, ir.Expr) and source.op == "getattr" and source.value.name == argument:
+                    assignment.value = ir.Global(source.attr, constants.values[source.attr], source.loc)
+        state.func_ir._definitions = build_definitions(state.func_ir.blocks)
+        return True
 
 
-@infer_getattr
-class _Attributes(AttributeTemplate):  # type: ignore[misc]
-    key = Constants
+class _Pipeline(CompilerBase):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.add_pass_after(_FoldConstants, IRProcessing)
+        passes.finalize()
+        return [passes]
 
-    def generic_resolve(self, constants: Constants, name: str) -> Any:
-        return _type_of(constants.values[name])
 
-
-@lower_getattr_generic(Constants)  # type: ignore[untyped-decorator]
-def _lower_attribute(context: Any, builder: Any, constants: Constants, _: Any, name: str) -> Any:
-    value = constants.values[name]
-    return context.get_constant_generic(builder, _type_of(value), value)
+# Loops allocate nothing, so they need no reference counts, which threads would fight over.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Pipeline}
 
 
 def inline(function: Function) -> Function:
-    """Mark a function that loops call."""
+    """Mark a function that loops call. It takes the constants first, too."""
     register_jitable(forceinline=True, **_OPTIONS)(function)
     return function
 

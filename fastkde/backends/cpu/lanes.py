@@ -181,7 +181,7 @@ def fraction_bits(dtype: Any) -> int:
     return 4 if WIDE and dtype == np.float64 else 0
 
 
-for _operator, _emit in {"add": "fadd", "sub": "fsub", "mul": "fmul"}.items():
+for _operator, _emit in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _name in (_operator, f"i{_operator}"):
         _elementwise(getattr(operator, _name), 2, getattr(ir.IRBuilder, _emit))
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():

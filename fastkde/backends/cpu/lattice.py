@@ -96,13 +96,13 @@ def gather_rows(
     lattice: Array,
     bounds: Array,
     rtol: float,
-    atol: float,
+    atol: Array,
     places: Array,
     stencils: Array,
     values: Array,
     certified: Array,
 ) -> None:
-    shape = lattice.shape
+    shape, atol_stride = lattice.shape, int(len(atol) > 1)
     line, plane = shape[-1], shape[-1] * shape[c.d // 2]
     for start in range(0, len(rows), _BATCH):
         size = min(_BATCH, len(rows) - start)
@@ -125,7 +125,7 @@ def gather_rows(
             if node >= 0:
                 value += sum_lanes(along * load(c.row, stencils, own + (c.d - 1) * STENCIL, 0))
             values[start + i] = value
-            certified[start + i] = bounds[np.uint64(int(places[c.d + 1, i]) + 1)] <= rtol * abs(value) + atol
+            certified[start + i] = bounds[np.uint64(int(places[c.d + 1, i]) + 1)] <= rtol * abs(value) + atol[np.uint64((start + i) * atol_stride)]
 
 
 def filter_strips(
@@ -183,7 +183,7 @@ def spread(rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> 
     return float(loop(rows, weights, np.vstack(frame), _SPLINES, lattice, *_scratch()))
 
 
-def gather(rows: Array, field: Field, rtol: float, atol: float, values: Array, certified: Array) -> None:
+def gather(rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
     loop, frame = compiled(gather_rows, _constants(rows.shape[1])), np.vstack(field.frame)
     loop(rows, frame, _SPLINES, field.values, field.bounds, rtol, atol, *_scratch(), values, certified)
 

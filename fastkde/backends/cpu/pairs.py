@@ -28,7 +28,7 @@ from fastkde.backends.cpu.lanes import (
     sum_rows,
     where,
 )
-from fastkde.backends.cpu.terms import block_terms, exp2
+from fastkde.backends.cpu.terms import block_terms, exp2, read_slot
 from fastkde.backends.protocol import SKIP_SHARE, Loop, Pruning, Sources, Targets, exp2_polynomial
 from fastkde.logsum import LogSum
 
@@ -54,7 +54,7 @@ def constants(loop: Loop, pruned: bool) -> Constants:
         rows=rows,
         pruned=pruned,
         # Beyond a few axes a known d gains nothing, and one compiled loop serves all.
-        d=loop.d if loop.d <= 4 and not (loop.raw or loop.shape.product or loop.switches["modulated"]) else 0,
+        d=loop.d if loop.d <= 4 and not (loop.raw or loop.shape.product or loop.switches["modulated"] or loop.orders) else 0,
         **loop.switches,
         exp2=exp2_polynomial(loop.exp_error, fraction_bits(loop.dtype)),
         rounder=1.5 * 2.0 ** (info.nmant - fraction_bits(loop.dtype)) + info.maxexp - 1,
@@ -73,39 +73,51 @@ class Running(NamedTuple):
 
 
 @inline
-def _add_range(c: Value, sources: Value, panel: Value, excluded: Value, sums: Value, start: int, stop: int) -> Value:
-    weights = sources[1]
+def _add_moments(c: Value, factors: Value, slots: Value, moments: Value, envelope: Value) -> None:
+    for moment in range(len(factors)):
+        product = envelope
+        for slot in factors[moment]:
+            if slot:
+                product *= read_slot(c, slots, slot)
+        store(moments, moment * c.width, 0, load(c.row, moments, moment * c.width, 0) + sum_rows(product))
+
+
+@inline
+def _add_range(c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, start: int, stop: int) -> Value:
+    weights, factors = sources[1], sources[5]
+    panel, _, slots, moments = scratch
     offset, total, excess, spare = sums
-    weight_stride = int(len(weights) > 1)
-    nothing = 0.0 if c.compact else -np.inf
+    weight_stride, own_row = int(len(weights) > 1), len(panel) - c.width
     for tile in range(start, stop, _TILE):
-        end = min(tile + _TILE, stop)
-        masked = False
-        own_row = len(panel) - c.width
+        end, masked = min(tile + _TILE, stop), False
         for i in range(len(excluded)):
             masked |= tile <= excluded[i] < end
             panel[own_row + i] = excluded[i] - tile
         part = full(c.row, 0.0)
         for wanted in range(tile, end, c.rows):
             first = max(min(wanted, end - c.rows), 0)  # a ragged block backs up over rows that are masked
-            decay, factor = block_terms(c, sources, panel, first)
+            v, factor = block_terms(c, sources, panel, slots, first)
             weight = column(c.block, weights, first * weight_stride, weight_stride)
             if masked or wanted + c.rows > end:
                 row = row_numbers(c.block) + (first - tile)
                 unwanted = (row < wanted - tile) | (row >= end - tile)
                 if masked:
                     unwanted = unwanted | (row == load(c.row, panel, own_row, 0))
-                weight = where(unwanted, nothing, weight)
-            if c.compact:
-                part += sum_rows(weight * factor)
-                continue
-            exponent = weight - decay
-            peak = max_rows(maximum(exponent, -np.inf) if c.raw else exponent)
-            if count(peak - offset > _HEADROOM):
-                raised = maximum(floor(peak), offset)
-                shrink, offset = exp2(c, offset - raised), raised
-                part, total, excess, spare = part * shrink, total * shrink, excess * shrink, spare * shrink
-            part += sum_rows(exp2(c, exponent - offset) * factor)
+                weight = where(unwanted, 0.0 if c.compact else -np.inf, weight)
+            if not c.compact:
+                exponent = weight - v
+                peak = max_rows(maximum(exponent, -np.inf) if c.raw else exponent)
+                if count(peak - offset > _HEADROOM):
+                    raised = maximum(floor(peak), offset)
+                    shrink, offset = exp2(c, offset - raised), raised
+                    part, total, excess, spare = part * shrink, total * shrink, excess * shrink, spare * shrink
+                    for at in range(0, len(moments) if c.derivatives else 0, c.width):
+                        store(moments, at, 0, load(c.row, moments, at, 0) * shrink)
+                weight = exp2(c, exponent - offset)
+            if c.derivatives:
+                _add_moments(c, factors, slots, moments, weight * factor)
+                factor *= minimum(v, 1.0)  # the total then only gauges the derivatives' size, for skipping
+            part += sum_rows(weight * factor)
         part -= excess
         total, excess = total + part, ((total + part) - total) - part
     return Running(offset, total, excess, spare)
@@ -130,94 +142,85 @@ def _node_bound(c: Value, nodes: Value, node: int, panel: Value, at: int) -> Val
     return fma(v, nodes[node, 2 * d], nodes[node, 2 * d + 1])
 
 
+@inline
+def _add_tree(
+    c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, n: int, pruning: Value, stack: Value
+) -> Value:
+    """Walks the tree, near side first, skipping each node that fits every point's remaining error budget."""
+    panel, bounds, _, _ = scratch
+    nodes, leaf, rtol = pruning
+    leaves, positions = len(nodes) // 2, len(panel) - (len(sources[3]) + 1) * c.width
+    stack[0], depth = 1, 1
+    store(bounds, 0, 0, full(c.row, np.inf))
+    while depth:
+        depth -= 1
+        node, bound = stack[depth], load(c.row, bounds, depth * c.width, 0)
+        if c.compact:
+            if not count(bound > 0.0):
+                continue
+        else:
+            most = exp2(c, minimum(bound - sums.offset, 100.0))
+            if not count(most > maximum(fma(abs(sums.total), rtol, sums.spare) * SKIP_SHARE, 0.0)):
+                sums = Running(sums.offset, sums.total, sums.excess, sums.spare - most)
+                continue
+        if node >= leaves:
+            start = (node - leaves) * leaf
+            sums = _add_range(c, sources, scratch, excluded, sums, start, min(start + leaf, n))
+            continue
+        near, far = 2 * node, 2 * node + 1
+        first, second = _node_bound(c, nodes, near, panel, positions), _node_bound(c, nodes, far, panel, positions)
+        # The points whose sums could still grow by much vote on where to look first.
+        voting = maximum(first, second) > sums.offset
+        if not c.compact and count(voting & (second > first)) > count(voting & (first > second)):
+            near, far, first, second = far, near, second, first
+        stack[depth], stack[depth + 1] = far, near
+        store(bounds, depth * c.width, 0, second)
+        store(bounds, (depth + 1) * c.width, 0, first)
+        depth += 2
+    return sums
+
+
 def sum_groups(
-    c: Value,
-    samples: Array,
-    weights: Array,
-    narrowing: Array,
-    matrix: Array,
-    polynomial: Array,
-    start: int,
-    stop: int,
-    points: Array,
-    excluded: Array,
-    nodes: Array,
-    leaf: int,
-    rtol: float,
-    log2_atol: float,
-    scratch: Array,
-    stack: Array,
-    out: Array,
+    c: Value, sources: Value, start: int, stop: int, targets: Value, pruning: Value, space: Array, stack: Array, out: Array
 ) -> None:
-    columns = points.shape[1]
-    panel, bounds = scratch[: (columns + 1) * c.width], scratch[(columns + 1) * c.width :]
-    sources = (samples, weights, narrowing, matrix, polynomial)
-    positions = (columns - len(matrix)) * c.width  # where the panel has the coordinates of the boxes' frame
-    leaves = len(nodes) // 2
+    """Row 0 of `out` gets each point's offset, row 1 its total, and the rest its moments."""
+    points, excluded, log2_atol = targets
+    columns, zero = points.shape[1], full(c.row, 0.0)
+    panel, space = space[: (columns + 1) * c.width], space[(columns + 1) * c.width :]
+    bounds, space = space[: _DEEPEST * c.width], space[_DEEPEST * c.width :]
+    results, slots = space[: len(out) * c.width], space[len(out) * c.width :]
+    scratch = (panel, bounds, slots, results[2 * c.width :])
     for group in range(0, len(points), c.width):
         size = min(c.width, len(points) - group)
         for i in range(c.width):
+            point = group + min(i, size - 1)
+            results[i] = log2_atol[point] if c.pruned else -np.inf
             for k in range(columns):
-                panel[k * c.width + i] = points[group + min(i, size - 1), k]
-        zero = full(c.row, 0.0)
-        offset = zero if c.compact else maximum(floor(zero + log2_atol), c.no_offset)
-        sums = Running(offset, zero, zero, zero + (1.0 if log2_atol > -np.inf else 0.0))
-        stack[0], depth = 1, 1
-        store(bounds, 0, 0, zero + np.inf)
-        while depth:
-            depth -= 1
-            node, low, high = stack[depth], start, stop
-            if c.pruned:
-                bound = load(c.row, bounds, depth * c.width, 0)
-                if c.compact:
-                    if not count(bound > 0.0):
-                        continue
-                else:
-                    most = exp2(c, minimum(bound - sums.offset, 100.0))
-                    allowed = maximum(fma(abs(sums.total), rtol, sums.spare) * SKIP_SHARE, 0.0)
-                    if not count(most > allowed):
-                        sums = Running(sums.offset, sums.total, sums.excess, sums.spare - most)
-                        continue
-                if node < leaves:
-                    near, far = 2 * node, 2 * node + 1
-                    first = _node_bound(c, nodes, near, panel, positions)
-                    second = _node_bound(c, nodes, far, panel, positions)
-                    # The points whose sums could still grow by much vote on where to look first.
-                    voting = maximum(first, second) > sums.offset
-                    if not c.compact and count(voting & (second > first)) > count(voting & (first > second)):
-                        near, far, first, second = far, near, second, first
-                    stack[depth], stack[depth + 1] = far, near
-                    store(bounds, depth * c.width, 0, second)
-                    store(bounds, (depth + 1) * c.width, 0, first)
-                    depth += 2
-                    continue
-                low = (node - leaves) * leaf
-                high = min(low + leaf, stop)
-            sums = _add_range(c, sources, panel, excluded[group : group + size], sums, low, high)
-        store(bounds, 0, 0, sums.offset)
-        store(bounds, c.width, 0, sums.total)
-        for i in range(size):
-            out[0, group + i], out[1, group + i] = bounds[i], bounds[c.width + i]
+                panel[k * c.width + i] = points[point, k]
+        tolerance = load(c.row, results, 0, 0)
+        offset = zero if c.compact else maximum(floor(tolerance), c.no_offset)
+        sums = Running(offset, zero, zero, where(tolerance > -np.inf, 1.0, zero))
+        for row in range(2, len(out)):
+            store(results, row * c.width, 0, zero)
+        if c.pruned:
+            sums = _add_tree(c, sources, scratch, excluded[group : group + size], sums, stop, pruning, stack)
+        else:
+            sums = _add_range(c, sources, scratch, excluded[group : group + size], sums, start, stop)
+        store(results, 0, 0, sums.offset)
+        store(results, c.width, 0, sums.total)
+        for row in range(len(out)):
+            for i in range(size):
+                out[row, group + i] = results[row * c.width + i]
 
 
 def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning | None) -> LogSum:
-    loop, (count, columns) = sources.loop, targets.coordinates.shape
-    width, _ = block_shape(loop)
-    out = np.empty((2, count))
-    tree = pruning or Pruning(np.empty((0, 0), loop.dtype), 0, 0.0, -np.inf)
-    compiled(sum_groups, constants(loop, pruning is not None))(
-        sources.coordinates,
-        sources.weights,
-        sources.narrowing,
-        sources.matrix,
-        sources.polynomial,
-        span.start,
-        span.stop,
-        targets.coordinates,
-        np.empty(0, np.int64) if targets.excluded is None else targets.excluded,
-        *tree,
-        aligned((columns + 1 + _DEEPEST) * width, loop.dtype),
-        np.empty(_DEEPEST, np.int64),
-        out,
-    )
-    return LogSum(out[0] * np.log(2), out[1])
+    loop, (m, columns) = sources.loop, targets.coordinates.shape
+    c = constants(loop, pruning is not None)
+    out = np.empty((2 + len(sources.moments), m))
+    slots = 1 + (loop.d + 1) * (max(loop.orders) + 1) if loop.orders else 0
+    space = aligned((columns + 1 + _DEEPEST + len(out) + slots * c.values["rows"]) * c.values["width"], loop.dtype)
+    tree = tuple(pruning or (sources.matrix, 0, 0.0))
+    stack = np.empty(_DEEPEST, np.int64)
+    compiled(sum_groups, c)(sources[1:], span.start, span.stop, tuple(targets), tree, space, stack, out)
+    scale = out[0] * np.log(2)
+    return LogSum(scale[:, None], out[2:].T) if loop.orders else LogSum(scale, out[1])

@@ -15,6 +15,7 @@ from fastkde.backends.cpu.lanes import (
     minimum,
     power_of_two,
     sqrt,
+    store,
     where,
 )
 from fastkde.backends.protocol import AXES_PER_RUN, SMALLEST_FACTOR
@@ -55,14 +56,18 @@ def _offset(c: Value, samples: Value, matrix: Value, panel: Value, first: int, d
 
 
 @inline
-def _factor(c: Value, polynomial: Value, v: Value) -> Value:
-    """The profile without its exponential. Where `c.power` is 0 the support is left to the caller."""
-    factor = full(c.block, 1.0)
-    if c.modulated:
-        bounded = minimum(v, 1.0 if c.compact else 1e9)
-        factor = full(c.block, polynomial[len(polynomial) - 1])
-        for i in range(len(polynomial) - 2, -1, -1):
-            factor = fma(factor, bounded, polynomial[i])
+def _polynomial(c: Value, polynomials: Value, row: int, v: Value) -> Value:
+    bounded = minimum(v, 1.0 if c.compact else 1e4)  # further out it could overflow, and the envelope is nil
+    value = full(c.block, polynomials[row, polynomials.shape[1] - 1])
+    for i in range(polynomials.shape[1] - 2, -1, -1):
+        value = fma(value, bounded, polynomials[row, i])
+    return value
+
+
+@inline
+def _factor(c: Value, polynomials: Value, v: Value) -> Value:
+    """The profile without its exponential."""
+    factor = _polynomial(c, polynomials, 0, v) if c.modulated else full(c.block, 1.0)
     if c.compact:
         inside = maximum(1.0 - v, 0.0)
         if c.power == 0:
@@ -73,9 +78,34 @@ def _factor(c: Value, polynomial: Value, v: Value) -> Value:
 
 
 @inline
-def block_terms(c: Value, sources: Value, panel: Value, first: int) -> Value:
-    """(decay, factor) for the rows from `first` on: an unweighted term is factor * 2^-decay."""
-    samples, _, narrowing, matrix, polynomial = sources
+def _fill_slot(c: Value, slots: Value, slot: int, value: Value) -> None:
+    store(slots, slot * c.rows * c.width, c.width, value)
+
+
+@inline
+def read_slot(c: Value, slots: Value, slot: int) -> Value:
+    return load(c.block, slots, slot * c.rows * c.width, c.width)
+
+
+@inline
+def _fill_axis_slots(c: Value, polynomials: Value, slots: Value, axis: int, u: Value) -> None:
+    """See `fastkde.derivatives`."""
+    if c.raw:
+        u = where(abs(u) < 1e15, u, 0.0)  # the envelope is 0 out there, and must not meet an infinity
+    if not c.product:
+        _fill_slot(c, slots, 1 + axis, u)
+        return
+    v = u * u if c.squared else abs(u)
+    odd = u if c.squared else u / maximum(v, 1e-300)
+    for j in range(c.polynomial_slots):
+        value = _polynomial(c, polynomials, j, v)
+        _fill_slot(c, slots, 1 + axis * c.polynomial_slots + j, value * odd if j % 2 else value)
+
+
+@inline
+def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int) -> Value:
+    """(v, factor) for the rows from `first` on. An unweighted term is factor, times 2^-v unless compact."""
+    samples, _, narrowing, matrix, polynomials, _ = sources
     d = c.d or len(matrix)
     distance, factor = full(c.block, 0.0), full(c.block, 1.0)
     for start in range(0, d, AXES_PER_RUN):
@@ -87,19 +117,27 @@ def block_terms(c: Value, sources: Value, panel: Value, first: int) -> Value:
             u = _offset(c, samples, matrix, panel, first, d, axis)
             if c.adaptive:
                 u *= column(c.block, narrowing, first, 1)
+            if c.derivatives:
+                _fill_axis_slots(c, polynomials, slots, axis, u)
             if c.product:
                 v = u * u if c.squared else abs(u)
-                factor *= _factor(c, polynomial, v)
-                run = maximum(run, v) if c.compact else run + v
+                factor *= _factor(c, polynomials, v)
+                run = maximum(v, run) if c.compact else run + v
             else:
                 run = fma(u, u, run)
         if start == 0:
             distance = run
         else:
             distance = maximum(distance, run) if c.compact and c.product else distance + run
+    if c.product and c.modulated:
+        factor = where(abs(factor) < 1e250, factor, 0.0)  # only a far pair's polynomials can overflow
+    if c.floored:
+        factor = where(distance < 1.0, maximum(factor, SMALLEST_FACTOR), 0.0)
     if not c.product:
         distance = distance if c.squared else sqrt(distance)
-        factor = _factor(c, polynomial, distance)
-    elif c.compact and not c.signed:
-        factor = where(distance < 1.0, maximum(factor, SMALLEST_FACTOR), 0.0)
+        factor = _factor(c, polynomials, distance)
+        if c.polynomial_slots:
+            for j in range(c.polynomial_slots):
+                value = _polynomial(c, polynomials, j, distance)
+                _fill_slot(c, slots, 1 + d + j, value / maximum(distance, 1e-300) if j and not c.squared else value)
     return distance, factor

@@ -2,15 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from fastkde.arrays import Array, namespace, on_device, slices, to_host
 from fastkde.backends.protocol import STENCIL, Backend, Field, Frame, coarse_length
+from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
-from fastkde.mixture import Query
+from fastkde.mixture import Mixture, Query
 from fastkde.rows import Rows
 from fastkde.summation.lattice.filters import Factor, Terms
 from fastkde.summation.lattice.layout import Layout, Patch
@@ -48,35 +48,36 @@ class Sweep:
 
 def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -> tuple[LogSum, Array]:
     """The sums, and the indices of the points for which they are not to be trusted."""
-    xp, m = workspace.xp, len(query)
+    xp, m, channels = workspace.xp, len(query), len(layout.patches[0].design.channels)
     cells = sum(patch.cells for patch in layout.patches)
     sweeping = len(layout.patches) > 1 or (cells > _CACHED_CELLS and xp is np)
-    fields: dict[Patch, Field] = workspace.kept(slot, layout, dict)
+    kept: dict[Patch, list[Field]] = workspace.kept(slot, layout, dict)
     sweep = Sweep.along(workspace, query.points) if sweeping else None
-    values, done = xp.full(m, 0.0), xp.zeros(m, bool)
+    values, done = xp.empty((channels, m)), xp.zeros(m, bool)
     samples: Sweep | None = None
     for patch in layout.patches:
         span = sweep.within(patch) if sweep else slice(0, m)
         if span.start == span.stop:
             continue
-        if (field := fields.get(patch)) is None:
+        if (fields := kept.get(patch)) is None:
             samples = samples or (Sweep.along(workspace, workspace.mixture.rows) if sweeping else None)
-            field = _field(workspace, patch, layout.batch, samples)
-            if cells <= max(_MOST_KEPT_CELLS, patch.cells):
-                fields[patch] = field
+            fields = _fields(workspace, patch, query.rtol, layout.batch, samples)
+            if cells * channels <= max(_MOST_KEPT_CELLS, patch.cells):
+                kept[patch] = fields
 
-        def read(block: slice, field: Field = field) -> None:
+        def read(block: slice, fields: list[Field] = fields) -> None:
             if sweep is None:
-                return _read(workspace, field, query[block], values[block], done[block])
+                done[block] = _read(workspace, fields, query[block], values[:, block])
+                return
             index = sweep.order[block]
-            index = index[~done.take(index)]
-            found, certified = xp.zeros(len(index)), xp.empty(len(index), bool)
-            _read(workspace, field, query[index], found, certified)
-            values[index], done[index] = found, certified
+            if len(index := index[~done.take(index)]):
+                found = xp.empty((channels, len(index)))
+                done[index] = _read(workspace, fields, query[index], found)
+                values[:, index] = found
 
-        size = math.ceil(min(max(m / 8, 2**15), workspace.backend.speeds.task / layout.per_point))
+        size = math.ceil(min(max(m / 4, 2**15), workspace.backend.speeds.task / layout.per_point)) if xp is np else 2**26
         workspace.each(read, _pieces(span, size), "lattice: points" if len(layout.patches) == 1 else "")
-    return LogSum.plain(values), xp.flatnonzero(~done)
+    return LogSum.plain(values.T if query.orders else values[0]), xp.flatnonzero(~done)
 
 
 def _pieces(span: slice, size: int) -> list[slice]:
@@ -89,28 +90,54 @@ def _in_frame(rows: Rows, frame: Frame) -> tuple[Array, Frame]:
     return rows.columns_from(frame.origin).T.copy(), frame._replace(origin=np.zeros(rows.d))
 
 
-def _read(workspace: Workspace, field: Field, query: Query, values: Array, certified: Array) -> None:
-    """Fills the last two arguments. `values` starts at zero."""
+def _read(workspace: Workspace, fields: list[Field], query: Query, values: Array) -> Array:
+    """Fills a row of `values` from each field, and returns which points are certified."""
     mixture, xp = workspace.mixture, workspace.xp
-    if not len(query):
-        return
-    rows, frame = _in_frame(query.points, field.frame)
+    rows, frame = _in_frame(query.points, fields[0].frame)
     # The tolerance refers to the exact sum, which may be below the value by the bound.
-    rtol, atol = (tolerance / (1 + query.rtol) for tolerance in (query.rtol, math.exp(min(query.log_atol, 700))))
-    if query.excluded is not None:
-        present = (query.excluded >= 0) & (query.excluded < len(mixture))
-        values -= xp.where(present, mixture.paired_terms(query.excluded.clip(0, len(mixture) - 1), query.points), 0.0)
-    workspace.backend.gather(rows, field._replace(frame=frame), rtol, atol, values, certified)
-    if mixture.shape.positive and atol > 1e-200:
+    rtol = query.rtol / (1 + query.rtol)
+    atol = xp.exp(xp.minimum(xp.asarray(query.log_atol).reshape(-1), 700.0)) / (1 + query.rtol)
+    values[...] = 0.0 if query.excluded is None else -_excluded_terms(mixture, query)
+    certified = xp.empty(values.shape, bool)
+    for field, row, verdicts in zip(fields, values, certified, strict=True):
+        workspace.backend.gather(rows, field._replace(frame=frame), rtol, atol, row, verdicts)
+    if mixture.shape.positive and not query.orders and atol.max() > 1e-200:
         xp.maximum(values, 0.0, out=values)
+    return certified.all(axis=0) if len(fields) > 1 else certified[0]
 
 
-def _field(workspace: Workspace, patch: Patch, batch: int, sweep: Sweep | None) -> Field:
+def _excluded_terms(mixture: Mixture[Shape], query: Query) -> Array:
+    """Each point's term from the sample that it leaves out, with the points along the last axis."""
+    xp, indices = namespace(query.excluded), query.excluded.clip(0, len(mixture) - 1)
+    offsets = mixture.rows[indices].paired_offsets_from(query.points)
+    terms = mixture.terms(offsets if offsets.any() else offsets[:, :1], query.orders).value(0.0).T
+    return terms * xp.where(indices == query.excluded, 1.0 if mixture.weights is None else mixture.weights[indices], 0.0)
+
+
+def _fields(workspace: Workspace, patch: Patch, rtol: float, batch: int, sweep: Sweep | None) -> list[Field]:
     mixture, backend, xp, design = workspace.mixture, workspace.backend, workspace.xp, patch.design
     frame = patch.frame(mixture)
     masses, outside, additions = _spread(workspace, patch, frame, batch, sweep)
-    covers = _filtered(backend, masses, design.terms, lambda factor: design.filters[factor].cover, coarsen=True)
-    values = _filtered(backend, masses, design.terms, lambda factor: design.filters[factor].taps, coarsen=False)
+
+    def filtered(terms: Terms, kind: str, consume: bool = False) -> Array:
+        taps = {factor: getattr(filter_, kind) for factor, filter_ in design.filters.items()}
+        return _filtered(backend, masses, terms, taps, kind != "taps", consume)
+
+    floors = {gauge: filtered(gauge, "floor") for gauge in design.gauges if gauge}
+    fields = []
+    for terms, gauge in zip(design.channels, design.gauges, strict=True):
+        beyond, bounds = error_bounds(filtered(terms, "cover"), patch, mixture, outside, additions)
+        if gauge:
+            # Derivatives cancel, so their error need only be small beside the sizes of their terms.
+            bounds *= bounds > rtol * floors[gauge]
+        values = filtered(terms, "taps", consume=terms is design.channels[-1])
+        fields.append(Field(frame, values, xp.concatenate([beyond.reshape(1), bounds.ravel()])))
+    return fields
+
+
+def error_bounds(covers: Array, patch: Patch, mixture: Mixture[Shape], outside: float, additions: int) -> tuple[Array, Array]:
+    """For points outside the patch, and for each coarse cell. `outside` is the weight that was not spread."""
+    xp, design = namespace(covers), patch.design
     unreached = design.absolute * mixture.total_weight
     # No sample in the patch adds more to a point outside it than to the nearest point on its faces.
     faces = xp.stack([covers[(slice(None),) * axis + (end,)].max() for axis in range(covers.ndim) for end in (0, -1)])
@@ -121,7 +148,7 @@ def _field(workspace: Workspace, patch: Patch, batch: int, sweep: Sweep | None) 
         to_face = np.minimum(np.arange(length), np.arange(length)[::-1] - 1) * 2
         intrusion = outside * design.falloff[to_face.clip(0, len(design.falloff) - 1)]
         covers += xp.asarray(intrusion).reshape(-1, *[1] * (covers.ndim - 1 - axis))
-    return Field(frame, values, xp.concatenate([beyond.reshape(1), covers.ravel()]))
+    return beyond, covers
 
 
 def _spread(workspace: Workspace, patch: Patch, frame: Frame, batch: int, sweep: Sweep | None) -> tuple[Array, float, int]:
@@ -165,15 +192,15 @@ def _spread(workspace: Workspace, patch: Patch, frame: Frame, batch: int, sweep:
 
 
 def _filtered(
-    backend: Backend, lattice: Array, terms: Terms, taps: Callable[[Factor], Array], coarsen: bool, axis: int = 0
+    backend: Backend, lattice: Array, terms: Terms, taps: dict[Factor, Array], coarsen: bool, consume: bool, axis: int = 0
 ) -> Array:
-    """The sum over the terms, which share passes where they share factors. Consumes `lattice` unless coarsening."""
+    """The sum over the terms, which share passes where they share factors. May overwrite `lattice` if `consume`."""
     if axis == lattice.ndim:
         return lattice
     groups = [(factor, tuple(group)) for factor, group in itertools.groupby(terms, lambda term: term[axis])]
     total = None
     for factor, group in groups:
-        passed = backend.filter(lattice, taps(factor), axis, coarsen, overwrite=group is groups[-1][1])
-        part = _filtered(backend, passed, group, taps, coarsen, axis + 1)
+        passed = backend.filter(lattice, taps[factor], axis, coarsen, overwrite=consume and group is groups[-1][1])
+        part = _filtered(backend, passed, group, taps, coarsen, True, axis + 1)
         total = part if total is None else backend.xp.add(total, part, out=total)
     return total

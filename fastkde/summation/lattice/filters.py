@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,12 @@ from numpy.polynomial import hermite_e, polynomial
 
 from fastkde.arrays import Array
 from fastkde.backends.protocol import STENCIL, spline_polynomials
+from fastkde.derivatives import partials
 from fastkde.kernels import Shape
 
 Factor = tuple[float, ...]  # a function of one axis: entry k multiplies the k-th derivative of exp(-u^2 / 2)
 Terms = tuple[tuple[Factor, ...], ...]  # a kernel: a sum of products with one factor per axis
+Channels = tuple[Terms, ...]
 
 _PHASES = 8  # positions per cell at which the error is tabulated
 _BETWEEN_PHASES = 1.25  # the most that the error can exceed its table
@@ -27,16 +30,28 @@ def step_at(level: int) -> float:
     return float(0.5 * 2 ** (-level / 6))
 
 
-def separable_terms(shape: Shape, d: int) -> Terms:
-    """The Gaussian of order K has the spectrum exp(-s) (1 + s + ... + s^(K-1) / (K-1)!), with s = |w|^2 / 2."""
+@functools.cache
+def separable(shape: Shape, d: int, orders: tuple[int, ...]) -> Channels | None:
+    """The kernel, or each of its derivatives, as separable terms; None if the lattice cannot serve it.
+
+    The Gaussian of order K has the spectrum exp(-s) (1 + s + ... + s^(K-1) / (K-1)!), with s = |w|^2 / 2.
+    """
+    if not shape.gaussian or shape.is_square or d > 3:
+        return None
 
     def powers(first: int, stop: int) -> Factor:
         return tuple((-0.5) ** (k // 2) / math.factorial(k // 2) * (k % 2 == 0 and k >= 2 * first) for k in range(2 * stop - 1))
 
-    if shape.product:
-        return ((powers(0, shape.order),) * d,)
-    leading = (js for js in itertools.product(range(shape.order), repeat=d - 1) if sum(js) < shape.order)
-    return tuple((*(powers(j, j + 1) for j in js), powers(0, shape.order - sum(js))) for js in leading)
+    terms: Terms = ((powers(0, shape.order),) * d,)
+    if not shape.product:
+        leading = (js for js in itertools.product(range(shape.order), repeat=d - 1) if sum(js) < shape.order)
+        terms = tuple((*(powers(j, j + 1) for j in js), powers(0, shape.order - sum(js))) for js in leading)
+    if orders and len(terms) > 1:
+        return None  # a sum of terms has no separable floor
+    return tuple(
+        tuple(tuple((0.0,) * axes.count(k) + factor for k, factor in enumerate(term)) for term in terms)
+        for axes in partials(d, orders or (0,))
+    )
 
 
 def _exact(factor: Factor, u: Array) -> Array:
@@ -97,17 +112,32 @@ def _covering_taps(cover: Array) -> Array:
     return side * np.max(wanted[relevant] / spread.ravel()[relevant])
 
 
+def _floor_taps(factor: Factor, step: float, half: int) -> Array:
+    """Taps that, read at the middle of a pair of cells, stay under |factor| anywhere in the pair."""
+    windows = np.lib.stride_tricks.sliding_window_view
+    signed = windows(_exact(factor, step / _PHASES * np.arange(-(half + 1) * _PHASES, (half + 1) * _PHASES + 1)), 2 * _PHASES + 1)
+    least = np.maximum(np.maximum(signed.min(axis=1), -signed.max(axis=1)), 0)
+    # Spreading blurs the taps, so each is cut by the worst excess among the positions that it touches.
+    taps = least[::_PHASES].copy()
+    inner = least[(STENCIL // 2 - 1) * _PHASES : -STENCIL // 2 * _PHASES + _PHASES - 1].reshape(-1, _PHASES)
+    taps[windows(np.pad(taps, 3), 7).min(axis=1) == 0] = 0
+    spread = windows(taps, STENCIL) @ _stencils().T
+    allowed = np.where(spread > inner, inner / np.maximum(spread, 1e-300), 1.0).min(axis=1)
+    return taps * windows(np.pad(allowed, STENCIL - 1), STENCIL).min(axis=1)
+
+
 class Filter(NamedTuple):
     taps: Array
     cover: Array  # taps that bound the factor's size and, times `Design.relative`, its error
+    floor: Array  # taps that stay under its size
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The error at a point is at most `relative` times the covers' sum, plus `absolute` times the weight."""
+    """A channel's error at a point is at most `relative` times its covers' sum, plus `absolute` times the weight."""
 
     level: int
-    terms: Terms
+    channels: Channels
     filters: dict[Factor, Filter]
     relative: float
     absolute: float
@@ -119,44 +149,56 @@ class Design:
     def step(self) -> float:
         return step_at(self.level)
 
-    @property
+    @functools.cached_property
     def passes(self) -> int:
-        return sum(len({term[: axis + 1] for term in self.terms}) for axis in range(len(self.terms[0])))
+        axes = range(len(self.channels[0][0]))
+        return sum(len({term[: axis + 1] for term in terms}) for terms in self.channels for axis in axes)
+
+    @functools.cached_property
+    def gauges(self) -> list[Terms | None]:
+        """For each derivative, the one of its order whose floor stands for the size of them all."""
+        orders = [sum(factor.index(1.0) for factor in terms[0]) for terms in self.channels]
+        return [self.channels[orders.index(order)] if order else None for order in orders]
 
 
 @functools.lru_cache(maxsize=256)
-def design(terms: Terms, level: int, rtol: float, log_n: int) -> Design:
-    step, d = step_at(level), len(terms[0])
-    tables = {factor: _one_axis(factor, level) for term in terms for factor in term}
+def design(channels: Channels, level: int, rtol: float, log_n: int) -> Design:
+    step, d = step_at(level), len(channels[0][0])
+    tables = {factor: _one_axis(factor, level) for terms in channels for term in terms for factor in term}
     ratio = 1.5 * max(error[0] / size[0] for size, error in tables.values())
-    covers = {factor: np.maximum(size, error / ratio) for factor, (size, error) in tables.items()}
     relative = math.expm1(d * math.log1p(ratio))
     # Taps must reach past the farthest lone sample that the lattice can vouch for, by enough to hide the rest.
-    size, error = _one_axis((1.0,), level)
+    size, error = tables[max(tables, key=len)]
     farthest = step / _PHASES * np.count_nonzero(2 * d * error <= rtol * size)
-    reach = min(math.sqrt(farthest**2 + 2 * (log_n - math.log(rtol) + 2)) + step, _LONGEST_REACH)
-    half = math.ceil(reach / step)
+    hidden = size < size[0] * rtol * math.exp(-log_n - 2 - farthest**2 / 2)
+    half = min(math.ceil(np.count_nonzero(~hidden) / _PHASES) + 1, math.ceil(_LONGEST_REACH / step))
     filters, dropped = {}, 0.0
-    for factor, cover in covers.items():
-        taps, side = _taps(factor, step, half + STENCIL), _covering_taps(cover)
+    for factor, (size, error) in tables.items():
+        taps, side = _taps(factor, step, half + STENCIL), _covering_taps(np.maximum(size, error / ratio))
         dropped = max(dropped, np.abs(taps[-STENCIL:]).max() + relative * side[half + 1])
-        filters[factor] = Filter(taps[STENCIL:-STENCIL], np.concatenate([side[half:0:-1], side[: half + 1]]))
-    peaks = {factor: filter_.cover.max() for factor, filter_ in filters.items()}
+        cover = np.concatenate([side[half:0:-1], side[: half + 1]])
+        filters[factor] = Filter(taps[STENCIL:-STENCIL], cover, _floor_taps(factor, step, half))
+
+    def over_terms(terms: Terms, measure: Callable[[Filter], float]) -> float:
+        return sum(math.prod(measure(filters[factor]) for factor in term) for term in terms)
+
     # What the other axes can multiply one axis's factor by, at most.
-    others = sum(math.prod(peaks[factor] for factor in term) / min(peaks[factor] for factor in term) for term in terms)
-    masses = {factor: filter_.cover.sum() * step / math.sqrt(2 * math.pi) for factor, filter_ in filters.items()}
-    typical = relative * sum(math.prod(masses[factor] for factor in term) for term in terms)
+    lowest = min(filter_.cover.max() for filter_ in filters.values())
+    others = max(over_terms(terms, lambda filter_: filter_.cover.max()) for terms in channels) / lowest
     falloff = others * np.max([size[::_PHASES] for size, _ in tables.values()], axis=0)
-    return Design(level, terms, filters, relative, d * others * dropped, typical, reach, falloff)
+    found = Design(level, channels, filters, relative, d * others * dropped, 0.0, half * step, falloff)
+    sizes = [over_terms(gauge, lambda f: f.floor.sum()) if gauge else (math.tau / step**2) ** (d / 2) for gauge in found.gauges]
+    typical = max(over_terms(terms, lambda f: f.cover.sum()) / max(size, 1e-9) for terms, size in zip(channels, sizes, strict=True))
+    return replace(found, typical=relative * typical)
 
 
 @functools.lru_cache(maxsize=256)
-def coarsest_level(terms: Terms, rtol: float) -> int | None:
+def coarsest_level(channels: Channels, rtol: float) -> int | None:
     """The largest cells with which ordinary points pass their certificate, if any are fine enough."""
     level = max(math.floor(6 / STENCIL * math.log2(4e-6 / rtol)), 0)
     while level <= FINEST:
-        excess = design(terms, level, rtol, 0).typical / (0.6 * rtol)
+        excess = design(channels, level, rtol, 0).typical / (0.6 * rtol)
         if excess <= 1:
             return level
-        level += max(math.floor(math.log(excess, 3)), 1)
+        level += min(max(math.floor(math.log(excess, 4)), 1), 4)
     return None

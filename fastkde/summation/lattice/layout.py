@@ -13,7 +13,7 @@ from fastkde.arrays import Array
 from fastkde.backends.protocol import STENCIL, Backend, Frame
 from fastkde.kernels import Shape
 from fastkde.mixture import FARTHEST, Mixture
-from fastkde.summation.lattice.filters import FINEST, Design, Terms, coarsest_level, design
+from fastkde.summation.lattice.filters import FINEST, Channels, Design, coarsest_level, design
 from fastkde.summation.rounding import coordinate_error
 
 _UNIT_ROUNDOFF = 2.0**-53
@@ -65,12 +65,12 @@ class Layout:
 
 
 def lay_out(
-    mixture: Mixture[Shape], terms: Terms, rtol: float, m: int, backend: Backend, refined: bool, forced: bool
+    mixture: Mixture[Shape], channels: Channels, rtol: float, m: int, backend: Backend, refined: bool, forced: bool
 ) -> Layout | None:
     """Patches for about m points spread like the samples. `forced` lays them even where they do not pay."""
-    if (level := coarsest_level(terms, rtol)) is None:
+    if (level := coarsest_level(channels, rtol)) is None:
         return None
-    search = _Search(mixture, terms, rtol, m, backend, min(level + REFINEMENT * refined, FINEST), forced)
+    search = _Search(mixture, channels, rtol, m, backend, min(level + REFINEMENT * refined, FINEST), forced)
     _, patches = search.cover(np.arange(search.pilot.shape[1]), whole=True)
     if not patches:
         return None
@@ -78,25 +78,25 @@ def lay_out(
     sorting = (len(patches) > 1 or d == 3) * (speeds.sort + 5 * d * speeds.element)
     per_row = speeds.stencil[d - 1] + sorting
     building = n * per_row + sum(map(search.seconds, patches))
-    return Layout(tuple(patches), building, per_row + 4 * speeds.element, search.batch)
+    return Layout(tuple(patches), building, sorting + len(channels) * (speeds.stencil[d - 1] + 2 * speeds.element), search.batch)
 
 
 class _Search:
     def __init__(
-        self, mixture: Mixture[Shape], terms: Terms, rtol: float, m: int, backend: Backend, level: int, forced: bool
+        self, mixture: Mixture[Shape], channels: Channels, rtol: float, m: int, backend: Backend, level: int, forced: bool
     ) -> None:
-        self.mixture, self.terms, self.rtol, self.speeds, self.level = mixture, terms, rtol, backend.speeds, level
+        self.mixture, self.channels, self.rtol, self.speeds, self.level = mixture, channels, rtol, backend.speeds, level
         n, d = len(mixture), mixture.rows.d
         self.rows = mixture.rows.pilot(min(max(n // 256, 1024), 16384))
         self.pilot = mixture.whitened(self.rows)
         self.samples_each, self.points_each = n / len(self.rows), m / len(self.rows)
-        self.most_cells = min(max(2**25, 8 * n), backend.free_bytes() / 64)
+        self.most_cells = min(max(2**25, 8 * n), backend.free_bytes() / 64) / math.sqrt(len(channels))
         self.batch = min(max(int(rtol / 16 / _UNIT_ROUNDOFF), 256), 2**40)
-        self.row_seconds = (self.samples_each + self.points_each) * backend.speeds.stencil[d - 1]
+        self.row_seconds = (self.samples_each + self.points_each * len(channels)) * backend.speeds.stencil[d - 1]
         self.forced = forced
 
     def design(self, level: int) -> Design:
-        return design(self.terms, level, self.rtol, math.ceil(math.log(len(self.mixture))))
+        return design(self.channels, level, self.rtol, math.ceil(math.log(len(self.mixture))))
 
     def seconds(self, patch: Patch) -> float:
         """What a patch costs apart from its rows."""
