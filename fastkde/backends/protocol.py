@@ -27,6 +27,7 @@ Distance = Literal["tensor", "expanded", "difference", "raw"]
 AXES_PER_RUN = 32  # distances add up in runs of this many axes, which keeps rounding from growing with d
 SMALLEST_FACTOR = 2.0**-500  # compact kernels raise smaller weights and products to this, to stay above 0
 SKIP_SHARE = 1 / 32  # the part of a point's unspent error budget that one skipped node may take
+SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this
 STENCIL = 8  # the B-splines' order: lattice nodes per axis that one sample or point touches
 
 
@@ -207,7 +208,7 @@ class Backend(Protocol):
     def sum_pairs(self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None) -> LogSum:
         """The sums over the samples in `span`, which is all of them if there is a tree.
 
-        With derivatives there is a column for each moment, and they share each row's scale.
+        With derivatives there is a column for each moment, and the scales need only broadcast.
         """
 
     def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from fastkde.arrays import Array, slices
-from fastkde.backends.protocol import Backend, Loop, Pruning, Sources
+from fastkde.backends.protocol import SPAN_MULTIPLE, Backend, Loop, Pruning, Sources
 from fastkde.logsum import LogSum
 from fastkde.mixture import Query
 from fastkde.summation import operands, rounding
@@ -70,7 +70,7 @@ def _run(workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned:
     backend, n, m = workspace.backend, len(workspace.mixture), len(query)
     if pruned is None:
         tree = pruning = None
-        span_size = max(_BLOCKS_PER_SPAN * backend.block_bytes // (loop.d * loop.dtype.itemsize), 1024)
+        span_size = SPAN_MULTIPLE * math.ceil(_BLOCKS_PER_SPAN * backend.block_bytes / (loop.d * loop.dtype.itemsize * SPAN_MULTIPLE))
         visits = min(span_size, n)
     else:
         tree = workspace.kept("tree", pruned.leaf, lambda: Tree.build(workspace, pruned.leaf))

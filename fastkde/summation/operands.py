@@ -85,5 +85,6 @@ def finished(sums: LogSum, loop: Loop, points: Targets) -> LogSum:
     if loop.expansion is None:
         return sums
     xp, unit = namespace(sums.total), length_unit(loop.shape.profile)
-    totals = sums.total @ xp.asarray(loop.expansion.mixing / unit ** loop.expansion.degrees[:, None])
-    return LogSum(xp.repeat(sums.scale, totals.shape[1], axis=1), totals)
+    scale = sums.scale.max(axis=1, keepdims=True)
+    totals = (sums.total * xp.exp(sums.scale - scale)) @ xp.asarray(loop.expansion.mixing / unit ** loop.expansion.degrees[:, None])
+    return LogSum(xp.repeat(scale, totals.shape[1], axis=1), totals)
