@@ -26,6 +26,11 @@ def to_host(array: Array) -> Array:
     return array.get() if on_device(array) else array
 
 
+def resides(array: Array, xp: Namespace) -> bool:
+    """Whether `array` is in the memory that `xp` now works on."""
+    return namespace(array) is xp and (xp is np or array.device == xp.cuda.Device())
+
+
 def moved(array: Array | None, xp: Namespace) -> Array:
     """`array` in the memory that `xp` works on, copied only if it lives elsewhere."""
     if array is None:

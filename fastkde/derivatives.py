@@ -120,6 +120,14 @@ def expansion(shape: Shape, d: int, orders: tuple[int, ...]) -> Expansion:
     )
 
 
+def ceiling(shape: Shape, d: int, orders: tuple[int, ...]) -> tuple[float, float]:
+    """(height, rate) with each term or derivative at most exp(height - rate v); v is summed over a product's axes."""
+    if orders:
+        return expansion(shape, d, orders).ceiling
+    height, rate = shape.profile.ceiling
+    return height * (d if shape.product else 1), rate
+
+
 def _chain(order: int) -> list[tuple[int, int, int]]:
     """The (c, p, j) with (d/du)^order f(u^2) = sum of c u^p f^(j)(u^2)."""
     return [

@@ -1,17 +1,19 @@
 """Conversion and validation of what users pass in."""
 
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from fastkde.arrays import Array, moved, namespace, on_device, to_host
+from fastkde.foreign import imported
 from fastkde.rows import Rows
 
 TIGHTEST_RTOL = 1e-13
+FACTOR_RANGE = (1e-8, 1e8)
 Names = tuple[Hashable, ...] | None
 
 
@@ -27,6 +29,7 @@ class Table:
 
 def numeric(value: Any, argument: str) -> Array:
     """`value` as an array of real numbers in its own dtype, on the device if it was there."""
+    value = imported(value)
     if on_device(value):
         array = value
     else:
@@ -155,6 +158,44 @@ def as_weights(weights: Any, samples: Rows) -> Array | None:
     return array
 
 
+def as_factors(factors: Any, samples: Rows) -> Array:
+    array = as_per_sample(factors, samples, "adaptive")
+    if not FACTOR_RANGE[0] <= array.min() <= array.max() <= FACTOR_RANGE[1]:
+        raise ValueError(
+            f"adaptive: factors must be positive, from {FACTOR_RANGE[0]:g} to {FACTOR_RANGE[1]:g}; got "
+            f"{array.min()} to {array.max()}. They multiply the bandwidth, so put their common size there."
+        )
+    return array
+
+
+def as_boxes(low: Any, high: Any, samples: Table) -> tuple[list[Table], tuple[int, ...]]:
+    """The two corners of each box, and the boxes' shape."""
+    corners = [as_points(value, samples, argument) for value, argument in ((low, "low"), (high, "high"))]
+    try:
+        shape = np.broadcast_shapes(*(corner.shape for corner in corners))
+    except ValueError as error:
+        raise ValueError(f"low, high: boxes of shapes {corners[0].shape} and {corners[1].shape} do not broadcast.") from error
+    xp, dtype = namespace(next((c.rows.high for c in corners if on_device(c.rows.high)), None)), np.result_type(*(c.dtype for c in corners))
+    picks = (np.broadcast_to(np.arange(len(corner.rows)).reshape(corner.shape), shape).ravel() for corner in corners)
+    corners = [replace(corner, rows=corner.rows[pick].moved(xp), dtype=dtype) for corner, pick in zip(corners, picks, strict=True)]
+    if (corners[0].rows.rounded > corners[1].rows.rounded).any():
+        raise ValueError("low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high.")
+    return corners, shape
+
+
+def as_condition(values: Any, samples: Table) -> tuple[list[int], Rows]:
+    """The axes of `{axis: value}`, and the values as one row."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"values: expected a mapping such as {{0: 1.5}}, got {type(values).__name__}.")
+    axes = as_axes(list(values), samples, "values")
+    if not 0 < len(axes) < samples.rows.d:
+        raise ValueError(f"values: must fix at least one of the {samples.rows.d} axes, and leave at least one.")
+    numbers = {axis: to_host(numeric(value, "values")).reshape(-1) for axis, value in zip(axes, values.values(), strict=True)}
+    if not all(number.shape == (1,) and np.isfinite(number).all() for number in numbers.values()):
+        raise ValueError(f"values: expected one finite number for each axis; got {values}.")
+    return axes, _frame(numbers, tuple(axes), "values").rows
+
+
 def as_tolerances(rtol: Any, atol: Any, samples: Table) -> tuple[float, float]:
     if rtol is None:
         rtol = 1e-4 if samples.dtype == np.float32 else 1e-6
@@ -174,3 +215,31 @@ def as_count(value: Any, argument: str, least: int = 1) -> int:
     if int(value) < least:
         raise ValueError(f"{argument}: expected at least {least}, got {value}.")
     return int(value)
+
+
+def as_axes(axes: Any, samples: Table, argument: str) -> list[int]:
+    """Distinct positions, from one or several positions or column names."""
+    single = isinstance(axes, str) or not isinstance(axes, Iterable)
+    d, found = samples.rows.d, []
+    for axis in [axes] if single else axes:
+        if isinstance(axis, bool | np.bool_):
+            raise TypeError(f"{argument}: expected axes, got a boolean. List their positions or names, as in [0].")
+        if isinstance(axis, Integral):
+            if not -d <= int(axis) < d:
+                raise ValueError(f"{argument}: there is no axis {axis} in {d} dimensions.")
+            found.append(int(axis) % d)
+        elif samples.names is not None and axis in samples.names:
+            found.append(samples.names.index(axis))
+        else:
+            known = f"The columns are {list(samples.names)}." if samples.names else "The data had no column names."
+            raise ValueError(f"{argument}: {axis!r} is neither a position nor a column's name. {known}")
+    if len(set(found)) < len(found):
+        raise ValueError(f"{argument}: names an axis twice.")
+    return found
+
+
+def as_probabilities(values: Any, argument: str) -> Array:
+    array = to_host(numeric(values, argument)).astype(np.float64)
+    if not ((array >= 0) & (array <= 1)).all():
+        raise ValueError(f"{argument}: expected probabilities, from 0 to 1; got {array[~((array >= 0) & (array <= 1))][0]}.")
+    return array

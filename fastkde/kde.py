@@ -1,56 +1,331 @@
-"""The public estimator."""
+"""The public estimator. It converts arguments and results, and delegates the rest."""
 
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fastkde import inputs
-from fastkde.arrays import Array, namespace
-from fastkde.bandwidth.matrix import as_bandwidth
-from fastkde.bandwidth.moments import checked_covariance, effective_size, sample_moments
-from fastkde.bandwidth.rules import RULES
-from fastkde.estimate import Estimate
-from fastkde.kernels import Kernel, Shape
-from fastkde.summation.engine import BackendName, Engine, Explanation, Settings
+from fastkde import foreign, inputs, selectors, storage
+from fastkde.arrays import Array, device_of, moved, namespace
+from fastkde.bandwidth import as_bandwidth
+from fastkde.distribution import grids, probabilities, scores, sections, slopes, uncertainty
+from fastkde.distribution.domain import as_domain
+from fastkde.distribution.estimate import Estimate
+from fastkde.distribution.levels import levels
+from fastkde.distribution.modes import modes
+from fastkde.distribution.sampling import draw
+from fastkde.kernels import KernelLike, as_kernel
+from fastkde.rows import Rows
+from fastkde.selectors.descent import Form
+from fastkde.selectors.moments import effective_size
+from fastkde.summation.engine import BackendName, Explanation, Settings
+
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@contextlib.contextmanager
+def _computing(*arrays: Array) -> Iterator[None]:
+    """Log space runs on zeros and infinities by design, so NumPy's warnings about them are off."""
+    with np.errstate(all="ignore"), device_of(*arrays):
+        yield
 
 
 class KDE:
-    def __init__(self, data, bandwidth="scott", *, kernel="gaussian", weights=None, rtol=None, atol=0.0, backend="auto", threads=None, progress=False):
-      with np.errstate(all="ignore"):
-        self._samples = samples = inputs.as_samples(data)
-        rows = samples.rows
-        kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
-        weights = inputs.as_weights(weights, rows)
-        shape = kernel.shape(rows.d)
-        if isinstance(bandwidth, str):
-            moments = sample_moments(rows, weights)
-            matrix = checked_covariance(moments, samples.dtype, samples.names).scaled(RULES[bandwidth](moments.n_eff, rows.d) / shape.variance**0.5)
-        else:
-            matrix = as_bandwidth(bandwidth, rows.d)
-        matrix = replace(matrix, symmetric=shape.product)
-        self._estimate = Estimate(rows, weights, matrix, kernel, *inputs.as_tolerances(rtol, atol, samples), Settings(backend, threads, progress))
+    """A kernel density estimate, f(x) = sum_i w_i K(H^(-1/2) (X_i - x)) / (|H|^(1/2) sum_i w_i).
 
-    def pdf(self, points):
-      with np.errstate(all="ignore"):
-        e = self._estimate
-        table = inputs.as_points(points, self._samples)
-        return e.sums(e.pdf_query(table.rows, np.dtype("f8"))).value(e.log_factor, overwrite=True)
+    It is immutable, and may be shared between threads. Results come back in the array library and on
+    the device of `points`, and are float32 only if both the data and the points are.
 
-    def logpdf(self, points):
-      with np.errstate(all="ignore"):
-        e = self._estimate
-        table = inputs.as_points(points, self._samples)
-        return e.sums(e.query(table.rows, e.atol)).log(e.log_factor)
+    Args:
+        data: (n, d) samples, or (n,) in one dimension: an array, a list or a data frame.
+        bandwidth: The name of a rule (see `select_bandwidth`); a length h in the data's units, for
+            H = h^2 I; (d,) lengths, one for each axis; or the (d, d) matrix H.
+        kernel: A kernel's name, a `Kernel`, or a function K(u).
+        weights: (n,) non-negative importance weights.
+        bounds: For each axis, None or (low, high), with None for an open end. A bare pair if d = 1.
+        periodic: The axes whose bounds wrap around. The others reflect.
+        adaptive: True for Abramson's square-root law, or (n,) factors on each sample's bandwidth.
+        rtol: Every density is within `rtol * f + atol` of the exact sum, however far out. Defaults to
+            1e-6, or 1e-4 for float32 data. 0 sums every pair in float64.
+        atol: Lets tails below this density be skipped.
+        backend: "numpy" (the reference), "numba", "cupy", or "auto" to choose for each call.
+        threads: How many CPU threads to use. By default, all that the process may run on.
+        progress: Show a bar on standard error.
 
-    def explain(self, points):
-      with np.errstate(all="ignore"):
-        e = self._estimate
-        return e.engine.explain(e.query(inputs.as_points(points, self._samples).rows, e.atol))
+    >>> kde = KDE([0.0, 1.0, 3.0], bandwidth=0.5)
+    >>> kde.pdf([0.0, 2.0]).round(4)
+    array([0.302 , 0.0721])
+    >>> kde.logpdf([100.0]).round(1)
+    array([-18819.3])
+    """
 
-    def grid(self, size=256, extent=None):
-      from fastkde import grids
-      with np.errstate(all="ignore"):
-        axes = grids.grid_axes(self._estimate, size, extent)
-        return axes, grids.grid_density(self._estimate, axes)
+    def __init__(
+        self,
+        data: Any,
+        bandwidth: Any = "scott",
+        *,
+        kernel: KernelLike = "gaussian",
+        weights: Any = None,
+        bounds: Any = None,
+        periodic: Any = (),
+        adaptive: Any = False,
+        rtol: float | None = None,
+        atol: float = 0.0,
+        backend: BackendName = "auto",
+        threads: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        kernel = as_kernel(kernel)
+        settings = Settings(backend, None if threads is None else inputs.as_count(threads, "threads"), bool(progress))
+        settings.warn_of_fallback()
+        export, data = foreign.exporter(data), foreign.imported(data)
+        with _computing(data):
+            samples = inputs.as_samples(data)
+            tolerances = inputs.as_tolerances(rtol, atol, samples)
+            weights = inputs.as_weights(weights, samples.rows)
+            if domain := as_domain(bounds, periodic, samples):
+                samples = replace(samples, rows=domain.wrapped(samples.rows))
+            if isinstance(bandwidth, str):
+                # Folding a correlated kernel at a wall would skew the corners.
+                form: Form = "diagonal" if domain and (~domain.hard).sum() <= 1 and bandwidth in selectors.RULES else "full"
+                matrix = selectors.select(samples, weights, bandwidth, form, kernel, settings)
+                matrix = matrix.decoupled(domain.hard) if domain else matrix
+            else:
+                matrix = as_bandwidth(bandwidth, samples.rows.d)
+            if kernel.shape(samples.rows.d).product or callable(kernel.name_or_function):
+                matrix = replace(matrix, symmetric=True)
+            estimate = Estimate(samples.rows, weights, matrix, kernel, *tolerances, settings, domain)
+            if not isinstance(adaptive, bool | np.bool_):
+                estimate = replace(estimate, factors=inputs.as_factors(adaptive, samples.rows))
+            elif adaptive:
+                estimate = replace(estimate, factors=scores.abramson_factors(estimate))
+        self._adopt(estimate, samples.dtype, samples.names, export)
+
+    def _adopt(self, estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names, export: Any = None) -> Self:
+        self._estimate, self._export = estimate, export
+        self._samples = inputs.Table(estimate.rows, dtype, names, (len(estimate.rows),))
+        return self
+
+    def _derived(self, estimate: Estimate, axes: list[int]) -> Self:
+        names = self.names and tuple(self.names[axis] for axis in axes)
+        return object.__new__(type(self))._adopt(estimate, self._samples.dtype, names, self._export)
+
+    def __getstate__(self) -> tuple[Estimate, np.dtype[Any], inputs.Names]:
+        return self._estimate.on_host(), self._samples.dtype, self.names
+
+    def __setstate__(self, state: tuple[Estimate, np.dtype[Any], inputs.Names]) -> None:
+        self._adopt(*state)
+
+    def __repr__(self) -> str:
+        return f"KDE(n={self.n}, d={self.d}, kernel={self._estimate.kernel!r})"
+
+    @property
+    def H(self) -> Array:
+        """The (d, d) bandwidth matrix, as a NumPy array."""
+        return self._estimate.bandwidth.H
+
+    @property
+    def n(self) -> int:
+        """The number of samples."""
+        return len(self._estimate.rows)
+
+    @property
+    def d(self) -> int:
+        """The number of dimensions."""
+        return self._estimate.rows.d
+
+    @property
+    def n_eff(self) -> float:
+        """The effective number of samples, (sum w)^2 / sum w^2."""
+        with self._on_data():
+            return effective_size(self._estimate.weights, self.n)
+
+    @property
+    def names(self) -> inputs.Names:
+        """The data's column names, if it had any."""
+        return self._samples.names
+
+    def pdf(self, points: Any) -> Any:
+        """The density: (..., d) -> (...), and in one dimension also (m,) -> (m,).
+
+        A point with a NaN gives NaN, and an infinite point 0.
+        """
+        return self._at(points, self._estimate.pdf)
+
+    def logpdf(self, points: Any) -> Any:
+        """The logarithm of the density, finite even where the density underflows."""
+        return self._at(points, lambda rows, _: self._estimate.logpdf(rows))
+
+    def logpdf_loo(self) -> Any:
+        """(n,): the log-density at each sample, with that sample left out and H fixed."""
+        with self._on_data():
+            return self._like_data(scores.logpdf_loo(self._estimate))
+
+    def grid(self, size: Any = 256, extent: Any = None) -> tuple[list[Any], Any]:
+        """The density on a regular grid, within `rtol * (f + one average sample's peak)`.
+
+        Args:
+            size: The number of nodes, for all axes or for each.
+            extent: (d, 2) first and last nodes. By default, a box that holds nearly all the mass.
+
+        Returns:
+            `axes` and `density`, where `density[i, j]` is the density at `(axes[0][i], axes[1][j])`.
+        """
+        with self._on_data():
+            axes = grids.grid_axes(self._estimate, size, extent)
+            density = grids.grid_density(self._estimate, axes)
+            return [self._like_data(axis, _DOUBLE) for axis in axes], self._like_data(density)
+
+    def gradient(self, points: Any) -> Any:
+        """The density's gradient: (..., d) -> (..., d)."""
+        return self._at(points, lambda rows, _: slopes.derivative(self._estimate, rows, 1))
+
+    def hessian(self, points: Any) -> Any:
+        """The density's second derivatives: (..., d) -> (..., d, d)."""
+        return self._at(points, lambda rows, _: slopes.derivative(self._estimate, rows, 2))
+
+    def log_gradient(self, points: Any) -> Any:
+        """The gradient of `logpdf`, stable far in the tails. NaN where the density is exactly 0."""
+        return self._at(points, lambda rows, _: slopes.log_slope(self._estimate, rows)[1])
+
+    def stderr(self, points: Any) -> Any:
+        """The standard error of `pdf` for independent samples. It leaves out the bias."""
+        return self._at(points, lambda rows, _: uncertainty.standard_error(self._estimate, rows))
+
+    def cdf(self, points: Any) -> Any:
+        """The mass at or below each point on every axis, within `max(rtol, 1e-10)`."""
+
+        def compute(rows: Rows, _: object) -> Array:
+            law = probabilities.Probabilities(self._estimate, "cdf", len(rows))
+            return law.cdf(law.local(rows))
+
+        return self._at(points, compute)
+
+    def mass(self, low: Any, high: Any) -> Any:
+        """The mass in the boxes from `low` to `high`, which broadcast and may be infinite. See `cdf`."""
+        boxes, shape = inputs.as_boxes(low, high, self._samples)
+        with _computing(boxes[0].rows.high, self._estimate.rows.high):
+            law = probabilities.Probabilities(self._estimate, "mass", len(boxes[0].rows))
+            values = law.mass(*(law.local(corner.rows) for corner in boxes))
+            return self._like_points(values.reshape(shape), boxes[0], foreign.exporter(low) or foreign.exporter(high))
+
+    def ppf(self, q: Any) -> Any:
+        """In one dimension, the inverse of `cdf`."""
+        return self._of_probabilities(q, "q", probabilities.ppf)
+
+    def levels(self, probs: Any) -> Any:
+        """For each probability, the height t such that the region where f >= t holds that much mass."""
+        return self._of_probabilities(probs, "probs", levels)
+
+    def sample(self, size: int, rng: Any = None) -> Any:
+        """(size, d) independent draws. `rng` is a seed or a `numpy.random.Generator`."""
+        with self._on_data():
+            return self._like_data(draw(self._estimate, inputs.as_count(size, "size", least=0), np.random.default_rng(rng)))
+
+    def marginal(self, axes: Any) -> Self:
+        """The estimate's true marginal over the given axes, in that order. It keeps their block of H."""
+        if not (kept := inputs.as_axes(axes, self._samples, "axes")):
+            raise ValueError("axes: is empty. Name at least one axis to keep.")
+        with self._on_data():
+            return self._derived(sections.marginal(self._estimate, kept), kept)
+
+    def conditional(self, values: Mapping[Hashable, float]) -> Self:
+        """The estimate over the other axes, given `{axis: value}`."""
+        given, point = inputs.as_condition(values, self._samples)
+        with self._on_data():
+            estimate = sections.conditional(self._estimate, given, point)
+            return self._derived(estimate, [axis for axis in range(self.d) if axis not in given])
+
+    def modes(self) -> Any:
+        """(k, d): the local maxima that mean shift reaches from the samples, highest first."""
+        with self._on_data():
+            return self._like_data(modes(self._estimate))
+
+    def entropy(self) -> float:
+        """The differential entropy in nats: minus the weighted mean of `logpdf_loo`."""
+        with self._on_data():
+            return scores.entropy(self._estimate)
+
+    def explain(self, points: Any) -> Explanation:
+        """How `pdf(points)` would run: `.backend`, `.method`, `.dtype` and `.reason`. Sums nothing."""
+        rows = inputs.as_points(points, self._samples).rows
+        with _computing(rows.high, self._estimate.rows.high):
+            return self._estimate.explain(rows)
+
+    def verify(self, points: Any) -> float:
+        """The largest relative error of `pdf(points)` against the reference, beyond `atol`.
+
+        Up to 256 of the points are checked, those of lowest density among them. Where terms can
+        cancel, the error is relative to the sum of their magnitudes.
+        """
+        rows = inputs.as_points(points, self._samples).rows
+        with _computing(rows.high, self._estimate.rows.high):
+            return uncertainty.largest_error(self._estimate, rows)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the estimate to one file, atomically. `fastkde.load` reads it on any machine."""
+        storage.write(path, *self.__getstate__())
+
+    def _on_data(self) -> contextlib.AbstractContextManager[None]:
+        return _computing(self._estimate.rows.high)
+
+    def _dtype(self, other: np.dtype[Any]) -> np.dtype[Any]:
+        return _SINGLE if self._samples.dtype == _SINGLE and other == _SINGLE else _DOUBLE
+
+    def _at(self, points: Any, compute: Callable[[Rows, np.dtype[Any]], Array]) -> Any:
+        export, points = foreign.exporter(points), foreign.imported(points)
+        with _computing(points, self._estimate.rows.high):
+            table = inputs.as_points(points, self._samples)
+            values = compute(table.rows, self._dtype(table.dtype))
+            return self._like_points(values.reshape((*table.shape, *values.shape[1:])), table, export)
+
+    def _of_probabilities(self, given: Any, argument: str, compute: Callable[[Estimate, Array], Array]) -> Any:
+        array = inputs.numeric(given, argument)
+        with self._on_data():
+            values = compute(self._estimate, inputs.as_probabilities(array, argument).ravel()).reshape(array.shape)
+            return self._like_data(values, _DOUBLE)
+
+    def _like_points(self, values: Array, points: inputs.Table, export: Any) -> Any:
+        return _delivered(moved(values, namespace(points.rows.high)), self._dtype(points.dtype), export)
+
+    def _like_data(self, values: Array, dtype: np.dtype[Any] | None = None) -> Any:
+        return _delivered(moved(values, self._estimate.xp), dtype or self._dtype(_SINGLE), self._export)
+
+
+def _delivered(values: Array, dtype: np.dtype[Any], export: Any) -> Any:
+    values = values.astype(dtype, order="C", copy=False)
+    return export(values) if export else values[()]
+
+
+def load(path: str | os.PathLike[str]) -> KDE:
+    """Read a file that `KDE.save` wrote. The samples come back on the host."""
+    estimate, dtype, names = storage.read(path)
+    estimate.settings.warn_of_fallback()
+    return object.__new__(KDE)._adopt(estimate, dtype, names)
+
+
+def select_bandwidth(
+    data: Any, method: str, *, weights: Any = None, form: Form = "full", kernel: KernelLike = "gaussian"
+) -> Array:
+    """Choose the (d, d) bandwidth matrix H from the data.
+
+    Args:
+        data: As for `KDE`.
+        method: "scott" or "silverman" (rules of thumb); "plugin" (two-stage); "scv", "lscv" or "mlcv"
+            (smoothed, least-squares or likelihood cross-validation); in one dimension also "sj" or "isj".
+        weights: (n,) importance weights.
+        form: "full", "diagonal", or "scalar" for h^2 I.
+        kernel: H is chosen for the Gaussian, then rescaled to give this kernel the same variance.
+
+    >>> select_bandwidth([0.0, 1.0, 2.0, 4.0], "scott").round(3)
+    array([[1.675]])
+    """
+    if not isinstance(method, str):
+        raise TypeError(f"method: expected a rule's name, got {type(method).__name__}.")
+    data = foreign.imported(data)
+    with _computing(data):
+        samples = inputs.as_samples(data)
+        return selectors.select(samples, inputs.as_weights(weights, samples.rows), method, form, as_kernel(kernel), Settings()).H

@@ -144,6 +144,21 @@ class Shape:
         return 1.0 if self.profile.compact else (3.5 + self.order / 2 if self.gaussian else 6.5) * self.variance**0.5
 
     @property
+    def negligible_radius(self) -> float:
+        """The same for all but about 1e-16."""
+        return 1.0 if self.profile.compact else 8.5 + self.order / 2 if self.gaussian else 38.0 + 5 * self.order
+
+    def squared(self) -> tuple["Shape", float]:
+        """A shape whose terms are the squares of these, once the bandwidth is multiplied by the number."""
+        profile, polynomial = self.profile, np.convolve(self.profile.polynomial, self.profile.polynomial)
+        if profile.power is None:
+            squared = Profile(profile.squared, None, tuple((polynomial / 2.0 ** np.arange(len(polynomial))).tolist()))
+        else:
+            squared = Profile(profile.squared, 2 * profile.power, tuple(polynomial.tolist()))
+        narrowing = 1.0 if profile.compact else 0.5 ** (0.5 if profile.squared else 1)
+        return replace(self, profile=squared, is_square=self.order > 1), narrowing
+
+    @property
     def positive(self) -> bool:
         """Whether the kernel has neither an edge nor a root, near which rounding is magnified."""
         return self.order == 1 and not self.profile.compact
@@ -166,6 +181,9 @@ class CustomShape:
     product: bool
     log_normaliser: float = 0.0
     radius: float = 4.0  # a guess
+
+    def squared(self) -> tuple["CustomShape", float]:
+        return replace(self, function=lambda u: self.function(u) ** 2), 1.0
 
     def terms(self, u: Array) -> LogSum:
         xp = namespace(u)
@@ -225,12 +243,19 @@ class Kernel:
         u = namespace(u).asarray(u, dtype=np.float64)
         shape = self.shape(u.shape[-1])
         with np.errstate(all="ignore"):
-            return shape.terms(u.reshape(-1, u.shape[-1])).value(shape.log_normaliser).reshape(u.shape[:-1])
+            return shape.terms(u.reshape(-1, u.shape[-1])).times_exp(shape.log_normaliser).value().reshape(u.shape[:-1])
 
     def shape(self, d: int) -> Shape | CustomShape:
         if callable(self.name_or_function):
             return CustomShape(self.name_or_function, bool(self.product))
         return _shape(self.name_or_function, bool(self.product), int(self.vanishing_moments), d)
+
+
+KernelLike = Kernel | str | Callable[[Array], Array]
+
+
+def as_kernel(value: KernelLike) -> Kernel:
+    return value if isinstance(value, Kernel) else Kernel(value)
 
 
 @functools.cache

@@ -1,8 +1,7 @@
 """Sums too small or too large for floating point, and the one rule that merges them."""
 
-import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,22 +22,22 @@ class LogSum:
         return cls(xp.full(shape, NO_SCALE), xp.zeros(shape))
 
     @classmethod
-    def plain(cls, values: Array) -> Self:
-        """Ordinary numbers. Their scale takes no memory and no time for as long as they stay ordinary."""
+    def plain(cls, values: Array, scale: float = 0.0) -> Self:
+        """Numbers that share a scale, which then takes no memory and no time."""
         xp = namespace(values)
-        return cls(xp.broadcast_to(xp.zeros(()), values.shape), values)
+        return cls(xp.broadcast_to(xp.asarray(scale), values.shape), values)
 
     @property
-    def is_plain(self) -> bool:
-        return self.scale.size > 0 and not any(self.scale.strides)
+    def _shared_scale(self) -> float | None:
+        return None if any(self.scale.strides) or not self.scale.size else float(self.scale[(0,) * self.scale.ndim])
 
-    def __getitem__(self, index: slice | Array) -> Self:
+    def __getitem__(self, index: Any) -> Self:
         return type(self)(self.scale[index], self.total[index])
 
     def __setitem__(self, index: slice | Array, other: Self) -> None:
-        if self.is_plain:
-            if ((abs(other.log()) < 650) | (other.total == 0)).all():
-                self.total[index] = other.value(0.0)
+        if (shared := self._shared_scale) is not None:
+            if ((abs(other.log() - shared) < 650) | (other.total == 0)).all():
+                self.total[index] = other.times_exp(-shared).value()
                 return
             self.scale = self.scale.copy()
         self.scale[index], self.total[index] = other.scale, other.total
@@ -50,35 +49,59 @@ class LogSum:
 
     def merged(self, axis: int = 0) -> Self:
         """The sums along `axis`."""
+        aligned = self._aligned(axis)
+        return type(self)(aligned.scale.squeeze(axis), aligned.total.sum(axis=axis))
+
+    def grouped(self, owners: Array) -> tuple[Array, Self]:
+        """The distinct entries of an ascending array, and the sum of each one's rows."""
+        xp = namespace(owners)
+        first = xp.concatenate([xp.ones(1, bool), owners[1:] != owners[:-1]])
+        groups, scales = xp.cumsum(first) - 1, xp.where(self.total == 0, NO_SCALE, self.scale)
+        sums = self.zeros((int(groups[-1]) + 1, *self.total.shape[1:]), xp)
+        xp.maximum.at(sums.scale, groups, scales)
+        xp.add.at(sums.total, groups, self.total * xp.exp(scales - sums.scale[groups]))
+        return owners[first], sums
+
+    def on_row_scales(self) -> Self:
+        """The same numbers, with one scale for each row, so that a row's totals can be combined."""
+        return self if self._shared_scale is not None else self._aligned(axis=1)
+
+    def _aligned(self, axis: int) -> Self:
         xp = namespace(self.total)
         scales = xp.where(self.total == 0, NO_SCALE, self.scale)
         scale = xp.maximum(scales.max(axis=axis, keepdims=True), NO_SCALE)
-        return type(self)(scale.squeeze(axis), (self.total * xp.exp(scales - scale)).sum(axis=axis))
+        return type(self)(scale, self.total * xp.exp(scales - scale))
 
-    def times_exp(self, exponents: Array) -> Self:
-        """Each row times the exponential of its entry of `exponents`."""
-        return type(self)((self.scale.T + exponents).T, self.total)
+    def times_exp(self, exponents: float | Array) -> Self:
+        """Times the exponential of a number, or of an array whose axes are the leading ones."""
+        if isinstance(exponents, float) and (shared := self._shared_scale) is not None:
+            return self.plain(self.total, shared + exponents)
+        return type(self)((self.scale.T + getattr(exponents, "T", exponents)).T, self.total)
 
     def reshape(self, *shape: int) -> Self:
         return type(self)(self.scale.reshape(shape), self.total.reshape(shape))
 
+    def copy(self) -> Self:
+        return type(self)(self.scale.copy(), self.total.copy())
+
     def moved(self, xp: Namespace) -> Self:
+        if (shared := self._shared_scale) is not None:
+            return self.plain(moved(self.total, xp), shared)
         return type(self)(moved(self.scale, xp), moved(self.total, xp))
 
-    def log(self, log_factor: float | Array = 0.0) -> Array:
-        """The logarithms of the magnitudes, plus `log_factor`."""
+    def log(self) -> Array:
+        """The logarithms of the magnitudes."""
         xp = namespace(self.total)
         result = xp.abs(self.total)
         xp.log(result, out=result)
         result += self.scale
-        result += log_factor
         return result
 
-    def value(self, log_factor: float, overwrite: bool = False) -> Array:
-        """The numbers times `exp(log_factor)`."""
-        xp, out = namespace(self.total), self.total if overwrite else None
-        if self.is_plain and abs(log_factor) < 700:
-            return xp.multiply(self.total, math.exp(log_factor), out=out)
+    def value(self, log_factors: float | Array = 0.0, overwrite: bool = False) -> Array:
+        """The numbers, with each column times the exponential of its entry of the host's `log_factors`."""
+        xp, out, shared = namespace(self.total), self.total if overwrite else None, self._shared_scale
+        if shared is not None and np.all(np.abs(shared + log_factors) < 700):
+            return xp.multiply(self.total, xp.asarray(np.exp(shared + log_factors)), out=out)
         # In two steps, so that only the result itself can leave the range.
-        root = xp.exp(xp.minimum((self.scale + log_factor) / 2, 700.0))
+        root = xp.exp(xp.minimum((self.scale + xp.asarray(log_factors)) / 2, 700.0))
         return xp.multiply(self.total * root, root, out=out)

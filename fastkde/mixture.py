@@ -8,8 +8,8 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from fastkde.arrays import Array, Namespace, moved, namespace
-from fastkde.bandwidth.matrix import Bandwidth
+from fastkde.arrays import Array, Namespace, moved, namespace, resides
+from fastkde.bandwidth import Bandwidth
 from fastkde.derivatives import expansion, partials
 from fastkde.kernels import CustomShape, Shape
 from fastkde.logsum import LogSum
@@ -37,7 +37,7 @@ class Mixture(Generic[AnyShape]):
         return replace(self, rows=self.rows[index], log_weights=log_weights, factors=factors)
 
     def moved(self, xp: Namespace) -> Self:
-        if xp is namespace(self.rows.high):
+        if resides(self.rows.high, xp):
             return self
         log_weights, factors = moved(self.log_weights, xp), moved(self.factors, xp)
         return replace(self, rows=self.rows.moved(xp), log_weights=log_weights, factors=factors)
@@ -57,6 +57,11 @@ class Mixture(Generic[AnyShape]):
     @cached_property
     def least_factor(self) -> float:
         return 1.0 if self.factors is None else float(self.factors.min())
+
+    @cached_property
+    def spans(self) -> Array:
+        """How far along each axis one bandwidth of the widest kernel reaches."""
+        return self.bandwidth.spans(self.shape.product) * (1.0 if self.factors is None else float(self.factors.max()))
 
     def terms(self, offsets: Array, orders: tuple[int, ...]) -> LogSum:
         """Unweighted terms, or their derivatives, for (d, pairs) offsets that are already divided by the factors."""
@@ -94,9 +99,12 @@ class Query:
         return self._mapped(self.points[index], lambda part: part[index])
 
     def moved(self, xp: Namespace) -> Self:
-        if xp is namespace(self.points.high):
+        if resides(self.points.high, xp):
             return self
         return self._mapped(self.points.moved(xp), lambda part: moved(part, xp))
+
+    def with_atol(self, log_atol: float | Array) -> Self:
+        return type(self)(self.points, self.rtol, log_atol, self.excluded, self.orders)
 
     def no_sums(self) -> LogSum:
         """Zeros, in the shape of the answer."""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fastkde.arrays import Array, Namespace, moved, namespace, on_device, spread_indices, to_host
+from fastkde.arrays import Array, Namespace, moved, namespace, spread_indices, to_host
 
 _FOLD = 512
 
@@ -34,6 +34,16 @@ class Rows:
 
         if not isinstance(index, slice):
             index = moved(index, namespace(self.high))
+        return type(self)(pick(self.high), None if self.low is None else pick(self.low))
+
+    @property
+    def rounded(self) -> Array:
+        return self.high if self.low is None else self.high + self.low
+
+    def of_columns(self, axes: list[int]) -> Self:
+        def pick(part: Array) -> Array:
+            return part.take(namespace(part).asarray(axes), axis=1)
+
         return type(self)(pick(self.high), None if self.low is None else pick(self.low))
 
     def moved(self, xp: Namespace) -> Self:
@@ -77,12 +87,12 @@ class Rows:
     @cached_property
     def extremes(self) -> Array:
         """The least and the greatest entry of each column: (2, d), on the host. NaN propagates."""
-        table = self.high
-        if on_device(table) or len(table) < 4 * _FOLD or self.d >= _FOLD:
+        table = self.rounded
+        if len(table) < 4 * _FOLD or self.d >= _FOLD:
             return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))])
-        # NumPy vectorises along rows only, so short rows are folded into long ones.
+        # Reductions run in parallel along a row only, so short rows are folded into long ones.
         whole = len(table) // _FOLD * _FOLD
         folded = table[:whole].reshape(-1, _FOLD * self.d)
-        rest = np.vstack([folded.min(axis=0), folded.max(axis=0)]).reshape(-1, self.d)
-        rest = np.vstack([rest, table[whole:]]).T.copy()
+        parts = folded.min(axis=0), folded.max(axis=0), table[whole:]
+        rest = np.vstack([to_host(part).reshape(-1, self.d) for part in parts]).T.copy()
         return np.array([rest.min(axis=1), rest.max(axis=1)])

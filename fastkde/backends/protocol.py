@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from fastkde.arrays import Array, Namespace
-from fastkde.derivatives import Expansion, expansion
+from fastkde.derivatives import Expansion, ceiling, expansion
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 
@@ -64,11 +64,7 @@ class Loop:
 
     @property
     def ceiling(self) -> tuple[float, float]:
-        """(height, rate) with |term| <= exp(height - rate v), where v is summed over a product's axes."""
-        if self.expansion:
-            return self.expansion.ceiling
-        height, rate = self.shape.profile.ceiling
-        return height * (self.d if self.shape.product else 1), rate
+        return ceiling(self.shape, self.d, self.orders)
 
     @property
     def switches(self) -> dict[str, bool | int]:

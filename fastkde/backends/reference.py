@@ -9,8 +9,8 @@ from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 
 
-def sum_block(mixture: Mixture[Any], query: Query, span: slice) -> LogSum:
-    """The sum over the samples in `span`, with every pair in memory at once."""
+def pair_terms(mixture: Mixture[Any], query: Query, span: slice) -> LogSum:
+    """The weighted term of each point with each sample in `span`: (points, samples), then any derivatives."""
     xp, samples = namespace(query.points.high), mixture[span]
     offsets = samples.rows.offsets_from(query.points)  # (d, points, samples)
     if samples.factors is not None:
@@ -21,4 +21,4 @@ def sum_block(mixture: Mixture[Any], query: Query, span: slice) -> LogSum:
     if query.excluded is not None:
         log_weights[query.excluded[:, None] == xp.arange(span.start, span.stop)] = -np.inf
     terms = mixture.terms(offsets.reshape(len(offsets), -1), query.orders).times_exp(log_weights.ravel())
-    return terms.reshape(*log_weights.shape, *terms.total.shape[1:]).merged(axis=1)
+    return terms.reshape(*log_weights.shape, *terms.total.shape[1:])

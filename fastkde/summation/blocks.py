@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastkde.arrays import on_device, slices
-from fastkde.backends.reference import sum_block
+from fastkde.backends.reference import pair_terms
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.summation.progress import with_bar
@@ -15,7 +15,7 @@ def reference_sum(mixture: Mixture[Any], query: Query, progress: bool = False) -
     """Both arguments must be in the same memory."""
     sums = query.no_sums()
     width = max(mixture.rows.d, math.prod(sums.total.shape[1:]))
-    return sum_in_blocks(lambda chunk, span: sum_block(mixture, query[chunk], span), sums, len(mixture), width, progress)
+    return sum_in_blocks(lambda chunk, span: pair_terms(mixture, query[chunk], span).merged(axis=1), sums, len(mixture), width, progress)
 
 
 def sum_in_blocks(block: Callable[[slice, slice], LogSum], sums: LogSum, n: int, width: int, progress: bool) -> LogSum:

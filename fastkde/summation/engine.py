@@ -11,6 +11,7 @@ import numpy as np
 from fastkde.arrays import Namespace, namespace, on_device
 from fastkde.backends import gpu
 from fastkde.backends.cpu import NumbaBackend
+from fastkde.backends.protocol import Backend
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
@@ -51,7 +52,7 @@ class Settings:
 
     def warn_of_fallback(self) -> None:
         if self.backend == "cupy" and (fault := gpu.fault()):
-            warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=3)
+            warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=4)
 
 
 class Engine:
@@ -60,9 +61,6 @@ class Engine:
     def __init__(self, mixture: Mixture[Any], settings: Settings) -> None:
         self.mixture, self.settings = mixture, settings
         self._runners: dict[str, Runner] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.mixture, self.settings)
 
     def explain(self, query: Query) -> Explanation:
         runner, xp, reason = self._choose(query)
@@ -85,6 +83,12 @@ class Engine:
         if xp is np:
             _spent_on_numpy[self._kind] = math.inf
         return runner.run(query)
+
+    def compiled_backend(self) -> Backend:
+        """The backend for large jobs, wherever the settings allow one."""
+        asked = self.settings.backend
+        wanted = asked == "cupy" or (asked == "auto" and on_device(self.mixture.rows.high))
+        return self._runner("cupy" if wanted and not gpu.fault() else "numba").backend
 
     @property
     def _kind(self) -> object:

@@ -85,6 +85,6 @@ def finished(sums: LogSum, loop: Loop, points: Targets) -> LogSum:
     if loop.expansion is None:
         return sums
     xp, unit = namespace(sums.total), length_unit(loop.shape.profile)
-    scale = sums.scale.max(axis=1, keepdims=True)
-    totals = (sums.total * xp.exp(sums.scale - scale)) @ xp.asarray(loop.expansion.mixing / unit ** loop.expansion.degrees[:, None])
-    return LogSum(xp.repeat(scale, totals.shape[1], axis=1), totals)
+    sums = sums if sums.scale.shape[1] == 1 else sums.on_row_scales()
+    totals = sums.total @ xp.asarray(loop.expansion.mixing / unit ** loop.expansion.degrees[:, None])
+    return LogSum(xp.repeat(sums.scale[:, :1], totals.shape[1], axis=1), totals)

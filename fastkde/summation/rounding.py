@@ -10,7 +10,7 @@ import numpy as np
 
 from fastkde.arrays import Array, namespace
 from fastkde.backends.protocol import SMALLEST_FACTOR, Backend, Loop
-from fastkde.bandwidth.matrix import Bandwidth
+from fastkde.bandwidth import Bandwidth
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query

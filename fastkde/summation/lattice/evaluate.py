@@ -110,7 +110,7 @@ def _excluded_terms(mixture: Mixture[Shape], query: Query) -> Array:
     """Each point's term from the sample that it leaves out, with the points along the last axis."""
     xp, indices = namespace(query.excluded), query.excluded.clip(0, len(mixture) - 1)
     offsets = mixture.rows[indices].paired_offsets_from(query.points)
-    terms = mixture.terms(offsets if offsets.any() else offsets[:, :1], query.orders).value(0.0).T
+    terms = mixture.terms(offsets if offsets.any() else offsets[:, :1], query.orders).value().T
     return terms * xp.where(indices == query.excluded, 1.0 if mixture.weights is None else mixture.weights[indices], 0.0)
 
 

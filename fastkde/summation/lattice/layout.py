@@ -180,6 +180,6 @@ class _Search:
     @cached_property
     def _data_box(self) -> tuple[Array, Array]:
         """A whitened box around all the samples."""
-        offsets = self.mixture.rows.extremes - self.mixture.rows.middle + 2048 * (self.mixture.rows.low is not None) * np.c_[[0, 1]]
+        offsets = self.mixture.rows.extremes - self.mixture.rows.middle
         ends = np.nan_to_num(self.mixture.bandwidth.whitening * offsets[:, None, :]).clip(-FARTHEST, FARTHEST)
         return ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastkde.arrays import Array, namespace, on_device, slices, to_host
-from fastkde.bandwidth.matrix import Bandwidth
+from fastkde.bandwidth import Bandwidth
 from fastkde.inputs import Names, column_label
 from fastkde.rows import Rows
 
@@ -68,31 +68,33 @@ def sample_moments(rows: Rows, weights: Array | None) -> Moments:
 def _sums(rows: Rows, weights: Array | None, origin: Array, units: Array) -> tuple[Array, Array]:
     xp, d = namespace(rows.high), rows.d
     first, second = xp.zeros(d), xp.zeros((d, d))
-    for block in slices(len(rows), 2**22 if on_device(rows.high) else 8192):
+    for block in slices(len(rows), 2**22 if on_device(rows.high) else 2**15):
         columns = rows[block].columns_from(origin)
         if (units != 1).any():
             columns /= xp.asarray(units)[:, None]
-        if weights is None:
-            first += columns.sum(axis=1)
-        else:
-            roots = xp.sqrt(weights[block])
+        roots = None if weights is None else xp.sqrt(weights[block])
+        if roots is not None:
             columns *= roots
-            first += (columns * roots).sum(axis=1)
+        if on_device(columns):  # CuPy's own reductions to so few numbers leave most of the device idle
+            first += columns @ (xp.ones(columns.shape[1]) if roots is None else roots)
+        else:
+            first += (columns if roots is None else columns * roots).sum(axis=1)
         second += _gram(columns)
     return to_host(first), to_host(second)
 
 
 def _gram(columns: Array) -> Array:
-    # For so thin a product, dot products are faster. Blocks are too short to wake BLAS's threads,
-    # which would then spin on the cores that the sums need.
-    thin = len(columns) <= 4 and not on_device(columns)
-    return np.vecdot(columns[:, None], columns) if thin else columns @ columns.T
+    if len(columns) > 4 or on_device(columns):
+        return columns @ columns.T
+    # Dot products beat so thin a matrix product. Short ones leave BLAS's threads asleep, which would
+    # otherwise spin on the cores that the sums are about to need.
+    return sum(np.vecdot(columns[:, None, run], columns[:, run]) for run in slices(columns.shape[1], 8192))
 
 
-def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names) -> Bandwidth:
-    """The covariance, or an error that says why a rule cannot use it. `dtype` is the data's own."""
+def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names, diagonal: bool) -> Bandwidth:
+    """The covariance or its diagonal, or else an error that says why a rule cannot use it. `dtype` is the data's own."""
     n, d = moments.count, len(moments.units)
-    if n <= d or moments.pair_weight == 0:
+    if n <= (1 if diagonal else d) or moments.pair_weight == 0:
         raise ValueError(
             f"bandwidth: a rule needs more samples than dimensions, but the data have {n} with non-zero weight "
             f"in {d}, so their covariance is singular. Rows are samples: transpose the data, {_WAY_OUT}"
@@ -104,6 +106,8 @@ def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names) -> 
     noise = resolution / 2 * np.hypot(moments.origin / moments.units + moments.mean, spread)
     if (constant := spread <= noise).any():
         raise ValueError(f"data: {_columns(constant, names)} constant, with no variance. Drop it, {_WAY_OUT}")
+    if diagonal:
+        return Bandwidth(spread * moments.units)
     if d > 1:
         variances, directions = np.linalg.eigh(covariance / spread / spread[:, None])
         flat = variances <= 16 * d * _EPS + np.square(noise / spread) @ np.square(directions)

@@ -1,14 +1,14 @@
 """The density on a regular grid."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastkde import inputs
-from fastkde.arrays import Array, memory_bytes, namespace, slices, to_host
-from fastkde.estimate import Estimate
+from fastkde.arrays import Array, memory_bytes, slices, to_host
+from fastkde.distribution.estimate import Estimate
+from fastkde.kernels import Shape
 from fastkde.rows import Rows
 
 _NODES_PER_CALL = 2**22
@@ -20,7 +20,7 @@ def grid_axes(estimate: Estimate, size: Any, extent: Any) -> list[Array]:
     sizes = [inputs.as_count(each, "size", least=2) for each in (size if np.ndim(size) else [size] * d)]
     if len(sizes) != d:
         raise ValueError(f"size: expected an integer, or one for each of the {d} axes; got {len(sizes)}.")
-    needed, available = 8 * math.prod(sizes), memory_bytes(namespace(estimate.rows.high))
+    needed, available = 8 * math.prod(sizes), memory_bytes(estimate.xp)
     if 2 * needed > available:
         raise ValueError(
             f"size: a grid of 10^{math.log10(needed // 8):.1f} nodes does not fit in half of the "
@@ -40,22 +40,24 @@ def _as_extent(extent: Any, d: int) -> Array:
     return ends
 
 
-def grid_density(estimate: Estimate, axes: list[Array]) -> Array:
-    """The density at every node, where the samples live."""
-    xp = namespace(estimate.rows.high)
+def grid_density(estimate: Estimate, axes: list[Array], log_volume: float = 0.0) -> Array:
+    """The density at every node, times `exp(log_volume)`, where the samples live."""
+    xp = estimate.xp
     density = xp.empty([len(axis) for axis in axes])
     axes = [xp.asarray(axis) for axis in axes]
     # An error of rtol times one average sample's peak is invisible in a picture or an integral.
     log_atol = -math.inf
-    if estimate.rtol and isinstance(estimate.kernel.name_or_function, str):
-        log_atol = math.log(estimate.rtol * estimate.mixture.total_weight / len(estimate.rows))
+    if estimate.rtol and isinstance(estimate.shape, Shape):
+        widest = 1.0 if estimate.factors is None else float(estimate.factors.max())
+        log_peak = estimate.shape.log_normaliser - estimate.bandwidth.log_volume - len(axes) * math.log(widest)
+        log_atol = log_peak + math.log(estimate.rtol / len(estimate.rows))
     for block in _blocks(density.shape):
         nodes = xp.empty((*density[block].shape, len(axes)))
         for k, (axis, part) in enumerate(zip(axes, block, strict=True)):
             nodes[..., k] = axis[part].reshape(-1, *[1] * (len(axes) - 1 - k))
-        query = estimate.query(Rows(nodes.reshape(-1, len(axes))), estimate.atol)
-        query = replace(query, log_atol=max(query.log_atol, log_atol))
-        density[block] = estimate.sums(query).value(estimate.log_factor).reshape(nodes.shape[:-1])
+        query = estimate.query(Rows(nodes.reshape(-1, len(axes))))
+        sums = estimate.evaluate(query.with_atol(max(query.log_atol, log_atol)))
+        density[block] = sums.value(log_volume, overwrite=True).reshape(nodes.shape[:-1])
     return density
 
 

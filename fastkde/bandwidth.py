@@ -47,6 +47,37 @@ class Bandwidth:
         """The square roots of H's diagonal."""
         return self.scales if self.core is None else self.scales * np.sqrt(self.core.diagonal())
 
+    @property
+    def correlation(self) -> Array:
+        if self.core is None:
+            return np.eye(self.d)
+        unit = np.sqrt(self.core.diagonal())
+        return self.core / unit / unit[:, None]
+
+    def spans(self, product: bool) -> Array:
+        """How far along each axis the unit ball reaches or, for a product kernel, the unit cube."""
+        return np.abs(self.root).sum(axis=1) if product else self.widths
+
+    def block(self, axes: list[int]) -> Self:
+        if self.core is None:
+            return type(self)(self.scales[axes])
+        return self.of_matrix(self.core[np.ix_(axes, axes)], self.scales[axes])
+
+    def regression(self, kept: list[int], given: list[int]) -> tuple[Array, Self]:
+        """How a normal law's mean along `kept` moves with the values along `given`, and its H there."""
+        if self.core is None:
+            return np.zeros((len(kept), len(given))), self.block(kept)
+        across = self.core[np.ix_(given, kept)]
+        slopes = np.linalg.solve(self.core[np.ix_(given, given)], across).T
+        remaining = self.of_matrix(self.core[np.ix_(kept, kept)] - slopes @ across, self.scales[kept])
+        return slopes * self.scales[kept, None] / self.scales[given], remaining
+
+    def decoupled(self, axes: Array) -> Self:
+        """With no correlation between the marked axes and any other."""
+        if self.core is None:
+            return self
+        return self.of_matrix(self.core * (np.outer(~axes, ~axes) | np.eye(self.d, dtype=bool)), self.scales)
+
     def scaled(self, factor: float) -> Self:
         return replace(self, scales=self.scales * factor)
 
@@ -89,8 +120,7 @@ class Bandwidth:
         if self.core is None:
             return 1.0
         inflation = np.square(self.whitening * self.widths).sum(axis=0).max()
-        unit = np.sqrt(self.core.diagonal())
-        return float(np.sqrt(inflation * (np.abs(self.core) / unit / unit[:, None]).sum(axis=0).max()))
+        return float(np.sqrt(inflation * np.abs(self.correlation).sum(axis=0).max()))
 
 
 def as_bandwidth(value: Any, d: int) -> Bandwidth:

@@ -1,1 +1,0 @@
-"""The bandwidth matrix, and ways to choose it."""

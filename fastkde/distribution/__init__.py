@@ -1,0 +1,1 @@
+"""The estimate as a probability distribution, built on the engine's sums."""

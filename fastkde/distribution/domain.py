@@ -1,0 +1,123 @@
+"""Hard bounds and periods, and the images of a point that they make."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from fastkde import inputs
+from fastkde.arrays import Array, namespace
+from fastkde.rows import Rows
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A box. Each axis is cut into cells: cell 0 is the domain, and the others are its mirrored or shifted copies."""
+
+    low: Array  # -inf for an open end
+    high: Array
+    periodic: Array  # booleans
+
+    @cached_property
+    def closed(self) -> Array:
+        return np.isfinite(self.low) & np.isfinite(self.high)
+
+    @cached_property
+    def hard(self) -> Array:
+        """Which axes have a bound that reflects."""
+        return (np.isfinite(self.low) | np.isfinite(self.high)) & ~self.periodic
+
+    @cached_property
+    def length(self) -> Array:
+        """0 where an axis is not closed."""
+        return np.where(self.closed, self.high - self.low, 0.0)
+
+    def of_axes(self, axes: list[int]) -> Self | None:
+        part = type(self)(self.low[axes], self.high[axes], self.periodic[axes])
+        return part if (part.hard | part.periodic).any() else None
+
+    def outside(self, rows: Rows) -> Array:
+        """(n, d): where an entry is beyond a hard bound."""
+        xp, values = namespace(rows.high), rows.rounded
+        return ((values < xp.asarray(self.low)) | (values > xp.asarray(self.high))) & xp.asarray(self.hard)
+
+    def wrapped(self, rows: Rows) -> Rows:
+        """Finite rows, with their periodic coordinates in the domain."""
+        xp, high, low = namespace(rows.high), rows.high, rows.low
+        for axis in np.flatnonzero(self.periodic).tolist():
+            start, period = float(self.low[axis]), float(self.length[axis])
+            astray = (high[:, axis] < start) | (high[:, axis] >= float(self.high[axis]))
+            if astray.any():
+                high = high.copy() if high is rows.high else high
+                high[:, axis] = xp.where(astray, start + (high[:, axis] % period - start) % period, high[:, axis])
+        return Rows(high, low)
+
+    def folded(self, values: Array) -> Array:
+        """Host points anywhere, brought into the domain as the kernels' mass is."""
+        values = values.copy()
+        for axis, (low, high, length) in enumerate(zip(self.low, self.high, self.length, strict=True)):
+            column = values[:, axis]
+            if self.periodic[axis]:
+                inside = low + (column - low) % length
+            elif length:
+                inside = high - np.abs((column - low) % (2 * length) - length)
+            else:
+                inside = np.where(column < low, 2 * low - column, 2 * high - column)
+            values[:, axis] = np.where((column < low) | (column > high), inside.clip(low, high), column)
+        return values
+
+    def image(self, points: Rows, cells: Array) -> tuple[Rows, Array]:
+        """Each point's image in the given (m, d) cells, without rounding; and -1 where it is mirrored, else 1."""
+        xp, extra = namespace(cells), 0.0 if points.low is None else points.low
+        mirrored = (cells % 2 == 1) & xp.asarray(self.hard)
+        wall = xp.where(cells > 0, xp.asarray(self.high), xp.asarray(self.low))
+        shift = (cells - xp.where(mirrored, xp.sign(cells), 0)) * xp.asarray(self.length)
+        anchor = xp.where(mirrored, wall, points.high)
+        return Rows(anchor, shift + xp.where(mirrored, wall - points.high - extra, extra)), 1.0 - 2.0 * mirrored
+
+    def cells_reaching(self, lowest: Array, highest: Array) -> tuple[Array, Array]:
+        """The first and the last cell, as floats, that meet each interval. Cell 0 is always between them."""
+        xp = namespace(lowest)
+        low, high, length = (xp.asarray(a) for a in (self.low, self.high, np.where(self.closed, self.length, np.inf)))
+        first = xp.where(lowest < low, -1 - xp.floor(xp.fmax((low - lowest) / length, 0)), 0)
+        return first, xp.where(highest > high, 1 + xp.floor(xp.fmax((highest - high) / length, 0)), 0)
+
+
+def as_domain(bounds: Any, periodic: Any, samples: inputs.Table) -> Domain | None:
+    """Also checks that the samples lie within the hard bounds."""
+    d, wrapping = samples.rows.d, inputs.as_axes(periodic, samples, "periodic")
+    if bounds is None and not wrapping:
+        return None
+    if bounds is None:
+        bounds = [None] * d
+    if isinstance(bounds, str) or not hasattr(bounds, "__len__"):
+        raise TypeError(f"bounds: expected None or (low, high) for each axis, got {type(bounds).__name__}.")
+    if d == 1 and len(bounds) == 2:
+        bounds = [bounds]
+    if len(bounds) != d:
+        raise ValueError(f"bounds: expected None or (low, high) for each of the {d} axes; got {len(bounds)} entries.")
+    low, high = np.array([_as_pair(pair, axis) for axis, pair in enumerate(bounds)]).T
+    domain = Domain(low, high, np.isin(np.arange(d), wrapping))
+    if unbounded := [axis for axis in wrapping if not domain.closed[axis]]:
+        raise ValueError(f"periodic: axis {unbounded[0]} needs finite bounds (low, high), which set its period.")
+    if (outside := domain.outside(samples.rows)).any():
+        row, axis = namespace(outside).argwhere(outside)[0].tolist()
+        raise ValueError(
+            f"data: row {row}, column {inputs.column_label(axis, samples.names)} is {samples.rows.rounded[row, axis]}, "
+            f"outside the bounds [{low[axis]}, {high[axis]}]. Widen the bounds or drop such rows."
+        )
+    return domain.of_axes(list(range(d)))
+
+
+def _as_pair(pair: Any, axis: int) -> tuple[float, float]:
+    if pair is None:
+        return -math.inf, math.inf
+    if np.shape(pair) != (2,) or not all(end is None or isinstance(end, Real) for end in pair):
+        raise ValueError(f"bounds: axis {axis} needs None or (low, high), with None for an open end; got {pair!r}.")
+    low, high = -math.inf if pair[0] is None else float(pair[0]), math.inf if pair[1] is None else float(pair[1])
+    if not low < high:
+        raise ValueError(f"bounds: axis {axis} needs low < high; got ({low}, {high}).")
+    return low, high

@@ -1,0 +1,196 @@
+"""The density that a mixture stands for: normalisation, tolerances, bounds, and points that are not finite."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastkde.arrays import Array, Namespace, moved, namespace
+from fastkde.bandwidth import Bandwidth
+from fastkde.distribution.domain import Domain
+from fastkde.distribution.images import folded_sum, own_query
+from fastkde.kernels import CustomShape, Kernel, Shape
+from fastkde.logsum import LogSum
+from fastkde.mixture import Mixture, Query
+from fastkde.rows import Rows
+from fastkde.summation.engine import Engine, Explanation, Settings
+
+_FLAT = 2.6  # a Gaussian this many times wider than a closed axis folds to a constant, within 1e-14
+
+
+class Summation(NamedTuple):
+    """An engine, and the logarithm of the factor that turns its sums into the quantity wanted."""
+
+    engine: Engine
+    log_factor: float
+
+    @classmethod
+    def of(cls, mixture: Mixture[Any], log_factor: float, settings: Settings) -> Self:
+        """The mixture's log-weights may be of any size."""
+        top = 0.0 if mixture.log_weights is None else float(mixture.log_weights.max())
+        return cls(Engine(replace(mixture, log_weights=mixture.log_weights - top) if top else mixture, settings), log_factor + top)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Everything that defines a kernel density estimate, validated."""
+
+    rows: Rows
+    weights: Array | None
+    bandwidth: Bandwidth
+    kernel: Kernel
+    rtol: float
+    atol: float
+    settings: Settings
+    domain: Domain | None = None
+    factors: Array | None = None
+    _summations: dict[int, Summation] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def xp(self) -> Namespace:
+        return namespace(self.rows.high)
+
+    def on_host(self) -> Self:
+        """A copy with nothing prepared and nothing on a device."""
+        return replace(self, rows=self.rows.moved(np), weights=moved(self.weights, np), factors=moved(self.factors, np))
+
+    def of_samples(self, index: Array) -> Self:
+        weights, factors = (None if part is None else part[index] for part in (self.weights, self.factors))
+        return replace(self, rows=self.rows[index], weights=weights, factors=factors)
+
+    @cached_property
+    def shape(self) -> Shape | CustomShape:
+        return self.kernel.shape(self.rows.d)
+
+    @cached_property
+    def log_weights(self) -> Array | None:
+        """Relative to the heaviest. Ratios that would underflow still have logarithms."""
+        if self.weights is None:
+            return None
+        (mantissas, exponents), top = self.xp.frexp(self.weights), math.frexp(float(self.weights.max()))
+        return self.xp.log(mantissas / top[0]) + (exponents - top[1]) * math.log(2)
+
+    @cached_property
+    def total_weight(self) -> float:
+        """In units of the heaviest."""
+        return float(len(self.rows) if self.weights is None else (self.weights / self.weights.max()).sum())
+
+    @cached_property
+    def shares(self) -> Array:
+        """The weights, scaled to sum to 1."""
+        weights = self.xp.ones(len(self.rows)) if self.weights is None else self.weights / self.weights.max()
+        return weights / self.total_weight
+
+    @cached_property
+    def summed_bandwidth(self) -> Bandwidth:
+        """The bandwidth, except where a narrower one folds to the same density with far fewer images."""
+        plain = isinstance(self.shape, Shape) and self.shape.gaussian and self.shape.positive
+        if self.domain is None or not (plain and self.bandwidth.diagonal and self.factors is None):
+            return self.bandwidth
+        return Bandwidth(np.minimum(self.bandwidth.scales, np.where(self.domain.closed, _FLAT * self.domain.length, np.inf)))
+
+    @property
+    def finest_widths(self) -> Array:
+        """Along each axis, the bandwidth of the narrowest kernel with the other coordinates held fixed."""
+        bandwidth, least = self.summed_bandwidth, 1.0 if self.factors is None else float(self.factors.min())
+        return least * bandwidth.scales / np.linalg.norm(bandwidth.whitening * bandwidth.scales, axis=0)
+
+    def summation(self, order: int = 0) -> Summation:
+        """For the density, or for its derivatives of this order with respect to whitened coordinates."""
+        order *= self.factors is not None  # only factors make the weights depend on it
+        if order not in self._summations:
+            log_weights, bandwidth = self.log_weights, self.summed_bandwidth
+            if self.factors is not None:
+                log_weights = (0 if log_weights is None else log_weights) - (self.rows.d + order) * self.xp.log(self.factors)
+            mixture = Mixture(self.rows, bandwidth, self.shape, log_weights, self.factors)
+            log_factor = self.shape.log_normaliser - bandwidth.log_volume - math.log(self.total_weight)
+            self._summations[order] = Summation.of(mixture, log_factor, self.settings)
+        return self._summations[order]
+
+    def query(self, points: Rows, dtype: np.dtype[Any] | None = None) -> Query:
+        """For the density. Given the result's dtype, terms too small to show in it need not be found."""
+        log_atol = math.log(self.atol) if self.atol else -math.inf
+        return Query(points, self.rtol, max(log_atol, -math.inf if dtype is None else math.log(np.finfo(dtype).smallest_subnormal)))
+
+    def evaluate(
+        self, query: Query, summation: Summation | None = None, convert: Callable[[LogSum, Array | None], LogSum] | None = None
+    ) -> LogSum:
+        """The density, with `log_atol` in its units: NaN at a point with a NaN, else 0 outside the domain.
+
+        `convert` turns sums at images, given their mirror signs, into what adds up across images.
+        """
+        engine, log_factor = summation or self.summation(max(query.orders, default=0))
+        xp, high = namespace(query.points.high), query.points.high
+
+        def at(points: Query, signs: Array | None) -> LogSum:
+            return convert(engine.run(points), signs) if convert else engine.run(points)
+
+        def inside(points: Query) -> LogSum:
+            if self.domain is None or not len(points):
+                return at(points, None)
+            return folded_sum(at, engine.mixture, self.domain, replace(points, points=self.domain.wrapped(points.points)))
+
+        query = query.with_atol(query.log_atol - log_factor)
+        if (kept := self.reachable(query.points)) is None:
+            return inside(query).times_exp(log_factor)
+        found = inside(query[kept]).times_exp(log_factor)
+        sums = LogSum.zeros((len(query), *found.total.shape[1:]), xp)
+        sums[kept] = found
+        sums.total[xp.isnan(high).any(axis=1)] = np.nan
+        return sums
+
+    def reachable(self, points: Rows) -> Array | None:
+        """The indices of the points that are finite and within the hard bounds; None if all are."""
+        xp = namespace(points.high)
+        good = xp.isfinite(points.high)
+        if self.domain is not None:
+            good &= ~self.domain.outside(points)
+        return None if good.all() else xp.flatnonzero(good.all(axis=1))
+
+    def explain(self, points: Rows) -> Explanation:
+        kept = self.reachable(points)
+        points = points if kept is None else points[kept]
+        query = self.query(points) if self.domain is None else own_query(self.query(self.domain.wrapped(points)))
+        return self.summation().engine.explain(query)
+
+    def pdf(self, points: Rows, dtype: np.dtype[Any] | None = None) -> Array:
+        return self.evaluate(self.query(points, dtype or np.dtype(np.float64))).value(overwrite=True)
+
+    def logpdf(self, points: Rows) -> Array:
+        self.require_non_negative("logpdf")
+        return self.logarithm(self.evaluate(self.query(points)))
+
+    def logarithm(self, sums: LogSum) -> Array:
+        if isinstance(self.shape, CustomShape) and (sums.total < 0).any():
+            raise ValueError("kernel: the estimate is negative at some points, so it has no logarithm. Use pdf.")
+        return sums.log()
+
+    def require_non_negative(self, action: str) -> None:
+        if self.kernel.vanishing_moments > 1:
+            raise ValueError(
+                f"kernel: with vanishing_moments={self.kernel.vanishing_moments} the estimate can be negative, "
+                f"so {action} is not defined. Use pdf, or vanishing_moments=1."
+            )
+
+    def built_in_shape(self, action: str) -> Shape:
+        if not isinstance(self.shape, Shape):
+            raise ValueError(f"kernel: {action} needs a built-in kernel, as a function gives only its values.")
+        return self.shape
+
+    def extent(self, radius: float | None = None) -> Array:
+        """A (d, 2) box that holds the mass within `radius` bandwidths of a sample; by default, nearly all."""
+        kept = self if self.weights is None else self.of_samples(self.xp.flatnonzero(self.weights))
+        margins = (radius or self.shape.radius) * self.bandwidth.spans(self.shape.product)
+        if kept.factors is None:
+            low, high = kept.rows.extremes + np.outer([-1, 1], margins)
+        else:
+            margins = kept.factors[:, None] * self.xp.asarray(margins)
+            low, high = Rows(kept.rows.high - margins).extremes[0], Rows(kept.rows.high + margins).extremes[1]
+        if self.domain is not None:
+            whole = self.domain.closed
+            low = np.where(whole, self.domain.low, np.maximum(low, self.domain.low))
+            high = np.where(whole, self.domain.high, np.minimum(high, self.domain.high))
+        return np.column_stack([low, high])

@@ -1,0 +1,88 @@
+"""Local maxima, by mean shift from a sample in every occupied cell."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastkde.arrays import Array, moved, spread_indices, to_host
+from fastkde.distribution.estimate import Estimate
+from fastkde.distribution.slopes import log_slope, require_differentiable
+from fastkde.rows import Rows
+
+MOST_STARTS = 20_000
+_MOST_ROUNDS = 1000
+# Lengths are in the kernel's standard deviations.
+_CELL, _LONGEST_STEP, _SETTLED, _SAME = 0.7, 0.5, 1e-6, 0.02
+
+
+def modes(estimate: Estimate) -> Array:
+    """(k, d) on the host, highest first."""
+    estimate.require_non_negative("modes")
+    require_differentiable(estimate, 1, "modes")
+    estimate = replace(estimate, rtol=min(estimate.rtol, 1e-7), atol=0.0)
+    sigma = math.sqrt(estimate.built_in_shape("modes").variance)
+    root, whitening = estimate.summed_bandwidth.root * sigma, estimate.summed_bandwidth.whitening / sigma
+    points, factors = _starts(estimate, whitening)
+    # A start that sits exactly on a saddle, as symmetric data can make it, would never leave.
+    points = _confined(estimate, points + 1e-3 * factors[:, None] * np.random.default_rng(0).standard_normal(points.shape) @ root.T)
+    heights = _climb(estimate, points, factors, root)
+    return points[_distinct(estimate, points, heights, factors, whitening)]
+
+
+def _starts(estimate: Estimate, whitening: Array) -> tuple[Array, Array]:
+    kept = estimate.on_host()
+    kept = kept if kept.weights is None else kept.of_samples(np.flatnonzero(kept.weights))
+    factors = np.ones(len(kept.rows)) if kept.factors is None else kept.factors
+    sizes = _CELL * np.exp2(np.floor(np.log2(factors)))
+    cells = np.floor(whitening @ kept.rows.columns_from(kept.rows.middle) / sizes)
+    # A random projection tells the cells apart, and is far quicker to sort than rows are.
+    _, first = np.unique(np.random.default_rng(0).random(len(cells)) @ cells + sizes, return_index=True)
+    first = first[spread_indices(len(first), MOST_STARTS)]
+    return kept.rows[first].rounded, factors[first]
+
+
+def _confined(estimate: Estimate, points: Array) -> Array:
+    return points if estimate.domain is None else estimate.domain.folded(points)
+
+
+def _climb(estimate: Estimate, points: Array, factors: Array, root: Array) -> Array:
+    """Moves the points uphill in place, and returns their log-densities.
+
+    Plain mean shift crawls where the density is much wider than the kernel, so each point stretches
+    its shift by the curvature that it saw along its last step.
+    """
+
+    def look(at: Array) -> tuple[Array, Array]:
+        heights, slopes = log_slope(estimate, Rows(moved(at, estimate.xp)), "modes")
+        return to_host(heights), np.nan_to_num(to_host(slopes) @ root)
+
+    (heights, slopes), stretch, active = look(points), factors**2, np.arange(len(points))
+    for _ in range(_MOST_ROUNDS):
+        steepness = np.linalg.norm(slopes[active], axis=1)
+        stretch[active] = np.fmin(stretch[active], _LONGEST_STEP * factors[active] / steepness)
+        if not len(active := active[stretch[active] * steepness > _SETTLED * factors[active]]):
+            break
+        steps = stretch[active, None] * slopes[active]
+        moved_to = _confined(estimate, points[active] + steps @ root.T)
+        new_heights, new_slopes = look(moved_to)
+        bending = np.vecdot(steps, slopes[active] - new_slopes)
+        better = (new_heights > heights[active]) | (np.vecdot(steps, new_slopes) > 0) & (new_heights > heights[active] - estimate.rtol)
+        fitted = np.where(bending > 0, np.vecdot(steps, steps) / bending, 4 * stretch[active])
+        stretch[active] = np.where(better, fitted, np.minimum(fitted, stretch[active] / 2))
+        taken = active[better]
+        points[taken], heights[taken], slopes[taken] = moved_to[better], new_heights[better], new_slopes[better]
+    return heights
+
+
+def _distinct(estimate: Estimate, points: Array, heights: Array, factors: Array, whitening: Array) -> list[int]:
+    """The highest point of each cluster."""
+    found, remaining, domain = [], np.argsort(-heights), estimate.domain
+    while len(remaining):
+        found.append(top := int(remaining[0]))
+        offsets = points[remaining] - points[top]
+        if domain is not None and domain.periodic.any():
+            periods = domain.length[domain.periodic]
+            offsets[:, domain.periodic] -= periods * np.round(offsets[:, domain.periodic] / periods)
+        remaining = remaining[np.square(offsets @ whitening.T).sum(axis=1) > (_SAME * factors[top]) ** 2]
+    return found

@@ -1,0 +1,144 @@
+"""The mass in boxes, the distribution function and its inverse. Arguments and results are on the host."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from fastkde.arrays import Array, slices
+from fastkde.distribution.box_terms import correlated_mass, kernel_cdf, separable_mass
+from fastkde.distribution.cdf_table import CdfTable, table_axes
+from fastkde.distribution.estimate import Estimate
+from fastkde.distribution.images import check_count
+from fastkde.logsum import LogSum
+from fastkde.rows import Rows
+from fastkde.summation.blocks import sum_in_blocks
+
+_TIGHTEST = 1e-10
+_BOXES_PER_CALL = 2**20
+_TRIMS = (0.0, 1e-4, 1e-3, 1e-2)  # shares of the samples that may stay off the table, on each side of each axis
+
+
+class Probabilities:
+    """Within `max(rtol, 1e-10)` of the exact mass. `boxes` is how many will be asked for in all."""
+
+    def __init__(self, estimate: Estimate, action: str, boxes: int) -> None:
+        self.shape, d = estimate.built_in_shape(action), estimate.rows.d
+        plain = self.shape.gaussian and self.shape.positive
+        if not (d == 1 or ((plain or self.shape.product) and estimate.bandwidth.diagonal) or (plain and d <= 3)):
+            raise ValueError(
+                f"kernel: {action} needs one dimension, a gaussian or product kernel with a diagonal H, or the "
+                "gaussian in at most three dimensions. Pass per-axis bandwidths, or Kernel(..., product=True)."
+            )
+        self.tolerance, self.domain = max(estimate.rtol, _TIGHTEST), estimate.domain
+        # Coordinates that float64 cannot hold are measured from the samples' middle.
+        self.origin = estimate.rows.middle if estimate.rows.low is not None else np.zeros(d)
+        rows = estimate.rows if estimate.rows.low is None else Rows(estimate.rows.columns_from(self.origin).T.copy())
+        self._unfolded = replace(
+            estimate, rows=rows, bandwidth=estimate.summed_bandwidth, domain=None, rtol=self.tolerance / 4, atol=0.0
+        )
+        self.support = self._unfolded.extent(self.shape.negligible_radius)
+        self._table, self._table_share, self._rest = None, 0.0, self._unfolded
+        if self.shape.gaussian and d <= 3 and estimate.settings.backend != "numpy" and estimate.rtol:
+            self._lay_table(boxes)
+
+    def _lay_table(self, boxes: int) -> None:
+        """Puts the dense core on a table, if that beats a term for every pair."""
+        whole, xp = self._unfolded, self._unfolded.xp
+        nodes_worth = len(whole.rows) * boxes * (0.1 if whole.bandwidth.diagonal else 2 ** whole.rows.d) - 1e6
+        pilot = whole.rows.pilot(2**15).high
+        for trim in _TRIMS if nodes_worth > 0 else ():
+            low, high = np.quantile(pilot, [trim, 1 - trim], axis=0) if trim else whole.rows.extremes
+            within = ((whole.rows.high >= xp.asarray(low)) & (whole.rows.high <= xp.asarray(high))).all(axis=1)
+            share = float(whole.shares[within].sum())
+            axes = table_axes(core := whole.of_samples(xp.flatnonzero(within)), self.tolerance / 2) if share else None
+            if axes is not None and np.prod([len(axis) for axis in axes]) < nodes_worth:
+                self._table = CdfTable.build(core, axes, whole.summation().engine.compiled_backend())
+                self._table_share, self._rest = share, whole.of_samples(xp.flatnonzero(~within & (whole.shares > 0)))
+                return
+
+    def local(self, points: Rows) -> Array:
+        """(m, d) coordinates as the other methods take them."""
+        return points.moved(np).columns_from(self.origin).T
+
+    def cdf(self, points: Array) -> Array:
+        upper = points if self.domain is None else np.minimum(points, self.domain.high - self.origin)
+        return self.mass(np.full_like(points, -np.inf), upper)
+
+    def mass(self, low: Array, high: Array) -> Array:
+        total = self._unfolded_mass(low, high) if self.domain is None else self._folded_mass(low, high)
+        total = total.clip(0, 1) if self.shape.order == 1 else total
+        return np.where(np.isnan(low).any(axis=1) | np.isnan(high).any(axis=1), np.nan, total)
+
+    def _folded_mass(self, low: Array, high: Array) -> Array:
+        """The unfolded mass in all of a box's images."""
+        assert self.domain is not None
+        domain = replace(self.domain, low=self.domain.low - self.origin, high=self.domain.high - self.origin)
+        # On a periodic axis, an interval with two finite ends may cross the seam, and covers at most one period.
+        wraps = domain.periodic & np.isfinite(low) & np.isfinite(high)
+        start = np.where(wraps, domain.low + (low - domain.low) % domain.length, np.maximum(low, domain.low))
+        low, high = start, np.where(wraps, start + np.minimum(high - low, domain.length), np.minimum(high, domain.high))
+        first, last = domain.cells_reaching(*self.support.T)
+        first -= domain.periodic
+        check_count(np.prod(last - first + 1))
+        cells = np.indices((last - first + 1).astype(int)).reshape(len(first), -1).T + first.astype(int)
+        total, real = np.zeros(len(low)), np.flatnonzero((low < high).all(axis=1))
+        for batch in slices(len(real) * len(cells), _BOXES_PER_CALL):
+            owners, cell = np.divmod(np.arange(batch.start, batch.stop), len(cells))
+            ends = [domain.image(Rows(corner[real[owners]]), cells[cell])[0].rounded for corner in (low, high)]
+            total += np.bincount(real[owners], self._unfolded_mass(np.minimum(*ends), np.maximum(*ends)), len(low))
+        return total
+
+    def _unfolded_mass(self, low: Array, high: Array) -> Array:
+        total = np.zeros(len(low))
+        met = np.flatnonzero(((low < high) & (low < self.support[:, 1]) & (high > self.support[:, 0])).all(axis=1))
+        if self._table is not None:
+            total[met] = self._table_share * self._table.mass(low[met], high[met])
+        if len(self._rest.rows):
+            total[met] += (1 - self._table_share) * self._pair_mass(low[met], high[met])
+        return total
+
+    @functools.cached_property
+    def _rest_on_host(self) -> Estimate:
+        return self._rest.on_host()
+
+    def _pair_mass(self, low: Array, high: Array) -> Array:
+        estimate = self._rest_on_host
+        widths, n, d = estimate.bandwidth.widths[:, None, None], len(estimate.rows), estimate.rows.d
+        if estimate.bandwidth.diagonal:
+            term = functools.partial(separable_mass, kernel_cdf(self.shape.profile))
+        else:
+            term = functools.partial(correlated_mass, estimate.bandwidth.correlation)
+
+        def block(chunk: slice, span: slice) -> LogSum:
+            scales = widths if estimate.factors is None else widths * estimate.factors[span]
+            corners = (estimate.rows[span].offsets_from(Rows(corner[chunk])) / -scales for corner in (low, high))
+            return LogSum(np.zeros(len(low[chunk])), (term(*corners) * estimate.shares[span]).sum(axis=1))
+
+        return sum_in_blocks(block, LogSum.zeros(len(low), np), n, d, estimate.settings.progress).value()
+
+
+def ppf(estimate: Estimate, probs: Array) -> Array:
+    from scipy.optimize.elementwise import find_root
+
+    if estimate.rows.d != 1:
+        raise ValueError(f"data: ppf needs one dimension, not {estimate.rows.d}. Take a marginal first.")
+    estimate.require_non_negative("ppf")
+    law = Probabilities(replace(estimate, rtol=min(estimate.rtol, 1e-9)), "ppf", 16 * probs.size)
+    ends = law.support[0] + law.origin if law.shape.profile.compact else np.array([-np.inf, np.inf])
+    low, high = law.support[0]
+    if estimate.domain is not None:
+        walls = np.array([estimate.domain.low[0], estimate.domain.high[0]])
+        low, high = walls - law.origin if estimate.domain.periodic[0] else np.clip([low, high], *(walls - law.origin))
+        ends = np.array([low, high]) + law.origin if law.shape.profile.compact else walls
+
+    def excess(x: Array, wanted: Array) -> Array:
+        reached = law.cdf(x.reshape(-1, 1)).reshape(x.shape)
+        return np.where(x <= low, 0.0, np.where(x >= high, 1.0, reached)) - wanted
+
+    inner, resolution = (probs > 0) & (probs < 1), 1e-10 * float(estimate.finest_widths[0])
+    quantiles = np.where(probs == 0, ends[0], np.where(probs == 1, ends[1], np.nan))
+    if inner.any():
+        found = find_root(excess, (low, high), args=(probs[inner],), tolerances={"xatol": resolution})
+        quantiles[inner] = found.x + law.origin
+    return quantiles

@@ -1,0 +1,110 @@
+"""Marginals and conditionals, each again a kernel density estimate."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from fastkde.arrays import Array, moved, namespace
+from fastkde.bandwidth import Bandwidth
+from fastkde.distribution.estimate import Estimate
+from fastkde.distribution.images import check_count
+from fastkde.inputs import FACTOR_RANGE
+from fastkde.kernels import Kernel, Profile, Shape
+from fastkde.rows import Rows
+
+_MOST_IMAGE_SAMPLES = 10**8
+
+
+def _separable(estimate: Estimate, shape: Shape) -> bool:
+    return shape.product and estimate.bandwidth.diagonal
+
+
+def _refusal(estimate: Estimate, action: str) -> ValueError:
+    return ValueError(
+        f"kernel: the {action} of this {estimate.kernel.name_or_function} estimate is not a sum of kernels that "
+        "fastkde has. Use the gaussian kernel, or a product kernel with a diagonal H."
+    )
+
+
+def marginal(estimate: Estimate, axes: list[int]) -> Estimate:
+    shape, kernel, d = estimate.built_in_shape("marginal"), estimate.kernel, estimate.rows.d
+    if len(axes) < d and not (_separable(estimate, shape) or (shape.gaussian and not shape.product)):
+        if shape.product or not shape.profile.squared:
+            raise _refusal(estimate, "marginal")
+        kernel = Kernel(Projection(shape.profile, shape.log_normaliser, d - len(axes)))
+    bandwidth = replace(estimate.bandwidth.block(axes), symmetric=kernel.shape(len(axes)).product)
+    domain = estimate.domain and estimate.domain.of_axes(axes)
+    return replace(estimate, rows=estimate.rows.of_columns(axes), bandwidth=bandwidth, kernel=kernel, domain=domain)
+
+
+@dataclass(frozen=True)
+class Projection:
+    """A compact radial kernel with some axes integrated out. Each raises the power of 1 - r^2 by a half."""
+
+    profile: Profile
+    log_normaliser: float
+    dropped: int
+
+    def __call__(self, u: Array) -> Array:
+        inside, half = namespace(u).maximum(1 - (u * u).sum(axis=-1), 0.0), self.dropped / 2
+        total = 0.0
+        for power, coefficient in enumerate(Polynomial(self.profile.polynomial)(Polynomial([1, -1])).coef, self.profile.power or 0):
+            log_ball = half * math.log(math.pi) + math.lgamma(power + 1) - math.lgamma(power + half + 1)
+            total += float(coefficient) * math.exp(self.log_normaliser + log_ball) * inside ** (power + half)
+        return total
+
+
+def conditional(estimate: Estimate, given: list[int], values: Rows) -> Estimate:
+    """Each kernel's slice is a kernel again, with a new weight, centre and perhaps size."""
+    estimate.require_non_negative("conditional")
+    shape, xp, d = estimate.built_in_shape("conditional"), estimate.xp, estimate.rows.d
+    profile, kept = shape.profile, [axis for axis in range(d) if axis not in given]
+    shrinking = profile.compact and not shape.product
+    if not (shape.gaussian or _separable(estimate, shape) or (shrinking and profile.squared and len(profile.polynomial) == 1)):
+        raise _refusal(estimate, "conditional")
+    regression, remaining = estimate.bandwidth.regression(kept, given)
+    offsets, index = _offsets_to_images(estimate, given, values)
+    samples = estimate.of_samples(index)
+    u = (xp.asarray(estimate.bandwidth.block(given).whitening) @ offsets).T
+    factors = samples.factors
+    u = u if factors is None else u / factors[:, None]
+    log_weights = shape.terms(u).log()
+    if factors is not None:
+        log_weights -= len(given) * xp.log(factors)
+    if estimate.log_weights is not None:
+        log_weights += estimate.log_weights[index]
+    if shrinking:
+        radii = xp.sqrt(xp.maximum(1 - (u * u).sum(axis=1), 0.0))
+        log_weights += len(kept) * xp.log(radii)
+        factors = (radii if factors is None else radii * factors).clip(*FACTOR_RANGE)
+    if not log_weights.max() > -np.inf:
+        raise ValueError("values: the density is 0 there, so there is nothing to condition on.")
+    weights, rows = xp.exp(log_weights - log_weights.max()), samples.rows.of_columns(kept)
+    if regression.any():
+        rows = Rows(rows.high - (xp.asarray(regression) @ offsets).T, rows.low)
+    domain = estimate.domain and estimate.domain.of_axes(kept)
+    sliced = replace(
+        estimate,
+        rows=rows if domain is None else domain.wrapped(rows),
+        weights=weights,
+        bandwidth=remaining,
+        domain=domain,
+        factors=factors,
+    )
+    return sliced.of_samples(xp.flatnonzero(weights))
+
+
+def _offsets_to_images(estimate: Estimate, given: list[int], values: Rows) -> tuple[Array, Array]:
+    """(len(given), pairs) offsets of the samples from each image of the values, and each pair's sample."""
+    xp, n, rows = estimate.xp, len(estimate.rows), estimate.rows.of_columns(given)
+    if domain := estimate.domain and estimate.domain.of_axes(given):
+        if domain.outside(values).any():
+            raise ValueError("values: outside the bounds, where the density is 0.")
+        margins = domain.length + estimate.built_in_shape("conditional").negligible_radius * estimate.summation().engine.mixture.spans[given]
+        first, last = domain.cells_reaching(domain.low - margins, domain.high + margins)
+        check_count(np.prod(last - first + 1) * max(n * 1e7 / _MOST_IMAGE_SAMPLES, 1))
+        cells = np.indices((last - first + 1).astype(int)).reshape(len(given), -1).T + first.astype(int)
+        values, _ = domain.image(domain.wrapped(values)[np.zeros(len(cells), int)], cells)
+    return rows.offsets_from(values.moved(xp)).reshape(len(given), -1), xp.tile(xp.arange(n), len(values))

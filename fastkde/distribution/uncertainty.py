@@ -1,0 +1,89 @@
+"""The standard error of the density, and a check of its numerical error."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastkde.arrays import Array, namespace, spread_indices
+from fastkde.backends.reference import pair_terms
+from fastkde.distribution.estimate import Estimate, Summation
+from fastkde.distribution.images import Images, radii
+from fastkde.kernels import CustomShape, Kernel, Shape
+from fastkde.logsum import LogSum
+from fastkde.mixture import Mixture, Query
+from fastkde.rows import Rows
+from fastkde.summation.blocks import sum_in_blocks
+from fastkde.summation.engine import Settings
+
+_VERIFIED_PAIRS = 2 * 10**7
+
+
+def standard_error(estimate: Estimate, points: Rows) -> Array:
+    """sqrt(sum s_i^2 (K_i - f)^2 / (1 - sum s_i^2)), for shares s_i and each sample's folded kernel K_i."""
+    xp, concentration = namespace(points.high), float((estimate.shares**2).sum())
+    if concentration >= 1:
+        raise ValueError("data: stderr needs at least two samples with non-zero weight.")
+    query = Query(points, estimate.rtol / 4)  # the three sums partly cancel
+    density = estimate.evaluate(query)
+    cross = density if estimate.weights is None else replace(estimate, weights=estimate.shares**2).evaluate(query)
+    squares = _sum_of_squares(estimate, query)
+    # All three are taken relative to the sum of squares, which is the largest.
+    half = xp.where(squares.total > 0, squares.log(), 0.0) / 2 - math.log(concentration) / 2
+    f, g = density.times_exp(-half).value(), cross.times_exp(-half).value()
+    spread = xp.maximum((squares.total > 0) - 2 * f * g + f * f, 0.0) * concentration / (1 - concentration)
+    return LogSum(half, xp.sqrt(spread)).value()
+
+
+def _sum_of_squares(estimate: Estimate, query: Query) -> LogSum:
+    """sum s_i^2 K_i^2."""
+    engine, log_factor = estimate.summation()
+    mixture, xp = engine.mixture, namespace(query.points.high)
+    shape, narrowing = mixture.shape.squared()
+    log_weights = None if mixture.log_weights is None else 2 * mixture.log_weights
+    squared = replace(mixture, shape=shape, bandwidth=mixture.bandwidth.scaled(narrowing), log_weights=log_weights)
+    sums = estimate.evaluate(query, Summation.of(squared, 2 * log_factor, estimate.settings)).copy()
+    if estimate.domain is None:
+        return sums
+    # Near a bound, one sample reaches a point through several images, and their terms add before squaring.
+    index = xp.flatnonzero(sums.total > 0)
+    near = replace(query, points=estimate.domain.wrapped(query.points[index]))
+    if len(index):
+        log_negligible = sums[index].log() / 2 - log_factor + math.log(max(query.rtol, 1e-13) / 4)
+        known = isinstance(mixture.shape, Shape)
+        reach = radii(mixture, estimate.domain, near, log_negligible) if known else xp.full(len(index), 40.0)
+        images = Images.near(estimate.domain, mixture, near, reach)
+        several = xp.flatnonzero(images.counts > 1)
+        sums[index[several]] = _folded_squares(mixture.moved(xp), images, several).times_exp(2 * log_factor)
+    return sums
+
+
+def _folded_squares(mixture: Mixture[Any], images: Images, owners: Array) -> LogSum:
+    xp, counts = namespace(owners), images.counts[owners]
+    most = int(counts.max()) if len(owners) else 1
+
+    def block(chunk: slice, span: slice) -> LogSum:
+        which, ordinals = owners[chunk].repeat(most), xp.tile(xp.arange(most), len(owners[chunk]))
+        points, _ = images.at(which, images.cells(which, ordinals))
+        terms = pair_terms(mixture, Query(points, 0.0), span)
+        present = xp.where(ordinals < counts[chunk].repeat(most), 0.0, -np.inf)
+        kernels = terms.times_exp(present).reshape(-1, most, span.stop - span.start).merged(axis=1)
+        return LogSum(2 * kernels.scale, kernels.total**2).merged(axis=1)
+
+    return sum_in_blocks(block, LogSum.zeros(len(owners), xp), len(mixture), most * mixture.rows.d, progress=False)
+
+
+def largest_error(estimate: Estimate, points: Rows) -> float:
+    """See `KDE.verify`."""
+    xp, values = namespace(points.high), estimate.pdf(points)
+    usable = xp.flatnonzero(~xp.isnan(values))
+    count = min(max(_VERIFIED_PAIRS // len(estimate.rows), 8), 256)
+    lowest = usable[xp.where(values[usable] == 0, np.inf, xp.abs(values[usable])).argsort()[: count // 4]]
+    chosen = xp.concatenate([usable[xp.asarray(spread_indices(len(usable), count - len(lowest)))], lowest])
+    reference = replace(estimate, settings=Settings("numpy"), rtol=0.0, atol=0.0)
+    exact = sizes = reference.pdf(points[chosen])
+    if estimate.kernel.vanishing_moments > 1 or isinstance(estimate.shape, CustomShape):
+        sizes = replace(reference, kernel=Kernel(lambda u: abs(estimate.kernel(u)))).pdf(points[chosen])
+    errors = xp.where(values[chosen] == exact, 0.0, xp.abs(values[chosen] - exact) - estimate.atol)
+    return float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0)) if len(chosen) else 0.0

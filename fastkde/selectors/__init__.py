@@ -1,0 +1,122 @@
+"""Bandwidths chosen from the data."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from fastkde.arrays import Array, namespace
+from fastkde.bandwidth import Bandwidth
+from fastkde.distribution.estimate import Estimate
+from fastkde.inputs import Table, column_label
+from fastkde.kernels import Kernel, Shape
+from fastkde.rows import Rows
+from fastkde.selectors import cross_validation, plugin, univariate
+from fastkde.selectors.descent import Form
+from fastkde.selectors.functionals import Sample
+from fastkde.selectors.moments import Moments, checked_covariance, sample_moments
+from fastkde.summation.engine import Settings
+
+
+class Selector(NamedTuple):
+    select: Callable[[Sample, Form], Array | None]
+    most_axes: int  # for a full or diagonal H
+    most_axes_scalar: float
+
+
+# Each gives h / sigma from n_eff and d.
+RULES: dict[str, Callable[[float, int], float]] = {
+    "scott": lambda n, d: float(n ** (-1 / (d + 4))),
+    "silverman": lambda n, d: float((n * (d + 2) / 4) ** (-1 / (d + 4))),
+}
+SELECTORS = {
+    "plugin": Selector(plugin.plugin, 8, 8),
+    "scv": Selector(plugin.smoothed_cross_validation, 8, 8),
+    "lscv": Selector(functools.partial(cross_validation.cross_validated, cross_validation.least_squares), 32, 128),
+    "mlcv": Selector(functools.partial(cross_validation.cross_validated, cross_validation.likelihood), 32, math.inf),
+    "sj": Selector(lambda sample, _: univariate.sheather_jones(sample), 1, 1),
+    "isj": Selector(lambda sample, _: univariate.improved_sheather_jones(sample), 1, 1),
+}
+
+
+def select(samples: Table, weights: Array | None, method: str, form: Form, kernel: Kernel, settings: Settings) -> Bandwidth:
+    """H for the Gaussian, rescaled to give `kernel` the same variance."""
+    check_choice(method, form, kernel, samples.rows.d)
+    moments = sample_moments(samples.rows, weights)
+    if method in RULES:
+        return by_rule(moments, samples, method, form, kernel)
+    if form == "scalar" and method == "mlcv":
+        spread = _pooled_spread(moments)
+    else:
+        spread = checked_covariance(moments, samples.dtype, samples.names, diagonal=form != "full" and method in ("lscv", "mlcv"))
+    sample = _standardised(samples.rows, weights, moments, spread, settings)
+    matrix = SELECTORS[method].select(sample, form)
+    if matrix is None:
+        raise ValueError(_ties_message(sample, samples, method))
+    return _for_kernel(Bandwidth.of_matrix(matrix, sample.units), form, kernel)
+
+
+def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
+    if method not in RULES and method not in SELECTORS:
+        raise ValueError(f"bandwidth: unknown rule {method!r}. Choose from {', '.join([*RULES, *SELECTORS])}, or pass numbers.")
+    if form not in get_args(Form):
+        raise ValueError(f"form: unknown name {form!r}. Choose from {', '.join(get_args(Form))}.")
+    if callable(kernel.name_or_function):
+        raise ValueError(f'bandwidth: a kernel function needs a numeric bandwidth, as "{method}" cannot know its width.')
+    if selector := SELECTORS.get(method):
+        most = selector.most_axes_scalar if form == "scalar" else selector.most_axes
+        if d > most:
+            raise ValueError(
+                f'bandwidth: "{method}" serves at most {most} dimension{"s" * (most > 1)} here, and the data have {d}. '
+                'Use "scott", or select_bandwidth(data, "mlcv", form="scalar").'
+            )
+
+
+def by_rule(moments: Moments, samples: Table, method: str, form: Form, kernel: Kernel) -> Bandwidth:
+    covariance = checked_covariance(moments, samples.dtype, samples.names, diagonal=form != "full")
+    if form == "scalar":
+        covariance = _pooled_spread(moments)
+    return _for_kernel(covariance.scaled(RULES[method](moments.n_eff, covariance.d)), form, kernel)
+
+
+def _for_kernel(gaussian: Bandwidth, form: Form, kernel: Kernel) -> Bandwidth:
+    shape = kernel.shape(gaussian.d)
+    assert isinstance(shape, Shape)
+    if form == "scalar":
+        gaussian = Bandwidth(np.full(gaussian.d, gaussian.scales[0]))  # equal already, but for rounding
+    return gaussian.scaled(shape.variance**-0.5)
+
+
+def _pooled_spread(moments: Moments) -> Bandwidth:
+    """The mean variance on every axis. It exists even where some columns are constant."""
+    top = moments.units.max()
+    variance = np.mean(moments.covariance.diagonal() * np.square(moments.units / top)) if moments.pair_weight else 0.0
+    if not variance > 0:
+        raise ValueError("data: all samples with weight are identical, with no variance. Pass a numeric bandwidth.")
+    return Bandwidth(np.full(len(moments.units), top * math.sqrt(variance)))
+
+
+def _standardised(rows: Rows, weights: Array | None, moments: Moments, spread: Bandwidth, settings: Settings) -> Sample:
+    xp, units = namespace(rows.high), spread.widths
+    if weights is not None:
+        kept = xp.flatnonzero(weights / weights.max())
+        rows, weights = rows[kept], weights[kept]
+    columns = rows.columns_from(moments.origin)
+    columns /= xp.asarray(units)[:, None]
+    covariance = Bandwidth.of_matrix(spread.correlation)
+    estimate = Estimate(Rows(columns.T.copy()), weights, covariance, Kernel("gaussian"), 1e-6, 0.0, settings)
+    return Sample(estimate, moments.n_eff, units)
+
+
+def _ties_message(sample: Sample, samples: Table, method: str) -> str:
+    columns = sample.estimate.on_host().rows.high.T
+    distinct = [len(np.unique(column)) for column in columns]
+    worst = int(np.argmin(distinct))
+    if distinct[worst] == columns.shape[1]:
+        return f'bandwidth: "{method}" has no solution for these {columns.shape[1]} samples. Use "plugin" or "scott".'
+    return (
+        f'bandwidth: "{method}" collapses onto ties: column {column_label(worst, samples.names)} has only {distinct[worst]} '
+        f'distinct values in {columns.shape[1]} rows. Use "plugin" or "scott", or add noise as wide as the rounding.'
+    )

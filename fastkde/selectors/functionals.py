@@ -1,0 +1,105 @@
+"""Sums over all pairs of samples of the Gaussian and its derivatives, which every selector is made of."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fastkde.arrays import Array, slices, to_host
+from fastkde.bandwidth import Bandwidth
+from fastkde.derivatives import partials, symmetric_tensor
+from fastkde.distribution.estimate import Estimate
+from fastkde.distribution.scores import leave_one_out, weighted_mean
+from fastkde.mixture import Query
+from fastkde.rows import Rows
+
+_NUMBERS_PER_CALL = 2**24
+_SPIKE = 0.4  # a kernel narrower than this share of the gap between tied values resolves the rounding
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Standardised samples with positive weights. Their estimate's bandwidth is their covariance."""
+
+    estimate: Estimate
+    n: float  # the effective size
+    units: Array  # each column's standard deviation in the data
+
+    @property
+    def d(self) -> int:
+        return self.estimate.rows.d
+
+    @cached_property
+    def covariance(self) -> Array:
+        return self.estimate.bandwidth.H
+
+    @cached_property
+    def concentration(self) -> float:
+        """The weight of the pairs of a sample with itself."""
+        return float((self.estimate.shares**2).sum())
+
+    def normal_scale(self, order: int = 0) -> Array:
+        """What suits normal data: H for order 0, else the pilot for the functional of that order."""
+        d, n = self.d, self.n
+        factor = 2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2)) if order else (4 / ((d + 2) * n)) ** (2 / (d + 4))
+        return factor * self.covariance
+
+    def functionals(self, matrix: Array, orders: tuple[int, ...], rtol: float = 1e-6) -> list[Array]:
+        """For each order r, the tensor sum_ij s_i s_j D^r phi_matrix(X_i - X_j), with i = j included."""
+        estimate = replace(self.estimate, bandwidth=Bandwidth.of_matrix(matrix))
+        # Isolated samples need no more accuracy than their own terms have.
+        log_atol = math.log(rtol * self.concentration * peak(matrix))
+        query = Query(estimate.rows, rtol, log_atol, orders=() if orders == (0,) else orders)
+        total = 0.0
+        for chunk in slices(len(query), max(_NUMBERS_PER_CALL // len(partials(self.d, orders)), 1)):
+            total += _column_means(estimate.evaluate(query[chunk]).value(overwrite=True), estimate.shares[chunk])
+        return _tensors(total, estimate.bandwidth, orders)
+
+    def likelihood(self, matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
+        """The mean leave-one-out log-density, and its derivative with respect to the matrix."""
+        estimate = replace(self.estimate, bandwidth=Bandwidth.of_matrix(matrix))
+        sums = leave_one_out(estimate, (0, 2) if with_slope else ())
+        if not with_slope:
+            return weighted_mean(estimate, sums.log()), None
+        totals = sums.on_row_scales().total
+        (curvature,) = _tensors(_column_means(totals[:, 1:], estimate.shares / totals[:, 0]), estimate.bandwidth, (2,))
+        return weighted_mean(estimate, sums[:, 0].log()), curvature / 2
+
+    @cached_property
+    def spike_widths(self) -> Array:
+        """For each column, the width below which a kernel only shows its ties; tiny where it has none."""
+        xp, widths = self.estimate.xp, []
+        for column in self.estimate.rows.high.T:
+            gaps = xp.diff(xp.sort(column))
+            distinct = gaps[gaps > 0]
+            widths.append(float(xp.median(distinct)) * (_SPIKE if len(distinct) < len(gaps) else 1e-6))
+        return np.array(widths)
+
+    def without_duplicates(self) -> Self:
+        """Equal rows as one, with their weights added, so that they are left out together."""
+        host, xp = self.estimate.on_host(), self.estimate.xp
+        rows, which = np.unique(host.rows.high, axis=0, return_inverse=True)
+        weights = xp.asarray(np.bincount(which.ravel(), host.shares))
+        return replace(self, estimate=replace(self.estimate, rows=Rows(xp.asarray(rows)), weights=weights))
+
+
+def peak(matrix: Array) -> float:
+    """The Gaussian's density at its centre."""
+    return math.exp(-np.linalg.slogdet(math.tau * matrix)[1] / 2)
+
+
+def _column_means(values: Array, shares: Array) -> Array:
+    return np.array([float((column * shares).sum()) for column in values.reshape(len(shares), -1).T])
+
+
+def _tensors(partial_sums: Array, bandwidth: Bandwidth, orders: tuple[int, ...]) -> list[Array]:
+    """From whitened partial derivatives of even orders to tensors in the samples' coordinates."""
+    ends, tensors = np.cumsum([math.comb(bandwidth.d + order - 1, order) for order in orders]), []
+    for order, part in zip(orders, np.split(to_host(partial_sums), ends[:-1]), strict=True):
+        tensor = symmetric_tensor(part, bandwidth.d, order)
+        for _ in range(order):
+            tensor = np.tensordot(tensor, bandwidth.whitening, (0, 0))
+        tensors.append(tensor)
+    return tensors
