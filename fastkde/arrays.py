@@ -40,7 +40,10 @@ def moved(array: Array | None, xp: Namespace) -> Array:
 
 def device_of(*arrays: Array) -> AbstractContextManager[object]:
     """Make the first device array's GPU the current one."""
-    return next((array.device for array in arrays if on_device(array)), nullcontext())
+    for array in arrays:
+        if on_device(array):
+            return array.device  # type: ignore[no-any-return]
+    return nullcontext()
 
 
 def memory_bytes(xp: Namespace) -> float:

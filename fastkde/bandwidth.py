@@ -1,11 +1,13 @@
 """The bandwidth matrix H and its roots."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+import math
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import lapack
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array, to_host
 from fastkde.inputs import numeric
 
@@ -25,9 +27,10 @@ class Bandwidth:
         if np.count_nonzero(matrix) == len(matrix):
             return cls(scales * units)
         # Scaling by powers of two is exact, which matters where H is nearly singular.
-        scales = np.ldexp(1.0, np.frexp(scales)[1])
+        scales /= np.frexp(scales)[0]
         core = matrix / scales / scales[:, None]
-        return cls(scales * units, (core + core.T) / 2)
+        core += core.T.copy()
+        return cls(scales * units, core / 2)
 
     @property
     def H(self) -> Array:
@@ -79,19 +82,31 @@ class Bandwidth:
         return self.of_matrix(self.core * (np.outer(~axes, ~axes) | np.eye(self.d, dtype=bool)), self.scales)
 
     def scaled(self, factor: float) -> Self:
-        return replace(self, scales=self.scales * factor)
+        scaled = type(self)(self.scales * factor, self.core, self.symmetric)
+        if "_factors" in vars(self):
+            vars(scaled)["_factors"] = self._factors
+        return scaled
 
     @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        """The core's Cholesky root and its inverse, which is NaN unless the core is positive definite."""
+        root, failed = lapack.dpotrf(self.core, lower=True)
+        return root, np.full_like(root, np.nan) if failed else lapack.dtrtri(root, lower=True)[0]
+
+    @property
     def _cholesky(self) -> Array:
-        return np.linalg.cholesky(self.core)
+        return self._factors[0]
+
+    @property
+    def least_variance(self) -> float:
+        """A cheap lower bound on the correlation matrix's smallest eigenvalue; NaN if that is not positive."""
+        return 1.0 if self.core is None else 1 / float(np.vdot(self._factors[1], self._factors[1]))
 
     @cached_property
     def _rotation(self) -> Array:
         """The orthogonal Q that makes L Q^T symmetric, for H = L L^T."""
-        from scipy.linalg.lapack import dgejsv
-
         # Unlike the usual SVD, Jacobi's stays accurate when columns are in very different units.
-        _, left, right, *_ = dgejsv(self._cholesky.T * (self.scales / self.scales.max()), joba=2)
+        _, left, right, *_ = lapack.dgejsv(self._cholesky.T * (self.scales / self.scales.max()), joba=2)
         return right @ left.T
 
     @cached_property
@@ -99,7 +114,7 @@ class Bandwidth:
         """W with u = W (X - x)."""
         if self.diagonal:
             return np.diag(1 / self.scales)
-        inverse = np.tril(np.linalg.inv(self._cholesky))
+        inverse = self._factors[1]
         return (self._rotation @ inverse if self.symmetric else inverse) / self.scales
 
     @cached_property
@@ -112,7 +127,8 @@ class Bandwidth:
     @cached_property
     def log_volume(self) -> float:
         """log |H|^(1/2)."""
-        return float(np.log(self.scales).sum() + (0 if self.diagonal else np.log(self._cholesky.diagonal()).sum()))
+        diagonal = self.scales if self.diagonal else self.scales * self._cholesky.diagonal()
+        return math.fsum(map(math.log, diagonal.tolist()))
 
     @cached_property
     def conditioning(self) -> float:
@@ -148,6 +164,6 @@ def as_bandwidth(value: Any, d: int) -> Bandwidth:
     if (np.abs(array - array.T) / widths / widths[:, None]).max() > (1e-5 if given.itemsize <= 4 else 1e-9):
         raise ValueError(f"bandwidth: H is not symmetric, so not symmetric positive definite. {way_out}")
     bandwidth = Bandwidth.of_matrix(array)
-    if not bandwidth.diagonal and np.linalg.eigvalsh(bandwidth.core)[0] <= d * np.finfo(float).eps:
+    if not bandwidth.least_variance > d * np.finfo(float).eps / 2:
         raise indefinite
     return bandwidth

@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import Polynomial
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array, namespace
 from fastkde.kernels import Profile, Shape
 from fastkde.logsum import LogSum
@@ -54,7 +55,7 @@ class Expansion:
     mixing: Array  # (moments, partial derivatives)
     constant: bool  # whether the polynomials are constants, which `mixing` then holds
 
-    @functools.cached_property
+    @cached_property
     def ceiling(self) -> tuple[float, float]:
         """(height, rate) with every |derivative| <= exp(height - rate v), for a profile that is not compact."""
         profile = self.envelope.profile

@@ -19,8 +19,14 @@ def is_tensor(value: object) -> bool:
     return _is(value, "torch", "Tensor")
 
 
+def tracks_gradient(value: Any) -> bool:
+    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
 def imported(value: Any) -> Any:
     """A foreign array as a NumPy or CuPy array on the same memory. Anything else is returned as it is."""
+    if type(value) is np.ndarray:
+        return value
     if is_tensor(value):
         value = value.detach()
         value = value.float() if value.dtype == sys.modules["torch"].bfloat16 else value

@@ -97,7 +97,7 @@ def as_samples(data: Any) -> Table:
     high = table.rows.high
     if high.size == 0:
         raise ValueError(f"data: is empty, with shape {high.shape}. Pass at least one sample and one column.")
-    if not np.isfinite(table.rows.extremes).all():
+    if not namespace(high).isfinite(high).all():
         faults = to_host(namespace(high).argwhere(~namespace(high).isfinite(high)))
         row, column = faults[0]
         raise ValueError(
@@ -112,6 +112,13 @@ def column_label(column: int, names: Names) -> str:
     return str(column) if names is None else repr(names[column])
 
 
+def shape_of_values(shape: tuple[int, ...], d: int) -> tuple[int, ...] | None:
+    """The shape with one entry per point, for an array of this shape; None if it does not hold points."""
+    if (d == 1 and len(shape) < 2) or shape == (0,):
+        return shape
+    return shape[:-1] if shape[-1:] == (d,) else None
+
+
 def as_points(points: Any, samples: Table, argument: str = "points") -> Table:
     """Points with the samples' columns. They may share memory with the caller's array."""
     d, given = samples.rows.d, _column_names(points)
@@ -122,11 +129,7 @@ def as_points(points: Any, samples: Table, argument: str = "points") -> Table:
     if given is not None and len(given) == d:
         return _frame(points, given, argument)
     array = numeric(points, argument)
-    if (d == 1 and array.ndim < 2) or array.shape == (0,):
-        shape = array.shape
-    elif array.shape[-1:] == (d,):
-        shape = array.shape[:-1]
-    else:
+    if (shape := shape_of_values(array.shape, d)) is None:
         culprit = argument if array.shape[:1] == (d,) else "data"
         raise ValueError(
             f"{argument}: shape {array.shape} does not match data of {len(samples.rows)} samples in {d} "
@@ -200,7 +203,7 @@ def as_tolerances(rtol: Any, atol: Any, samples: Table) -> tuple[float, float]:
     if rtol is None:
         rtol = 1e-4 if samples.dtype == np.float32 else 1e-6
     for argument, value in (("rtol", rtol), ("atol", atol)):
-        if isinstance(value, bool) or not isinstance(value, Real):
+        if isinstance(value, bool) or not isinstance(value, float | Real):
             raise TypeError(f"{argument}: expected a number, got {value!r}.")
     if not (rtol == 0 or TIGHTEST_RTOL <= rtol < 1):
         raise ValueError(f"rtol: expected {TIGHTEST_RTOL} <= rtol < 1, or 0 to sum every pair; got {rtol}.")

@@ -1,8 +1,7 @@
 """The public estimator. It converts arguments and results, and delegates the rest."""
 
-import contextlib
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -22,15 +21,24 @@ from fastkde.rows import Rows
 from fastkde.selectors.descent import Form
 from fastkde.selectors.moments import effective_size
 from fastkde.summation.engine import BackendName, Explanation, Settings
+from fastkde.summation.shortcut import Shortcut
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
-@contextlib.contextmanager
-def _computing(*arrays: Array) -> Iterator[None]:
-    """Log space runs on zeros and infinities by design, so NumPy's warnings about them are off."""
-    with np.errstate(all="ignore"), device_of(*arrays):
-        yield
+class _computing:
+    """On the first device array's GPU, with NumPy's warnings off: log space runs on zeros and infinities."""
+
+    def __init__(self, *arrays: Array) -> None:
+        self._errors, self._device = np.errstate(all="ignore"), device_of(*arrays)
+
+    def __enter__(self) -> None:
+        self._errors.__enter__()
+        self._device.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._device.__exit__(*exception)
+        self._errors.__exit__(*exception)
 
 
 class KDE:
@@ -106,6 +114,7 @@ class KDE:
 
     def _adopt(self, estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names, export: Any = None) -> Self:
         self._estimate, self._export = estimate, export
+        self._shortcut: Shortcut | None = None
         self._samples = inputs.Table(estimate.rows, dtype, names, (len(estimate.rows),))
         return self
 
@@ -153,10 +162,22 @@ class KDE:
 
         A point with a NaN gives NaN, and an infinite point 0.
         """
+        if (logs := self._quick_logpdf(points)) is not None:
+            with np.errstate(all="ignore"):
+                return np.exp(logs)
         return self._at(points, self._estimate.pdf)
 
     def logpdf(self, points: Any) -> Any:
-        """The logarithm of the density, finite even where the density underflows."""
+        """The logarithm of the density, finite even where the density underflows.
+
+        For PyTorch points that require a gradient, the result is differentiable (Gaussian kernel only).
+        """
+        if (logs := self._quick_logpdf(points)) is not None:
+            return logs
+        if foreign.tracks_gradient(points):
+            from fastkde.autograd import logpdf_of_points
+
+            return logpdf_of_points(self._estimate, self._samples, points)
         return self._at(points, lambda rows, _: self._estimate.logpdf(rows))
 
     def logpdf_loo(self) -> Any:
@@ -269,7 +290,18 @@ class KDE:
         """Write the estimate to one file, atomically. `fastkde.load` reads it on any machine."""
         storage.write(path, *self.__getstate__())
 
-    def _on_data(self) -> contextlib.AbstractContextManager[None]:
+    def _quick_logpdf(self, points: Any) -> Any:
+        """For a few points that need no conversion, as in a sampler's inner loop; else None."""
+        if type(points) is not np.ndarray or points.dtype is not _DOUBLE:
+            return None
+        d = self._estimate.rows.high.shape[1]
+        self._shortcut = shortcut = self._shortcut or self._estimate.shortcut(points.size // d)
+        if shortcut is None or (shape := inputs.shape_of_values(points.shape, d)) is None:
+            return None
+        logs = shortcut.logs(points)
+        return None if logs is None else logs.reshape(shape)[()]
+
+    def _on_data(self) -> _computing:
         return _computing(self._estimate.rows.high)
 
     def _dtype(self, other: np.dtype[Any]) -> np.dtype[Any]:

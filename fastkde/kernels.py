@@ -9,6 +9,7 @@ from numbers import Integral
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array, namespace
 from fastkde.logsum import LogSum
 
@@ -75,7 +76,7 @@ class Profile:
         correction[:: self._degree_of_r_squared] = system[:, -1]
         return replace(self, polynomial=tuple(np.convolve(self.polynomial, correction).tolist()))
 
-    @functools.cached_property
+    @cached_property
     def ceiling(self) -> tuple[float, float]:
         """(height, rate) with |profile(v)| <= exp(height - rate v), for a profile that is not compact."""
         if len(self.polynomial) == 1:
@@ -255,7 +256,12 @@ KernelLike = Kernel | str | Callable[[Array], Array]
 
 
 def as_kernel(value: KernelLike) -> Kernel:
-    return value if isinstance(value, Kernel) else Kernel(value)
+    if isinstance(value, Kernel):
+        return value
+    return _named(value) if isinstance(value, str) else Kernel(value)
+
+
+_named = functools.cache(Kernel)
 
 
 @functools.cache

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array, Namespace, moved, namespace, resides
 from fastkde.bandwidth import Bandwidth
 from fastkde.derivatives import expansion, partials

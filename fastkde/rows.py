@@ -1,11 +1,11 @@
 """Coordinates held without loss, so that differences can be taken before any rounding."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array, Namespace, moved, namespace, spread_indices, to_host
 
 _FOLD = 512

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde import inputs
 from fastkde.arrays import Array, namespace
 from fastkde.rows import Rows
@@ -88,9 +88,9 @@ class Domain:
 
 def as_domain(bounds: Any, periodic: Any, samples: inputs.Table) -> Domain | None:
     """Also checks that the samples lie within the hard bounds."""
-    d, wrapping = samples.rows.d, inputs.as_axes(periodic, samples, "periodic")
-    if bounds is None and not wrapping:
+    if bounds is None and isinstance(periodic, tuple) and not periodic:
         return None
+    d, wrapping = samples.rows.d, inputs.as_axes(periodic, samples, "periodic")
     if bounds is None:
         bounds = [None] * d
     if isinstance(bounds, str) or not hasattr(bounds, "__len__"):

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastkde.arrays import Array, Namespace, moved, namespace
+from fastkde.caching import cached_property
+from fastkde.arrays import Array, Namespace, moved, namespace, on_device
 from fastkde.bandwidth import Bandwidth
 from fastkde.distribution.domain import Domain
 from fastkde.distribution.images import folded_sum, own_query
@@ -17,6 +17,7 @@ from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.rows import Rows
 from fastkde.summation.engine import Engine, Explanation, Settings
+from fastkde.summation.shortcut import Shortcut, most_points
 
 _FLAT = 2.6  # a Gaussian this many times wider than a closed axis folds to a constant, within 1e-14
 
@@ -150,17 +151,39 @@ class Estimate:
             good &= ~self.domain.outside(points)
         return None if good.all() else xp.flatnonzero(good.all(axis=1))
 
+    def shortcut(self, m: int) -> Shortcut | None:
+        """What finds the log-density at m points on the host, if the job is small enough."""
+        engine, _ = self.summation()
+        return self._shortcut if self.domain is None and m <= most_points(engine.mixture) > 0 and engine.uses_numba_for(m) else None
+
+    @cached_property
+    def _shortcut(self) -> Shortcut:
+        engine, log_factor = self.summation()
+        return Shortcut(engine.mixture, log_factor)
+
+    def _shortcut_to(self, points: Rows) -> Shortcut | None:
+        return None if points.low is not None or on_device(points.high) else self.shortcut(len(points))
+
     def explain(self, points: Rows) -> Explanation:
+        if self.domain is None and len(points) <= most_points(self.summation().engine.mixture):
+            query = Query(points, 0.0)  # the shortcut, like the reference, sums every pair in float64
+        else:
+            query = self.query(points)
         kept = self.reachable(points)
-        points = points if kept is None else points[kept]
-        query = self.query(points) if self.domain is None else own_query(self.query(self.domain.wrapped(points)))
+        query = query if kept is None else query[kept]
+        if self.domain is not None:
+            query = own_query(replace(query, points=self.domain.wrapped(query.points)))
         return self.summation().engine.explain(query)
 
     def pdf(self, points: Rows, dtype: np.dtype[Any] | None = None) -> Array:
+        if (shortcut := self._shortcut_to(points)) and (logs := shortcut.logs(points.high)) is not None:
+            return np.exp(logs)
         return self.evaluate(self.query(points, dtype or np.dtype(np.float64))).value(overwrite=True)
 
     def logpdf(self, points: Rows) -> Array:
         self.require_non_negative("logpdf")
+        if (shortcut := self._shortcut_to(points)) and (logs := shortcut.logs(points.high)) is not None:
+            return logs
         return self.logarithm(self.evaluate(self.query(points)))
 
     def logarithm(self, sums: LogSum) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array, slices
 from fastkde.distribution.box_terms import correlated_mass, kernel_cdf, separable_mass
 from fastkde.distribution.cdf_table import CdfTable, table_axes
@@ -98,7 +99,7 @@ class Probabilities:
             total[met] += (1 - self._table_share) * self._pair_mass(low[met], high[met])
         return total
 
-    @functools.cached_property
+    @cached_property
     def _rest_on_host(self) -> Estimate:
         return self._rest.on_host()
 

@@ -26,6 +26,7 @@ class Selector(NamedTuple):
     most_axes_scalar: float
 
 
+_FORMS = get_args(Form)
 # Each gives h / sigma from n_eff and d.
 RULES: dict[str, Callable[[float, int], float]] = {
     "scott": lambda n, d: float(n ** (-1 / (d + 4))),
@@ -61,8 +62,8 @@ def select(samples: Table, weights: Array | None, method: str, form: Form, kerne
 def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
     if method not in RULES and method not in SELECTORS:
         raise ValueError(f"bandwidth: unknown rule {method!r}. Choose from {', '.join([*RULES, *SELECTORS])}, or pass numbers.")
-    if form not in get_args(Form):
-        raise ValueError(f"form: unknown name {form!r}. Choose from {', '.join(get_args(Form))}.")
+    if form not in _FORMS:
+        raise ValueError(f"form: unknown name {form!r}. Choose from {', '.join(_FORMS)}.")
     if callable(kernel.name_or_function):
         raise ValueError(f'bandwidth: a kernel function needs a numeric bandwidth, as "{method}" cannot know its width.')
     if selector := SELECTORS.get(method):
@@ -86,7 +87,7 @@ def _for_kernel(gaussian: Bandwidth, form: Form, kernel: Kernel) -> Bandwidth:
     assert isinstance(shape, Shape)
     if form == "scalar":
         gaussian = Bandwidth(np.full(gaussian.d, gaussian.scales[0]))  # equal already, but for rounding
-    return gaussian.scaled(shape.variance**-0.5)
+    return gaussian if shape.variance == 1 else gaussian.scaled(shape.variance**-0.5)
 
 
 def _pooled_spread(moments: Moments) -> Bandwidth:

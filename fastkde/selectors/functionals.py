@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array, slices, to_host
 from fastkde.bandwidth import Bandwidth
 from fastkde.derivatives import partials, symmetric_tensor

@@ -1,16 +1,18 @@
 """The samples' weighted mean and covariance, which every rule starts from."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastkde.arrays import Array, namespace, on_device, slices, to_host
+from fastkde.arrays import Array, namespace, slices, to_host
 from fastkde.bandwidth import Bandwidth
 from fastkde.inputs import Names, column_label
 from fastkde.rows import Rows
 
 _EPS = float(np.finfo(np.float64).eps)
+_RESOLUTIONS = {code: float(np.finfo(code).eps) for code in "efdg"}
 _WAY_OUT = "or pass a numeric bandwidth, which needs no covariance."
 
 
@@ -55,36 +57,39 @@ def sample_moments(rows: Rows, weights: Array | None) -> Moments:
             kept = xp.flatnonzero(weights)
             rows, weights, n = rows[kept], weights[kept], len(kept)
         weight, pair_weight = float(weights.sum()), 2 * float((weights[1:] * xp.cumsum(weights)[:-1]).sum())
-    low, high = rows.extremes
-    exponents = np.frexp(high / 2 - low / 2)[1].clip(-1000, 1000)
-    units = np.ldexp(1.0, exponents * (np.abs(exponents) > 100))
-    # Little cancels about either: a median is within one standard deviation of the mean, the heaviest within sqrt(n).
-    origin = rows.middle if weights is None else to_host(rows.high[int(weights.argmax())])
+    # Little cancels about these: a median is within one standard deviation of the mean, the heaviest within sqrt(n).
+    heaviest = 0 if weights is None else int(weights.argmax())
+    origin, units = rows.middle if weights is None and n > 1000 else to_host(rows.high[heaviest]), None
     first, second = _sums(rows, weights, origin, units)
+    if not all(1e-200 < square < 1e200 for square in second.diagonal().tolist()):
+        low, high = rows.extremes
+        units = np.ldexp(1.0, np.frexp(high / 2 - low / 2)[1].clip(-1000, 1000))
+        first, second = _sums(rows, weights, origin, units)
     mean = first / weight
-    return Moments(origin, units, n, weight, pair_weight, mean, second - weight * np.outer(mean, mean))
+    second -= first * mean[:, None]
+    return Moments(origin, np.ones(rows.d) if units is None else units, n, weight, pair_weight, mean, second)
 
 
-def _sums(rows: Rows, weights: Array | None, origin: Array, units: Array) -> tuple[Array, Array]:
-    xp, d = namespace(rows.high), rows.d
-    first, second = xp.zeros(d), xp.zeros((d, d))
-    for block in slices(len(rows), 2**22 if on_device(rows.high) else 2**15):
-        columns = rows[block].columns_from(origin)
-        if (units != 1).any():
-            columns /= xp.asarray(units)[:, None]
-        roots = None if weights is None else xp.sqrt(weights[block])
-        if roots is not None:
-            columns *= roots
-        if on_device(columns):  # CuPy's own reductions to so few numbers leave most of the device idle
-            first += columns @ (xp.ones(columns.shape[1]) if roots is None else roots)
-        else:
-            first += (columns if roots is None else columns * roots).sum(axis=1)
-        second += _gram(columns)
-    return to_host(first), to_host(second)
+def _sums(rows: Rows, weights: Array | None, origin: Array, units: Array | None) -> tuple[Array, Array]:
+    """Of the offsets and of their products."""
+    xp, n = namespace(rows.high), len(rows)
+    if n > (size := 2**15 if xp is np else 2**22):
+        parts = [_sums(rows[block], None if weights is None else weights[block], origin, units) for block in slices(n, size)]
+        return sum(first for first, _ in parts), sum(second for _, second in parts)
+    columns = rows.columns_from(origin)
+    if units is not None:
+        columns /= xp.asarray(units)[:, None]
+    roots = None if weights is None else xp.sqrt(weights)
+    if roots is not None:
+        columns *= roots
+    if xp is np:
+        return (columns if roots is None else columns * roots).sum(axis=1), _gram(columns)
+    # CuPy's own reductions to so few numbers would leave most of the device idle.
+    return to_host(columns @ (xp.ones(n) if roots is None else roots)), to_host(columns @ columns.T)
 
 
 def _gram(columns: Array) -> Array:
-    if len(columns) > 4 or on_device(columns):
+    if len(columns) > 4 or columns.shape[1] < 1000:
         return columns @ columns.T
     # Dot products beat so thin a matrix product. Short ones leave BLAS's threads asleep, which would
     # otherwise spin on the cores that the sums are about to need.
@@ -100,23 +105,23 @@ def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names, dia
             f"in {d}, so their covariance is singular. Rows are samples: transpose the data, {_WAY_OUT}"
         )
     covariance = moments.covariance
-    spread = np.sqrt(covariance.diagonal())
     # Variation no larger than the data's own rounding is not variation.
-    resolution = float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0
-    noise = resolution / 2 * np.hypot(moments.origin / moments.units + moments.mean, spread)
-    if (constant := spread <= noise).any():
-        raise ValueError(f"data: {_columns(constant, names)} constant, with no variance. Drop it, {_WAY_OUT}")
+    resolution = _RESOLUTIONS.get(dtype.char, 0.0) / 2
+    centres, variances = (moments.origin / moments.units + moments.mean).tolist(), covariance.diagonal().tolist()
+    noise = [resolution * math.hypot(c / math.sqrt(v), 1) if v > 0 else 1.0 for c, v in zip(centres, variances, strict=True)]
+    if max(noise) >= 1:
+        raise ValueError(f"data: {_columns(np.array(noise) >= 1, names)} constant, with no variance. Drop it, {_WAY_OUT}")
     if diagonal:
-        return Bandwidth(spread * moments.units)
-    if d > 1:
-        variances, directions = np.linalg.eigh(covariance / spread / spread[:, None])
-        flat = variances <= 16 * d * _EPS + np.square(noise / spread) @ np.square(directions)
-        if flat.any():
+        return Bandwidth(np.sqrt(variances) * moments.units)
+    found = Bandwidth.of_matrix(covariance, moments.units)
+    if not found.least_variance > 16 * d * _EPS + max(noise) ** 2:
+        spreads, directions = np.linalg.eigh(found.correlation)
+        if (flat := spreads <= 16 * d * _EPS + np.square(noise) @ np.square(directions)).any():
             involved = np.abs(directions[:, flat]).max(axis=1) > 1e-4
             raise ValueError(
                 f"data: {_columns(involved, names)} collinear, so the covariance is singular. Drop one, {_WAY_OUT}"
             )
-    return Bandwidth.of_matrix(covariance, moments.units)
+    return found
 
 
 def _columns(chosen: Array, names: Names) -> str:

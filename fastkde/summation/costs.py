@@ -15,7 +15,7 @@ _PILOT_POINTS, _PILOT_SAMPLES, _NEIGHBOUR = 32, 512, 8
 
 
 def reference_seconds(pairs: int, d: int) -> float:
-    return 5e-5 + pairs * (1.2e-8 + 1.5e-9 * d)
+    return 1e-4 + pairs * (6e-9 + 1e-9 * d)
 
 
 def pair_seconds(loop: Loop, backend: Backend) -> float:

@@ -20,6 +20,7 @@ from fastkde.summation.costs import reference_seconds
 from fastkde.summation.runner import Runner
 
 BackendName = Literal["auto", "numpy", "numba", "cupy"]
+_BACKENDS = get_args(BackendName)
 _COMPILE_SECONDS = 0.5
 _WORTH_A_GPU_SECONDS = 0.25  # below this, starting CUDA costs more than it can save
 _TRANSFER_BYTES_PER_SECOND = 8e9
@@ -47,8 +48,8 @@ class Settings:
     progress: bool = False
 
     def __post_init__(self) -> None:
-        if self.backend not in get_args(BackendName):
-            raise ValueError(f"backend: unknown name {self.backend!r}. Choose from {', '.join(get_args(BackendName))}.")
+        if self.backend not in _BACKENDS:
+            raise ValueError(f"backend: unknown name {self.backend!r}. Choose from {', '.join(_BACKENDS)}.")
 
     def warn_of_fallback(self) -> None:
         if self.backend == "cupy" and (fault := gpu.fault()):
@@ -78,11 +79,18 @@ class Engine:
             return query.no_sums()
         runner, xp, _ = self._choose(query)
         if runner is None:
-            _spent_on_numpy[self._kind] += self._reference_seconds(query)
+            _spent_on_numpy[self._kind] += self._reference_seconds(len(query))
             return reference_sum(self.mixture.moved(xp), query.moved(xp), self.settings.progress).moved(home)
         if xp is np:
             _spent_on_numpy[self._kind] = math.inf
         return runner.run(query)
+
+    def uses_numba_for(self, m: int) -> bool:
+        """Whether a small job on the host would go to Numba."""
+        return self.settings.backend == "numba" or (self.settings.backend == "auto" and not self._stays_on_numpy(m))
+
+    def _stays_on_numpy(self, m: int) -> bool:
+        return bool(_spent_on_numpy[self._kind] + self._reference_seconds(m) < _COMPILE_SECONDS)
 
     def compiled_backend(self) -> Backend:
         """The backend for large jobs, wherever the settings allow one."""
@@ -96,8 +104,8 @@ class Engine:
         shape = self.mixture.shape
         return (shape.profile.squared, shape.profile.power, shape.product, shape.order > 1) if isinstance(shape, Shape) else None
 
-    def _reference_seconds(self, query: Query) -> float:
-        return reference_seconds(len(self.mixture) * len(query), self.mixture.rows.d)
+    def _reference_seconds(self, m: int) -> float:
+        return reference_seconds(len(self.mixture) * m, self.mixture.rows.d)
 
     def _choose(self, query: Query) -> tuple[Runner | None, Namespace, str]:
         """A runner, or None for the reference's array code; the memory that it works in; and why."""
@@ -112,7 +120,7 @@ class Engine:
         if not isinstance(self.mixture.shape, Shape):
             return None, gpu.cupy() if use_gpu else np, f"{reason}, but a kernel function runs as array code"
         if asked == "auto" and not use_gpu:
-            if _spent_on_numpy[self._kind] + self._reference_seconds(query) < _COMPILE_SECONDS:
+            if self._stays_on_numpy(len(query)):
                 return None, np, "the job is too small to be worth compiling for"
             use_gpu = self._gpu_is_faster(query)
             reason = "the job is worth moving to the GPU" if use_gpu else "the arrays are on the host"
@@ -120,7 +128,7 @@ class Engine:
         return runner, runner.backend.xp, reason
 
     def _gpu_is_faster(self, query: Query) -> bool:
-        if self._reference_seconds(query) < 50 * _WORTH_A_GPU_SECONDS or not gpu.installed():
+        if self._reference_seconds(len(query)) < 50 * _WORTH_A_GPU_SECONDS or not gpu.installed():
             return False
         host = self._runner("numba")
         seconds = host.plans(query)[0].seconds * 2 / host.backend.workers  # its speeds are those of two cores

@@ -21,17 +21,17 @@ from fastkde.summation.lattice.layout import Layout, lay_out
 Method = Literal["all pairs", "pruned tiles", "lattice"]
 LATTICE_ATTEMPTS = 2
 _WORTH_PLANNING = 20  # all pairs must cost this many calls before a look at the data can pay
-_forced: contextvars.ContextVar[Method | None] = contextvars.ContextVar("method", default=None)
+forced: contextvars.ContextVar[Method | None] = contextvars.ContextVar("method", default=None)
 
 
 @contextlib.contextmanager
 def forcing(method: Method) -> Iterator[None]:
     """For tests and benchmarks: use `method` wherever it applies, whatever it costs."""
-    token = _forced.set(method)
+    token = forced.set(method)
     try:
         yield
     finally:
-        _forced.reset(token)
+        forced.reset(token)
 
 
 @dataclass(frozen=True)
@@ -50,32 +50,32 @@ class Planner:
 
     def plans(self, query: Query, attempt: int = 0) -> list[Plan]:
         """The methods that were considered, best first. `attempt` counts the lattices that these points failed."""
-        mixture, backend, forced = self._mixture, self._backend, _forced.get()
+        mixture, backend, demanded = self._mixture, self._backend, forced.get()
         n, m, d, shape = len(mixture), len(query), mixture.rows.d, mixture.shape
         loop = worthwhile(rounding.loops(mixture, query, backend, pruned=False), backend, n, m)[0]
         found = [Plan("all pairs", loop.dtype, all_pairs_seconds(loop, backend, n, m))]
         small = found[0].seconds < _WORTH_PLANNING * backend.speeds.call
-        if forced == "all pairs" or (small and not forced) or not (query.rtol or shape.profile.compact):
+        if demanded == "all pairs" or (small and not demanded) or not (query.rtol or shape.profile.compact):
             return found
         layout, missed = None, 1.0
         channels = separable(shape, d, query.orders)
         if channels and mixture.factors is None and attempt < LATTICE_ATTEMPTS:
             cheap = n * backend.speeds.stencil[d - 1] < found[0].seconds
-            if forced == "lattice" or (cheap and not forced):
-                layout = self._layout(query, channels, attempt, forced == "lattice")
+            if demanded == "lattice" or (cheap and not demanded):
+                layout = self._layout(query, channels, attempt, demanded == "lattice")
         if layout:
             missed = 1 - layout.covered(mixture.whitened(query.points.pilot(128)))
             # A second lattice may well fail the same points again, so it must promise more.
             lattice_seconds = (layout.building + m * layout.per_point) * (1 + attempt)
         unbeatable = layout and not missed and lattice_seconds < ordering_seconds(backend, n + m, d, n // 16 + 1)
-        if forced == "pruned tiles" or not (unbeatable or ordering_seconds(backend, n, d, n) > found[0].seconds):
+        if demanded == "pruned tiles" or not (unbeatable or ordering_seconds(backend, n, d, n) > found[0].seconds):
             loop = rounding.loops(mixture, query, backend, pruned=True)[0]
             estimate = estimate_pruned(mixture, query, loop, backend)
             found.append(Plan("pruned tiles", loop.dtype, estimate.seconds(m), pruned=estimate))
         if layout:
             rest = min(plan.pruned.seconds(missed * m) if plan.pruned else missed * plan.seconds for plan in found)
             found.append(Plan("lattice", np.dtype(np.float64), lattice_seconds + rest, layout=layout))
-        return sorted(found, key=lambda plan: (plan.method != forced, plan.seconds))
+        return sorted(found, key=lambda plan: (plan.method != demanded, plan.seconds))
 
     def _layout(self, query: Query, channels: Channels, attempt: int, forced: bool) -> Layout | None:
         """Calls of about the same size share a layout, and with it the filtered lattice."""

@@ -18,6 +18,7 @@ from fastkde.mixture import Mixture, Query
 # How rtol is shared out in a direct sum.
 SKIPPING, ROUNDING, EXPONENTIAL = 0.5, 0.3, 0.2
 EXACT_RTOL = 5e-13  # what rtol=0 aims at
+TIGHTEST_EXP_ERROR = 2e-14
 _EDGE_MARGIN = 1e4  # near an edge or a root, terms this many times smaller than the peak still meet rtol
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -26,7 +27,7 @@ def loops(mixture: Mixture[Shape], query: Query, backend: Backend, pruned: bool)
     """The loops that the tolerance admits, fastest first. The last is raw, and is right for any point."""
     shape, d, adaptive = mixture.shape, mixture.rows.d, mixture.factors is not None
     single, double = np.dtype(np.float32), np.dtype(np.float64)
-    exp_error = 1e-8 if EXPONENTIAL * query.rtol >= 1e-8 or shape.profile.compact else 2e-14
+    exp_error = 1e-8 if EXPONENTIAL * query.rtol >= 1e-8 or shape.profile.compact else TIGHTEST_EXP_ERROR
     found, positive = [], shape.positive and not query.orders
     for dtype in [single, double] if query.rtol >= 1e-4 and positive else [double]:
         dots = backend.dot_products(d, dtype) if shape.gaussian and positive and not (pruned or adaptive) else ()

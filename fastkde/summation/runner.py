@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
 
+from fastkde.caching import cached_property
 from fastkde.arrays import namespace, slices
 from fastkde.backends.protocol import Backend
 from fastkde.kernels import Shape

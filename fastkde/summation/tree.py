@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array, namespace, on_device
 from fastkde.backends.protocol import Loop
 from fastkde.kernels import Shape

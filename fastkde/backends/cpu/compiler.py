@@ -81,16 +81,25 @@ def inline(function: Function) -> Function:
     return function
 
 
-@functools.cache
 def compiled(loop: Callable[..., Any], constants: Constants) -> Callable[..., Any]:
     """`loop` with its first argument bound. It compiles, or loads from disk, on its first call."""
+    return functools.partial(_dispatcher(loop, constants), constants)
+
+
+def entry_point(loop: Callable[..., Any], constants: Constants, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    """The same, compiled now for the other arguments' types, and then called without any check of them."""
+    return functools.partial(_dispatcher(loop, constants).compile((constants, *signature)), constants)
+
+
+@functools.cache
+def _dispatcher(loop: Callable[..., Any], constants: Constants) -> Any:
     # A name of its own gives each variant its own cache files, so processes cannot mix them up.
     variant = FunctionType(loop.__code__, loop.__globals__)
     variant.__qualname__ = f"{loop.__name__}_{constants.name}"
     dispatcher = numba.njit(variant, nogil=True, **_OPTIONS)
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
         dispatcher.enable_caching()
-    return functools.partial(dispatcher, constants)
+    return dispatcher
 
 
 def aligned(size: int, dtype: Any) -> Array:

@@ -249,12 +249,21 @@ def max_rows(call: _Call) -> list[Any]:
     return _fold_rows(call, _extreme(">"))
 
 
-@_primitive(lambda row: row.dtype)
-def sum_lanes(call: _Call) -> Any:
+def _fold_lanes(call: _Call, emit: Callable[..., Any]) -> Any:
     (vector,) = call.rows(0)
     while (half := vector.type.count // 2) > 0:
-        vector = call.builder.fadd(*(_lanes_of(call.builder, vector, start, half) for start in (0, half)))
+        vector = emit(call.builder, *(_lanes_of(call.builder, vector, start, half) for start in (0, half)))
     return call.builder.extract_element(vector, _INDEX(0))
+
+
+@_primitive(lambda row: row.dtype)
+def sum_lanes(call: _Call) -> Any:
+    return _fold_lanes(call, ir.IRBuilder.fadd)
+
+
+@_primitive(lambda row: row.dtype)
+def max_lanes(call: _Call) -> Any:
+    return _fold_lanes(call, _extreme(">"))
 
 
 @_primitive(lambda mask: types.int32)

@@ -28,12 +28,11 @@ from fastkde.backends.cpu.lanes import (
     sum_rows,
     where,
 )
-from fastkde.backends.cpu.terms import block_terms, exp2, read_slot
+from fastkde.backends.cpu.terms import HEADROOM, block_terms, exp2, read_slot
 from fastkde.backends.protocol import SKIP_SHARE, Loop, Pruning, Sources, Targets, exp2_polynomial
 from fastkde.logsum import LogSum
 
 _TILE = 384  # samples between two compensated additions
-_HEADROOM = 24.0  # how far, in powers of two, a term may rise above its point's offset
 _DEEPEST = 40  # levels of a tree
 
 
@@ -107,7 +106,7 @@ def _add_range(c: Value, sources: Value, scratch: Value, excluded: Value, sums: 
             if not c.compact:
                 exponent = weight - v
                 peak = max_rows(maximum(exponent, -np.inf) if c.raw else exponent)
-                if count(peak - offset > _HEADROOM):
+                if count(peak - offset > HEADROOM):
                     raised = maximum(floor(peak), offset)
                     shrink, offset = exp2(c, offset - raised), raised
                     part, total, excess, spare = part * shrink, total * shrink, excess * shrink, spare * shrink

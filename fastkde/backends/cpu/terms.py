@@ -20,6 +20,8 @@ from fastkde.backends.cpu.lanes import (
 )
 from fastkde.backends.protocol import AXES_PER_RUN, SMALLEST_FACTOR
 
+HEADROOM = 24.0  # how far, in powers of two, a term may rise above its point's offset
+
 
 @inline
 def exp2(c: Value, t: Value) -> Value:

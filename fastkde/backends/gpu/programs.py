@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde.backends.protocol import (
     AXES_PER_RUN,
     SKIP_SHARE,
@@ -30,7 +31,7 @@ class Program:
     file: str
     macros: dict[str, object]
 
-    @functools.cached_property
+    @cached_property
     def source(self) -> str:
         """With its headers pasted in, as CuPy's cache would not notice a change to one."""
         macros = "".join(f"#define {name} {_literal(value)}\n" for name, value in self.macros.items())

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import hermite_e, polynomial
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array
 from fastkde.backends.protocol import STENCIL, spline_polynomials
 from fastkde.derivatives import partials
@@ -149,12 +150,12 @@ class Design:
     def step(self) -> float:
         return step_at(self.level)
 
-    @functools.cached_property
+    @cached_property
     def passes(self) -> int:
         axes = range(len(self.channels[0][0]))
         return sum(len({term[: axis + 1] for term in terms}) for terms in self.channels for axis in axes)
 
-    @functools.cached_property
+    @cached_property
     def gauges(self) -> list[Terms | None]:
         """For each derivative, the one of its order whose floor stands for the size of them all."""
         orders = [sum(factor.index(1.0) for factor in terms[0]) for terms in self.channels]

@@ -5,10 +5,10 @@ A layout affects speed and memory only. Whatever it misses, the certificate hand
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from fastkde.caching import cached_property
 from fastkde.arrays import Array
 from fastkde.backends.protocol import STENCIL, Backend, Frame
 from fastkde.kernels import Shape
