@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,12 +38,24 @@ def moved(array: Array | None, xp: Namespace) -> Array:
     return to_host(array) if xp is np else xp.asarray(array)
 
 
-def device_of(*arrays: Array) -> AbstractContextManager[object]:
-    """Make the first device array's GPU the current one."""
-    for array in arrays:
-        if on_device(array):
-            return array.device  # type: ignore[no-any-return]
-    return nullcontext()
+class Computing:
+    """On the first device array's GPU, with NumPy's warnings off: log space runs on zeros and infinities."""
+
+    def __init__(self, *arrays: Array) -> None:
+        self._errors = np.errstate(all="ignore")
+        self._device: Any = nullcontext()
+        for array in arrays:
+            if on_device(array):
+                self._device = array.device
+                break
+
+    def __enter__(self) -> None:
+        self._errors.__enter__()
+        self._device.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._device.__exit__(*exception)
+        self._errors.__exit__(*exception)
 
 
 def memory_bytes(xp: Namespace) -> float:

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import lapack
 
-from fastkde.caching import cached_property
 from fastkde.arrays import Array, to_host
+from fastkde.caching import cached_property
 from fastkde.inputs import numeric
+from fastkde.kernels import CustomShape, Shape
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,23 @@ class Bandwidth:
         core = matrix / scales / scales[:, None]
         core += core.T.copy()
         return cls(scales * units, core / 2)
+
+    @classmethod
+    def of_root(cls, root: Array) -> Self:
+        """From the lower Cholesky root of H, which is kept as it is."""
+        scales = np.ldexp(1.0, np.frexp(np.abs(root).sum(axis=1))[1])
+        lower = root / scales[:, None]
+        found = cls(scales, lower @ lower.T)
+        vars(found)["_factors"] = lower, lapack.dtrtri(lower, lower=True)[0]
+        return found
+
+    def for_shape(self, shape: Shape | CustomShape) -> Self:
+        """Any root of H serves a radial kernel; others need the symmetric one."""
+        return (
+            self
+            if isinstance(shape, Shape) and not shape.product
+            else type(self)(self.scales, self.core, symmetric=True)
+        )
 
     @property
     def H(self) -> Array:
@@ -122,7 +140,9 @@ class Bandwidth:
         """The inverse of `whitening`."""
         if self.diagonal:
             return np.diag(self.scales)
-        return self.scales[:, None] * (self._cholesky @ self._rotation.T if self.symmetric else self._cholesky)
+        return self.scales[:, None] * (
+            self._cholesky @ self._rotation.T if self.symmetric else self._cholesky
+        )
 
     @cached_property
     def log_volume(self) -> float:
@@ -157,7 +177,9 @@ def as_bandwidth(value: Any, d: int) -> Bandwidth:
             raise ValueError(f"bandwidth: h must be positive (1e-300 at least), got {array.min()}.")
         return Bandwidth(np.full(d, array))
     way_out = "H is a covariance matrix; for a width per axis, pass a one-dimensional array."
-    indefinite = ValueError(f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {way_out}")
+    indefinite = ValueError(
+        f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {way_out}"
+    )
     if array.diagonal().min() <= 0:
         raise indefinite
     widths = np.sqrt(array.diagonal())

@@ -18,9 +18,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from fastkde.caching import cached_property
 from fastkde.arrays import Array, namespace
-from fastkde.kernels import Profile, Shape
+from fastkde.caching import cached_property
+from fastkde.kernels import Profile, Shape, horner
 from fastkde.logsum import LogSum
 
 Partial = tuple[int, ...]  # the axes to differentiate along, in ascending order
@@ -64,7 +64,9 @@ class Expansion:
         order = 1 if self.envelope.product else int(self.degrees.max())
         highest = np.max(sizes * np.maximum(v, 1) ** (order / 2 * profile.squared) * np.exp(-spared * v))
         axes = self.moments.shape[1] if self.envelope.product else 1
-        return axes * math.log(1.01 * highest) + math.log(np.abs(self.mixing).sum(axis=0).max()), profile.rate - spared
+        return axes * math.log(1.01 * highest) + math.log(
+            np.abs(self.mixing).sum(axis=0).max()
+        ), profile.rate - spared
 
     def terms(self, u: Array) -> LogSum:
         """(pairs, partial derivatives) at each row of `u`."""
@@ -74,7 +76,7 @@ class Expansion:
         if not squared:
             v = xp.sqrt(v)
             u = u / xp.maximum(v, 1e-300)
-        values = [sum(c * v**i for i, c in enumerate(row.tolist())) for row in self.polynomials]
+        values = [horner(row.tolist(), v) for row in self.polynomials]
         if self.envelope.product:
             slots = [value[k] * u[k] ** (j % 2) for k in range(len(u)) for j, value in enumerate(values)]
         else:
@@ -91,8 +93,16 @@ def expansion(shape: Shape, d: int, orders: tuple[int, ...]) -> Expansion:
     profile, highest = shape.profile, max(orders)
     polynomials = _along_variable(profile, highest)
     if shape.product and profile.squared:
-        polynomials = [sum(c * Polynomial.basis(power // 2) * polynomials[j] for c, power, j in _chain(k)) for k in range(highest + 1)]
-    constant = profile.squared and not shape.product and all(polynomial.degree() == 0 for polynomial in polynomials)
+        polynomials = [
+            sum(
+                (c * Polynomial.basis(power // 2) * polynomials[j] for c, power, j in _chain(k)),
+                Polynomial(0),
+            )
+            for k in range(highest + 1)
+        ]
+    constant = (
+        profile.squared and not shape.product and all(polynomial.degree() == 0 for polynomial in polynomials)
+    )
     entries: dict[tuple[tuple[int, ...], int], dict[int, float]] = {}
     for column, axes in enumerate(wanted := partials(d, orders)):
         counts = Counter(axes)
@@ -100,8 +110,12 @@ def expansion(shape: Shape, d: int, orders: tuple[int, ...]) -> Expansion:
             slots = tuple(1 + k * (highest + 1) + counts[k] for k in range(d))
             entries[slots, sum(count % 2 for count in counts.values())] = {column: 1.0}
             continue
-        for choice in itertools.product(*(_chain(n) if profile.squared else [(1, 1, 1)] for n in counts.values())):
-            monomial = tuple(1 + k for k, (_, power, _) in zip(counts, choice, strict=True) for _ in range(power))
+        for choice in itertools.product(
+            *(_chain(n) if profile.squared else [(1, 1, 1)] for n in counts.values())
+        ):
+            monomial = tuple(
+                1 + k for k, (_, power, _) in zip(counts, choice, strict=True) for _ in range(power)
+            )
             j, coefficient = sum(j for _, _, j in choice), math.prod(c for c, _, _ in choice)
             key = (monomial if constant else (*monomial, 1 + d + j)), len(monomial)
             entries.setdefault(key, {})[column] = coefficient * (polynomials[j].coef[0] if constant else 1)
@@ -113,7 +127,9 @@ def expansion(shape: Shape, d: int, orders: tuple[int, ...]) -> Expansion:
     power = None if profile.power is None else profile.power - highest
     return Expansion(
         envelope=replace(shape, profile=Profile(profile.squared, power)),
-        polynomials=np.ones((1, 1)) if constant else np.array([np.pad(p.coef, (0, longest - len(p))) for p in polynomials]),
+        polynomials=np.ones((1, 1))
+        if constant
+        else np.array([np.pad(p.coef, (0, longest - len(p))) for p in polynomials]),
         moments=np.array([(*slots, *[0] * (width - len(slots))) for slots, _ in entries], np.int32),
         degrees=np.array([degree * profile.squared for _, degree in entries]),
         mixing=mixing,

@@ -48,8 +48,12 @@ def exporter(like: Any) -> Callable[[Array], Any] | None:
     """What turns a result into an array of `like`'s library on its device, unless it is one already."""
     if is_tensor(like):
         torch, device = sys.modules["torch"], like.device
-        return lambda array: (torch.from_dlpack(array) if on_device(array) else torch.as_tensor(array)).to(device)
+        return lambda array: (torch.from_dlpack(array) if on_device(array) else torch.as_tensor(array)).to(
+            device
+        )
     if _is(like, "jax", "Array"):
         jax, device = sys.modules["jax"], next(iter(like.devices()))
-        return lambda array: jax.dlpack.from_dlpack(array) if on_device(array) else jax.device_put(to_host(array), device)
+        return lambda array: (
+            jax.dlpack.from_dlpack(array) if on_device(array) else jax.device_put(to_host(array), device)
+        )
     return None

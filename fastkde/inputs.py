@@ -42,7 +42,9 @@ def numeric(value: Any, argument: str) -> Array:
         if np.ma.is_masked(value):
             array = np.where(np.ma.getmaskarray(value), np.nan, array)
     if array.dtype.kind not in "biuf":
-        way_out = "Convert times with .astype('int64')." if array.dtype.kind in "mM" else "Convert or drop them."
+        way_out = (
+            "Convert times with .astype('int64')." if array.dtype.kind in "mM" else "Convert or drop them."
+        )
         found = "text" if array.dtype.kind in "OSUT" else f"{array.dtype} values"
         raise TypeError(f"{argument}: expected real numbers, got {found}. {way_out}")
     return array
@@ -52,10 +54,12 @@ def _objects_as_numbers(array: Array, argument: str) -> Array:
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise TypeError(f"{argument}: expected real numbers ({error}). Convert or drop the others.") from error
+        raise TypeError(
+            f"{argument}: expected real numbers ({error}). Convert or drop the others."
+        ) from error
 
 
-def _exact_rows(array: Array, copy: bool) -> Rows:
+def exact_rows(array: Array, copy: bool) -> Rows:
     xp = namespace(array)
     high = array.astype(np.float64, order="C", copy=copy)
     if array.dtype.kind in "iu" and array.itemsize == 8 and array.size and xp.abs(high).max() >= 2**53:
@@ -75,7 +79,7 @@ def _frame(frame: Any, names: tuple[Hashable, ...], argument: str) -> Table:
     if not names or len(set(names)) < len(names):
         raise ValueError(f"{argument}: needs at least one column, each with a name of its own; got {names}.")
     columns = [numeric(frame[name], f"{argument}, column {name!r}") for name in names]
-    parts = [_exact_rows(column[:, None], copy=False) for column in columns]
+    parts = [exact_rows(column[:, None], copy=False) for column in columns]
     low = None
     if any(part.low is not None for part in parts):
         low = np.hstack([np.zeros_like(part.high) if part.low is None else part.low for part in parts])
@@ -91,7 +95,7 @@ def as_samples(data: Any) -> Table:
         array = numeric(data, "data")
         if array.ndim not in (1, 2):
             raise ValueError(f"data: expected shape (n, d), or (n,) in one dimension; got {array.shape}.")
-        rows = _exact_rows(array[:, None] if array.ndim == 1 else array, copy=True)
+        rows = exact_rows(array[:, None] if array.ndim == 1 else array, copy=True)
         name = getattr(data, "name", None)
         table = Table(rows, array.dtype, (name,) if name else None, (len(rows),))
     high = table.rows.high
@@ -119,6 +123,13 @@ def shape_of_values(shape: tuple[int, ...], d: int) -> tuple[int, ...] | None:
     return shape[:-1] if shape[-1:] == (d,) else None
 
 
+def shape_mismatch(argument: str, shape: tuple[int, ...], d: int) -> ValueError:
+    return ValueError(
+        f"{argument}: shape {shape} does not match data in {d} dimension{'s' * (d > 1)}, which needs (..., {d}). Rows are "
+        f"observations: should you transpose the {argument if shape[:1] == (d,) else 'data'}?"
+    )
+
+
 def as_points(points: Any, samples: Table, argument: str = "points") -> Table:
     """Points with the samples' columns. They may share memory with the caller's array."""
     d, given = samples.rows.d, _column_names(points)
@@ -130,19 +141,17 @@ def as_points(points: Any, samples: Table, argument: str = "points") -> Table:
         return _frame(points, given, argument)
     array = numeric(points, argument)
     if (shape := shape_of_values(array.shape, d)) is None:
-        culprit = argument if array.shape[:1] == (d,) else "data"
-        raise ValueError(
-            f"{argument}: shape {array.shape} does not match data of {len(samples.rows)} samples in {d} "
-            f"dimensions, which needs (..., {d}). Rows are observations: should you transpose the {culprit}?"
-        )
-    return Table(_exact_rows(array.reshape(-1, d), copy=False), array.dtype, None, shape)
+        raise shape_mismatch(argument, array.shape, d)
+    return Table(exact_rows(array.reshape(-1, d), copy=False), array.dtype, None, shape)
 
 
 def as_per_sample(values: Any, samples: Rows, argument: str) -> Array:
     """One finite, non-negative float64 for each sample, where the samples live."""
     array = numeric(values, argument)
     if array.shape != (len(samples),):
-        raise ValueError(f"{argument}: expected shape ({len(samples)},), one for each sample; got {array.shape}.")
+        raise ValueError(
+            f"{argument}: expected shape ({len(samples)},), one for each sample; got {array.shape}."
+        )
     xp = namespace(samples.high)
     array = moved(array, xp).astype(np.float64)
     if not (array.min() >= 0 and array.max() < np.inf):
@@ -177,12 +186,25 @@ def as_boxes(low: Any, high: Any, samples: Table) -> tuple[list[Table], tuple[in
     try:
         shape = np.broadcast_shapes(*(corner.shape for corner in corners))
     except ValueError as error:
-        raise ValueError(f"low, high: boxes of shapes {corners[0].shape} and {corners[1].shape} do not broadcast.") from error
-    xp, dtype = namespace(next((c.rows.high for c in corners if on_device(c.rows.high)), None)), np.result_type(*(c.dtype for c in corners))
-    picks = (np.broadcast_to(np.arange(len(corner.rows)).reshape(corner.shape), shape).ravel() for corner in corners)
-    corners = [replace(corner, rows=corner.rows[pick].moved(xp), dtype=dtype) for corner, pick in zip(corners, picks, strict=True)]
+        raise ValueError(
+            f"low, high: boxes of shapes {corners[0].shape} and {corners[1].shape} do not broadcast."
+        ) from error
+    xp, dtype = (
+        namespace(next((c.rows.high for c in corners if on_device(c.rows.high)), None)),
+        np.result_type(*(c.dtype for c in corners)),
+    )
+    picks = (
+        np.broadcast_to(np.arange(len(corner.rows)).reshape(corner.shape), shape).ravel()
+        for corner in corners
+    )
+    corners = [
+        replace(corner, rows=corner.rows[pick].moved(xp), dtype=dtype)
+        for corner, pick in zip(corners, picks, strict=True)
+    ]
     if (corners[0].rows.rounded > corners[1].rows.rounded).any():
-        raise ValueError("low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high.")
+        raise ValueError(
+            "low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high."
+        )
     return corners, shape
 
 
@@ -192,16 +214,21 @@ def as_condition(values: Any, samples: Table) -> tuple[list[int], Rows]:
         raise TypeError(f"values: expected a mapping such as {{0: 1.5}}, got {type(values).__name__}.")
     axes = as_axes(list(values), samples, "values")
     if not 0 < len(axes) < samples.rows.d:
-        raise ValueError(f"values: must fix at least one of the {samples.rows.d} axes, and leave at least one.")
-    numbers = {axis: to_host(numeric(value, "values")).reshape(-1) for axis, value in zip(axes, values.values(), strict=True)}
+        raise ValueError(
+            f"values: must fix at least one of the {samples.rows.d} axes, and leave at least one."
+        )
+    numbers = {
+        axis: to_host(numeric(value, "values")).reshape(-1)
+        for axis, value in zip(axes, values.values(), strict=True)
+    }
     if not all(number.shape == (1,) and np.isfinite(number).all() for number in numbers.values()):
         raise ValueError(f"values: expected one finite number for each axis; got {values}.")
     return axes, _frame(numbers, tuple(axes), "values").rows
 
 
-def as_tolerances(rtol: Any, atol: Any, samples: Table) -> tuple[float, float]:
+def as_tolerances(rtol: Any, atol: Any, dtype: np.dtype[Any]) -> tuple[float, float]:
     if rtol is None:
-        rtol = 1e-4 if samples.dtype == np.float32 else 1e-6
+        rtol = 1e-4 if dtype == np.float32 else 1e-6
     for argument, value in (("rtol", rtol), ("atol", atol)):
         if isinstance(value, bool) or not isinstance(value, float | Real):
             raise TypeError(f"{argument}: expected a number, got {value!r}.")
@@ -210,6 +237,20 @@ def as_tolerances(rtol: Any, atol: Any, samples: Table) -> tuple[float, float]:
     if not 0 <= atol < math.inf:
         raise ValueError(f"atol: expected a finite number, zero or more; got {atol}.")
     return float(rtol), float(atol)
+
+
+def result_dtype(data: np.dtype[Any], points: np.dtype[Any]) -> np.dtype[Any]:
+    return data if data == np.float32 and points == np.float32 else np.dtype(np.float64)
+
+
+def as_positive(value: Any, argument: str, zero: bool = False) -> Array:
+    """A finite float64, or a host array of them."""
+    array = to_host(numeric(value, argument)).astype(np.float64)
+    if not (np.isfinite(array) & (array >= 0 if zero else array > 0)).all():
+        raise ValueError(
+            f"{argument}: must be finite and {'not negative' if zero else 'positive'}; got {value}."
+        )
+    return array[()]
 
 
 def as_count(value: Any, argument: str, least: int = 1) -> int:
@@ -226,7 +267,9 @@ def as_axes(axes: Any, samples: Table, argument: str) -> list[int]:
     d, found = samples.rows.d, []
     for axis in [axes] if single else axes:
         if isinstance(axis, bool | np.bool_):
-            raise TypeError(f"{argument}: expected axes, got a boolean. List their positions or names, as in [0].")
+            raise TypeError(
+                f"{argument}: expected axes, got a boolean. List their positions or names, as in [0]."
+            )
         if isinstance(axis, Integral):
             if not -d <= int(axis) < d:
                 raise ValueError(f"{argument}: there is no axis {axis} in {d} dimensions.")
@@ -234,7 +277,11 @@ def as_axes(axes: Any, samples: Table, argument: str) -> list[int]:
         elif samples.names is not None and axis in samples.names:
             found.append(samples.names.index(axis))
         else:
-            known = f"The columns are {list(samples.names)}." if samples.names else "The data had no column names."
+            known = (
+                f"The columns are {list(samples.names)}."
+                if samples.names
+                else "The data had no column names."
+            )
             raise ValueError(f"{argument}: {axis!r} is neither a position nor a column's name. {known}")
     if len(set(found)) < len(found):
         raise ValueError(f"{argument}: names an axis twice.")
@@ -244,5 +291,7 @@ def as_axes(axes: Any, samples: Table, argument: str) -> list[int]:
 def as_probabilities(values: Any, argument: str) -> Array:
     array = to_host(numeric(values, argument)).astype(np.float64)
     if not ((array >= 0) & (array <= 1)).all():
-        raise ValueError(f"{argument}: expected probabilities, from 0 to 1; got {array[~((array >= 0) & (array <= 1))][0]}.")
+        raise ValueError(
+            f"{argument}: expected probabilities, from 0 to 1; got {array[~((array >= 0) & (array <= 1))][0]}."
+        )
     return array

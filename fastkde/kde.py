@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from fastkde import foreign, inputs, selectors, storage
-from fastkde.arrays import Array, device_of, moved, namespace
-from fastkde.bandwidth import as_bandwidth
+from fastkde.arrays import Array, Computing, moved, namespace
+from fastkde.bandwidth import Bandwidth, as_bandwidth
 from fastkde.distribution import grids, probabilities, scores, sections, slopes, uncertainty
-from fastkde.distribution.domain import as_domain
+from fastkde.distribution.domain import Domain, as_domain
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.levels import levels
 from fastkde.distribution.modes import modes
 from fastkde.distribution.sampling import draw
-from fastkde.kernels import KernelLike, as_kernel
+from fastkde.kernels import Kernel, KernelLike, as_kernel
 from fastkde.rows import Rows
 from fastkde.selectors.descent import Form
 from fastkde.selectors.moments import effective_size
@@ -24,21 +24,6 @@ from fastkde.summation.engine import BackendName, Explanation, Settings
 from fastkde.summation.shortcut import Shortcut
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
-
-
-class _computing:
-    """On the first device array's GPU, with NumPy's warnings off: log space runs on zeros and infinities."""
-
-    def __init__(self, *arrays: Array) -> None:
-        self._errors, self._device = np.errstate(all="ignore"), device_of(*arrays)
-
-    def __enter__(self) -> None:
-        self._errors.__enter__()
-        self._device.__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        self._device.__exit__(*exception)
-        self._errors.__exit__(*exception)
 
 
 class KDE:
@@ -87,24 +72,18 @@ class KDE:
         progress: bool = False,
     ) -> None:
         kernel = as_kernel(kernel)
-        settings = Settings(backend, None if threads is None else inputs.as_count(threads, "threads"), bool(progress))
+        settings = Settings(
+            backend, None if threads is None else inputs.as_count(threads, "threads"), bool(progress)
+        )
         settings.warn_of_fallback()
         export, data = foreign.exporter(data), foreign.imported(data)
-        with _computing(data):
+        with Computing(data):
             samples = inputs.as_samples(data)
-            tolerances = inputs.as_tolerances(rtol, atol, samples)
+            tolerances = inputs.as_tolerances(rtol, atol, samples.dtype)
             weights = inputs.as_weights(weights, samples.rows)
             if domain := as_domain(bounds, periodic, samples):
                 samples = replace(samples, rows=domain.wrapped(samples.rows))
-            if isinstance(bandwidth, str):
-                # Folding a correlated kernel at a wall would skew the corners.
-                form: Form = "diagonal" if domain and (~domain.hard).sum() <= 1 and bandwidth in selectors.RULES else "full"
-                matrix = selectors.select(samples, weights, bandwidth, form, kernel, settings)
-                matrix = matrix.decoupled(domain.hard) if domain else matrix
-            else:
-                matrix = as_bandwidth(bandwidth, samples.rows.d)
-            if kernel.shape(samples.rows.d).product or callable(kernel.name_or_function):
-                matrix = replace(matrix, symmetric=True)
+            matrix = _bandwidth_for(samples, weights, bandwidth, kernel, domain, settings)
             estimate = Estimate(samples.rows, weights, matrix, kernel, *tolerances, settings, domain)
             if not isinstance(adaptive, bool | np.bool_):
                 estimate = replace(estimate, factors=inputs.as_factors(adaptive, samples.rows))
@@ -112,7 +91,9 @@ class KDE:
                 estimate = replace(estimate, factors=scores.abramson_factors(estimate))
         self._adopt(estimate, samples.dtype, samples.names, export)
 
-    def _adopt(self, estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names, export: Any = None) -> Self:
+    def _adopt(
+        self, estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names, export: Any = None
+    ) -> Self:
         self._estimate, self._export = estimate, export
         self._shortcut: Shortcut | None = None
         self._samples = inputs.Table(estimate.rows, dtype, names, (len(estimate.rows),))
@@ -121,6 +102,25 @@ class KDE:
     def _derived(self, estimate: Estimate, axes: list[int]) -> Self:
         names = self.names and tuple(self.names[axis] for axis in axes)
         return object.__new__(type(self))._adopt(estimate, self._samples.dtype, names, self._export)
+
+    def _for_numpy(self) -> Self:
+        """The same estimate, answering in NumPy arrays."""
+        plain = self._export is None and self._estimate.xp is np
+        return self if plain else object.__new__(type(self))._adopt(*self.__getstate__())
+
+    def _refitted(self, axes: list[int], bandwidth: Any) -> Self:
+        """A new estimate from some of the columns, with a fresh rule or the given numbers' block."""
+        whole = self._estimate
+        rows, domain = whole.rows.of_columns(axes), whole.domain and whole.domain.of_axes(axes)
+        part = self._derived(replace(whole, rows=rows, domain=domain, factors=None), axes)
+        with self._on_data():
+            choice = (
+                bandwidth if isinstance(bandwidth, str) else as_bandwidth(bandwidth, self.d).block(axes).H
+            )
+            matrix = _bandwidth_for(
+                part._samples, whole.weights, choice, whole.kernel, domain, whole.settings
+            )
+        return self._derived(replace(part._estimate, bandwidth=matrix), axes)
 
     def __getstate__(self) -> tuple[Estimate, np.dtype[Any], inputs.Names]:
         return self._estimate.on_host(), self._samples.dtype, self.names
@@ -170,7 +170,7 @@ class KDE:
     def logpdf(self, points: Any) -> Any:
         """The logarithm of the density, finite even where the density underflows.
 
-        For PyTorch points that require a gradient, the result is differentiable (Gaussian kernel only).
+        For PyTorch points that require a gradient, the result is differentiable.
         """
         if (logs := self._quick_logpdf(points)) is not None:
             return logs
@@ -228,10 +228,12 @@ class KDE:
     def mass(self, low: Any, high: Any) -> Any:
         """The mass in the boxes from `low` to `high`, which broadcast and may be infinite. See `cdf`."""
         boxes, shape = inputs.as_boxes(low, high, self._samples)
-        with _computing(boxes[0].rows.high, self._estimate.rows.high):
+        with Computing(boxes[0].rows.high, self._estimate.rows.high):
             law = probabilities.Probabilities(self._estimate, "mass", len(boxes[0].rows))
             values = law.mass(*(law.local(corner.rows) for corner in boxes))
-            return self._like_points(values.reshape(shape), boxes[0], foreign.exporter(low) or foreign.exporter(high))
+            return self._like_points(
+                values.reshape(shape), boxes[0], foreign.exporter(low) or foreign.exporter(high)
+            )
 
     def ppf(self, q: Any) -> Any:
         """In one dimension, the inverse of `cdf`."""
@@ -244,7 +246,9 @@ class KDE:
     def sample(self, size: int, rng: Any = None) -> Any:
         """(size, d) independent draws. `rng` is a seed or a `numpy.random.Generator`."""
         with self._on_data():
-            return self._like_data(draw(self._estimate, inputs.as_count(size, "size", least=0), np.random.default_rng(rng)))
+            return self._like_data(
+                draw(self._estimate, inputs.as_count(size, "size", least=0), np.random.default_rng(rng))
+            )
 
     def marginal(self, axes: Any) -> Self:
         """The estimate's true marginal over the given axes, in that order. It keeps their block of H."""
@@ -273,7 +277,7 @@ class KDE:
     def explain(self, points: Any) -> Explanation:
         """How `pdf(points)` would run: `.backend`, `.method`, `.dtype` and `.reason`. Sums nothing."""
         rows = inputs.as_points(points, self._samples).rows
-        with _computing(rows.high, self._estimate.rows.high):
+        with Computing(rows.high, self._estimate.rows.high):
             return self._estimate.explain(rows)
 
     def verify(self, points: Any) -> float:
@@ -283,7 +287,7 @@ class KDE:
         cancel, the error is relative to the sum of their magnitudes.
         """
         rows = inputs.as_points(points, self._samples).rows
-        with _computing(rows.high, self._estimate.rows.high):
+        with Computing(rows.high, self._estimate.rows.high):
             return uncertainty.largest_error(self._estimate, rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -301,23 +305,27 @@ class KDE:
         logs = shortcut.logs(points)
         return None if logs is None else logs.reshape(shape)[()]
 
-    def _on_data(self) -> _computing:
-        return _computing(self._estimate.rows.high)
+    def _on_data(self) -> Computing:
+        return Computing(self._estimate.rows.high)
 
     def _dtype(self, other: np.dtype[Any]) -> np.dtype[Any]:
-        return _SINGLE if self._samples.dtype == _SINGLE and other == _SINGLE else _DOUBLE
+        return inputs.result_dtype(self._samples.dtype, other)
 
     def _at(self, points: Any, compute: Callable[[Rows, np.dtype[Any]], Array]) -> Any:
         export, points = foreign.exporter(points), foreign.imported(points)
-        with _computing(points, self._estimate.rows.high):
+        with Computing(points, self._estimate.rows.high):
             table = inputs.as_points(points, self._samples)
             values = compute(table.rows, self._dtype(table.dtype))
             return self._like_points(values.reshape((*table.shape, *values.shape[1:])), table, export)
 
-    def _of_probabilities(self, given: Any, argument: str, compute: Callable[[Estimate, Array], Array]) -> Any:
+    def _of_probabilities(
+        self, given: Any, argument: str, compute: Callable[[Estimate, Array], Array]
+    ) -> Any:
         array = inputs.numeric(given, argument)
         with self._on_data():
-            values = compute(self._estimate, inputs.as_probabilities(array, argument).ravel()).reshape(array.shape)
+            values = compute(self._estimate, inputs.as_probabilities(array, argument).ravel()).reshape(
+                array.shape
+            )
             return self._like_data(values, _DOUBLE)
 
     def _like_points(self, values: Array, points: inputs.Table, export: Any) -> Any:
@@ -325,6 +333,24 @@ class KDE:
 
     def _like_data(self, values: Array, dtype: np.dtype[Any] | None = None) -> Any:
         return _delivered(moved(values, self._estimate.xp), dtype or self._dtype(_SINGLE), self._export)
+
+
+def _bandwidth_for(
+    samples: inputs.Table,
+    weights: Array | None,
+    choice: Any,
+    kernel: Kernel,
+    domain: Domain | None,
+    settings: Settings,
+) -> Bandwidth:
+    if not isinstance(choice, str):
+        return as_bandwidth(choice, samples.rows.d).for_shape(kernel.shape(samples.rows.d))
+    # Folding a correlated kernel at a wall would skew the corners.
+    uncorrelated = domain is not None and (~domain.hard).sum() <= 1
+    matrix = selectors.select(
+        samples, weights, choice, "diagonal" if uncorrelated else "full", kernel, settings
+    )
+    return (matrix.decoupled(domain.hard) if domain else matrix).for_shape(kernel.shape(samples.rows.d))
 
 
 def _delivered(values: Array, dtype: np.dtype[Any], export: Any) -> Any:
@@ -358,6 +384,8 @@ def select_bandwidth(
     if not isinstance(method, str):
         raise TypeError(f"method: expected a rule's name, got {type(method).__name__}.")
     data = foreign.imported(data)
-    with _computing(data):
+    with Computing(data):
         samples = inputs.as_samples(data)
-        return selectors.select(samples, inputs.as_weights(weights, samples.rows), method, form, as_kernel(kernel), Settings()).H
+        return selectors.select(
+            samples, inputs.as_weights(weights, samples.rows), method, form, as_kernel(kernel), Settings()
+        ).H

@@ -2,18 +2,26 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Integral
 
 import numpy as np
 
-from fastkde.caching import cached_property
 from fastkde.arrays import Array, namespace
+from fastkde.caching import cached_property
 from fastkde.logsum import LogSum
 
 MOST_VANISHING_MOMENTS = 15  # past this, cancellation in the polynomial would exceed the tightest rtol
+
+
+def horner(coefficients: Sequence[float], v: Array) -> Array:
+    """A polynomial's values, on the host or on a device. Coefficients come lowest first."""
+    values = namespace(v).full_like(v, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        values = values * v + coefficient
+    return values
 
 
 @dataclass(frozen=True)
@@ -39,14 +47,12 @@ class Profile:
         xp = namespace(v)
         if self.power is None:
             inside = v < 1e30  # further out the polynomial could overflow, and is lost in the exponent
-            scale, factor = -self.rate * xp.fmin(v, np.inf), 1.0
+            scale = -self.rate * xp.fmin(v, np.inf)
         else:
             inside = v < 1
-            scale, factor = self.power * xp.log1p(-xp.where(inside, v, 0.0)), inside
-        v, modulation = xp.where(inside, v, 0.0), xp.zeros_like(v)
-        for coefficient in reversed(self.polynomial):
-            modulation = modulation * v + coefficient
-        return LogSum(scale, factor * modulation)
+            scale = self.power * xp.log1p(-xp.where(inside, v, 0.0))
+        modulation = horner(self.polynomial, xp.where(inside, v, 0.0) if len(self.polynomial) > 1 else v)
+        return LogSum(scale, modulation * inside if self.compact else modulation)
 
     def log_mass(self, d: int) -> float:
         """The logarithm of the integral over d dimensions."""
@@ -142,18 +148,26 @@ class Shape:
     @property
     def radius(self) -> float:
         """Along one axis, where the support ends or all but about 1e-4 of the mass is passed."""
-        return 1.0 if self.profile.compact else (3.5 + self.order / 2 if self.gaussian else 6.5) * self.variance**0.5
+        return (
+            1.0
+            if self.profile.compact
+            else (3.5 + self.order / 2 if self.gaussian else 6.5) * self.variance**0.5
+        )
 
     @property
     def negligible_radius(self) -> float:
         """The same for all but about 1e-16."""
-        return 1.0 if self.profile.compact else 8.5 + self.order / 2 if self.gaussian else 38.0 + 5 * self.order
+        return (
+            1.0 if self.profile.compact else 8.5 + self.order / 2 if self.gaussian else 38.0 + 5 * self.order
+        )
 
     def squared(self) -> tuple["Shape", float]:
         """A shape whose terms are the squares of these, once the bandwidth is multiplied by the number."""
         profile, polynomial = self.profile, np.convolve(self.profile.polynomial, self.profile.polynomial)
         if profile.power is None:
-            squared = Profile(profile.squared, None, tuple((polynomial / 2.0 ** np.arange(len(polynomial))).tolist()))
+            squared = Profile(
+                profile.squared, None, tuple((polynomial / 2.0 ** np.arange(len(polynomial))).tolist())
+            )
         else:
             squared = Profile(profile.squared, 2 * profile.power, tuple(polynomial.tolist()))
         narrowing = 1.0 if profile.compact else 0.5 ** (0.5 if profile.squared else 1)
@@ -244,7 +258,12 @@ class Kernel:
         u = namespace(u).asarray(u, dtype=np.float64)
         shape = self.shape(u.shape[-1])
         with np.errstate(all="ignore"):
-            return shape.terms(u.reshape(-1, u.shape[-1])).times_exp(shape.log_normaliser).value().reshape(u.shape[:-1])
+            return (
+                shape.terms(u.reshape(-1, u.shape[-1]))
+                .times_exp(shape.log_normaliser)
+                .value()
+                .reshape(u.shape[:-1])
+            )
 
     def shape(self, d: int) -> Shape | CustomShape:
         if callable(self.name_or_function):

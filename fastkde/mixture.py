@@ -7,9 +7,9 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from fastkde.caching import cached_property
 from fastkde.arrays import Array, Namespace, moved, namespace, resides
 from fastkde.bandwidth import Bandwidth
+from fastkde.caching import cached_property
 from fastkde.derivatives import expansion, partials
 from fastkde.kernels import CustomShape, Shape
 from fastkde.logsum import LogSum
@@ -33,7 +33,9 @@ class Mixture(Generic[AnyShape]):
         return len(self.rows)
 
     def __getitem__(self, index: slice | Array) -> Self:
-        log_weights, factors = (None if part is None else part[index] for part in (self.log_weights, self.factors))
+        log_weights, factors = (
+            None if part is None else part[index] for part in (self.log_weights, self.factors)
+        )
         return replace(self, rows=self.rows[index], log_weights=log_weights, factors=factors)
 
     def moved(self, xp: Namespace) -> Self:
@@ -61,7 +63,9 @@ class Mixture(Generic[AnyShape]):
     @cached_property
     def spans(self) -> Array:
         """How far along each axis one bandwidth of the widest kernel reaches."""
-        return self.bandwidth.spans(self.shape.product) * (1.0 if self.factors is None else float(self.factors.max()))
+        return self.bandwidth.spans(self.shape.product) * (
+            1.0 if self.factors is None else float(self.factors.max())
+        )
 
     def terms(self, offsets: Array, orders: tuple[int, ...]) -> LogSum:
         """Unweighted terms, or their derivatives, for (d, pairs) offsets that are already divided by the factors."""
@@ -113,4 +117,10 @@ class Query:
 
     def _mapped(self, points: Rows, function: Callable[[Array], Array]) -> Self:
         log_atol = self.log_atol if isinstance(self.log_atol, float) else function(self.log_atol)
-        return type(self)(points, self.rtol, log_atol, None if self.excluded is None else function(self.excluded), self.orders)
+        return type(self)(
+            points,
+            self.rtol,
+            log_atol,
+            None if self.excluded is None else function(self.excluded),
+            self.orders,
+        )

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from fastkde.caching import cached_property
 from fastkde.arrays import Array, Namespace, moved, namespace, spread_indices, to_host
+from fastkde.caching import cached_property
 
 _FOLD = 512
 

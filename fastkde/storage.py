@@ -20,13 +20,17 @@ from fastkde.summation.engine import Settings
 FORMAT, VERSION = "fastkde", 1
 
 
-def write(path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names) -> None:
+def write(
+    path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names
+) -> None:
     if callable(estimate.kernel.name_or_function):
         raise ValueError("kernel: a function cannot be saved, as the file holds no code. Use pickle.")
     if names is not None:
         names = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
         if not all(isinstance(name, str | int | float) for name in names):
-            raise ValueError(f"data: only column names that are text or numbers can be saved; got {names}. Rename them.")
+            raise ValueError(
+                f"data: only column names that are text or numbers can be saved; got {names}. Rename them."
+            )
     kernel, bandwidth = estimate.kernel, estimate.bandwidth
     header = {
         "format": FORMAT,
@@ -65,9 +69,21 @@ def read(path: str | os.PathLike[str]) -> tuple[Estimate, np.dtype[Any], inputs.
                 raise KeyError("header")
             if header["version"] <= VERSION:
                 return _restored(header, {name: archive[name] for name in header["arrays"]})
-        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError, OSError, RuntimeError) as error:
-            raise ValueError(f"{path}: is not a saved fastkde model, or is truncated or damaged ({error}).") from error
-    raise ValueError(f"{path}: has format version {header['version']}, newer than this fastkde's {VERSION}. Upgrade fastkde.")
+        except (
+            zipfile.BadZipFile,
+            KeyError,
+            ValueError,
+            TypeError,
+            EOFError,
+            OSError,
+            RuntimeError,
+        ) as error:
+            raise ValueError(
+                f"{path}: is not a saved fastkde model, or is truncated or damaged ({error})."
+            ) from error
+    raise ValueError(
+        f"{path}: has format version {header['version']}, newer than this fastkde's {VERSION}. Upgrade fastkde."
+    )
 
 
 def _restored(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Estimate, np.dtype[Any], inputs.Names]:
@@ -86,7 +102,7 @@ def _restored(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Estimate,
         inputs.as_weights(arrays.get("weights"), rows),
         Bandwidth(arrays["scales"], arrays.get("core"), header["symmetric_root"]),
         Kernel(*header["kernel"]),
-        *inputs.as_tolerances(header["rtol"], header["atol"], samples),
+        *inputs.as_tolerances(header["rtol"], header["atol"], samples.dtype),
         Settings(**header["settings"]),
         Domain(arrays["bounds"][0], arrays["bounds"][1], arrays["periodic"]) if "bounds" in arrays else None,
         inputs.as_factors(arrays["factors"], rows) if "factors" in arrays else None,

@@ -28,7 +28,7 @@ def kernel_cdf(profile: Profile) -> Callable[[Array], Array]:
         # In the distance from the edge, which keeps small tails accurate.
         beyond = (series * Polynomial([1, -1]) ** (profile.power or 0))(in_r)(Polynomial([1, -1])).integ()
     else:
-        beyond = sum(series.deriv(k) for k in range(len(series)))
+        beyond = sum((series.deriv(k) for k in range(1, len(series))), series)
 
     def cdf(u: Array) -> Array:
         r = np.abs(u).clip(max=1 if profile.compact else _SATURATED)
@@ -70,6 +70,9 @@ def _orthant(correlation: Array, corner: Array) -> Array:
             for k in {*range(len(corner))} - {i, j}:
                 along = t * correlation[i, k]
                 across = t * correlation[j, k] - r * along
-                term *= ndtr((corner[k] - along * a - across / slack * residual) / math.sqrt(1 - along**2 - across**2 / slack))
+                term *= ndtr(
+                    (corner[k] - along * a - across / slack * residual)
+                    / math.sqrt(1 - along**2 - across**2 / slack)
+                )
             total += weight * correlation[i, j] / (math.tau * math.sqrt(slack)) * term
     return total

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastkde.caching import cached_property
 from fastkde import inputs
 from fastkde.arrays import Array, namespace
+from fastkde.caching import cached_property
 from fastkde.rows import Rows
 
 
@@ -52,7 +52,9 @@ class Domain:
             astray = (high[:, axis] < start) | (high[:, axis] >= float(self.high[axis]))
             if astray.any():
                 high = high.copy() if high is rows.high else high
-                high[:, axis] = xp.where(astray, start + (high[:, axis] % period - start) % period, high[:, axis])
+                high[:, axis] = xp.where(
+                    astray, start + (high[:, axis] % period - start) % period, high[:, axis]
+                )
         return Rows(high, low)
 
     def folded(self, values: Array) -> Array:
@@ -76,12 +78,16 @@ class Domain:
         wall = xp.where(cells > 0, xp.asarray(self.high), xp.asarray(self.low))
         shift = (cells - xp.where(mirrored, xp.sign(cells), 0)) * xp.asarray(self.length)
         anchor = xp.where(mirrored, wall, points.high)
-        return Rows(anchor, shift + xp.where(mirrored, wall - points.high - extra, extra)), 1.0 - 2.0 * mirrored
+        return Rows(
+            anchor, shift + xp.where(mirrored, wall - points.high - extra, extra)
+        ), 1.0 - 2.0 * mirrored
 
     def cells_reaching(self, lowest: Array, highest: Array) -> tuple[Array, Array]:
         """The first and the last cell, as floats, that meet each interval. Cell 0 is always between them."""
         xp = namespace(lowest)
-        low, high, length = (xp.asarray(a) for a in (self.low, self.high, np.where(self.closed, self.length, np.inf)))
+        low, high, length = (
+            xp.asarray(a) for a in (self.low, self.high, np.where(self.closed, self.length, np.inf))
+        )
         first = xp.where(lowest < low, -1 - xp.floor(xp.fmax((low - lowest) / length, 0)), 0)
         return first, xp.where(highest > high, 1 + xp.floor(xp.fmax((highest - high) / length, 0)), 0)
 
@@ -98,11 +104,15 @@ def as_domain(bounds: Any, periodic: Any, samples: inputs.Table) -> Domain | Non
     if d == 1 and len(bounds) == 2:
         bounds = [bounds]
     if len(bounds) != d:
-        raise ValueError(f"bounds: expected None or (low, high) for each of the {d} axes; got {len(bounds)} entries.")
+        raise ValueError(
+            f"bounds: expected None or (low, high) for each of the {d} axes; got {len(bounds)} entries."
+        )
     low, high = np.array([_as_pair(pair, axis) for axis, pair in enumerate(bounds)]).T
     domain = Domain(low, high, np.isin(np.arange(d), wrapping))
     if unbounded := [axis for axis in wrapping if not domain.closed[axis]]:
-        raise ValueError(f"periodic: axis {unbounded[0]} needs finite bounds (low, high), which set its period.")
+        raise ValueError(
+            f"periodic: axis {unbounded[0]} needs finite bounds (low, high), which set its period."
+        )
     if (outside := domain.outside(samples.rows)).any():
         row, axis = namespace(outside).argwhere(outside)[0].tolist()
         raise ValueError(
@@ -116,8 +126,13 @@ def _as_pair(pair: Any, axis: int) -> tuple[float, float]:
     if pair is None:
         return -math.inf, math.inf
     if np.shape(pair) != (2,) or not all(end is None or isinstance(end, Real) for end in pair):
-        raise ValueError(f"bounds: axis {axis} needs None or (low, high), with None for an open end; got {pair!r}.")
-    low, high = -math.inf if pair[0] is None else float(pair[0]), math.inf if pair[1] is None else float(pair[1])
+        raise ValueError(
+            f"bounds: axis {axis} needs None or (low, high), with None for an open end; got {pair!r}."
+        )
+    low, high = (
+        -math.inf if pair[0] is None else float(pair[0]),
+        math.inf if pair[1] is None else float(pair[1]),
+    )
     if not low < high:
         raise ValueError(f"bounds: axis {axis} needs low < high; got ({low}, {high}).")
     return low, high

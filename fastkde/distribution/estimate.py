@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastkde.caching import cached_property
 from fastkde.arrays import Array, Namespace, moved, namespace, on_device
 from fastkde.bandwidth import Bandwidth
+from fastkde.caching import cached_property
 from fastkde.distribution.domain import Domain
 from fastkde.distribution.images import folded_sum, own_query
 from fastkde.kernels import CustomShape, Kernel, Shape
@@ -31,8 +31,9 @@ class Summation(NamedTuple):
     @classmethod
     def of(cls, mixture: Mixture[Any], log_factor: float, settings: Settings) -> Self:
         """The mixture's log-weights may be of any size."""
-        top = 0.0 if mixture.log_weights is None else float(mixture.log_weights.max())
-        return cls(Engine(replace(mixture, log_weights=mixture.log_weights - top) if top else mixture, settings), log_factor + top)
+        if mixture.log_weights is not None and (top := float(mixture.log_weights.max())):
+            mixture, log_factor = replace(mixture, log_weights=mixture.log_weights - top), log_factor + top
+        return cls(Engine(mixture, settings), log_factor)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class Estimate:
 
     def on_host(self) -> Self:
         """A copy with nothing prepared and nothing on a device."""
-        return replace(self, rows=self.rows.moved(np), weights=moved(self.weights, np), factors=moved(self.factors, np))
+        return replace(
+            self, rows=self.rows.moved(np), weights=moved(self.weights, np), factors=moved(self.factors, np)
+        )
 
     def of_samples(self, index: Array) -> Self:
         weights, factors = (None if part is None else part[index] for part in (self.weights, self.factors))
@@ -91,7 +94,11 @@ class Estimate:
         plain = isinstance(self.shape, Shape) and self.shape.gaussian and self.shape.positive
         if self.domain is None or not (plain and self.bandwidth.diagonal and self.factors is None):
             return self.bandwidth
-        return Bandwidth(np.minimum(self.bandwidth.scales, np.where(self.domain.closed, _FLAT * self.domain.length, np.inf)))
+        return Bandwidth(
+            np.minimum(
+                self.bandwidth.scales, np.where(self.domain.closed, _FLAT * self.domain.length, np.inf)
+            )
+        )
 
     @property
     def finest_widths(self) -> Array:
@@ -105,7 +112,9 @@ class Estimate:
         if order not in self._summations:
             log_weights, bandwidth = self.log_weights, self.summed_bandwidth
             if self.factors is not None:
-                log_weights = (0 if log_weights is None else log_weights) - (self.rows.d + order) * self.xp.log(self.factors)
+                log_weights = (0 if log_weights is None else log_weights) - (
+                    self.rows.d + order
+                ) * self.xp.log(self.factors)
             mixture = Mixture(self.rows, bandwidth, self.shape, log_weights, self.factors)
             log_factor = self.shape.log_normaliser - bandwidth.log_volume - math.log(self.total_weight)
             self._summations[order] = Summation.of(mixture, log_factor, self.settings)
@@ -114,10 +123,17 @@ class Estimate:
     def query(self, points: Rows, dtype: np.dtype[Any] | None = None) -> Query:
         """For the density. Given the result's dtype, terms too small to show in it need not be found."""
         log_atol = math.log(self.atol) if self.atol else -math.inf
-        return Query(points, self.rtol, max(log_atol, -math.inf if dtype is None else math.log(np.finfo(dtype).smallest_subnormal)))
+        return Query(
+            points,
+            self.rtol,
+            max(log_atol, -math.inf if dtype is None else math.log(np.finfo(dtype).smallest_subnormal)),
+        )
 
     def evaluate(
-        self, query: Query, summation: Summation | None = None, convert: Callable[[LogSum, Array | None], LogSum] | None = None
+        self,
+        query: Query,
+        summation: Summation | None = None,
+        convert: Callable[[LogSum, Array | None], LogSum] | None = None,
     ) -> LogSum:
         """The density, with `log_atol` in its units: NaN at a point with a NaN, else 0 outside the domain.
 
@@ -132,7 +148,9 @@ class Estimate:
         def inside(points: Query) -> LogSum:
             if self.domain is None or not len(points):
                 return at(points, None)
-            return folded_sum(at, engine.mixture, self.domain, replace(points, points=self.domain.wrapped(points.points)))
+            return folded_sum(
+                at, engine.mixture, self.domain, replace(points, points=self.domain.wrapped(points.points))
+            )
 
         query = query.with_atol(query.log_atol - log_factor)
         if (kept := self.reachable(query.points)) is None:
@@ -154,7 +172,11 @@ class Estimate:
     def shortcut(self, m: int) -> Shortcut | None:
         """What finds the log-density at m points on the host, if the job is small enough."""
         engine, _ = self.summation()
-        return self._shortcut if self.domain is None and m <= most_points(engine.mixture) > 0 and engine.uses_numba_for(m) else None
+        return (
+            self._shortcut
+            if self.domain is None and m <= most_points(engine.mixture) > 0 and engine.uses_numba_for(m)
+            else None
+        )
 
     @cached_property
     def _shortcut(self) -> Shortcut:
@@ -188,7 +210,9 @@ class Estimate:
 
     def logarithm(self, sums: LogSum) -> Array:
         if isinstance(self.shape, CustomShape) and (sums.total < 0).any():
-            raise ValueError("kernel: the estimate is negative at some points, so it has no logarithm. Use pdf.")
+            raise ValueError(
+                "kernel: the estimate is negative at some points, so it has no logarithm. Use pdf."
+            )
         return sums.log()
 
     def require_non_negative(self, action: str) -> None:
@@ -200,7 +224,9 @@ class Estimate:
 
     def built_in_shape(self, action: str) -> Shape:
         if not isinstance(self.shape, Shape):
-            raise ValueError(f"kernel: {action} needs a built-in kernel, as a function gives only its values.")
+            raise ValueError(
+                f"kernel: {action} needs a built-in kernel, as a function gives only its values."
+            )
         return self.shape
 
     def extent(self, radius: float | None = None) -> Array:

@@ -40,8 +40,13 @@ def _as_extent(extent: Any, d: int) -> Array:
     return ends
 
 
-def grid_density(estimate: Estimate, axes: list[Array], log_volume: float = 0.0) -> Array:
-    """The density at every node, times `exp(log_volume)`, where the samples live."""
+def grid_density(
+    estimate: Estimate, axes: list[Array], log_volume: float = 0.0, n: int | None = None
+) -> Array:
+    """The density at every node, times `exp(log_volume)`, where the samples live.
+
+    `n` counts the samples, if these are only a part of them.
+    """
     xp = estimate.xp
     density = xp.empty([len(axis) for axis in axes])
     axes = [xp.asarray(axis) for axis in axes]
@@ -49,8 +54,10 @@ def grid_density(estimate: Estimate, axes: list[Array], log_volume: float = 0.0)
     log_atol = -math.inf
     if estimate.rtol and isinstance(estimate.shape, Shape):
         widest = 1.0 if estimate.factors is None else float(estimate.factors.max())
-        log_peak = estimate.shape.log_normaliser - estimate.bandwidth.log_volume - len(axes) * math.log(widest)
-        log_atol = log_peak + math.log(estimate.rtol / len(estimate.rows))
+        log_peak = (
+            estimate.shape.log_normaliser - estimate.bandwidth.log_volume - len(axes) * math.log(widest)
+        )
+        log_atol = log_peak + math.log(estimate.rtol / (n or len(estimate.rows)))
     for block in _blocks(density.shape):
         nodes = xp.empty((*density[block].shape, len(axes)))
         for k, (axis, part) in enumerate(zip(axes, block, strict=True)):

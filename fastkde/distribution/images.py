@@ -39,14 +39,19 @@ class Images:
         """The images within `radii` bandwidths, one for each point, of the box around the samples."""
         xp, points = namespace(radii), query.points
         margins = radii[:, None] * xp.asarray(mixture.spans)
-        lowest, highest = xp.asarray(mixture.rows.extremes[0]) - margins, xp.asarray(mixture.rows.extremes[1]) + margins
+        lowest, highest = (
+            xp.asarray(mixture.rows.extremes[0]) - margins,
+            xp.asarray(mixture.rows.extremes[1]) + margins,
+        )
         first, last = domain.cells_reaching(lowest, highest)
         check_count(float((last - first + 1).prod(axis=1).max()))
         first, last = first.astype(np.int64), last.astype(np.int64)
         first += (first < 0) & (domain.image(points, first)[0].rounded < lowest)
         last -= (last > 0) & (domain.image(points, last)[0].rounded > highest)
         size = np.abs(np.nan_to_num([domain.low, domain.high], posinf=0, neginf=0)) / mixture.bandwidth.widths
-        delicate = size.max() * mixture.bandwidth.conditioning / mixture.least_factor * 1e-13 > (query.rtol or EXACT_RTOL)
+        delicate = size.max() * mixture.bandwidth.conditioning / mixture.least_factor * 1e-13 > (
+            query.rtol or EXACT_RTOL
+        )
         return cls(domain, points, first, last - first + 1, bool(delicate) or points.low is not None)
 
     @property
@@ -93,19 +98,25 @@ def radii(mixture: Mixture[Shape], domain: Domain, query: Query, log_negligible:
     if profile.compact:
         return xp.ones(len(query))
     height, rate = ceiling(mixture.shape, query.points.d, query.orders)
-    crowding = np.log(3 + 100 * mixture.spans / np.where(domain.closed, domain.length, np.inf))[domain.hard | domain.periodic]
+    crowding = np.log(3 + 100 * mixture.spans / np.where(domain.closed, domain.length, np.inf))[
+        domain.hard | domain.periodic
+    ]
     v = xp.maximum(math.log(mixture.total_weight) + height + crowding.sum() - log_negligible, 0) / rate
     squares = v if profile.squared else v * v
     if mixture.bandwidth.diagonal:  # a point that is far along an open axis has all its images as far
         low, high = (xp.asarray(end) for end in mixture.rows.extremes)
-        gaps = xp.maximum(xp.maximum(low - query.points.high, query.points.high - high), 0) / xp.asarray(mixture.spans)
+        gaps = xp.maximum(xp.maximum(low - query.points.high, query.points.high - high), 0) / xp.asarray(
+            mixture.spans
+        )
         squares = xp.fmax(squares - (xp.square(gaps) * xp.asarray(~domain.closed)).sum(axis=1), 0)
     return xp.sqrt(squares)
 
 
 def own_query(query: Query) -> Query:
     """With what is left of the tolerance for the points themselves."""
-    return replace(query, rtol=query.rtol * (1 - 2 * _SHARE), log_atol=query.log_atol + math.log(1 - 2 * _SHARE))
+    return replace(
+        query, rtol=query.rtol * (1 - 2 * _SHARE), log_atol=query.log_atol + math.log(1 - 2 * _SHARE)
+    )
 
 
 def folded_sum(evaluate: Evaluate, mixture: Mixture[Any], domain: Domain, query: Query) -> LogSum:
@@ -136,6 +147,11 @@ def folded_sum(evaluate: Evaluate, mixture: Mixture[Any], domain: Domain, query:
     while True:
         previous, sums = sums, with_images(radius)
         change = (sums + LogSum(previous.scale, -previous.total)).log()
-        if radius[0] > 8 and (change <= xp.maximum(sums.log() + math.log(query.rtol or EXACT_RTOL) + share, log_negligible)).all():
+        if (
+            radius[0] > 8
+            and (
+                change <= xp.maximum(sums.log() + math.log(query.rtol or EXACT_RTOL) + share, log_negligible)
+            ).all()
+        ):
             return sums
         radius *= 2

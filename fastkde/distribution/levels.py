@@ -18,10 +18,10 @@ _PRECISION = 0.003  # the standard error at which drawing stops
 
 
 def heights_holding(densities: Array, masses: Array, probs: Array) -> Array:
-    """Given places with these densities and masses, the density above which each share of the mass lies."""
+    """Given places with these densities and masses, the density above which each amount of mass lies."""
     order = np.argsort(densities, axis=None)[::-1]
     densities, masses = densities.ravel()[order], masses.ravel()[order]
-    return np.interp(probs, (np.cumsum(masses) - masses / 2) / masses.sum(), densities)
+    return np.interp(probs, np.cumsum(masses) - masses / 2, densities)
 
 
 def levels(estimate: Estimate, probs: Array) -> Array:
@@ -36,7 +36,7 @@ def levels(estimate: Estimate, probs: Array) -> Array:
             counts = np.ceil(counts * max(_FEWEST_NODES * d / nodes, 1) ** (1 / d))
             axes = [a + (b - a) * (np.arange(k) + 0.5) / k for a, b, k in zip(low, high, counts, strict=True)]
             density = to_host(grid_density(estimate, axes))
-            return heights_holding(density, density, probs) * (probs < 1)
+            return heights_holding(density, density / density.sum(), probs) * (probs < 1)
     return _from_draws(estimate, probs) * (probs < 1)
 
 
@@ -47,6 +47,8 @@ def _from_draws(estimate: Estimate, probs: Array) -> Array:
         points = draw(estimate, max(_DRAWS_PER_ROUND, len(densities)), rng, stratified=True)
         densities = np.append(densities, to_host(estimate.pdf(Rows(moved(points, estimate.xp)))))
         doubt = np.sqrt(probs * (1 - probs) / len(densities))
-        below, heights, above = np.quantile(densities, 1 - (probs + np.multiply.outer([1, 0, -1], doubt)).clip(0, 1))
+        below, heights, above = np.quantile(
+            densities, 1 - (probs + np.multiply.outer([1, 0, -1], doubt)).clip(0, 1)
+        )
         if len(densities) >= most or (above - below <= 2 * _PRECISION * heights).all():
             return heights

@@ -25,7 +25,10 @@ def modes(estimate: Estimate) -> Array:
     root, whitening = estimate.summed_bandwidth.root * sigma, estimate.summed_bandwidth.whitening / sigma
     points, factors = _starts(estimate, whitening)
     # A start that sits exactly on a saddle, as symmetric data can make it, would never leave.
-    points = _confined(estimate, points + 1e-3 * factors[:, None] * np.random.default_rng(0).standard_normal(points.shape) @ root.T)
+    points = _confined(
+        estimate,
+        points + 1e-3 * factors[:, None] * np.random.default_rng(0).standard_normal(points.shape) @ root.T,
+    )
     heights = _climb(estimate, points, factors, root)
     return points[_distinct(estimate, points, heights, factors, whitening)]
 
@@ -67,15 +70,23 @@ def _climb(estimate: Estimate, points: Array, factors: Array, root: Array) -> Ar
         moved_to = _confined(estimate, points[active] + steps @ root.T)
         new_heights, new_slopes = look(moved_to)
         bending = np.vecdot(steps, slopes[active] - new_slopes)
-        better = (new_heights > heights[active]) | (np.vecdot(steps, new_slopes) > 0) & (new_heights > heights[active] - estimate.rtol)
+        better = (new_heights > heights[active]) | (np.vecdot(steps, new_slopes) > 0) & (
+            new_heights > heights[active] - estimate.rtol
+        )
         fitted = np.where(bending > 0, np.vecdot(steps, steps) / bending, 4 * stretch[active])
         stretch[active] = np.where(better, fitted, np.minimum(fitted, stretch[active] / 2))
         taken = active[better]
-        points[taken], heights[taken], slopes[taken] = moved_to[better], new_heights[better], new_slopes[better]
+        points[taken], heights[taken], slopes[taken] = (
+            moved_to[better],
+            new_heights[better],
+            new_slopes[better],
+        )
     return heights
 
 
-def _distinct(estimate: Estimate, points: Array, heights: Array, factors: Array, whitening: Array) -> list[int]:
+def _distinct(
+    estimate: Estimate, points: Array, heights: Array, factors: Array, whitening: Array
+) -> list[int]:
     """The highest point of each cluster."""
     found, remaining, domain = [], np.argsort(-heights), estimate.domain
     while len(remaining):

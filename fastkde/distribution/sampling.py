@@ -31,7 +31,13 @@ def _radial(profile: Profile, size: int, d: int, rng: np.random.Generator) -> Ar
     """Under the envelope, the profile's variable has a gamma or a beta law. Rejection adds the polynomial."""
     a, v, pending = d / 2 if profile.squared else d, np.empty(size), np.arange(size)
     while count := len(pending):
-        v[pending] = rng.gamma(a, 1 / profile.rate, count) if profile.power is None else rng.beta(a, profile.power + 1, count)
-        pending = pending[rng.random(count) >= np.polynomial.polynomial.polyval(v[pending], profile.polynomial)]
+        v[pending] = (
+            rng.gamma(a, 1 / profile.rate, count)
+            if profile.power is None
+            else rng.beta(a, profile.power + 1, count)
+        )
+        pending = pending[
+            rng.random(count) >= np.polynomial.polynomial.polyval(v[pending], profile.polynomial)
+        ]
     directions = rng.standard_normal((size, d))
     return directions * ((np.sqrt(v) if profile.squared else v) / np.linalg.norm(directions, axis=1))[:, None]

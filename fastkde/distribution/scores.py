@@ -11,7 +11,6 @@ from fastkde.inputs import FACTOR_RANGE
 from fastkde.logsum import LogSum
 
 
-
 def leave_one_out(estimate: Estimate, orders: tuple[int, ...] = ()) -> LogSum:
     """At each sample, the estimate from all the others."""
     xp, n = estimate.xp, len(estimate.rows)

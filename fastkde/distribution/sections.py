@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from fastkde.arrays import Array, moved, namespace
-from fastkde.bandwidth import Bandwidth
+from fastkde.arrays import Array, namespace
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.images import check_count
 from fastkde.inputs import FACTOR_RANGE
@@ -34,9 +33,11 @@ def marginal(estimate: Estimate, axes: list[int]) -> Estimate:
         if shape.product or not shape.profile.squared:
             raise _refusal(estimate, "marginal")
         kernel = Kernel(Projection(shape.profile, shape.log_normaliser, d - len(axes)))
-    bandwidth = replace(estimate.bandwidth.block(axes), symmetric=kernel.shape(len(axes)).product)
+    bandwidth = estimate.bandwidth.block(axes).for_shape(kernel.shape(len(axes)))
     domain = estimate.domain and estimate.domain.of_axes(axes)
-    return replace(estimate, rows=estimate.rows.of_columns(axes), bandwidth=bandwidth, kernel=kernel, domain=domain)
+    return replace(
+        estimate, rows=estimate.rows.of_columns(axes), bandwidth=bandwidth, kernel=kernel, domain=domain
+    )
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Projection:
     def __call__(self, u: Array) -> Array:
         inside, half = namespace(u).maximum(1 - (u * u).sum(axis=-1), 0.0), self.dropped / 2
         total = 0.0
-        for power, coefficient in enumerate(Polynomial(self.profile.polynomial)(Polynomial([1, -1])).coef, self.profile.power or 0):
+        for power, coefficient in enumerate(
+            Polynomial(self.profile.polynomial)(Polynomial([1, -1])).coef, self.profile.power or 0
+        ):
             log_ball = half * math.log(math.pi) + math.lgamma(power + 1) - math.lgamma(power + half + 1)
             total += float(coefficient) * math.exp(self.log_normaliser + log_ball) * inside ** (power + half)
         return total
@@ -62,7 +65,11 @@ def conditional(estimate: Estimate, given: list[int], values: Rows) -> Estimate:
     shape, xp, d = estimate.built_in_shape("conditional"), estimate.xp, estimate.rows.d
     profile, kept = shape.profile, [axis for axis in range(d) if axis not in given]
     shrinking = profile.compact and not shape.product
-    if not (shape.gaussian or _separable(estimate, shape) or (shrinking and profile.squared and len(profile.polynomial) == 1)):
+    if not (
+        shape.gaussian
+        or _separable(estimate, shape)
+        or (shrinking and profile.squared and len(profile.polynomial) == 1)
+    ):
         raise _refusal(estimate, "conditional")
     regression, remaining = estimate.bandwidth.regression(kept, given)
     offsets, index = _offsets_to_images(estimate, given, values)
@@ -102,7 +109,11 @@ def _offsets_to_images(estimate: Estimate, given: list[int], values: Rows) -> tu
     if domain := estimate.domain and estimate.domain.of_axes(given):
         if domain.outside(values).any():
             raise ValueError("values: outside the bounds, where the density is 0.")
-        margins = domain.length + estimate.built_in_shape("conditional").negligible_radius * estimate.summation().engine.mixture.spans[given]
+        margins = (
+            domain.length
+            + estimate.built_in_shape("conditional").negligible_radius
+            * estimate.summation().engine.mixture.spans[given]
+        )
         first, last = domain.cells_reaching(domain.low - margins, domain.high + margins)
         check_count(np.prod(last - first + 1) * max(n * 1e7 / _MOST_IMAGE_SAMPLES, 1))
         cells = np.indices((last - first + 1).astype(int)).reshape(len(given), -1).T + first.astype(int)

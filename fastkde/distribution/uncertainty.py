@@ -27,7 +27,9 @@ def standard_error(estimate: Estimate, points: Rows) -> Array:
         raise ValueError("data: stderr needs at least two samples with non-zero weight.")
     query = Query(points, estimate.rtol / 4)  # the three sums partly cancel
     density = estimate.evaluate(query)
-    cross = density if estimate.weights is None else replace(estimate, weights=estimate.shares**2).evaluate(query)
+    cross = (
+        density if estimate.weights is None else replace(estimate, weights=estimate.shares**2).evaluate(query)
+    )
     squares = _sum_of_squares(estimate, query)
     # All three are taken relative to the sum of squares, which is the largest.
     half = xp.where(squares.total > 0, squares.log(), 0.0) / 2 - math.log(concentration) / 2
@@ -42,7 +44,9 @@ def _sum_of_squares(estimate: Estimate, query: Query) -> LogSum:
     mixture, xp = engine.mixture, namespace(query.points.high)
     shape, narrowing = mixture.shape.squared()
     log_weights = None if mixture.log_weights is None else 2 * mixture.log_weights
-    squared = replace(mixture, shape=shape, bandwidth=mixture.bandwidth.scaled(narrowing), log_weights=log_weights)
+    squared = replace(
+        mixture, shape=shape, bandwidth=mixture.bandwidth.scaled(narrowing), log_weights=log_weights
+    )
     sums = estimate.evaluate(query, Summation.of(squared, 2 * log_factor, estimate.settings)).copy()
     if estimate.domain is None:
         return sums
@@ -71,7 +75,9 @@ def _folded_squares(mixture: Mixture[Any], images: Images, owners: Array) -> Log
         kernels = terms.times_exp(present).reshape(-1, most, span.stop - span.start).merged(axis=1)
         return LogSum(2 * kernels.scale, kernels.total**2).merged(axis=1)
 
-    return sum_in_blocks(block, LogSum.zeros(len(owners), xp), len(mixture), most * mixture.rows.d, progress=False)
+    return sum_in_blocks(
+        block, LogSum.zeros(len(owners), xp), len(mixture), most * mixture.rows.d, progress=False
+    )
 
 
 def largest_error(estimate: Estimate, points: Rows) -> float:
@@ -86,4 +92,6 @@ def largest_error(estimate: Estimate, points: Rows) -> float:
     if estimate.kernel.vanishing_moments > 1 or isinstance(estimate.shape, CustomShape):
         sizes = replace(reference, kernel=Kernel(lambda u: abs(estimate.kernel(u)))).pdf(points[chosen])
     errors = xp.where(values[chosen] == exact, 0.0, xp.abs(values[chosen] - exact) - estimate.atol)
-    return float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0)) if len(chosen) else 0.0
+    return (
+        float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0)) if len(chosen) else 0.0
+    )

@@ -35,14 +35,20 @@ RULES: dict[str, Callable[[float, int], float]] = {
 SELECTORS = {
     "plugin": Selector(plugin.plugin, 8, 8),
     "scv": Selector(plugin.smoothed_cross_validation, 8, 8),
-    "lscv": Selector(functools.partial(cross_validation.cross_validated, cross_validation.least_squares), 32, 128),
-    "mlcv": Selector(functools.partial(cross_validation.cross_validated, cross_validation.likelihood), 32, math.inf),
+    "lscv": Selector(
+        functools.partial(cross_validation.cross_validated, cross_validation.least_squares), 32, 128
+    ),
+    "mlcv": Selector(
+        functools.partial(cross_validation.cross_validated, cross_validation.likelihood), 32, math.inf
+    ),
     "sj": Selector(lambda sample, _: univariate.sheather_jones(sample), 1, 1),
     "isj": Selector(lambda sample, _: univariate.improved_sheather_jones(sample), 1, 1),
 }
 
 
-def select(samples: Table, weights: Array | None, method: str, form: Form, kernel: Kernel, settings: Settings) -> Bandwidth:
+def select(
+    samples: Table, weights: Array | None, method: str, form: Form, kernel: Kernel, settings: Settings
+) -> Bandwidth:
     """H for the Gaussian, rescaled to give `kernel` the same variance."""
     check_choice(method, form, kernel, samples.rows.d)
     moments = sample_moments(samples.rows, weights)
@@ -51,7 +57,9 @@ def select(samples: Table, weights: Array | None, method: str, form: Form, kerne
     if form == "scalar" and method == "mlcv":
         spread = _pooled_spread(moments)
     else:
-        spread = checked_covariance(moments, samples.dtype, samples.names, diagonal=form != "full" and method in ("lscv", "mlcv"))
+        spread = checked_covariance(
+            moments, samples.dtype, samples.names, diagonal=form != "full" and method in ("lscv", "mlcv")
+        )
     sample = _standardised(samples.rows, weights, moments, spread, settings)
     matrix = SELECTORS[method].select(sample, form)
     if matrix is None:
@@ -61,11 +69,15 @@ def select(samples: Table, weights: Array | None, method: str, form: Form, kerne
 
 def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
     if method not in RULES and method not in SELECTORS:
-        raise ValueError(f"bandwidth: unknown rule {method!r}. Choose from {', '.join([*RULES, *SELECTORS])}, or pass numbers.")
+        raise ValueError(
+            f"bandwidth: unknown rule {method!r}. Choose from {', '.join([*RULES, *SELECTORS])}, or pass numbers."
+        )
     if form not in _FORMS:
         raise ValueError(f"form: unknown name {form!r}. Choose from {', '.join(_FORMS)}.")
     if callable(kernel.name_or_function):
-        raise ValueError(f'bandwidth: a kernel function needs a numeric bandwidth, as "{method}" cannot know its width.')
+        raise ValueError(
+            f'bandwidth: a kernel function needs a numeric bandwidth, as "{method}" cannot know its width.'
+        )
     if selector := SELECTORS.get(method):
         most = selector.most_axes_scalar if form == "scalar" else selector.most_axes
         if d > most:
@@ -93,13 +105,21 @@ def _for_kernel(gaussian: Bandwidth, form: Form, kernel: Kernel) -> Bandwidth:
 def _pooled_spread(moments: Moments) -> Bandwidth:
     """The mean variance on every axis. It exists even where some columns are constant."""
     top = moments.units.max()
-    variance = np.mean(moments.covariance.diagonal() * np.square(moments.units / top)) if moments.pair_weight else 0.0
+    variance = (
+        np.mean(moments.covariance.diagonal() * np.square(moments.units / top))
+        if moments.pair_weight
+        else 0.0
+    )
     if not variance > 0:
-        raise ValueError("data: all samples with weight are identical, with no variance. Pass a numeric bandwidth.")
+        raise ValueError(
+            "data: all samples with weight are identical, with no variance. Pass a numeric bandwidth."
+        )
     return Bandwidth(np.full(len(moments.units), top * math.sqrt(variance)))
 
 
-def _standardised(rows: Rows, weights: Array | None, moments: Moments, spread: Bandwidth, settings: Settings) -> Sample:
+def _standardised(
+    rows: Rows, weights: Array | None, moments: Moments, spread: Bandwidth, settings: Settings
+) -> Sample:
     xp, units = namespace(rows.high), spread.widths
     if weights is not None:
         kept = xp.flatnonzero(weights / weights.max())

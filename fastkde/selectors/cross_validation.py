@@ -38,6 +38,8 @@ def cross_validated(
     while spike(start / 4):
         start = start * 4
     found = descend(functools.partial(criterion, sample), start, form, _TOLERANCE, spike)
-    if found is None and len((grouped := sample.without_duplicates()).estimate.rows) < len(sample.estimate.rows):
+    if found is None and len((grouped := sample.without_duplicates()).estimate.rows) < len(
+        sample.estimate.rows
+    ):
         found = descend(functools.partial(criterion, grouped), start, form, _TOLERANCE, spike)
     return found

@@ -8,8 +8,8 @@ import numpy as np
 from fastkde.arrays import Array
 
 Form = Literal["full", "diagonal", "scalar"]
-# Maps H to a value and, if its second argument is true, the derivative with respect to H.
-Criterion = Callable[[Array, bool], tuple[float, Array | None]]
+# Maps H to a value and, if its second argument is true, the derivative with respect to H (else None).
+Criterion = Callable[[Array, bool], tuple[float, Array]]
 
 _LONGEST_STEP, _DIFFERENCE = 0.2, 0.005  # in the logarithm of a width
 _MOST_STEPS = 2000
@@ -24,7 +24,11 @@ def restricted(matrix: Array, form: Form, units: Array) -> Array:
 
 
 def descend(
-    criterion: Criterion, start: Array, form: Form, tolerance: float, stray: Callable[[Array], bool] | None = None
+    criterion: Criterion,
+    start: Array,
+    form: Form,
+    tolerance: float,
+    stray: Callable[[Array], bool] | None = None,
 ) -> Array | None:
     """BFGS from `start`, which has the form. Gives None if it reaches a matrix that is `stray`."""
     d, root = len(start), np.linalg.cholesky(start)
@@ -46,7 +50,9 @@ def descend(
             return (down + up) / 2, np.array([(up - down) / (2 * _DIFFERENCE)])
         value, slope = criterion(matrix(x), True)
         by_factor = 2 * root.T @ slope @ root @ factor(x)
-        return value, np.concatenate([(by_factor * factor(x)).sum(axis=0), (by_factor * np.exp(x[:d]))[below]])
+        return value, np.concatenate(
+            [(by_factor * factor(x)).sum(axis=0), (by_factor * np.exp(x[:d]))[below]]
+        )
 
     x = np.zeros(1 if single else d + len(below[0]))
     (value, slope), inverse, settled = look(x), None, 0
@@ -58,7 +64,11 @@ def descend(
         while True:
             new_value, new_slope = look(x + step)
             # Near the end, differences of values drown in their rounding, but slopes do not.
-            if new_value <= value or new_slope @ step <= -0.5 * (slope @ step) or np.abs(step).max() < tolerance:
+            if (
+                new_value <= value
+                or new_slope @ step <= -0.5 * (slope @ step)
+                or np.abs(step).max() < tolerance
+            ):
                 break
             step *= np.clip(slope @ step / ((slope - new_slope) @ step), 0.1, 0.6)
         x, change, value, slope = x + step, new_slope - slope, new_value, new_slope

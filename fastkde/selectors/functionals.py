@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from fastkde.caching import cached_property
 from fastkde.arrays import Array, slices, to_host
 from fastkde.bandwidth import Bandwidth
+from fastkde.caching import cached_property
 from fastkde.derivatives import partials, symmetric_tensor
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.scores import leave_one_out, weighted_mean
@@ -43,7 +43,11 @@ class Sample:
     def normal_scale(self, order: int = 0) -> Array:
         """What suits normal data: H for order 0, else the pilot for the functional of that order."""
         d, n = self.d, self.n
-        factor = 2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2)) if order else (4 / ((d + 2) * n)) ** (2 / (d + 4))
+        factor = (
+            2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2))
+            if order
+            else (4 / ((d + 2) * n)) ** (2 / (d + 4))
+        )
         return factor * self.covariance
 
     def functionals(self, matrix: Array, orders: tuple[int, ...], rtol: float = 1e-6) -> list[Array]:
@@ -54,7 +58,9 @@ class Sample:
         query = Query(estimate.rows, rtol, log_atol, orders=() if orders == (0,) else orders)
         total = 0.0
         for chunk in slices(len(query), max(_NUMBERS_PER_CALL // len(partials(self.d, orders)), 1)):
-            total += _column_means(estimate.evaluate(query[chunk]).value(overwrite=True), estimate.shares[chunk])
+            total += _column_means(
+                estimate.evaluate(query[chunk]).value(overwrite=True), estimate.shares[chunk]
+            )
         return _tensors(total, estimate.bandwidth, orders)
 
     def likelihood(self, matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
@@ -64,7 +70,9 @@ class Sample:
         if not with_slope:
             return weighted_mean(estimate, sums.log()), None
         totals = sums.on_row_scales().total
-        (curvature,) = _tensors(_column_means(totals[:, 1:], estimate.shares / totals[:, 0]), estimate.bandwidth, (2,))
+        (curvature,) = _tensors(
+            _column_means(totals[:, 1:], estimate.shares / totals[:, 0]), estimate.bandwidth, (2,)
+        )
         return weighted_mean(estimate, sums[:, 0].log()), curvature / 2
 
     @cached_property

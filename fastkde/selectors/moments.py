@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,8 +31,11 @@ class Moments:
     origin: Array
     units: Array
     count: int
+    heaviest: float  # the unit of the weights below
     weight: float
-    pair_weight: float  # the sum of w_i w_j over i != j, which `weight^2 - sum w^2` would lose to cancellation
+    pair_weight: (
+        float  # the sum of w_i w_j over i != j, which `weight^2 - sum w^2` would lose to cancellation
+    )
     mean: Array
     scatter: Array  # about the mean
 
@@ -45,14 +48,40 @@ class Moments:
         """Unbiased, in `units`."""
         return self.scatter * (self.weight / self.pair_weight)
 
+    def __add__(self, other: Self) -> Self:
+        """The moments of both sets of samples."""
+        big, small = sorted([self, other], key=lambda part: -math.log(part.weight) - math.log(part.heaviest))
+        gap = small.origin - big.origin
+        # A part with no spread along an axis has no say in its unit.
+        spreads = [
+            part.units * np.sqrt(part.scatter.diagonal().clip(0) / part.weight) for part in (big, small)
+        ]
+        units = _units_for(np.max([*spreads, np.abs(gap)], axis=0))
+        ratio = small.heaviest / big.heaviest
+        added, mean = ratio * small.weight, big.mean * big.units / units
+        weight, step = big.weight + added, (gap + small.mean * small.units) / units - mean
+        scatter = np.outer(step, step) * (added * big.weight / weight)
+        for part, factor in ((big, 1.0), (small, ratio)):
+            scatter += factor * part.scatter * (part.units / units) * (part.units / units)[:, None]
+        pair_weight = big.pair_weight + ratio**2 * small.pair_weight + 2 * big.weight * added
+        count = big.count + small.count
+        return type(self)(
+            big.origin, units, count, big.heaviest, weight, pair_weight, mean + step * added / weight, scatter
+        )
+
+
+def _units_for(sizes: Array) -> Array:
+    """Powers of two, by which scaling is exact."""
+    return np.ldexp(1.0, np.frexp(sizes)[1].clip(-1000, 1000))
+
 
 def sample_moments(rows: Rows, weights: Array | None) -> Moments:
     """The moments of the rows that have weight."""
     xp, n = namespace(rows.high), len(rows)
     if weights is None:
-        weight, pair_weight = float(n), n * (n - 1.0)
+        top, weight, pair_weight = 1.0, float(n), n * (n - 1.0)
     else:
-        weights = weights / weights.max()
+        weights = weights / (top := float(weights.max()))
         if not weights.all():
             kept = xp.flatnonzero(weights)
             rows, weights, n = rows[kept], weights[kept], len(kept)
@@ -63,18 +92,23 @@ def sample_moments(rows: Rows, weights: Array | None) -> Moments:
     first, second = _sums(rows, weights, origin, units)
     if not all(1e-200 < square < 1e200 for square in second.diagonal().tolist()):
         low, high = rows.extremes
-        units = np.ldexp(1.0, np.frexp(high / 2 - low / 2)[1].clip(-1000, 1000))
+        units = _units_for(high / 2 - low / 2)
         first, second = _sums(rows, weights, origin, units)
     mean = first / weight
     second -= first * mean[:, None]
-    return Moments(origin, np.ones(rows.d) if units is None else units, n, weight, pair_weight, mean, second)
+    return Moments(
+        origin, np.ones(rows.d) if units is None else units, n, top, weight, pair_weight, mean, second
+    )
 
 
 def _sums(rows: Rows, weights: Array | None, origin: Array, units: Array | None) -> tuple[Array, Array]:
     """Of the offsets and of their products."""
     xp, n = namespace(rows.high), len(rows)
     if n > (size := 2**15 if xp is np else 2**22):
-        parts = [_sums(rows[block], None if weights is None else weights[block], origin, units) for block in slices(n, size)]
+        parts = [
+            _sums(rows[block], None if weights is None else weights[block], origin, units)
+            for block in slices(n, size)
+        ]
         return sum(first for first, _ in parts), sum(second for _, second in parts)
     columns = rows.columns_from(origin)
     if units is not None:
@@ -107,10 +141,18 @@ def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names, dia
     covariance = moments.covariance
     # Variation no larger than the data's own rounding is not variation.
     resolution = _RESOLUTIONS.get(dtype.char, 0.0) / 2
-    centres, variances = (moments.origin / moments.units + moments.mean).tolist(), covariance.diagonal().tolist()
-    noise = [resolution * math.hypot(c / math.sqrt(v), 1) if v > 0 else 1.0 for c, v in zip(centres, variances, strict=True)]
+    centres, variances = (
+        (moments.origin / moments.units + moments.mean).tolist(),
+        covariance.diagonal().tolist(),
+    )
+    noise = [
+        resolution * math.hypot(c / math.sqrt(v), 1) if v > 0 else 1.0
+        for c, v in zip(centres, variances, strict=True)
+    ]
     if max(noise) >= 1:
-        raise ValueError(f"data: {_columns(np.array(noise) >= 1, names)} constant, with no variance. Drop it, {_WAY_OUT}")
+        raise ValueError(
+            f"data: {_columns(np.array(noise) >= 1, names)} constant, with no variance. Drop it, {_WAY_OUT}"
+        )
     if diagonal:
         return Bandwidth(np.sqrt(variances) * moments.units)
     found = Bandwidth.of_matrix(covariance, moments.units)
@@ -125,5 +167,5 @@ def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names, dia
 
 
 def _columns(chosen: Array, names: Names) -> str:
-    labels = ", ".join(column_label(column, names) for column in np.flatnonzero(chosen))
+    labels = ", ".join(column_label(column, names) for column in np.flatnonzero(chosen).tolist())
     return f"column {labels} is" if chosen.sum() == 1 else f"columns {labels} are"

@@ -27,17 +27,23 @@ def _condensed(sample: Sample) -> Sample:
     starts = np.flatnonzero(np.diff(cells, prepend=-np.inf))
     weights = np.add.reduceat(shares, starts)
     means = np.add.reduceat(values * shares, starts) / weights
-    return replace(sample, estimate=replace(sample.estimate, rows=Rows(xp.asarray(means[:, None])), weights=xp.asarray(weights)))
+    return replace(
+        sample,
+        estimate=replace(sample.estimate, rows=Rows(xp.asarray(means[:, None])), weights=xp.asarray(weights)),
+    )
 
 
 def _psi(sample: Sample, order: int, width: float) -> float:
     """The functional's magnitude. High orders cancel heavily, so they are summed more tightly."""
-    return abs(sample.functionals(np.array([[width**2]]), (order,), 1e-8 if order > 6 else 1e-7)[0].item())
+    (psi,) = sample.functionals(np.array([[width**2]]), (order,), 1e-8 if order > 6 else 1e-7)
+    return abs(float(psi.item()))
 
 
 def _pilot_width(sample: Sample, order: int, higher: float) -> float:
     """The width at which a functional's two leading biases cancel, given the functional two orders up."""
-    return float((2 * math.prod(range(1, order, 2)) / (math.sqrt(math.tau) * higher * sample.n)) ** (1 / (order + 3)))
+    return float(
+        (2 * math.prod(range(1, order, 2)) / (math.sqrt(math.tau) * higher * sample.n)) ** (1 / (order + 3))
+    )
 
 
 def _two_stage(sample: Sample, order: int, scale: float) -> float:
@@ -50,7 +56,9 @@ def _robust_scale(sample: Sample) -> float:
     host = sample.estimate.on_host()
     values, shares = host.rows.high[:, 0], host.shares
     order = values.argsort()
-    ranks = np.cumsum(shares[order]) - shares[order] / 2  # with equal weights, this is NumPy's and R's default
+    ranks = (
+        np.cumsum(shares[order]) - shares[order] / 2
+    )  # with equal weights, this is NumPy's and R's default
     low, high = np.interp(ranks[0] + np.array([0.25, 0.75]) * (ranks[-1] - ranks[0]), ranks, values[order])
     return min(1.0, (high - low) / 1.349) if high > low else 1.0
 
@@ -74,11 +82,16 @@ def smoothed_cross_validation(sample: Sample) -> Array:
     constant *= _two_stage(sample, 4, 1.0) ** -0.4 * _two_stage(sample, 8, 1.0) ** (-1 / 9)
 
     def error(h: float) -> float:
-        pairs = [sample.functionals(np.array([[k * h * h + 2 * (constant / h**2) ** 2]]), (0,), 1e-9)[0] for k in range(3)]
+        pairs = [
+            sample.functionals(np.array([[k * h * h + 2 * (constant / h**2) ** 2]]), (0,), 1e-9)[0]
+            for k in range(3)
+        ]
         return float(_ROUGHNESS / (sample.n * h) + pairs[2] - 2 * pairs[1] + pairs[0])
 
     normal = math.sqrt(sample.normal_scale().item())
-    found = minimize_scalar(error, bounds=(0.1 * normal, 2 * normal), method="bounded", options={"xatol": 1e-4 * normal})
+    found = minimize_scalar(
+        error, bounds=(0.1 * normal, 2 * normal), method="bounded", options={"xatol": 1e-4 * normal}
+    )
     return np.array([[found.x**2]])
 
 

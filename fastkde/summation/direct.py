@@ -35,7 +35,11 @@ def direct_sum(workspace: Workspace, query: Query, pruned: PrunedEstimate | None
         order = spatial_order(workspace, columns, backend.group(loops[0]))
         sums = query.no_sums()
         sums[order] = _escalate(workspace, query[order], columns.take(order, axis=1), loops, pruned)
-    if mixture.shape.profile.compact and not query.orders and (mixture.log_weights is not None or mixture.shape.product):
+    if (
+        mixture.shape.profile.compact
+        and not query.orders
+        and (mixture.log_weights is not None or mixture.shape.product)
+    ):
         tiny = xp.flatnonzero(rounding.underflowed(sums))
         sums[tiny] = reference_sum(mixture, query[tiny])
     return sums
@@ -49,7 +53,9 @@ def _escalate(
     if loop.raw:
         return _run(workspace, query, columns, loop, pruned)
     reach = xp.sqrt(xp.square(columns).sum(axis=0))
-    done = rounding.accurate(loop, mixture, query.rtol, reach, rounding.likely_depth(loop, len(mixture), reach))
+    done = rounding.accurate(
+        loop, mixture, query.rtol, reach, rounding.likely_depth(loop, len(mixture), reach)
+    )
     if done.all():
         sums = _run(workspace, query, columns, loop, pruned)
     else:
@@ -66,26 +72,39 @@ def _escalate(
     return sums
 
 
-def _run(workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned: PrunedEstimate | None) -> LogSum:
+def _run(
+    workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned: PrunedEstimate | None
+) -> LogSum:
     backend, n, m = workspace.backend, len(workspace.mixture), len(query)
     if pruned is None:
         tree = pruning = None
-        span_size = SPAN_MULTIPLE * math.ceil(_BLOCKS_PER_SPAN * backend.block_bytes / (loop.d * loop.dtype.itemsize * SPAN_MULTIPLE))
+        span_size = SPAN_MULTIPLE * math.ceil(
+            _BLOCKS_PER_SPAN * backend.block_bytes / (loop.d * loop.dtype.itemsize * SPAN_MULTIPLE)
+        )
         visits = min(span_size, n)
     else:
         tree = workspace.kept("tree", pruned.leaf, lambda: Tree.build(workspace, pruned.leaf))
-        nodes = workspace.kept(("nodes", loop.dtype, loop.raw), (loop, tree.leaf), lambda: tree.nodes(workspace.mixture, loop))
+        nodes = workspace.kept(
+            ("nodes", loop.dtype, loop.raw), (loop, tree.leaf), lambda: tree.nodes(workspace.mixture, loop)
+        )
         pruning = Pruning(nodes, tree.leaf, rounding.SKIPPING * query.rtol / (4 if loop.orders else 1))
         if query.excluded is not None:
             query = replace(query, excluded=tree.rank(query.excluded))
-        span_size, visits = n, math.ceil(n * max(pruned.worst_share, 1 / 32))  # the estimate may be far too low
+        span_size, visits = (
+            n,
+            math.ceil(n * max(pruned.worst_share, 1 / 32)),
+        )  # the estimate may be far too low
     sources = workspace.kept(
-        ("sources", loop.distance, loop.dtype), (loop, tree and tree.leaf), lambda: _sources(workspace, loop, tree)
+        ("sources", loop.distance, loop.dtype),
+        (loop, tree and tree.leaf),
+        lambda: _sources(workspace, loop, tree),
     )
 
     def sum_task(task: tuple[slice, slice]) -> LogSum:
         chunk, span = task
-        targets = operands.targets(query[chunk], None if columns is None else columns[:, chunk], loop, tree is not None)
+        targets = operands.targets(
+            query[chunk], None if columns is None else columns[:, chunk], loop, tree is not None
+        )
         return operands.finished(backend.sum_pairs(sources, targets, span, pruning), loop, targets)
 
     spans = list(slices(n, span_size))

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -25,7 +25,7 @@ _COMPILE_SECONDS = 0.5
 _WORTH_A_GPU_SECONDS = 0.25  # below this, starting CUDA costs more than it can save
 _TRANSFER_BYTES_PER_SECOND = 8e9
 # For each kernel, the seconds spent on NumPy so as not to compile; infinite once it is compiled.
-_spent_on_numpy: Counter[object] = Counter()
+_spent_on_numpy: defaultdict[object, float] = defaultdict(float)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ class Engine:
             return Explanation(name, "all pairs", np.dtype(np.float64), reason)
         plans = runner.plans(query)
         estimates = ", ".join(f"{plan.method} {plan.seconds:.2g} s" for plan in plans)
-        return Explanation(runner.backend.name, plans[0].method, plans[0].dtype, f"{reason}; estimated {estimates}")
+        return Explanation(
+            runner.backend.name, plans[0].method, plans[0].dtype, f"{reason}; estimated {estimates}"
+        )
 
     def run(self, query: Query) -> LogSum:
         """The sums, in the memory that the points are in."""
@@ -87,7 +89,9 @@ class Engine:
 
     def uses_numba_for(self, m: int) -> bool:
         """Whether a small job on the host would go to Numba."""
-        return self.settings.backend == "numba" or (self.settings.backend == "auto" and not self._stays_on_numpy(m))
+        return self.settings.backend == "numba" or (
+            self.settings.backend == "auto" and not self._stays_on_numpy(m)
+        )
 
     def _stays_on_numpy(self, m: int) -> bool:
         return bool(_spent_on_numpy[self._kind] + self._reference_seconds(m) < _COMPILE_SECONDS)
@@ -102,7 +106,11 @@ class Engine:
     def _kind(self) -> object:
         """What decides, in the main, which loop must be compiled."""
         shape = self.mixture.shape
-        return (shape.profile.squared, shape.profile.power, shape.product, shape.order > 1) if isinstance(shape, Shape) else None
+        return (
+            (shape.profile.squared, shape.profile.power, shape.product, shape.order > 1)
+            if isinstance(shape, Shape)
+            else None
+        )
 
     def _reference_seconds(self, m: int) -> float:
         return reference_seconds(len(self.mixture) * m, self.mixture.rows.d)
@@ -141,5 +149,7 @@ class Engine:
         backend = gpu.current_backend() if name == "cupy" else None
         key = name if backend is None else f"{name}:{backend.device}"
         if key not in self._runners:
-            self._runners[key] = Runner(self.mixture, backend or NumbaBackend(self.settings.threads), self.settings.progress)
+            self._runners[key] = Runner(
+                self.mixture, backend or NumbaBackend(self.settings.threads), self.settings.progress
+            )
         return self._runners[key]

@@ -1,5 +1,6 @@
 """Turns samples and points into what an inner loop reads."""
 
+import functools
 import math
 from typing import Any
 
@@ -28,7 +29,11 @@ def narrowed(columns: Array, unit: float, dtype: np.dtype[Any]) -> Array:
     if dtype == np.float32:
         columns = columns.clip(-FARTHEST_IN_FLOAT32, FARTHEST_IN_FLOAT32).astype(dtype)
     # NumPy's transposing copy is slow where rows are short.
-    return xp.stack(list(columns), axis=1) if 1 < len(columns) <= 4 and not on_device(columns) else columns.T.copy()
+    return (
+        xp.stack(list(columns), axis=1)
+        if 1 < len(columns) <= 4 and not on_device(columns)
+        else columns.T.copy()
+    )
 
 
 def raw_coordinates(rows: Rows, loop: Loop) -> Array:
@@ -59,8 +64,16 @@ def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
     polynomials = loop.expansion.polynomials if loop.expansion else np.array([profile.polynomial])
     polynomials = polynomials / (unit ** (2 if profile.squared else 1)) ** np.arange(polynomials.shape[1])
     moments = loop.expansion.moments if loop.expansion else np.empty((0, 1), np.int32)
-    reals = (xp.asarray(part, loop.dtype, order="C") for part in (weights, narrowing, matrix, polynomials))
-    return Sources(loop, coordinates, *reals, xp.asarray(moments))
+    real = functools.partial(xp.asarray, dtype=loop.dtype, order="C")
+    return Sources(
+        loop,
+        coordinates,
+        real(weights),
+        real(narrowing),
+        real(matrix),
+        real(polynomials),
+        xp.asarray(moments),
+    )
 
 
 def targets(query: Query, columns: Array, loop: Loop, pruned: bool) -> Targets:

@@ -69,7 +69,9 @@ def _sorted_segments(columns: Array, count: int, size: int) -> Array:
     probes = columns.take(xp.minimum(starts + lengths * xp.arange(_PROBES) // _PROBES, count - 1), axis=1)
     segment, axis = xp.arange(len(starts)), (probes - probes[:, :, :1]).var(axis=2).argmax(axis=0)
     values = columns.reshape(len(columns), -1, size)[axis, segment]
-    values -= probes[axis, segment, _PROBES // 2][:, None]  # keeps the bits that tell a far cluster's rows apart
+    values -= probes[axis, segment, _PROBES // 2][
+        :, None
+    ]  # keeps the bits that tell a far cluster's rows apart
     order = rough_argsort(values)
     order += starts
     return order.ravel()

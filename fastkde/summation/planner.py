@@ -67,13 +67,19 @@ class Planner:
             missed = 1 - layout.covered(mixture.whitened(query.points.pilot(128)))
             # A second lattice may well fail the same points again, so it must promise more.
             lattice_seconds = (layout.building + m * layout.per_point) * (1 + attempt)
-        unbeatable = layout and not missed and lattice_seconds < ordering_seconds(backend, n + m, d, n // 16 + 1)
-        if demanded == "pruned tiles" or not (unbeatable or ordering_seconds(backend, n, d, n) > found[0].seconds):
+        unbeatable = (
+            layout and not missed and lattice_seconds < ordering_seconds(backend, n + m, d, n // 16 + 1)
+        )
+        if demanded == "pruned tiles" or not (
+            unbeatable or ordering_seconds(backend, n, d, n) > found[0].seconds
+        ):
             loop = rounding.loops(mixture, query, backend, pruned=True)[0]
             estimate = estimate_pruned(mixture, query, loop, backend)
             found.append(Plan("pruned tiles", loop.dtype, estimate.seconds(m), pruned=estimate))
         if layout:
-            rest = min(plan.pruned.seconds(missed * m) if plan.pruned else missed * plan.seconds for plan in found)
+            rest = min(
+                plan.pruned.seconds(missed * m) if plan.pruned else missed * plan.seconds for plan in found
+            )
             found.append(Plan("lattice", np.dtype(np.float64), lattice_seconds + rest, layout=layout))
         return sorted(found, key=lambda plan: (plan.method != demanded, plan.seconds))
 
@@ -83,5 +89,8 @@ class Planner:
         key = channels, query.rtol, m, forced
         entry = self._layouts.get(attempt)
         if entry is None or entry[0] != key:
-            entry = self._layouts[attempt] = key, lay_out(mixture, channels, query.rtol, m, self._backend, attempt > 0, forced)
+            entry = self._layouts[attempt] = (
+                key,
+                lay_out(mixture, channels, query.rtol, m, self._backend, attempt > 0, forced),
+            )
         return entry[1]

@@ -26,17 +26,30 @@ _EPS = float(np.finfo(np.float64).eps)
 def loops(mixture: Mixture[Shape], query: Query, backend: Backend, pruned: bool) -> list[Loop]:
     """The loops that the tolerance admits, fastest first. The last is raw, and is right for any point."""
     shape, d, adaptive = mixture.shape, mixture.rows.d, mixture.factors is not None
-    single, double = np.dtype(np.float32), np.dtype(np.float64)
+    single: np.dtype[Any] = np.dtype(np.float32)
+    double: np.dtype[Any] = np.dtype(np.float64)
     exp_error = 1e-8 if EXPONENTIAL * query.rtol >= 1e-8 or shape.profile.compact else TIGHTEST_EXP_ERROR
     found, positive = [], shape.positive and not query.orders
     for dtype in [single, double] if query.rtol >= 1e-4 and positive else [double]:
-        dots = backend.dot_products(d, dtype) if shape.gaussian and positive and not (pruned or adaptive) else ()
+        dots = (
+            backend.dot_products(d, dtype) if shape.gaussian and positive and not (pruned or adaptive) else ()
+        )
         for distance in (*dots, "difference"):
-            found.append(Loop(shape, d, distance, dtype, 1e-5 if dtype == single else exp_error, adaptive, query.orders))
+            found.append(
+                Loop(
+                    shape, d, distance, dtype, 1e-5 if dtype == single else exp_error, adaptive, query.orders
+                )
+            )
     split = mixture.rows.low is not None or query.points.low is not None
-    raw = Loop(shape, d, "raw", double, exp_error, adaptive, query.orders, not mixture.bandwidth.diagonal, split)
+    raw = Loop(
+        shape, d, "raw", double, exp_error, adaptive, query.orders, not mixture.bandwidth.diagonal, split
+    )
     # At a jump, as with the uniform kernel on whole numbers, the last bit decides a whole term.
-    return [raw] if shape.profile.power == max(query.orders, default=0) or (query.orders and not shape.profile.squared) else [*found, raw]
+    return (
+        [raw]
+        if shape.profile.power == max(query.orders, default=0) or (query.orders and not shape.profile.squared)
+        else [*found, raw]
+    )
 
 
 def coordinate_error(dtype: np.dtype[Any], bandwidth: Bandwidth) -> float:

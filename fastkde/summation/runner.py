@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from fastkde.caching import cached_property
 from fastkde.arrays import namespace, slices
 from fastkde.backends.protocol import Backend
+from fastkde.caching import cached_property
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
@@ -50,7 +50,9 @@ class Runner:
         return max(self.backend.free_bytes() / 3 / (8 * (8 * self._mixture.rows.d + 12)), 1.0)
 
     def _cuts(self, m: int) -> tuple[list[slice], list[slice]]:
-        chunks, parts = (list(slices(count, int(min(self._rows_that_fit, count)))) for count in (m, len(self._mixture)))
+        chunks, parts = (
+            list(slices(count, int(min(self._rows_that_fit, count)))) for count in (m, len(self._mixture))
+        )
         return chunks, parts
 
     def _part(self, part: slice) -> "Runner":

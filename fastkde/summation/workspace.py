@@ -28,7 +28,9 @@ class Workspace:
             entry = self._kept[slot] = key, build()
         return cast(Prepared, entry[1])
 
-    def run(self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = "") -> Iterator[Result]:
+    def run(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = ""
+    ) -> Iterator[Result]:
         """Each task's result, in order. Work with a label shows progress."""
         results = self.backend.map(function, tasks)
         return with_bar(results, len(tasks), label) if self._progress and label else results

@@ -160,13 +160,20 @@ def _power_of_two(builder: Any, vector: Any) -> Any:
         table = (np.exp2(fractions).view(np.int64) - (1 + fractions).view(np.int64)).tolist()
         register = ir.VectorType(ir.IntType(64), 8)
         signature = ir.FunctionType(register, [register] * 3)
-        look_up = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpermi2var.q.512")
+        look_up = cgutils.get_or_insert_function(
+            builder.module, signature, "llvm.x86.avx512.vpermi2var.q.512"
+        )
         bends = [
-            builder.call(look_up, [register(table[:8]), _lanes_of(builder, fixed_point, at, 8), register(table[8:])])
+            builder.call(
+                look_up, [register(table[:8]), _lanes_of(builder, fixed_point, at, 8), register(table[8:])]
+            )
             for at in range(0, integers.count, 8)
         ]
         while len(bends) > 1:
-            bends = [_lanes_of(builder, a, 0, 2 * a.type.count, b) for a, b in zip(bends[::2], bends[1::2], strict=True)]
+            bends = [
+                _lanes_of(builder, a, 0, 2 * a.type.count, b)
+                for a, b in zip(bends[::2], bends[1::2], strict=True)
+            ]
         result = builder.add(result, bends[0])
     return builder.bitcast(result, vector.type)
 
@@ -210,7 +217,9 @@ def full(call: _Call) -> list[Any]:
 def load(call: _Call) -> list[Any]:
     """load(kind, array, index, stride): row r holds the entries from array[index + r * stride] on."""
     vector = call.result.vector.as_pointer()
-    return [call.builder.load(call.builder.bitcast(at, vector), align=4) for at in call.places(1, call.result)]
+    return [
+        call.builder.load(call.builder.bitcast(at, vector), align=4) for at in call.places(1, call.result)
+    ]
 
 
 @_primitive(lambda array, index, stride, value: types.none)
@@ -272,5 +281,3 @@ def count(call: _Call) -> Any:
     builder = call.builder
     bits = builder.ctpop(builder.bitcast(call.rows(0)[0], ir.IntType(call.types[0].width)))
     return builder.zext(bits, _INDEX) if bits.type.width < 32 else builder.trunc(bits, _INDEX)
-
-

@@ -8,7 +8,22 @@ import numpy as np
 
 from fastkde.arrays import Array
 from fastkde.backends.cpu.compiler import Constants, aligned, compiled, inline
-from fastkde.backends.cpu.lanes import WIDE, Lanes, Value, column, count, floor, fma, full, load, maximum, store, sum_lanes, sum_rows, where
+from fastkde.backends.cpu.lanes import (
+    WIDE,
+    Lanes,
+    Value,
+    column,
+    count,
+    floor,
+    fma,
+    full,
+    load,
+    maximum,
+    store,
+    sum_lanes,
+    sum_rows,
+    where,
+)
 from fastkde.backends.protocol import STENCIL, Field, Frame, spline_polynomials
 
 STRIP = 16 if WIDE else 8  # lines that the filter carries through its registers at once
@@ -64,7 +79,14 @@ def _stencils(c: Value, splines: Value, places: Value, stencils: Value) -> None:
 
 
 def spread_rows(
-    c: Value, rows: Array, weights: Array, frame: Array, splines: Array, lattice: Array, places: Array, stencils: Array
+    c: Value,
+    rows: Array,
+    weights: Array,
+    frame: Array,
+    splines: Array,
+    lattice: Array,
+    places: Array,
+    stencils: Array,
 ) -> float:
     shape, weight_stride, outside = lattice.shape, int(len(weights) > 1), 0.0
     line, plane = shape[-1], shape[-1] * shape[c.d // 2]
@@ -119,17 +141,30 @@ def gather_rows(
                 if c.d == 3:
                     square *= stencils[own]
                     for k in range(1, STENCIL):
-                        square = fma(load(c.block, lattice, node + k * plane, line), stencils[own + k], square)
+                        square = fma(
+                            load(c.block, lattice, node + k * plane, line), stencils[own + k], square
+                        )
                 along = sum_rows(square * column(c.block, stencils, own + (c.d - 2) * STENCIL, 1))
             value = values[start + i]
             if node >= 0:
                 value += sum_lanes(along * load(c.row, stencils, own + (c.d - 1) * STENCIL, 0))
             values[start + i] = value
-            certified[start + i] = bounds[np.uint64(int(places[c.d + 1, i]) + 1)] <= rtol * abs(value) + atol[np.uint64((start + i) * atol_stride)]
+            certified[start + i] = (
+                bounds[np.uint64(int(places[c.d + 1, i]) + 1)]
+                <= rtol * abs(value) + atol[np.uint64((start + i) * atol_stride)]
+            )
 
 
 def filter_strips(
-    c: Value, source: Array, target: Array, taps: Array, first: int, step: int, start: int, stop: int, scratch: Array
+    c: Value,
+    source: Array,
+    target: Array,
+    taps: Array,
+    first: int,
+    step: int,
+    start: int,
+    stop: int,
+    scratch: Array,
 ) -> None:
     """Filter lines `start` to `stop` of (outer, length, inner) arrays. `taps` has zeros on both sides.
 

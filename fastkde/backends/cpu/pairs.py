@@ -53,7 +53,9 @@ def constants(loop: Loop, pruned: bool) -> Constants:
         rows=rows,
         pruned=pruned,
         # Beyond a few axes a known d gains nothing, and one compiled loop serves all.
-        d=loop.d if loop.d <= 4 and not (loop.raw or loop.shape.product or loop.switches["modulated"] or loop.orders) else 0,
+        d=loop.d
+        if loop.d <= 4 and not (loop.raw or loop.shape.product or loop.switches["modulated"] or loop.orders)
+        else 0,
         **loop.switches,
         exp2=exp2_polynomial(loop.exp_error, fraction_bits(loop.dtype)),
         rounder=1.5 * 2.0 ** (info.nmant - fraction_bits(loop.dtype)) + info.maxexp - 1,
@@ -82,7 +84,9 @@ def _add_moments(c: Value, factors: Value, slots: Value, moments: Value, envelop
 
 
 @inline
-def _add_range(c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, start: int, stop: int) -> Value:
+def _add_range(
+    c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, start: int, stop: int
+) -> Value:
     weights, factors = sources[1], sources[5]
     panel, _, slots, moments = scratch
     offset, total, excess, spare = sums
@@ -109,7 +113,12 @@ def _add_range(c: Value, sources: Value, scratch: Value, excluded: Value, sums: 
                 if count(peak - offset > HEADROOM):
                     raised = maximum(floor(peak), offset)
                     shrink, offset = exp2(c, offset - raised), raised
-                    part, total, excess, spare = part * shrink, total * shrink, excess * shrink, spare * shrink
+                    part, total, excess, spare = (
+                        part * shrink,
+                        total * shrink,
+                        excess * shrink,
+                        spare * shrink,
+                    )
                     for at in range(0, len(moments) if c.derivatives else 0, c.width):
                         store(moments, at, 0, load(c.row, moments, at, 0) * shrink)
                 weight = exp2(c, exponent - offset)
@@ -143,7 +152,14 @@ def _node_bound(c: Value, nodes: Value, node: int, panel: Value, at: int) -> Val
 
 @inline
 def _add_tree(
-    c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, n: int, pruning: Value, stack: Value
+    c: Value,
+    sources: Value,
+    scratch: Value,
+    excluded: Value,
+    sums: Value,
+    n: int,
+    pruning: Value,
+    stack: Value,
 ) -> Value:
     """Walks the tree, near side first, skipping each node that fits every point's remaining error budget."""
     panel, bounds, _, _ = scratch
@@ -167,7 +183,10 @@ def _add_tree(
             sums = _add_range(c, sources, scratch, excluded, sums, start, min(start + leaf, n))
             continue
         near, far = 2 * node, 2 * node + 1
-        first, second = _node_bound(c, nodes, near, panel, positions), _node_bound(c, nodes, far, panel, positions)
+        first, second = (
+            _node_bound(c, nodes, near, panel, positions),
+            _node_bound(c, nodes, far, panel, positions),
+        )
         # The points whose sums could still grow by much vote on where to look first.
         voting = maximum(first, second) > sums.offset
         if not c.compact and count(voting & (second > first)) > count(voting & (first > second)):
@@ -180,7 +199,15 @@ def _add_tree(
 
 
 def sum_groups(
-    c: Value, sources: Value, start: int, stop: int, targets: Value, pruning: Value, space: Array, stack: Array, out: Array
+    c: Value,
+    sources: Value,
+    start: int,
+    stop: int,
+    targets: Value,
+    pruning: Value,
+    space: Array,
+    stack: Array,
+    out: Array,
 ) -> None:
     """Row 0 of `out` gets each point's offset, row 1 its total, and the rest its moments."""
     points, excluded, log2_atol = targets
@@ -217,7 +244,9 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
     c = constants(loop, pruning is not None)
     out = np.empty((2 + len(sources.moments), m))
     slots = 1 + (loop.d + 1) * (max(loop.orders) + 1) if loop.orders else 0
-    space = aligned((columns + 1 + _DEEPEST + len(out) + slots * c.values["rows"]) * c.values["width"], loop.dtype)
+    space = aligned(
+        (columns + 1 + _DEEPEST + len(out) + slots * c.values["rows"]) * c.values["width"], loop.dtype
+    )
     tree = tuple(pruning or (sources.matrix, 0, 0.0))
     stack = np.empty(_DEEPEST, np.int64)
     compiled(sum_groups, c)(sources[1:], span.start, span.stop, tuple(targets), tree, space, stack, out)

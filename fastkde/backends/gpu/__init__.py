@@ -36,6 +36,11 @@ def fault() -> str | None:
     return None
 
 
+def description() -> str:
+    name = cupy().cuda.runtime.getDeviceProperties(cupy().cuda.Device().id)["name"].decode()
+    return f"CuPy {cupy().__version__} on {name}"
+
+
 def current_backend() -> "CupyBackend":
     from fastkde.backends.gpu.backend import backend_for
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fastkde.caching import cached_property
 from fastkde.backends.protocol import (
     AXES_PER_RUN,
     SKIP_SHARE,
@@ -17,13 +16,16 @@ from fastkde.backends.protocol import (
     exp2_polynomial,
     spline_polynomials,
 )
+from fastkde.caching import cached_property
 
 OPTIONS = ("--std=c++17",)
 THREADS = 128
 MOST_TENSOR_AXES = 256  # a warp keeps its points in registers
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the sources inside the package; a checkout has them beside it.
-SOURCES = next(folder for folder in (_PACKAGE / "kernels_cuda", _PACKAGE.parent / "kernels_cuda") if folder.is_dir())
+SOURCES = next(
+    folder for folder in (_PACKAGE / "kernels_cuda", _PACKAGE.parent / "kernels_cuda") if folder.is_dir()
+)
 
 
 @dataclass(frozen=True, eq=False)

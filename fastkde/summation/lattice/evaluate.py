@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastkde.arrays import Array, namespace, on_device, slices, to_host
-from fastkde.backends.protocol import STENCIL, Backend, Field, Frame, coarse_length
+from fastkde.arrays import Array, namespace, slices
+from fastkde.backends.protocol import STENCIL, Backend, Field, Frame
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
@@ -75,13 +75,20 @@ def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -
                 done[index] = _read(workspace, fields, query[index], found)
                 values[:, index] = found
 
-        size = math.ceil(min(max(m / 4, 2**15), workspace.backend.speeds.task / layout.per_point)) if xp is np else 2**26
+        size = (
+            math.ceil(min(max(m / 4, 2**15), workspace.backend.speeds.task / layout.per_point))
+            if xp is np
+            else 2**26
+        )
         workspace.each(read, _pieces(span, size), "lattice: points" if len(layout.patches) == 1 else "")
     return LogSum.plain(values.T if query.orders else values[0]), xp.flatnonzero(~done)
 
 
 def _pieces(span: slice, size: int) -> list[slice]:
-    return [slice(span.start + piece.start, span.start + piece.stop) for piece in slices(span.stop - span.start, size)]
+    return [
+        slice(span.start + piece.start, span.start + piece.stop)
+        for piece in slices(span.stop - span.start, size)
+    ]
 
 
 def _in_frame(rows: Rows, frame: Frame) -> tuple[Array, Frame]:
@@ -97,7 +104,7 @@ def _read(workspace: Workspace, fields: list[Field], query: Query, values: Array
     # The tolerance refers to the exact sum, which may be below the value by the bound.
     rtol = query.rtol / (1 + query.rtol)
     atol = xp.exp(xp.minimum(xp.asarray(query.log_atol).reshape(-1), 700.0)) / (1 + query.rtol)
-    values[...] = 0.0 if query.excluded is None else -_excluded_terms(mixture, query)
+    values[...] = 0.0 if query.excluded is None else -_excluded_terms(mixture, query, query.excluded)
     certified = xp.empty(values.shape, bool)
     for field, row, verdicts in zip(fields, values, certified, strict=True):
         workspace.backend.gather(rows, field._replace(frame=frame), rtol, atol, row, verdicts)
@@ -106,12 +113,14 @@ def _read(workspace: Workspace, fields: list[Field], query: Query, values: Array
     return certified.all(axis=0) if len(fields) > 1 else certified[0]
 
 
-def _excluded_terms(mixture: Mixture[Shape], query: Query) -> Array:
+def _excluded_terms(mixture: Mixture[Shape], query: Query, excluded: Array) -> Array:
     """Each point's term from the sample that it leaves out, with the points along the last axis."""
-    xp, indices = namespace(query.excluded), query.excluded.clip(0, len(mixture) - 1)
+    xp, indices = namespace(excluded), excluded.clip(0, len(mixture) - 1)
     offsets = mixture.rows[indices].paired_offsets_from(query.points)
     terms = mixture.terms(offsets if offsets.any() else offsets[:, :1], query.orders).value().T
-    return terms * xp.where(indices == query.excluded, 1.0 if mixture.weights is None else mixture.weights[indices], 0.0)
+    return terms * xp.where(
+        indices == excluded, 1.0 if mixture.weights is None else mixture.weights[indices], 0.0
+    )
 
 
 def _fields(workspace: Workspace, patch: Patch, rtol: float, batch: int, sweep: Sweep | None) -> list[Field]:
@@ -135,12 +144,16 @@ def _fields(workspace: Workspace, patch: Patch, rtol: float, batch: int, sweep: 
     return fields
 
 
-def error_bounds(covers: Array, patch: Patch, mixture: Mixture[Shape], outside: float, additions: int) -> tuple[Array, Array]:
+def error_bounds(
+    covers: Array, patch: Patch, mixture: Mixture[Shape], outside: float, additions: int
+) -> tuple[Array, Array]:
     """For points outside the patch, and for each coarse cell. `outside` is the weight that was not spread."""
     xp, design = namespace(covers), patch.design
     unreached = design.absolute * mixture.total_weight
     # No sample in the patch adds more to a point outside it than to the nearest point on its faces.
-    faces = xp.stack([covers[(slice(None),) * axis + (end,)].max() for axis in range(covers.ndim) for end in (0, -1)])
+    faces = xp.stack(
+        [covers[(slice(None),) * axis + (end,)].max() for axis in range(covers.ndim) for end in (0, -1)]
+    )
     beyond = faces.max() + outside * design.falloff[0] + unreached / design.relative
     covers *= design.relative + patch.rounding(mixture, additions)
     covers += unreached
@@ -151,7 +164,9 @@ def error_bounds(covers: Array, patch: Patch, mixture: Mixture[Shape], outside: 
     return beyond, covers
 
 
-def _spread(workspace: Workspace, patch: Patch, frame: Frame, batch: int, sweep: Sweep | None) -> tuple[Array, float, int]:
+def _spread(
+    workspace: Workspace, patch: Patch, frame: Frame, batch: int, sweep: Sweep | None
+) -> tuple[Array, float, int]:
     """The masses at the nodes, a bound on the weight left outside, and the most additions to one node.
 
     Each piece of the samples goes onto a lattice of its own, and these are added in order. The pieces do
@@ -160,19 +175,30 @@ def _spread(workspace: Workspace, patch: Patch, frame: Frame, batch: int, sweep:
     mixture, xp, speeds, shape = workspace.mixture, workspace.xp, workspace.backend.speeds, patch.shape
     span = sweep.within(patch) if sweep else slice(0, len(mixture))
     count, step = span.stop - span.start, patch.design.step
-    copy_seconds = 8 * speeds.call + 8 * speeds.element * patch.cells * (3 * STENCIL / shape[0] if sweep else 1)
+    copy_seconds = 8 * speeds.call + 8 * speeds.element * patch.cells * (
+        3 * STENCIL / shape[0] if sweep else 1
+    )
     copies = count * speeds.stencil[len(shape) - 1] / copy_seconds if xp is np else 1
     copies = 2 ** math.ceil(math.log2(min(max(copies, 1), _MOST_COPIES)))
-    size = max(min(math.ceil(count / copies), batch, math.ceil(10 * speeds.task / speeds.stencil[len(shape) - 1])), 1)
+    size = max(
+        min(math.ceil(count / copies), batch, math.ceil(10 * speeds.task / speeds.stencil[len(shape) - 1])), 1
+    )
 
     def spread_piece(piece: slice) -> tuple[slice, Array, float]:
         index, first, last = piece, 0, shape[0]
         if sweep:
             index, keys, margin = sweep.order[piece], sweep.keys[piece], sweep.margin(patch)
-            low, high = ((float(key) - patch.low[0]) / step for key in (keys.min() - margin, keys.max() + margin))
-            first, last = min(max(math.floor(low), 0), last - STENCIL), min(max(math.ceil(high), 0) + STENCIL, last)
+            low, high = (
+                (float(key) - patch.low[0]) / step for key in (keys.min() - margin, keys.max() + margin)
+            )
+            first, last = (
+                min(max(math.floor(low), 0), last - STENCIL),
+                min(max(math.ceil(high), 0) + STENCIL, last),
+            )
         lattice = xp.zeros((last - first, *shape[1:]))
-        rows, local = _in_frame(mixture.rows[index], frame._replace(shift=frame.shift - first * np.eye(len(shape))[0]))
+        rows, local = _in_frame(
+            mixture.rows[index], frame._replace(shift=frame.shift - first * np.eye(len(shape))[0])
+        )
         weights = None if mixture.weights is None else mixture.weights[index]
         return slice(first, last), lattice, workspace.backend.spread(rows, weights, local, lattice)
 
@@ -187,12 +213,22 @@ def _spread(workspace: Workspace, patch: Patch, frame: Frame, batch: int, sweep:
             masses[planes] += lattice
     if sweep and count < len(mixture):
         unvisited = xp.concatenate([sweep.order[: span.start], sweep.order[span.stop :]])
-        outside += len(unvisited) if len(unvisited) > count or mixture.weights is None else float(mixture.weights[unvisited].sum())
+        outside += (
+            len(unvisited)
+            if len(unvisited) > count or mixture.weights is None
+            else float(mixture.weights[unvisited].sum())
+        )
     return xp.zeros(shape) if masses is None else masses, outside, size + len(pieces)
 
 
 def _filtered(
-    backend: Backend, lattice: Array, terms: Terms, taps: dict[Factor, Array], coarsen: bool, consume: bool, axis: int = 0
+    backend: Backend,
+    lattice: Array,
+    terms: Terms,
+    taps: dict[Factor, Array],
+    coarsen: bool,
+    consume: bool,
+    axis: int = 0,
 ) -> Array:
     """The sum over the terms, which share passes where they share factors. May overwrite `lattice` if `consume`."""
     if axis == lattice.ndim:
@@ -200,7 +236,9 @@ def _filtered(
     groups = [(factor, tuple(group)) for factor, group in itertools.groupby(terms, lambda term: term[axis])]
     total = None
     for factor, group in groups:
-        passed = backend.filter(lattice, taps[factor], axis, coarsen, overwrite=consume and group is groups[-1][1])
+        passed = backend.filter(
+            lattice, taps[factor], axis, coarsen, overwrite=consume and group is groups[-1][1]
+        )
         part = _filtered(backend, passed, group, taps, coarsen, True, axis + 1)
         total = part if total is None else backend.xp.add(total, part, out=total)
     return total

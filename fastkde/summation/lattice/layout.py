@@ -4,13 +4,13 @@ A layout affects speed and memory only. Whatever it misses, the certificate hand
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastkde.caching import cached_property
 from fastkde.arrays import Array
 from fastkde.backends.protocol import STENCIL, Backend, Frame
+from fastkde.caching import cached_property
 from fastkde.kernels import Shape
 from fastkde.mixture import FARTHEST, Mixture
 from fastkde.summation.lattice.filters import FINEST, Channels, Design, coarsest_level, design
@@ -31,7 +31,9 @@ class Patch:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(2 * math.ceil(side / 2 / self.design.step) + STENCIL - 1 for side in self.high - self.low)
+        return tuple(
+            2 * math.ceil(side / 2 / self.design.step) + STENCIL - 1 for side in self.high - self.low
+        )
 
     @property
     def cells(self) -> int:
@@ -40,7 +42,9 @@ class Patch:
     def frame(self, mixture: Mixture[Shape]) -> Frame:
         """Measured from the anchor, so that a patch far from the centre loses no digits."""
         given, whitened = self.anchor
-        return Frame(given, mixture.bandwidth.whitening / self.design.step, (whitened - self.low) / self.design.step)
+        return Frame(
+            given, mixture.bandwidth.whitening / self.design.step, (whitened - self.low) / self.design.step
+        )
 
     def rounding(self, mixture: Mixture[Shape], additions: float) -> float:
         """The rounding error relative to the covers' sum, after so many additions to one node."""
@@ -60,12 +64,18 @@ class Layout:
         """The share of whitened points that lie in a patch."""
         inside = np.zeros(columns.shape[1], bool)
         for patch in self.patches:
-            inside |= ((columns.T > patch.low) & (columns.T < patch.high)).all(axis=1)
+            inside |= ((patch.low < columns.T) & (patch.high > columns.T)).all(axis=1)
         return float(inside.mean())
 
 
 def lay_out(
-    mixture: Mixture[Shape], channels: Channels, rtol: float, m: int, backend: Backend, refined: bool, forced: bool
+    mixture: Mixture[Shape],
+    channels: Channels,
+    rtol: float,
+    m: int,
+    backend: Backend,
+    refined: bool,
+    forced: bool,
 ) -> Layout | None:
     """Patches for about m points spread like the samples. `forced` lays them even where they do not pay."""
     if (level := coarsest_level(channels, rtol)) is None:
@@ -78,21 +88,41 @@ def lay_out(
     sorting = (len(patches) > 1 or d == 3) * (speeds.sort + 5 * d * speeds.element)
     per_row = speeds.stencil[d - 1] + sorting
     building = n * per_row + sum(map(search.seconds, patches))
-    return Layout(tuple(patches), building, sorting + len(channels) * (speeds.stencil[d - 1] + 2 * speeds.element), search.batch)
+    return Layout(
+        tuple(patches),
+        building,
+        sorting + len(channels) * (speeds.stencil[d - 1] + 2 * speeds.element),
+        search.batch,
+    )
 
 
 class _Search:
     def __init__(
-        self, mixture: Mixture[Shape], channels: Channels, rtol: float, m: int, backend: Backend, level: int, forced: bool
+        self,
+        mixture: Mixture[Shape],
+        channels: Channels,
+        rtol: float,
+        m: int,
+        backend: Backend,
+        level: int,
+        forced: bool,
     ) -> None:
-        self.mixture, self.channels, self.rtol, self.speeds, self.level = mixture, channels, rtol, backend.speeds, level
+        self.mixture, self.channels, self.rtol, self.speeds, self.level = (
+            mixture,
+            channels,
+            rtol,
+            backend.speeds,
+            level,
+        )
         n, d = len(mixture), mixture.rows.d
         self.rows = mixture.rows.pilot(min(max(n // 256, 1024), 16384))
         self.pilot = mixture.whitened(self.rows)
         self.samples_each, self.points_each = n / len(self.rows), m / len(self.rows)
         self.most_cells = min(max(2**25, 8 * n), backend.free_bytes() / 64) / math.sqrt(len(channels))
         self.batch = min(max(int(rtol / 16 / _UNIT_ROUNDOFF), 256), 2**40)
-        self.row_seconds = (self.samples_each + self.points_each * len(channels)) * backend.speeds.stencil[d - 1]
+        self.row_seconds = (self.samples_each + self.points_each * len(channels)) * backend.speeds.stencil[
+            d - 1
+        ]
         self.forced = forced
 
     def design(self, level: int) -> Design:
@@ -103,7 +133,9 @@ class _Search:
         speeds, plan = self.speeds, patch.design
         copies = len(self.mixture) / self.batch
         per_cell = 1.3 * plan.passes * (2 * plan.reach / plan.step * speeds.tap + speeds.element)
-        return (6 + 2 * plan.passes + copies) * speeds.call + patch.cells * (per_cell + (3 + copies) * speeds.element)
+        return (6 + 2 * plan.passes + copies) * speeds.call + patch.cells * (
+            per_cell + (3 + copies) * speeds.element
+        )
 
     @cached_property
     def direct_seconds(self) -> Array:
@@ -125,12 +157,14 @@ class _Search:
         direct = float(self.direct_seconds[members].sum())
         if not self.forced or single == math.inf:
             options.append((direct, []))
-        smallest = self.seconds(Patch(patch.design, *np.outer([-1, 1], [patch.design.reach] * len(columns)), patch.anchor))
+        smallest = self.seconds(replace(patch, high=patch.low + 2 * patch.design.reach))
         if direct > linear + smallest or self.forced:
             parts = self._parts(members, patch.design.reach, halve=single > 8 * linear + 8 * smallest)
             if len(parts) > 1:
                 found = [self.cover(part) for part in parts]
-                options.append((sum(cost for cost, _ in found), [patch for _, some in found for patch in some]))
+                options.append(
+                    (sum(cost for cost, _ in found), [patch for _, some in found for patch in some])
+                )
         return min(options, key=lambda option: option[0])
 
     def _fits(self, patch: Patch) -> bool:
@@ -149,7 +183,9 @@ class _Search:
             return np.split(members[orders[axis]], np.flatnonzero(gaps[axis]) + 1)
         axis = (sides := ordered[:, -1] - ordered[:, 0]).argmax()
         if halve and sides[axis] > 4 * margin:
-            return np.split(members[orders[axis]], [ordered[axis].searchsorted(ordered[axis, 0] + sides[axis] / 2)])
+            return np.split(
+                members[orders[axis]], [ordered[axis].searchsorted(ordered[axis, 0] + sides[axis] / 2)]
+            )
         return [members]
 
     def _patch(self, members: Array, budget: float, whole: bool) -> Patch:

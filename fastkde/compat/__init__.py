@@ -1,0 +1,17 @@
+"""Drop-in replacements for SciPy's and scikit-learn's estimators. Each loads its library on first use."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastkde.compat.scipy import gaussian_kde
+    from fastkde.compat.sklearn import KernelDensity
+
+__all__ = ["KernelDensity", "gaussian_kde"]
+_HOMES = {"gaussian_kde": "scipy", "KernelDensity": "sklearn"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

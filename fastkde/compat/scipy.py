@@ -1,0 +1,102 @@
+"""SciPy's estimator, with its sums done by the engine."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from fastkde import inputs
+from fastkde.arrays import Array, Computing
+from fastkde.bandwidth import Bandwidth
+from fastkde.distribution.estimate import Estimate
+from fastkde.kernels import Kernel
+from fastkde.summation.engine import Settings
+
+_GAUSSIAN, _SETTINGS = Kernel("gaussian"), Settings()
+_FEW_PAIRS = 2000  # SciPy has summed this many before an estimate of ours is prepared
+
+
+class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
+    """`scipy.stats.gaussian_kde`, with `evaluate`, `pdf` and `logpdf` within `rtol` of the exact sums.
+
+    All else is inherited, so attributes, errors and random streams are SciPy's own. The engine reads
+    `dataset`, `weights` and `cho_cov` on first use, and again whenever one of them is assigned.
+
+    >>> kde = gaussian_kde([[0.0, 1.0, 3.0]])
+    >>> kde([0.0, 2.0]).round(4)
+    array([0.1916, 0.1842])
+    """
+
+    rtol = 1e-10
+    _prepared: tuple[Array, Array, Array, Estimate] | None = None
+
+    def __init__(
+        self, dataset: Any, bw_method: Any = None, weights: Any = None, *, rtol: float = 1e-10
+    ) -> None:
+        self.rtol = rtol if rtol == self.rtol else inputs.as_tolerances(rtol, 0.0, np.dtype(np.float64))[0]
+        super().__init__(dataset, bw_method, weights)
+
+    def set_bandwidth(self, bw_method: Any = None) -> None:
+        super().set_bandwidth(bw_method)
+        # SciPy keeps these two kinds in lambdas, which do not pickle.
+        if callable(bw_method):
+            self.covariance_factor = functools.partial(bw_method, self)
+        elif bw_method is not None and not isinstance(bw_method, str):
+            self.covariance_factor = functools.partial(_constant, bw_method)
+
+    def evaluate(self, points: Any) -> Array:
+        if np.size(points) * self.n < _FEW_PAIRS and self._prepared is None:
+            return super().evaluate(points)
+        return self._sum(points, Estimate.pdf)
+
+    __call__ = evaluate
+
+    def logpdf(self, x: Any) -> Array:
+        return self._sum(x, Estimate.logpdf)
+
+    def marginal(self, dimensions: Any) -> "gaussian_kde":
+        theirs = super().marginal(dimensions)
+        return gaussian_kde(theirs.dataset, theirs.factor, theirs.weights, rtol=self.rtol)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_prepared"}
+        # The idiom of assigning a lambda would not pickle either, so the factor that it gave is kept instead.
+        if any(_is_local(state.get(name)) for name in ("covariance_factor", "_bw_method")):
+            state.update(
+                covariance_factor=functools.partial(_constant, self.factor), _bw_method="use constant"
+            )
+        return state
+
+    def _sum(self, points: Any, method: Any) -> Array:
+        points = np.atleast_2d(points)
+        if points.ndim != 2 or (len(points) != self.d and points.shape != (1, self.d)):
+            super().evaluate(points)  # raises SciPy's own error
+        dtype, estimate = np.common_type(self.covariance, points), self._estimate()
+        with Computing():
+            values = method(estimate, inputs.exact_rows(points.T.reshape(-1, self.d), copy=False))
+        return values.astype(dtype, copy=False)
+
+    def _estimate(self) -> Estimate:
+        dataset, weights, root, prepared = self.dataset, self.weights, self.cho_cov, self._prepared
+        if (
+            prepared
+            and prepared[0] is dataset
+            and prepared[1] is weights
+            and prepared[2] is root
+            and prepared[3].rtol == self.rtol
+        ):
+            return prepared[3]
+        rows = inputs.exact_rows(dataset.T, copy=True)
+        unequal = None if (weights == weights[0]).all() else inputs.as_weights(weights, rows)
+        estimate = Estimate(rows, unequal, Bandwidth.of_root(root), _GAUSSIAN, self.rtol, 0.0, _SETTINGS)
+        self._prepared = dataset, weights, root, estimate
+        return estimate
+
+
+def _constant(value: float) -> float:
+    return value
+
+
+def _is_local(function: Any) -> bool:
+    return "<" in getattr(function, "__qualname__", "")

@@ -1,0 +1,129 @@
+"""Builds the graphs: one task for each partition of the samples, and a tree that adds their sums."""
+
+from dataclasses import replace
+from typing import Any
+
+import dask
+import dask.array as da
+
+from fastkde import inputs, selectors
+from fastkde.arrays import Array, Computing
+from fastkde.bandwidth import as_bandwidth
+from fastkde.caching import cached_property
+from fastkde.dask import partitions, tasks
+from fastkde.distribution import grids
+from fastkde.distribution.estimate import Estimate
+from fastkde.kernels import KernelLike, as_kernel
+from fastkde.rows import Rows
+from fastkde.summation.engine import BackendName, Settings
+
+
+class KDE:
+    """`fastkde.KDE` for samples, points or both that are Dask arrays or data frames.
+
+    `pdf`, `logpdf` and `grid` return Dask arrays, and keep the same accuracy rules. A rule of thumb takes
+    one pass over the samples when the estimator is made; so does a grid's default extent, once.
+
+    Args:
+        bandwidth: "scott", "silverman" or numbers, as for `fastkde.KDE`.
+        weights: One per sample, in any kind of collection, or the name of a column of the data frame.
+        threads: For each task. Dask already runs a task on every core, hence the default.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        bandwidth: Any = "scott",
+        *,
+        kernel: KernelLike = "gaussian",
+        weights: Any = None,
+        rtol: float | None = None,
+        atol: float = 0.0,
+        backend: BackendName = "auto",
+        threads: int = 1,
+    ) -> None:
+        if isinstance(weights, str):
+            if weights not in getattr(data, "columns", ()):
+                raise ValueError(f"weights: the data have no column {weights!r}.")
+            data, weights = data[[name for name in data.columns if name != weights]], data[weights]
+        self._samples, self._weighted = partitions.template(data), weights is not None
+        self._partitions = partitions.sample_partitions(data, weights)
+        kernel, self.d = as_kernel(kernel), self._samples.rows.d
+        settings = Settings(backend, inputs.as_count(threads, "threads"))
+        tolerances = inputs.as_tolerances(rtol, atol, self._samples.dtype)
+        with Computing():
+            if isinstance(bandwidth, str):
+                if bandwidth in selectors.SELECTORS:
+                    raise ValueError(
+                        f'bandwidth: "{bandwidth}" needs all pairs in one place. Use "scott", "silverman" or numbers.'
+                    )
+                selectors.check_choice(bandwidth, "full", kernel, self.d)
+                matrix = selectors.by_rule(self._summary.moments, self._samples, bandwidth, "full", kernel)
+            else:
+                matrix = as_bandwidth(bandwidth, self.d)
+        # An estimate of a placeholder sample, which each task copies with its own.
+        self._recipe = Estimate(
+            self._samples.rows, None, matrix.for_shape(kernel.shape(self.d)), kernel, *tolerances, settings
+        )
+
+    @property
+    def H(self) -> Array:
+        return self._recipe.bandwidth.H
+
+    @property
+    def n(self) -> int:
+        return self._summary.count
+
+    @property
+    def n_eff(self) -> float:
+        return self._summary.moments.n_eff
+
+    def pdf(self, points: Any) -> Any:
+        return self._at(points, logarithm=False)
+
+    def logpdf(self, points: Any) -> Any:
+        self._recipe.require_non_negative("logpdf")
+        return self._at(points, logarithm=True)
+
+    def grid(self, size: Any = 256, extent: Any = None) -> tuple[list[Array], Any]:
+        """The axes as NumPy arrays, and the density as a Dask array of one chunk."""
+        spanned = replace(self._recipe, rows=Rows(self._summary.extremes)) if extent is None else self._recipe
+        with Computing():
+            axes = grids.grid_axes(spanned, size, extent)
+        # Each partition's error must be small beside the peak of an average sample of them all.
+        n = self.n if self._weighted or extent is None else None
+        parts = [
+            dask.delayed(tasks.on_grid)(self._recipe, part, axes, n, len(self._partitions))
+            for part in self._partitions
+        ]
+        dtype = inputs.result_dtype(self._samples.dtype, self._samples.dtype)
+        density = dask.delayed(tasks.finish)(partitions.tree_sum(parts), self._recipe, False, dtype)
+        return axes, da.from_delayed(density, tuple(map(len, axes)), dtype)
+
+    @cached_property
+    def _summary(self) -> tasks.Summary:
+        (summary,) = dask.compute(
+            partitions.tree_sum([dask.delayed(tasks.Summary.of)(part) for part in self._partitions])
+        )
+        if summary is None:
+            raise ValueError(tasks.NO_SAMPLES)
+        return summary  # type: ignore[no-any-return]
+
+    def _at(self, points: Any, logarithm: bool) -> Any:
+        chunks, shape, example = partitions.point_partitions(points, self._samples)
+        dtype, results = inputs.result_dtype(self._samples.dtype, example.dtype), []
+        for chunk, length in chunks:
+            rows = dask.delayed(tasks.point_rows)(chunk, self._samples)
+            parts = [
+                dask.delayed(tasks.at_points)(self._recipe, part, rows, None if logarithm else dtype)
+                for part in self._partitions
+            ]
+            results.append(
+                da.from_delayed(
+                    dask.delayed(tasks.finish)(partitions.tree_sum(parts), self._recipe, logarithm, dtype),
+                    (length,),
+                    dtype,
+                )
+            )
+        flat = da.concatenate(results)
+        return flat if len(shape) == 1 else flat.reshape(shape)

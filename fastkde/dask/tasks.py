@@ -1,0 +1,113 @@
+"""What runs on the workers. A partition with no weight gives None, which adds as zero."""
+
+import functools
+import math
+import operator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fastkde import inputs
+from fastkde.arrays import Array, Computing, namespace, to_host
+from fastkde.distribution.estimate import Estimate
+from fastkde.distribution.grids import grid_density
+from fastkde.logsum import LogSum
+from fastkde.rows import Rows
+from fastkde.selectors.moments import Moments, sample_moments
+
+NO_SAMPLES = "data: is empty, or all its weights are zero. At least one sample must have weight."
+Partition = tuple[Rows, Array | None] | None
+
+
+def checked(block: Any, weights: Any, number: int) -> Partition:
+    if not len(block):
+        return None
+    try:
+        with Computing(block):
+            rows = inputs.as_samples(block).rows
+            weights = None if weights is None else inputs.as_per_sample(weights, rows, "weights")
+    except ValueError as error:
+        raise ValueError(f"partition {number}: {error}") from None
+    return (rows, weights) if weights is None or weights.any() else None
+
+
+def point_rows(block: Any, samples: inputs.Table) -> Rows:
+    return inputs.as_points(block, samples).rows
+
+
+def total(*parts: Any) -> Any:
+    present = [part for part in parts if part is not None]
+    with Computing():
+        return functools.reduce(operator.add, present) if present else None
+
+
+@dataclass(frozen=True)
+class Summary:
+    count: int
+    moments: Moments
+    extremes: Array  # of the samples that have weight
+
+    @classmethod
+    def of(cls, partition: Partition) -> Self | None:
+        if partition is None:
+            return None
+        rows, weights = partition
+        with Computing(rows.high):
+            weighty = rows if weights is None else rows[namespace(weights).flatnonzero(weights)]
+            return cls(len(rows), sample_moments(rows, weights), weighty.extremes)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.count + other.count,
+            self.moments + other.moments,
+            Rows(np.vstack([self.extremes, other.extremes])).extremes,
+        )
+
+
+@dataclass(frozen=True)
+class WeightedDensity:
+    """A density times the weight of its samples, and that weight. Both add across partitions."""
+
+    sums: LogSum
+    log_weight: float
+
+    @classmethod
+    def of(cls, density: LogSum, estimate: Estimate) -> Self:
+        log_weight = math.log(estimate.total_weight) + (
+            0 if estimate.weights is None else math.log(estimate.weights.max())
+        )
+        return cls(density.moved(np).times_exp(log_weight), log_weight)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.sums + other.sums, float(np.logaddexp(self.log_weight, other.log_weight)))
+
+
+def at_points(
+    recipe: Estimate, partition: Partition, points: Rows, dtype: np.dtype[Any] | None
+) -> WeightedDensity | None:
+    if partition is None:
+        return None
+    estimate = replace(recipe, rows=partition[0], weights=partition[1])
+    with Computing(estimate.rows.high):
+        return WeightedDensity.of(estimate.evaluate(estimate.query(points, dtype)), estimate)
+
+
+def on_grid(
+    recipe: Estimate, partition: Partition, axes: list[Array], n: int | None, partitions: int
+) -> WeightedDensity | None:
+    """`n` counts the samples of all partitions. With equal weights, an even split stands in for it."""
+    if partition is None:
+        return None
+    estimate = replace(recipe, rows=partition[0], weights=partition[1])
+    with Computing(estimate.rows.high):
+        density = grid_density(estimate, axes, n=n or partitions * len(estimate.rows))
+        return WeightedDensity.of(LogSum.plain(to_host(density)), estimate)
+
+
+def finish(whole: WeightedDensity | None, recipe: Estimate, logarithm: bool, dtype: np.dtype[Any]) -> Array:
+    if whole is None:
+        raise ValueError(NO_SAMPLES)
+    with Computing():
+        density = whole.sums.times_exp(-whole.log_weight)
+        return (recipe.logarithm(density) if logarithm else density.value()).astype(dtype, copy=False)
