@@ -96,7 +96,7 @@ def expansion(shape: Shape, d: int, orders: tuple[int, ...]) -> Expansion:
         polynomials = [
             sum(
                 (c * Polynomial.basis(power // 2) * polynomials[j] for c, power, j in _chain(k)),
-                Polynomial(0),
+                Polynomial([0]),
             )
             for k in range(highest + 1)
         ]

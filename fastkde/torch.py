@@ -58,7 +58,7 @@ def logpdf(points: Any, data: Any, bandwidth: Any, weights: Any = None) -> torch
         rows, checked_weights, Bandwidth(np.ones(d)), Kernel("gaussian"), rtol, 0.0, Settings()
     )
     weights = None if weights is None else _as_tensor(weights, "weights").to(data.device, torch.float64)
-    logs = log_density(queries, samples, weights, estimate) - log_volume
+    logs: torch.Tensor = log_density(queries, samples, weights, estimate) - log_volume
     return logs.reshape(shape).to(points.device, torch.float32 if single else torch.float64)
 
 

@@ -29,6 +29,7 @@ SMALLEST_FACTOR = 2.0**-500  # compact kernels raise smaller weights and product
 SKIP_SHARE = 1 / 32  # the part of a point's unspent error budget that one skipped node may take
 SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this
 SMALL_GROUP = 8  # samples side by side in the loop for small jobs
+SCAN_ROWS = 8  # rows of a grid that are scanned together
 STENCIL = 8  # the B-splines' order: lattice nodes per axis that one sample or point touches
 
 
@@ -166,6 +167,19 @@ def spline_polynomials() -> Array:
         )
         pieces[k, j] = math.comb(STENCIL - 1, k) * sum(shifts)
     return pieces / math.factorial(STENCIL - 1)
+
+
+class Scan(NamedTuple):
+    """Samples sorted for `fastkde.summation.scanlines`. Lengths are in nodes."""
+
+    positions: Array  # (n, 2)
+    weights: Array  # (n,), or (1,) if all are equal
+    metric: Array  # the lower triangle that whitens an offset
+    table: Array
+    first_centre: float  # of the tiles, which divide the second axis
+    tile_width: float
+    half_span: float  # how far from a tile's centre its samples reach
+    error: float  # of one addition, per unit of weight
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ import numpy as np
 from fastkde.backends import gpu
 from fastkde.backends.cpu.threads import usable_cores
 from fastkde.cli.comparison import print_comparison
-from fastkde.cli.reading import Columns, Sheet, TextOptions
+from fastkde.cli.reading import Sheet
+from fastkde.cli.tables import Columns
+from fastkde.cli.text import TextOptions
 from fastkde.cli.writing import as_text_cell, check_output, write_table
 from fastkde.files import replacing
 from fastkde.kde import KDE, select_bandwidth

@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 
 from fastkde.arrays import Array
-from fastkde.cli.reading import Columns, quoted, side_by_side
+from fastkde.cli.tables import Columns, quoted, side_by_side
 from fastkde.files import replacing
 
 _FORMULA_STARTS = "=+-@\t\r\n"

@@ -75,7 +75,8 @@ class Estimate:
         if self.weights is None:
             return None
         (mantissas, exponents), top = self.xp.frexp(self.weights), math.frexp(float(self.weights.max()))
-        return self.xp.log(mantissas / top[0]) + (exponents - top[1]) * math.log(2)
+        with np.errstate(divide="ignore"):
+            return self.xp.log(mantissas / top[0]) + (exponents - top[1]) * math.log(2)
 
     @cached_property
     def total_weight(self) -> float:

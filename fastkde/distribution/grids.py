@@ -9,6 +9,7 @@ from fastkde import inputs
 from fastkde.arrays import Array, memory_bytes, slices, to_host
 from fastkde.distribution.estimate import Estimate
 from fastkde.kernels import Shape
+from fastkde.logsum import LogSum
 from fastkde.rows import Rows
 
 _NODES_PER_CALL = 2**22
@@ -47,25 +48,42 @@ def grid_density(
 
     `n` counts the samples, if these are only a part of them.
     """
-    xp = estimate.xp
-    density = xp.empty([len(axis) for axis in axes])
-    axes = [xp.asarray(axis) for axis in axes]
-    # An error of rtol times one average sample's peak is invisible in a picture or an integral.
-    log_atol = -math.inf
-    if estimate.rtol and isinstance(estimate.shape, Shape):
-        widest = 1.0 if estimate.factors is None else float(estimate.factors.max())
-        log_peak = (
-            estimate.shape.log_normaliser - estimate.bandwidth.log_volume - len(axes) * math.log(widest)
+    xp, log_atol = estimate.xp, _log_atol(estimate, n or len(estimate.rows))
+
+    def at(nodes: Array) -> Array:
+        query = estimate.query(Rows(nodes.reshape(-1, len(axes))))
+        return estimate.evaluate(query.with_atol(max(query.log_atol, log_atol))).value(
+            log_volume, overwrite=True
         )
-        log_atol = log_peak + math.log(estimate.rtol / (n or len(estimate.rows)))
+
+    engine, log_factor = estimate.summation()
+    if estimate.domain is None and estimate.rtol and (scanned := engine.scanned(axes)):
+        sums, bounds = scanned
+        sums = np.maximum(sums, 0.0, out=sums) if estimate.kernel.vanishing_moments == 1 else sums
+        doubtful = np.nonzero(2 * bounds > estimate.rtol * np.abs(sums) + math.exp(log_atol - log_factor))
+        density = LogSum.plain(sums, log_factor).value(log_volume, overwrite=True)
+        density[doubtful] = at(
+            np.column_stack([axis[index] for axis, index in zip(axes, doubtful, strict=True)])
+        )
+        return density
+    density = xp.empty([len(axis) for axis in axes])
     for block in _blocks(density.shape):
         nodes = xp.empty((*density[block].shape, len(axes)))
         for k, (axis, part) in enumerate(zip(axes, block, strict=True)):
-            nodes[..., k] = axis[part].reshape(-1, *[1] * (len(axes) - 1 - k))
-        query = estimate.query(Rows(nodes.reshape(-1, len(axes))))
-        sums = estimate.evaluate(query.with_atol(max(query.log_atol, log_atol)))
-        density[block] = sums.value(log_volume, overwrite=True).reshape(nodes.shape[:-1])
+            nodes[..., k] = xp.asarray(axis[part]).reshape(-1, *[1] * (len(axes) - 1 - k))
+        density[block] = at(nodes).reshape(nodes.shape[:-1])
     return density
+
+
+def _log_atol(estimate: Estimate, n: int) -> float:
+    """An error of rtol times one average sample's peak is invisible in a picture or an integral."""
+    if not (estimate.rtol and isinstance(estimate.shape, Shape)):
+        return -math.inf
+    widest = 1.0 if estimate.factors is None else float(estimate.factors.max())
+    log_peak = (
+        estimate.shape.log_normaliser - estimate.bandwidth.log_volume - estimate.rows.d * math.log(widest)
+    )
+    return log_peak + math.log(estimate.rtol / n)
 
 
 def _blocks(shape: tuple[int, ...]) -> list[tuple[slice, ...]]:

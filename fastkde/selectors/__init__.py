@@ -57,9 +57,7 @@ def select(
     if form == "scalar" and method == "mlcv":
         spread = _pooled_spread(moments)
     else:
-        spread = checked_covariance(
-            moments, samples.dtype, samples.names, diagonal=form != "full" and method in ("lscv", "mlcv")
-        )
+        spread = checked_covariance(moments, samples, diagonal=form != "full" and method in ("lscv", "mlcv"))
     sample = _standardised(samples.rows, weights, moments, spread, settings)
     matrix = SELECTORS[method].select(sample, form)
     if matrix is None:
@@ -88,7 +86,7 @@ def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
 
 
 def by_rule(moments: Moments, samples: Table, method: str, form: Form, kernel: Kernel) -> Bandwidth:
-    covariance = checked_covariance(moments, samples.dtype, samples.names, diagonal=form != "full")
+    covariance = checked_covariance(moments, samples, diagonal=form != "full")
     if form == "scalar":
         covariance = _pooled_spread(moments)
     return _for_kernel(covariance.scaled(RULES[method](moments.n_eff, covariance.d)), form, kernel)

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from fastkde.arrays import Array, namespace, slices, to_host
 from fastkde.bandwidth import Bandwidth
-from fastkde.inputs import Names, column_label
+from fastkde.inputs import Names, Table, column_label
 from fastkde.rows import Rows
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -33,15 +33,16 @@ class Moments:
     count: int
     heaviest: float  # the unit of the weights below
     weight: float
+    square_weight: float
     pair_weight: (
-        float  # the sum of w_i w_j over i != j, which `weight^2 - sum w^2` would lose to cancellation
+        float  # the sum of w_i w_j over i != j, which weight^2 - square_weight would lose to cancellation
     )
     mean: Array
     scatter: Array  # about the mean
 
     @property
     def n_eff(self) -> float:
-        return self.weight**2 / (self.weight**2 - self.pair_weight)
+        return self.weight**2 / self.square_weight
 
     @property
     def covariance(self) -> Array:
@@ -66,7 +67,15 @@ class Moments:
         pair_weight = big.pair_weight + ratio**2 * small.pair_weight + 2 * big.weight * added
         count = big.count + small.count
         return type(self)(
-            big.origin, units, count, big.heaviest, weight, pair_weight, mean + step * added / weight, scatter
+            big.origin,
+            units,
+            count,
+            big.heaviest,
+            weight,
+            big.square_weight + ratio**2 * small.square_weight,
+            pair_weight,
+            mean + step * added / weight,
+            scatter,
         )
 
 
@@ -79,13 +88,16 @@ def sample_moments(rows: Rows, weights: Array | None) -> Moments:
     """The moments of the rows that have weight."""
     xp, n = namespace(rows.high), len(rows)
     if weights is None:
-        top, weight, pair_weight = 1.0, float(n), n * (n - 1.0)
+        top, weight, squares, pair_weight = 1.0, float(n), float(n), n * (n - 1.0)
     else:
         weights = weights / (top := float(weights.max()))
         if not weights.all():
             kept = xp.flatnonzero(weights)
             rows, weights, n = rows[kept], weights[kept], len(kept)
-        weight, pair_weight = float(weights.sum()), 2 * float((weights[1:] * xp.cumsum(weights)[:-1]).sum())
+        weight, squares = float(weights.sum()), float((weights * weights).sum())
+        pair_weight = (
+            weight**2 - squares if weight > 2 else 2 * float((weights[1:] * xp.cumsum(weights)[:-1]).sum())
+        )
     # Little cancels about these: a median is within one standard deviation of the mean, the heaviest within sqrt(n).
     heaviest = 0 if weights is None else int(weights.argmax())
     origin, units = rows.middle if weights is None and n > 1000 else to_host(rows.high[heaviest]), None
@@ -97,7 +109,15 @@ def sample_moments(rows: Rows, weights: Array | None) -> Moments:
     mean = first / weight
     second -= first * mean[:, None]
     return Moments(
-        origin, np.ones(rows.d) if units is None else units, n, top, weight, pair_weight, mean, second
+        origin,
+        np.ones(rows.d) if units is None else units,
+        n,
+        top,
+        weight,
+        squares,
+        pair_weight,
+        mean,
+        second,
     )
 
 
@@ -130,9 +150,9 @@ def _gram(columns: Array) -> Array:
     return sum(np.vecdot(columns[:, None, run], columns[:, run]) for run in slices(columns.shape[1], 8192))
 
 
-def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names, diagonal: bool) -> Bandwidth:
-    """The covariance or its diagonal, or else an error that says why a rule cannot use it. `dtype` is the data's own."""
-    n, d = moments.count, len(moments.units)
+def checked_covariance(moments: Moments, samples: Table, diagonal: bool) -> Bandwidth:
+    """The covariance or its diagonal, or else an error that says why a rule cannot use it."""
+    n, d, names = moments.count, len(moments.units), samples.names
     if n <= (1 if diagonal else d) or moments.pair_weight == 0:
         raise ValueError(
             f"bandwidth: a rule needs more samples than dimensions, but the data have {n} with non-zero weight "
@@ -140,7 +160,7 @@ def checked_covariance(moments: Moments, dtype: np.dtype[Any], names: Names, dia
         )
     covariance = moments.covariance
     # Variation no larger than the data's own rounding is not variation.
-    resolution = _RESOLUTIONS.get(dtype.char, 0.0) / 2
+    resolution = _RESOLUTIONS.get(samples.dtype.char, 0.0) / 2 if samples.rows.low is None else 0.0
     centres, variances = (
         (moments.origin / moments.units + moments.mean).tolist(),
         covariance.diagonal().tolist(),

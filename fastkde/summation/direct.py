@@ -23,11 +23,11 @@ def worthwhile(loops: list[Loop], backend: Backend, n: int, m: int) -> list[Loop
     return loops[seconds.index(min(seconds)) :]
 
 
-def direct_sum(workspace: Workspace, query: Query, pruned: PrunedEstimate | None) -> LogSum:
-    mixture, backend, xp = workspace.mixture, workspace.backend, workspace.xp
-    loops = rounding.loops(mixture, query, backend, pruned is not None)
+def direct_sum(
+    workspace: Workspace, query: Query, loops: list[Loop], pruned: PrunedEstimate | None
+) -> LogSum:
+    mixture, backend = workspace.mixture, workspace.backend
     if pruned is None:
-        loops = worthwhile(loops, backend, len(mixture), len(query))
         columns = None if loops[0].raw else workspace.whitened(query.points)
         sums = _escalate(workspace, query, columns, loops, None)
     else:
@@ -40,7 +40,7 @@ def direct_sum(workspace: Workspace, query: Query, pruned: PrunedEstimate | None
         and not query.orders
         and (mixture.log_weights is not None or mixture.shape.product)
     ):
-        tiny = xp.flatnonzero(rounding.underflowed(sums))
+        tiny = workspace.xp.flatnonzero(rounding.underflowed(sums))
         sums[tiny] = reference_sum(mixture, query[tiny])
     return sums
 

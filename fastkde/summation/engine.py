@@ -8,16 +8,19 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from fastkde.arrays import Namespace, namespace, on_device
+from fastkde.arrays import Array, Namespace, namespace, on_device
 from fastkde.backends import gpu
 from fastkde.backends.cpu import NumbaBackend
 from fastkde.backends.protocol import Backend
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
+from fastkde.summation import scanlines
 from fastkde.summation.blocks import reference_sum
 from fastkde.summation.costs import reference_seconds
+from fastkde.summation.planner import forced
 from fastkde.summation.runner import Runner
+from fastkde.summation.workspace import Workspace
 
 BackendName = Literal["auto", "numpy", "numba", "cupy"]
 _BACKENDS = get_args(BackendName)
@@ -53,7 +56,7 @@ class Settings:
 
     def warn_of_fallback(self) -> None:
         if self.backend == "cupy" and (fault := gpu.fault()):
-            warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=4)
+            warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=3)
 
 
 class Engine:
@@ -95,6 +98,19 @@ class Engine:
 
     def _stays_on_numpy(self, m: int) -> bool:
         return bool(_spent_on_numpy[self._kind] + self._reference_seconds(m) < _COMPILE_SECONDS)
+
+    def scanned(self, axes: list[Array]) -> tuple[Array, Array] | None:
+        """A grid's sums and bounds on their errors, if scan lines are the way to fill it."""
+        if not isinstance(self.mixture.shape, Shape) or forced.get() not in (None, "scan lines"):
+            return None
+        if (
+            on_device(self.mixture.rows.high)
+            or not self.uses_numba_for(math.prod(map(len, axes)))
+            or not scanlines.suits(self.mixture, axes)
+        ):
+            return None
+        backend = NumbaBackend(self.settings.threads)
+        return scanlines.scan_grid(Workspace(self.mixture, backend, self.settings.progress), backend, axes)
 
     def compiled_backend(self) -> Backend:
         """The backend for large jobs, wherever the settings allow one."""

@@ -2,23 +2,22 @@
 
 import contextlib
 import contextvars
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from fastkde.backends.protocol import Backend
+from fastkde.backends.protocol import Backend, Loop
 from fastkde.kernels import Shape
 from fastkde.mixture import Mixture, Query
 from fastkde.summation import rounding
 from fastkde.summation.costs import PrunedEstimate, all_pairs_seconds, estimate_pruned, ordering_seconds
 from fastkde.summation.direct import worthwhile
-from fastkde.summation.lattice.filters import Channels, separable
-from fastkde.summation.lattice.layout import Layout, lay_out
+from fastkde.summation.lattice.filters import separable
+from fastkde.summation.lattice.layout import Demand, Layout, lay_out
 
-Method = Literal["all pairs", "pruned tiles", "lattice"]
+Method = Literal["all pairs", "pruned tiles", "lattice", "scan lines"]
 LATTICE_ATTEMPTS = 2
 _WORTH_PLANNING = 20  # all pairs must cost this many calls before a look at the data can pay
 forced: contextvars.ContextVar[Method | None] = contextvars.ContextVar("method", default=None)
@@ -37,23 +36,28 @@ def forcing(method: Method) -> Iterator[None]:
 @dataclass(frozen=True)
 class Plan:
     method: Method
-    dtype: np.dtype[np.floating]
     seconds: float  # estimated
+    loops: list[Loop]  # for a direct sum, to be tried in turn
     pruned: PrunedEstimate | None = None
     layout: Layout | None = None
+
+    @property
+    def dtype(self) -> np.dtype[np.floating]:
+        return self.loops[0].dtype if self.loops else np.dtype(np.float64)
 
 
 class Planner:
     def __init__(self, mixture: Mixture[Shape], backend: Backend) -> None:
         self._mixture, self._backend = mixture, backend
-        self._layouts: dict[int, tuple[object, Layout | None]] = {}
+        self._layouts: dict[bool, tuple[Demand, Layout | None]] = {}
 
     def plans(self, query: Query, attempt: int = 0) -> list[Plan]:
         """The methods that were considered, best first. `attempt` counts the lattices that these points failed."""
         mixture, backend, demanded = self._mixture, self._backend, forced.get()
         n, m, d, shape = len(mixture), len(query), mixture.rows.d, mixture.shape
-        loop = worthwhile(rounding.loops(mixture, query, backend, pruned=False), backend, n, m)[0]
-        found = [Plan("all pairs", loop.dtype, all_pairs_seconds(loop, backend, n, m))]
+        loops = rounding.loops(mixture, query, backend, pruned=False)
+        loops = loops if demanded == "all pairs" else worthwhile(loops, backend, n, m)
+        found = [Plan("all pairs", all_pairs_seconds(loops[0], backend, n, m), loops)]
         small = found[0].seconds < _WORTH_PLANNING * backend.speeds.call
         if demanded == "all pairs" or (small and not demanded) or not (query.rtol or shape.profile.compact):
             return found
@@ -62,7 +66,7 @@ class Planner:
         if channels and mixture.factors is None and attempt < LATTICE_ATTEMPTS:
             cheap = n * backend.speeds.stencil[d - 1] < found[0].seconds
             if demanded == "lattice" or (cheap and not demanded):
-                layout = self._layout(query, channels, attempt, demanded == "lattice")
+                layout = self._layout(Demand.of(query, channels, attempt > 0, demanded == "lattice"))
         if layout:
             missed = 1 - layout.covered(mixture.whitened(query.points.pilot(128)))
             # A second lattice may well fail the same points again, so it must promise more.
@@ -73,24 +77,19 @@ class Planner:
         if demanded == "pruned tiles" or not (
             unbeatable or ordering_seconds(backend, n, d, n) > found[0].seconds
         ):
-            loop = rounding.loops(mixture, query, backend, pruned=True)[0]
-            estimate = estimate_pruned(mixture, query, loop, backend)
-            found.append(Plan("pruned tiles", loop.dtype, estimate.seconds(m), pruned=estimate))
+            loops = rounding.loops(mixture, query, backend, pruned=True)
+            estimate = estimate_pruned(mixture, query, loops[0], backend)
+            found.append(Plan("pruned tiles", estimate.seconds(m), loops, pruned=estimate))
         if layout:
             rest = min(
                 plan.pruned.seconds(missed * m) if plan.pruned else missed * plan.seconds for plan in found
             )
-            found.append(Plan("lattice", np.dtype(np.float64), lattice_seconds + rest, layout=layout))
+            found.append(Plan("lattice", lattice_seconds + rest, [], layout=layout))
         return sorted(found, key=lambda plan: (plan.method != demanded, plan.seconds))
 
-    def _layout(self, query: Query, channels: Channels, attempt: int, forced: bool) -> Layout | None:
-        """Calls of about the same size share a layout, and with it the filtered lattice."""
-        mixture, m = self._mixture, 4 ** round(math.log(len(query), 4))
-        key = channels, query.rtol, m, forced
-        entry = self._layouts.get(attempt)
-        if entry is None or entry[0] != key:
-            entry = self._layouts[attempt] = (
-                key,
-                lay_out(mixture, channels, query.rtol, m, self._backend, attempt > 0, forced),
-            )
+    def _layout(self, demand: Demand) -> Layout | None:
+        """Remembered, so that the next call finds the same layout, and with it the filtered lattice."""
+        entry = self._layouts.get(demand.refined)
+        if entry is None or entry[0] != demand:
+            entry = self._layouts[demand.refined] = demand, lay_out(self._mixture, demand, self._backend)
         return entry[1]

@@ -64,7 +64,7 @@ class Runner:
             return query.no_sums()
         plan = self._planner.plans(query, attempt)[0]
         if plan.layout is None:
-            return direct_sum(self._workspace, query, plan.pruned)
+            return direct_sum(self._workspace, query, plan.loops, plan.pruned)
         sums, flagged = lattice_sum(self._workspace, query, plan.layout, f"lattice {attempt}")
         if len(flagged):
             sums[flagged] = self._run_whole(query[flagged], attempt + 1)

@@ -43,12 +43,12 @@ class Workspace:
         for _ in self.run(function, tasks, label):
             pass
 
-    def whitened(self, rows: Rows) -> Array:
-        """`Mixture.whitened`, on all cores."""
-        columns = self.xp.empty((rows.d, len(rows)))
+    def whitened(self, rows: Rows, axes: int | None = None) -> Array:
+        """`Mixture.whitened`, or its leading axes, on all cores."""
+        columns = self.xp.empty((axes or rows.d, len(rows)))
 
         def fill(block: slice) -> None:
-            columns[:, block] = self.mixture.whitened(rows[block])
+            columns[:, block] = self.mixture.whitened(rows[block])[:axes]
 
         self.each(fill, self.blocks(len(rows), rows.d))
         return columns

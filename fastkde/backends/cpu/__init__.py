@@ -14,6 +14,7 @@ from fastkde.backends.protocol import (
     Loop,
     Pruning,
     Result,
+    Scan,
     Sources,
     Speeds,
     Targets,
@@ -96,3 +97,9 @@ class NumbaBackend:
         from fastkde.backends.cpu.lattice import gather
 
         gather(rows, field, rtol, atol, values, certified)
+
+    def scan(self, scan: Scan, top: int, ranges: Array, values: Array, bounds: Array) -> None:
+        """Only the CPU needs scan lines: a GPU sums pruned tiles fast enough."""
+        from fastkde.backends.cpu.scanlines import scan_band
+
+        scan_band(scan, top, ranges, values, bounds)

@@ -52,9 +52,9 @@ def constants(loop: Loop, pruned: bool) -> Constants:
         width=width,
         rows=rows,
         pruned=pruned,
-        # Beyond a few axes a known d gains nothing, and one compiled loop serves all.
+        # A known d gains only with few axes, and is worth a compilation each only for the usual kernel.
         d=loop.d
-        if loop.d <= 4 and not (loop.raw or loop.shape.product or loop.switches["modulated"] or loop.orders)
+        if loop.d <= 4 and (loop.shape.gaussian and loop.positive and not (loop.raw or loop.adaptive))
         else 0,
         **loop.switches,
         exp2=exp2_polynomial(loop.exp_error, fraction_bits(loop.dtype)),

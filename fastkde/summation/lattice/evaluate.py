@@ -33,10 +33,10 @@ class Sweep:
 
     @classmethod
     def along(cls, workspace: Workspace, rows: Rows) -> "Sweep":
-        columns = workspace.whitened(rows)
-        order = rough_argsort(columns[0].copy())
+        keys = workspace.whitened(rows, axes=1)[0]
+        order = rough_argsort(keys.copy())
         rounding = coordinate_error(np.dtype(np.float64), workspace.mixture.bandwidth)
-        return cls(order, columns[0].take(order), sorting_slack(len(rows)) + 2 * rounding)
+        return cls(order, keys.take(order), sorting_slack(len(rows)) + 2 * rounding)
 
     def margin(self, patch: Patch) -> float:
         return self.slack * float(np.abs([patch.low, patch.high]).sum()) + 2 * patch.design.step
@@ -52,7 +52,13 @@ def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -
     cells = sum(patch.cells for patch in layout.patches)
     sweeping = len(layout.patches) > 1 or (cells > _CACHED_CELLS and xp is np)
     kept: dict[Patch, list[Field]] = workspace.kept(slot, layout, dict)
-    sweep = Sweep.along(workspace, query.points) if sweeping else None
+    in_order = (
+        len(layout.patches) == 1
+        and (np.diff(workspace.mixture.whitened(query.points.pilot(64))[0]) >= 0).all()
+        if sweeping
+        else True
+    )
+    sweep = None if in_order else Sweep.along(workspace, query.points)  # a grid's nodes come sorted
     values, done = xp.empty((channels, m)), xp.zeros(m, bool)
     samples: Sweep | None = None
     for patch in layout.patches:
@@ -154,7 +160,13 @@ def error_bounds(
     faces = xp.stack(
         [covers[(slice(None),) * axis + (end,)].max() for axis in range(covers.ndim) for end in (0, -1)]
     )
-    beyond = faces.max() + outside * design.falloff[0] + unreached / design.relative
+    beyond = (
+        faces.max()
+        + outside * design.falloff[0]
+        + mixture.total_weight
+        * design.falloff[round(design.reach / design.step) - STENCIL // 2]
+        * covers.ndim
+    )
     covers *= design.relative + patch.rounding(mixture, additions)
     covers += unreached
     for axis, length in enumerate(covers.shape if outside else ()):

@@ -5,6 +5,7 @@ A layout affects speed and memory only. Whatever it misses, the certificate hand
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from fastkde.arrays import Array
 from fastkde.backends.protocol import STENCIL, Backend, Frame
 from fastkde.caching import cached_property
 from fastkde.kernels import Shape
-from fastkde.mixture import FARTHEST, Mixture
+from fastkde.mixture import FARTHEST, Mixture, Query
+from fastkde.rows import Rows
 from fastkde.summation.lattice.filters import FINEST, Channels, Design, coarsest_level, design
 from fastkde.summation.rounding import coordinate_error
 
@@ -59,29 +61,41 @@ class Layout:
     building: float  # seconds
     per_point: float
     batch: int  # the most samples that may be added onto one lattice before rounding matters
+    complete: bool  # whether the sums outside the patches are all negligible
 
     def covered(self, columns: Array) -> float:
-        """The share of whitened points that lie in a patch."""
-        inside = np.zeros(columns.shape[1], bool)
+        """The share of whitened points that it serves."""
+        inside = np.full(columns.shape[1], self.complete)
         for patch in self.patches:
             inside |= ((patch.low < columns.T) & (patch.high > columns.T)).all(axis=1)
         return float(inside.mean())
 
 
-def lay_out(
-    mixture: Mixture[Shape],
-    channels: Channels,
-    rtol: float,
-    m: int,
-    backend: Backend,
-    refined: bool,
-    forced: bool,
-) -> Layout | None:
-    """Patches for about m points spread like the samples. `forced` lays them even where they do not pay."""
-    if (level := coarsest_level(channels, rtol)) is None:
+class Demand(NamedTuple):
+    """What a layout depends on, rounded so that similar calls share one."""
+
+    channels: Channels
+    rtol: float
+    m: int  # about how many points, spread like the samples
+    depth: int | None  # sums below exp(-depth) are within the absolute tolerance, if that is generous
+    refined: bool
+    forced: bool  # whether to lay patches even where they do not pay
+
+    @classmethod
+    def of(cls, query: Query, channels: Channels, refined: bool, forced: bool) -> Self:
+        generous = isinstance(query.log_atol, float) and query.log_atol > math.log(query.rtol) - 8
+        depth = math.ceil(-min(query.log_atol, 0.0)) if generous else None
+        return cls(channels, query.rtol, 4 ** round(math.log(len(query), 4)), depth, refined, forced)
+
+
+def lay_out(mixture: Mixture[Shape], demand: Demand, backend: Backend) -> Layout | None:
+    channels = demand.channels
+    if (level := coarsest_level(channels, demand.rtol)) is None:
         return None
-    search = _Search(mixture, channels, rtol, m, backend, min(level + REFINEMENT * refined, FINEST), forced)
-    _, patches = search.cover(np.arange(search.pilot.shape[1]), whole=True)
+    search = _Search(mixture, demand, backend, min(level + REFINEMENT * demand.refined, FINEST))
+    seconds, patches = search.cover(np.arange(search.pilot.shape[1]), whole=True)
+    complete = None if demand.depth is None else search.complete_patch(demand.depth, 2 * seconds)
+    patches = [complete] if complete else patches
     if not patches:
         return None
     speeds, n, d = backend.speeds, len(mixture), mixture.rows.d
@@ -93,20 +107,13 @@ def lay_out(
         building,
         sorting + len(channels) * (speeds.stencil[d - 1] + 2 * speeds.element),
         search.batch,
+        complete is not None,
     )
 
 
 class _Search:
-    def __init__(
-        self,
-        mixture: Mixture[Shape],
-        channels: Channels,
-        rtol: float,
-        m: int,
-        backend: Backend,
-        level: int,
-        forced: bool,
-    ) -> None:
+    def __init__(self, mixture: Mixture[Shape], demand: Demand, backend: Backend, level: int) -> None:
+        channels, rtol, m, _, _, forced = demand
         self.mixture, self.channels, self.rtol, self.speeds, self.level = (
             mixture,
             channels,
@@ -148,7 +155,7 @@ class _Search:
 
     def cover(self, members: Array, whole: bool = False) -> tuple[float, list[Patch]]:
         """The cheapest way found to serve some pilot samples: its seconds, and its patches."""
-        columns, linear = self.pilot[:, members], len(members) * self.row_seconds
+        linear = len(members) * self.row_seconds
         patch = self._patch(members, _SPARE_EFFORT * linear, whole)
         single = linear + self.seconds(patch) if self._fits(patch) else math.inf
         if single <= 2 * linear + 20 * self.speeds.call and (whole or self.forced):
@@ -166,6 +173,13 @@ class _Search:
                     (sum(cost for cost, _ in found), [patch for _, some in found for patch in some])
                 )
         return min(options, key=lambda option: option[0])
+
+    def complete_patch(self, depth: int, budget: float) -> Patch | None:
+        """One that holds every sample, with margins across which their kernels fall below exp(-depth)."""
+        usual, (least, most) = self._patch(np.arange(self.pilot.shape[1]), 0.0, whole=False), self._data_box
+        margin = math.sqrt(2 * (depth + 3))
+        patch = replace(usual, design=self.design(self.level), low=least - margin, high=most + margin)
+        return patch if self._fits(patch) and self.seconds(patch) <= budget else None
 
     def _fits(self, patch: Patch) -> bool:
         in_range = np.abs([patch.low, patch.high]).max() < min(FARTHEST, 2.0**52)
@@ -190,7 +204,8 @@ class _Search:
 
     def _patch(self, members: Array, budget: float, whole: bool) -> Patch:
         """The members' box, made larger and then finer for as long as that is cheap."""
-        columns, anchor = self.pilot[:, members], (self.rows.high[members[0]], self.pilot[:, members[0]])
+        columns, origin = self.pilot[:, members], Rows(self.rows.high[members[:1]])
+        anchor = origin.high[0], self.mixture.whitened(origin)[:, 0]
         low, high = columns.min(axis=1), columns.max(axis=1)
         least, most = self._data_box
 
