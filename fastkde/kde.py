@@ -312,6 +312,10 @@ class KDE:
         return inputs.result_dtype(self._samples.dtype, other)
 
     def _at(self, points: Any, compute: Callable[[Rows, np.dtype[Any]], Array]) -> Any:
+        if foreign.tracks_gradient(points):
+            raise ValueError(
+                "points: require a gradient, which only logpdf passes on. Use logpdf(points).exp(), or detach them."
+            )
         export, points = foreign.exporter(points), foreign.imported(points)
         with Computing(points, self._estimate.rows.high):
             table = inputs.as_points(points, self._samples)

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from helpers import COMPILED
 
+from fastkde import Kernel
+
 
 @pytest.fixture
 def rng():
@@ -17,3 +19,9 @@ def compiled(request):
 @pytest.fixture(params=["numpy", *COMPILED])
 def backend(request):
     return request.param
+
+
+def pytest_make_parametrize_id(val):
+    if isinstance(val, Kernel):
+        return f"{val.name_or_function}{'-product' * val.product}{f'-{val.vanishing_moments}' * (val.vanishing_moments > 1)}"
+    return None

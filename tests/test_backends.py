@@ -56,9 +56,7 @@ def test_higher_orders(compiled, product, name, rng):
         assert_meets_rules(data, points, random_matrix(rng, d), compiled, DIRECT, kernel=kernel)
 
 
-@pytest.mark.parametrize(
-    "kernel", [Kernel("gaussian"), Kernel("exponential"), Kernel("epanechnikov", True)], ids=repr
-)
+@pytest.mark.parametrize("kernel", [Kernel("gaussian"), Kernel("exponential"), Kernel("epanechnikov", True)])
 def test_adaptive_factors(compiled, kernel, rng):
     data, points = rng.standard_t(2, (900, 2)), 5 * rng.standard_normal((130, 2))
     factors = np.exp(1.5 * rng.standard_normal(900))

@@ -76,7 +76,6 @@ def test_no_value_breaks_the_rule(compiled, d, name, rng):
         Kernel("gaussian", False, 3),
         Kernel("gaussian", True, 7),
     ],
-    ids=repr,
 )
 def test_other_kernels(compiled, kernel, name, rng):
     data, points, bandwidth, weights = hostile(

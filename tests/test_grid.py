@@ -23,9 +23,7 @@ def assert_grid_meets_rule(data, H, size, extent, backend, methods, **options):
 
 @pytest.mark.parametrize("size", [[301], [41, 36], [14, 11, 17]], ids=len)
 @pytest.mark.parametrize(
-    "kernel",
-    [*map(Kernel, naive.PROFILES), Kernel("biweight", True), Kernel("epanechnikov", False, 3)],
-    ids=repr,
+    "kernel", [*map(Kernel, naive.PROFILES), Kernel("biweight", True), Kernel("epanechnikov", False, 3)]
 )
 def test_every_kernel_on_an_extent_that_cuts_the_data(compiled, kernel, size, rng):
     d, n = len(size), 60 if emulated(compiled) else 700
@@ -49,7 +47,7 @@ def test_every_kernel_on_an_extent_that_cuts_the_data(compiled, kernel, size, rn
     np.testing.assert_array_equal(axes[-1], np.linspace(-0.5, 7, size[-1]))
 
 
-@pytest.mark.parametrize("kernel", [*naive.PROFILES, Kernel("triweight", True)], ids=repr)
+@pytest.mark.parametrize("kernel", [*naive.PROFILES, Kernel("triweight", True)])
 def test_the_default_extent_holds_the_mass(kernel, rng):
     axes, density = KDE(rng.standard_normal((5, 2)), random_matrix(rng, 2), kernel=kernel).grid(300)
     assert np.trapezoid(np.trapezoid(density, axes[1]), axes[0]) == pytest.approx(1, abs=2e-3)

@@ -77,9 +77,7 @@ def test_clock_readings_over_years(backend, dtype, rng):
             )
 
 
-@pytest.mark.parametrize(
-    "kernel", [Kernel("gaussian"), Kernel("biweight"), Kernel("triweight", True)], ids=repr
-)
+@pytest.mark.parametrize("kernel", [Kernel("gaussian"), Kernel("biweight"), Kernel("triweight", True)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_weights_across_the_whole_float_range(compiled, dtype, kernel, rng):
     data, weights = rng.uniform(0, 60, (500, 2)).astype(dtype), 10.0 ** rng.uniform(-320, 307, 500)

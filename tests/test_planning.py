@@ -62,7 +62,7 @@ def test_a_broken_cupy_is_named_as_the_cause(tmp_path):
     assert "libcuda.so.1 is missing" in run_python(code, PYTHONPATH=str(tmp_path))
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", Kernel("gaussian", vanishing_moments=3)], ids=repr)
+@pytest.mark.parametrize("kernel", ["gaussian", Kernel("gaussian", vanishing_moments=3)])
 def test_verify_measures_the_error(kernel, rng):
     data, points = (
         rng.standard_normal((30_000, 2)),

@@ -73,7 +73,7 @@ class Sheet:
         names = [name for name in self.names if name != besides and self._meant_as_numbers(name)]
         if not names:
             raise ValueError(
-                f"{self._path}: has no rows of numbers under {', '.join(self.names)}. If those are not its columns, pass --delimiter."
+                f"{self._path}: has no rows of numbers under {', '.join(self.names)}. If those are not its columns, look for a stray quote or pass --delimiter."
             )
         return (
             names[1:]

@@ -42,6 +42,15 @@ def read_text(
             f"{path}: the row {_shown(too_long[0])} has more fields than {_shown((header or top[0])[1:])}. Mend it or pass "
             "--delimiter, which for one column of decimal commas is ';'."
         )
+    # A stray quote runs on to the next one, and takes the rows between with it.
+    swallowed = " OR ".join(
+        f"regexp_matches({field}, '\\n(.*[,;|\\t])?[-+]?[0-9.]+([,;|\\t\\r\\n]|$)')"
+        for field in fields[:width]
+    )
+    if found := database().sql(f"SELECT * {body} AND ({swallowed}) LIMIT 1").fetchall():
+        raise ValueError(
+            f"{path}: a quote in the row {_shown(found[0])} encloses lines that look like rows. Close it."
+        )
     last = next(iter(database().sql(f"SELECT * {body} ORDER BY rowid DESC LIMIT 1").fetchall()), ())
     if any(re.fullmatch("(grand )?totals?:?|sum:?", cell or "", re.IGNORECASE) for cell in last):
         raise ValueError(

@@ -14,7 +14,7 @@ from fastkde.kernels import Kernel
 from fastkde.summation.engine import Settings
 
 _GAUSSIAN, _SETTINGS = Kernel("gaussian"), Settings()
-_FEW_PAIRS = 2000  # SciPy has summed this many before an estimate of ours is prepared
+_FEW_PAIRS = 5000  # SciPy has summed this many before an estimate of ours is prepared
 
 
 class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
@@ -46,7 +46,7 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
             self.covariance_factor = functools.partial(_constant, bw_method)
 
     def evaluate(self, points: Any) -> Array:
-        if np.size(points) * self.n < _FEW_PAIRS and self._prepared is None:
+        if np.size(points) * self.n < _FEW_PAIRS * self.d and self._prepared is None:
             return super().evaluate(points)
         return self._sum(points, Estimate.pdf)
 

@@ -72,7 +72,7 @@ class KDE:
 
     @property
     def n(self) -> int:
-        return self._summary.count
+        return self._first_pass[0]
 
     @property
     def n_eff(self) -> float:
@@ -101,13 +101,19 @@ class KDE:
         return axes, da.from_delayed(density, tuple(map(len, axes)), dtype)
 
     @cached_property
-    def _summary(self) -> tasks.Summary:
-        (summary,) = dask.compute(
-            partitions.tree_sum([dask.delayed(tasks.Summary.of)(part) for part in self._partitions])
+    def _first_pass(self) -> tuple[int, tasks.Summary]:
+        trees = (
+            partitions.tree_sum([dask.delayed(task)(part) for part in self._partitions])
+            for task in (tasks.count, tasks.Summary.of)
         )
+        n, summary = dask.compute(*trees)
         if summary is None:
             raise ValueError(tasks.NO_SAMPLES)
-        return summary  # type: ignore[no-any-return]
+        return n, summary
+
+    @property
+    def _summary(self) -> tasks.Summary:
+        return self._first_pass[1]
 
     def _at(self, points: Any, logarithm: bool) -> Any:
         chunks, shape, example = partitions.point_partitions(points, self._samples)

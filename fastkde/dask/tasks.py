@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 
@@ -29,7 +29,15 @@ def checked(block: Any, weights: Any, number: int) -> Partition:
             weights = None if weights is None else inputs.as_per_sample(weights, rows, "weights")
     except ValueError as error:
         raise ValueError(f"partition {number}: {error}") from None
-    return (rows, weights) if weights is None or weights.any() else None
+    return rows, weights
+
+
+def count(partition: Partition) -> int:
+    return 0 if partition is None else len(partition[0])
+
+
+def _weighty(partition: Partition) -> TypeGuard[tuple[Rows, Array | None]]:
+    return partition is not None and (partition[1] is None or bool(partition[1].any()))
 
 
 def point_rows(block: Any, samples: inputs.Table) -> Rows:
@@ -44,22 +52,20 @@ def total(*parts: Any) -> Any:
 
 @dataclass(frozen=True)
 class Summary:
-    count: int
     moments: Moments
     extremes: Array  # of the samples that have weight
 
     @classmethod
     def of(cls, partition: Partition) -> Self | None:
-        if partition is None:
+        if not _weighty(partition):
             return None
         rows, weights = partition
         with Computing(rows.high):
             weighty = rows if weights is None else rows[namespace(weights).flatnonzero(weights)]
-            return cls(len(rows), sample_moments(rows, weights), weighty.extremes)
+            return cls(sample_moments(rows, weights), weighty.extremes)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
-            self.count + other.count,
             self.moments + other.moments,
             Rows(np.vstack([self.extremes, other.extremes])).extremes,
         )
@@ -86,7 +92,7 @@ class WeightedDensity:
 def at_points(
     recipe: Estimate, partition: Partition, points: Rows, dtype: np.dtype[Any] | None
 ) -> WeightedDensity | None:
-    if partition is None:
+    if not _weighty(partition):
         return None
     estimate = replace(recipe, rows=partition[0], weights=partition[1])
     with Computing(estimate.rows.high):
@@ -97,7 +103,7 @@ def on_grid(
     recipe: Estimate, partition: Partition, axes: list[Array], n: int | None, partitions: int
 ) -> WeightedDensity | None:
     """`n` counts the samples of all partitions. With equal weights, an even split stands in for it."""
-    if partition is None:
+    if not _weighty(partition):
         return None
     estimate = replace(recipe, rows=partition[0], weights=partition[1])
     with Computing(estimate.rows.high):

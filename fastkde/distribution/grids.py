@@ -57,14 +57,11 @@ def grid_density(
         )
 
     engine, log_factor = estimate.summation()
-    if estimate.domain is None and estimate.rtol and (scanned := engine.scanned(axes)):
-        sums, bounds = scanned
-        sums = np.maximum(sums, 0.0, out=sums) if estimate.kernel.vanishing_moments == 1 else sums
-        doubtful = np.nonzero(2 * bounds > estimate.rtol * np.abs(sums) + math.exp(log_atol - log_factor))
-        density = LogSum.plain(sums, log_factor).value(log_volume, overwrite=True)
-        density[doubtful] = at(
-            np.column_stack([axis[index] for axis, index in zip(axes, doubtful, strict=True)])
-        )
+    tolerances = estimate.rtol, math.exp(log_atol - log_factor)
+    if estimate.domain is None and estimate.rtol and (scanned := engine.scanned(axes, *tolerances)):
+        density = LogSum.plain(scanned[0], log_factor).value(log_volume, overwrite=True)
+        rows, columns = np.unravel_index(scanned[1], density.shape)
+        density[rows, columns] = at(np.column_stack([axes[0][rows], axes[1][columns]]))
         return density
     density = xp.empty([len(axis) for axis in axes])
     for block in _blocks(density.shape):

@@ -34,6 +34,7 @@ def levels(estimate: Estimate, probs: Array) -> Array:
         steps = _STEPS[d - 1] * math.sqrt(shape.variance) * estimate.finest_widths
         if (nodes := np.prod(counts := (high - low) / steps)) <= _MOST_NODES:
             counts = np.ceil(counts * max(_FEWEST_NODES * d / nodes, 1) ** (1 / d))
+            counts += 3 * np.arange(d) ** 2  # equal steps would give whole shells of nodes the same height
             axes = [a + (b - a) * (np.arange(k) + 0.5) / k for a, b, k in zip(low, high, counts, strict=True)]
             density = to_host(grid_density(estimate, axes))
             return heights_holding(density, density / density.sum(), probs) * (probs < 1)

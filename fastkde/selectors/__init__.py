@@ -60,6 +60,8 @@ def select(
         spread = checked_covariance(moments, samples, diagonal=form != "full" and method in ("lscv", "mlcv"))
     sample = _standardised(samples.rows, weights, moments, spread, settings)
     matrix = SELECTORS[method].select(sample, form)
+    if matrix is None and (grouped := sample.without_duplicates()):
+        matrix = SELECTORS[method].select(grouped, form)
     if matrix is None:
         raise ValueError(_ties_message(sample, samples, method))
     return _for_kernel(Bandwidth.of_matrix(matrix, sample.units), form, kernel)

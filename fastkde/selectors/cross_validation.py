@@ -28,7 +28,7 @@ def likelihood(sample: Sample, matrix: Array, with_slope: bool) -> tuple[float, 
 def cross_validated(
     criterion: Callable[[Sample, Array, bool], tuple[float, Array | None]], sample: Sample, form: Form
 ) -> Array | None:
-    """The local optimum of largest bandwidth; failing that, the same with duplicates left out together."""
+    """The local optimum of largest bandwidth, or None if the search ends in a spike."""
 
     def spike(matrix: Array) -> bool:
         narrow = np.linalg.inv(matrix).diagonal() ** -0.5 < sample.spike_widths
@@ -37,9 +37,4 @@ def cross_validated(
     start = restricted(_OVERSMOOTHED**2 * sample.normal_scale(), form, sample.units)
     while spike(start / 4):
         start = start * 4
-    found = descend(functools.partial(criterion, sample), start, form, _TOLERANCE, spike)
-    if found is None and len((grouped := sample.without_duplicates()).estimate.rows) < len(
-        sample.estimate.rows
-    ):
-        found = descend(functools.partial(criterion, grouped), start, form, _TOLERANCE, spike)
-    return found
+    return descend(functools.partial(criterion, sample), start, form, _TOLERANCE, spike)

@@ -85,12 +85,17 @@ class Sample:
             widths.append(float(xp.median(distinct)) * (_SPIKE if len(distinct) < len(gaps) else 1e-6))
         return np.array(widths)
 
-    def without_duplicates(self) -> Self:
-        """Equal rows as one, with their weights added, so that they are left out together."""
+    def without_duplicates(self) -> Self | None:
+        """Equal rows as one, with their weights added, so that they are left out together. None if no two are equal."""
         host, xp = self.estimate.on_host(), self.estimate.xp
         rows, which = np.unique(host.rows.high, axis=0, return_inverse=True)
-        weights = xp.asarray(np.bincount(which.ravel(), host.shares))
-        return replace(self, estimate=replace(self.estimate, rows=Rows(xp.asarray(rows)), weights=weights))
+        if len(rows) == len(host.rows):
+            return None
+        shares = np.bincount(which.ravel(), host.shares)
+        estimate = replace(self.estimate, rows=Rows(xp.asarray(rows)), weights=xp.asarray(shares))
+        grouped = replace(self, estimate=estimate, n=float(1 / (shares @ shares)))
+        vars(grouped)["spike_widths"] = self.spike_widths  # the rounding is still there
+        return grouped
 
 
 def peak(matrix: Array) -> float:

@@ -126,6 +126,7 @@ def improved_sheather_jones(sample: Sample) -> Array | None:
         return math.log(_optimal_width(sample, _psi(sample, 4, width))) - log_h
 
     low = max(math.log(_robust_scale(sample) * sample.n**-0.2 / 16), floor)
+    coarsely_rounded = low == floor
     while (rise := excess(low)) < 0 and low > floor:
         low = max(low - 1.5, floor)
     while low < 3:
@@ -133,7 +134,8 @@ def improved_sheather_jones(sample: Sample) -> Array | None:
         if (next_rise := excess(high)) < 0 < rise:
             return _root(excess, low, high)
         low, rise = high, next_rise
-    return None
+    # The fixed point lies below the rounding, so the narrowest kernel that hides the rounding is nearest to it.
+    return np.array([[(1.5 * math.exp(floor)) ** 2]]) if coarsely_rounded and rise < 0 else None
 
 
 def _root(excess: Callable[[float], float], low: float, high: float) -> Array:

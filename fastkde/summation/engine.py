@@ -99,8 +99,8 @@ class Engine:
     def _stays_on_numpy(self, m: int) -> bool:
         return bool(_spent_on_numpy[self._kind] + self._reference_seconds(m) < _COMPILE_SECONDS)
 
-    def scanned(self, axes: list[Array]) -> tuple[Array, Array] | None:
-        """A grid's sums and bounds on their errors, if scan lines are the way to fill it."""
+    def scanned(self, axes: list[Array], rtol: float, atol: float) -> tuple[Array, Array] | None:
+        """See `scanlines.scan_grid`; None unless scan lines are the way to fill this grid."""
         if not isinstance(self.mixture.shape, Shape) or forced.get() not in (None, "scan lines"):
             return None
         if (
@@ -110,7 +110,9 @@ class Engine:
         ):
             return None
         backend = NumbaBackend(self.settings.threads)
-        return scanlines.scan_grid(Workspace(self.mixture, backend, self.settings.progress), backend, axes)
+        return scanlines.scan_grid(
+            Workspace(self.mixture, backend, self.settings.progress), backend, axes, rtol, atol
+        )
 
     def compiled_backend(self) -> Backend:
         """The backend for large jobs, wherever the settings allow one."""

@@ -2,7 +2,7 @@
 
 Along a row of nodes, a kernel is one polynomial on one chord. So each sample only marks the two ends of
 its chord in each row, and a running sum of the marks gives the polynomial at every node. Polynomials
-are kept about the middle of a tile one kernel wide, so that little cancels; a bound says how much.
+are kept about the middle of a tile one radius wide, so that little cancels; a bound says how much.
 """
 
 import math
@@ -58,11 +58,13 @@ def _table(profile: Profile) -> Array:
     return table
 
 
-def scan_grid(workspace: Workspace, backend: NumbaBackend, axes: list[Array]) -> tuple[Array, Array]:
-    """The mixture's sums at the nodes, and a bound on each one's error."""
+def scan_grid(
+    workspace: Workspace, backend: NumbaBackend, axes: list[Array], rtol: float, atol: float
+) -> tuple[Array, Array]:
+    """The mixture's sums at the nodes, and the flat indices of those that rounding may have spoilt."""
     mixture, (steps, metric) = workspace.mixture, _metric(workspace.mixture, axes)
     shape, radii = np.array([len(axis) for axis in axes]), mixture.bandwidth.widths / steps
-    tile_width, height = 2 / metric[1, 1], shape[0] + 2 * radii[0] + 2 * SCAN_ROWS
+    tile_width, height = 1 / metric[1, 1], math.ceil(shape[0] + 2 * radii[0]) + 3 * SCAN_ROWS
     tiles = math.ceil((shape[1] + 2 * radii[1]) / tile_width)
     positions, keys = np.empty((len(mixture), 2)), np.empty(len(mixture))
 
@@ -71,10 +73,9 @@ def scan_grid(workspace: Workspace, backend: NumbaBackend, axes: list[Array]) ->
         columns = mixture.rows[block].columns_from(np.array([axis[0] for axis in axes])) / steps[:, None]
         positions[block, 0], positions[block, 1] = columns
         columns += radii[:, None]
-        near = (columns > 0) & (columns < (shape + 2 * radii)[:, None])
-        keys[block] = np.where(
-            near[0] & near[1], np.floor(columns[1] / tile_width) * height + np.floor(columns[0]), -height
-        )
+        columns[1] /= tile_width
+        down, across = np.floor(columns, out=columns)
+        keys[block] = across.clip(-1, tiles) * height + down.clip(-1, height - 2)
 
     workspace.each(place, workspace.blocks(len(mixture), 2))
     order = rough_argsort(keys.copy())
@@ -84,13 +85,13 @@ def scan_grid(workspace: Workspace, backend: NumbaBackend, axes: list[Array]) ->
     table, half_span = _table(mixture.shape.profile), tile_width / 2 + radii[1]
     sheared = abs(metric[1, 0]) * SCAN_ROWS / 2
     farthest_z, farthest_t = (
-        1 + sheared + abs(metric[1, 0]) * (radii[0] + 1),
+        0.5 + sheared + abs(metric[1, 0]) * (radii[0] + 1),
         sheared + metric[1, 1] * (half_span + 1),
     )
     largest = np.abs(table[:, :7, :7]).sum(axis=0) @ farthest_t ** np.arange(7) @ farthest_z ** np.arange(7)
     weights = np.ones(1) if mixture.weights is None else mixture.weights.take(order)
     scan = Scan(
-        positions.take(order, axis=0),
+        workspace.taken(positions, order),
         weights,
         metric,
         table,
@@ -99,13 +100,16 @@ def scan_grid(workspace: Workspace, backend: NumbaBackend, axes: list[Array]) ->
         half_span,
         2.0**-52 * largest,
     )
-    values, bounds = np.zeros(shape), np.zeros(shape)
+    sums = np.empty(shape)
 
-    def band(rows: slice) -> None:
-        backend.scan(scan, rows.start, ranges[rows.start // SCAN_ROWS :], values[rows], bounds[rows])
+    def band(rows: slice) -> Array:
+        values, bounds = sums[rows], np.zeros(sums[rows].shape)
+        values[:] = 0
+        backend.scan(scan, rows.start, ranges[rows.start // SCAN_ROWS :], values, bounds)
+        if mixture.shape.order == 1:
+            np.maximum(values, 0.0, out=values)
+        return np.flatnonzero(2 * bounds > rtol * np.abs(values) + atol) + rows.start * shape[1]
 
     per_run = max(np.diff(ranges).sum(axis=(1, 2)).max(), shape[1]) * 1e-8
-    workspace.each(
-        band, list(slices(shape[0], SCAN_ROWS * math.ceil(10 * backend.speeds.call / per_run))), "scan lines"
-    )
-    return values, bounds
+    bands = list(slices(shape[0], SCAN_ROWS * math.ceil(backend.speeds.task / 8 / per_run)))
+    return sums, np.concatenate(list(workspace.run(band, bands, "scan lines")))

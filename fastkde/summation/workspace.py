@@ -1,5 +1,6 @@
 """A mixture in one backend's memory, with the structures that were prepared for it."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
@@ -42,6 +43,16 @@ class Workspace:
     def each(self, function: Callable[[Task], object], tasks: Sequence[Task], label: str = "") -> None:
         for _ in self.run(function, tasks, label):
             pass
+
+    def taken(self, table: Array, order: Array) -> Array:
+        """`table[order]`, on all cores."""
+        result = self.xp.empty((len(order), *table.shape[1:]), table.dtype)
+
+        def fill(block: slice) -> None:
+            result[block] = table.take(order[block], axis=0)
+
+        self.each(fill, self.blocks(len(order), math.prod(table.shape[1:])))
+        return result
 
     def whitened(self, rows: Rows, axes: int | None = None) -> Array:
         """`Mixture.whitened`, or its leading axes, on all cores."""

@@ -65,11 +65,18 @@ class _Call:
     def integer(self, position: int) -> Any:
         return self.context.cast(self.builder, self.args[position], self.types[position], types.intp)
 
+    def data(self, position: int) -> Any:
+        return self.context.make_array(self.types[position])(
+            self.context, self.builder, self.args[position]
+        ).data
+
     def places(self, position: int, kind: Lanes) -> list[Any]:
         """Where each row starts, given the arguments (array, index, stride) from `position` on."""
         builder = self.builder
-        array = self.context.make_array(self.types[position])(self.context, builder, self.args[position])
-        first, stride = builder.gep(array.data, [self.integer(position + 1)]), self.integer(position + 2)
+        first, stride = (
+            builder.gep(self.data(position), [self.integer(position + 1)]),
+            self.integer(position + 2),
+        )
         return [builder.gep(first, [builder.mul(stride, stride.type(row))]) for row in range(kind.rows)]
 
 
@@ -234,6 +241,18 @@ def store(call: _Call) -> Any:
 def column(call: _Call) -> list[Any]:
     """column(kind, array, index, stride): row r holds array[index + r * stride] in every lane."""
     return [call.splat(call.builder.load(at), call.result) for at in call.places(1, call.result)]
+
+
+@_primitive(lambda array, places, index, value: types.none)
+def scatter_add(call: _Call) -> Any:
+    """scatter_add(array, places, index, value): adds row r from array[int(places[index + r])] on."""
+    builder = call.builder
+    array, places = call.data(0), builder.gep(call.data(1), [call.integer(2)])
+    for row, vector in enumerate(call.rows(3)):
+        place = builder.fptosi(builder.load(builder.gep(places, [_INDEX(row)])), ir.IntType(64))
+        at = builder.bitcast(builder.gep(array, [place]), vector.type.as_pointer())
+        builder.store(builder.fadd(builder.load(at, align=4), vector), at, align=4)
+    return call.context.get_dummy_value()
 
 
 @_primitive(lambda kind: kind.instance_type)

@@ -1,0 +1,90 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import DATA
+
+from fastkde import KDE, Kernel, load
+
+FRAME = pd.DataFrame(
+    {"t": 17 * 10**17 + np.array([0, 5, 9, 30]), "größe": [0.5, 3.5, 1.0, 2.0], "angle": [10.0, 350, 40, 90]}
+)
+
+
+def with_every_option():
+    return KDE(
+        FRAME,
+        [[90.0, 2, 0], [2, 4, 1], [0, 1, 2500]],
+        kernel=Kernel("biweight", product=True, vanishing_moments=3),
+        weights=[1, 2, 0, 4],
+        bounds=[None, (0, None), (0, 360)],
+        periodic=["angle"],
+        adaptive=[1, 2, 1, 3],
+        rtol=1e-8,
+        atol=1e-30,
+        backend="numpy",
+    )
+
+
+@pytest.mark.parametrize("make", [with_every_option, lambda: KDE(np.float32([1, 2, 4]), backend="numpy")])
+def test_round_trips(make, tmp_path):
+    kde = make()
+    points = FRAME if kde.d == 3 else np.float32([0, 3])
+    kde.save(tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(kde))):
+        np.testing.assert_array_equal(copy.pdf(points), kde.pdf(points), strict=True)
+        assert (copy.names, repr(copy)) == (kde.names, repr(kde))
+
+
+def test_format_1_opens():
+    np.testing.assert_allclose(
+        load(DATA / "format_1.fastkde").pdf(FRAME), with_every_option().pdf(FRAME), rtol=1e-12
+    )
+
+
+def test_a_pickle_carries_nothing_prepared(rng):
+    data = rng.standard_normal((30_000, 2))
+    kde = KDE(data, backend="numba")
+    kde.pdf(data)
+    assert len(pickle.dumps(kde)) < data.nbytes + 3000
+
+
+def rewritten(path, header=(), **arrays):
+    with np.load(DATA / "format_1.fastkde") as archive:
+        changed = json.dumps(json.loads(archive["header"].tobytes()) | dict(header)).encode()
+        np.savez(path, **dict(archive) | {"header": np.frombuffer(changed, np.uint8)} | arrays)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda path: path.write_bytes((DATA / "format_1.fastkde").read_bytes()[:-40]), "truncated"),
+        (lambda path: path.write_bytes(b""), "not a saved fastkde model"),
+        (lambda path: path.write_bytes(pickle.dumps([1])), "not a saved fastkde model"),
+        (lambda path: np.savez(path, x=[1]), "not a saved fastkde model"),
+        (lambda path: rewritten(path, {"version": 2}), "newer.*Upgrade"),
+        (lambda path: rewritten(path, weights=np.ones(2)), "damaged"),
+        (lambda path: rewritten(path, weights=np.array([print] * 4)), "damaged"),
+    ],
+)
+def test_bad_files(spoil, words, tmp_path):
+    spoil(tmp_path / "model.npz")
+    with pytest.raises(ValueError, match=words):
+        load(tmp_path / "model.npz")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def fail(file, **_):
+        file.write(b"half")
+        raise OSError("disk full")
+
+    (tmp_path / "model").write_text("old")
+    monkeypatch.setattr(np, "savez", fail)
+    with pytest.raises(OSError, match="disk full"):
+        with_every_option().save(tmp_path / "model")
+    with pytest.raises(ValueError, match="function cannot be saved"):
+        KDE([0], 1, kernel=abs).save(tmp_path / "model")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
