@@ -133,7 +133,7 @@ class Bandwidth:
         if self.diagonal:
             return np.diag(1 / self.scales)
         inverse = self._factors[1]
-        return (self._rotation @ inverse if self.symmetric else inverse) / self.scales
+        return np.divide(self._rotation @ inverse if self.symmetric else inverse, self.scales, order="C")
 
     @cached_property
     def root(self) -> Array:

@@ -1,6 +1,5 @@
 """What many tests share: the accuracy rules as assertions, and ways to reach each backend."""
 
-import contextlib
 import json
 import os
 import subprocess
@@ -28,10 +27,6 @@ def stored(name):
 def emulated(backend):
     """Whether CUDA runs on a CPU stand-in here, which is too slow for large jobs."""
     return backend == "cupy" and getattr(gpu.cupy(), "ON_CPU", False)
-
-
-def using(method):
-    return forcing(method) if method else contextlib.nullcontext()
 
 
 def random_matrix(rng, d, h=1.0):
@@ -71,7 +66,7 @@ def assert_meets_rules(data, points, bandwidth, backend, methods=(None,), rtols=
         for rtol in rtols:
             kde = KDE(data, bandwidth, backend=backend, rtol=rtol, **options)
             rtol = rtol if rtol is not None else 1e-4 if data.dtype == np.float32 else 1e-6
-            with using(method):
+            with forcing(method):
                 values, logs = kde.pdf(points), None if signed else kde.logpdf(points)
             info, eps = np.finfo(values.dtype), np.finfo(np.float32 if rtol >= 1e-4 else np.float64).eps
             shown = (sizes > info.tiny) & (sizes < info.max)

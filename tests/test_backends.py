@@ -5,9 +5,10 @@ import itertools
 import naive
 import numpy as np
 import pytest
-from helpers import assert_logs_close, assert_meets_rules, emulated, log_peak, random_matrix, using
+from helpers import assert_logs_close, assert_meets_rules, emulated, log_peak, random_matrix
 
 from fastkde import KDE, Kernel
+from fastkde.summation.planner import forcing
 
 SIZES = [(1, 1), (7, 9), (63, 65), (385, 17), (257, 129), (1030, 50)]
 DIRECT = ["all pairs", "pruned tiles"]
@@ -73,7 +74,7 @@ def test_leave_one_out_with_isolated_samples(compiled, method, d, dtype, rng):
     data[5] = data[6]
     for weights in (None, rng.random(500) * (np.arange(500) % 7 > 0)):
         reference = KDE(data.astype(float), 0.5, weights=weights, backend="numpy")
-        with using(method):
+        with forcing(method):
             found = KDE(data, 0.5, weights=weights, backend=compiled).logpdf_loo()
         assert found.dtype == dtype
         assert_logs_close(
@@ -108,6 +109,6 @@ def test_the_same_bits_whatever_the_threads_and_earlier_calls(rng):
             kde = KDE(data, kernel=kernel, backend="numba", threads=threads)
             for earlier in range(threads - 1):
                 kde.pdf(points[: 7 * 10**earlier])
-            with using(method):
+            with forcing(method):
                 results.append(kde.logpdf(points[:m]).tobytes())
         assert len(set(results)) == 1

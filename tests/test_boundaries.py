@@ -1,9 +1,10 @@
 import naive
 import numpy as np
 import pytest
-from helpers import METHODS, assert_logs_close, emulated, log_peak, using
+from helpers import METHODS, assert_logs_close, emulated, log_peak
 
 from fastkde import KDE, Kernel
+from fastkde.summation.planner import forcing
 
 DOMAINS = {
     "box": ([(0, 1), (0, 2)], ()),
@@ -86,7 +87,7 @@ def test_tails_across_a_seam(compiled, rng):
     data, points = rng.uniform(0.05, 0.1, 2000), np.linspace(0, 1, 300)
     images = np.array([KDE(data, 0.002, backend="numpy").logpdf(points + shift) for shift in (-1, 0, 1)])
     for method in METHODS:
-        with using(method):
+        with forcing(method):
             kde = KDE(data, 0.002, bounds=(0, 1), periodic=[0], backend=compiled)
             assert_logs_close(kde.logpdf(points), np.logaddexp.reduce(images), 1e-6, log_peak(kde))
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from helpers import METHODS, emulated, random_matrix, stored, using
+from helpers import METHODS, emulated, random_matrix, stored
 
 from fastkde import KDE, Kernel
+from fastkde.summation.planner import forcing
 
 KS = stored("ks_values")
 SMOOTH = [
@@ -66,7 +67,7 @@ def test_errors_are_small_beside_the_terms_magnitudes(compiled, method, d, rng):
         ("hessian", (u[..., None] * u[..., None, :] - np.eye(d)) / 0.49),
     ]:
         parts = terms[..., None] * factors.reshape(*terms.shape, -1)
-        with using(method):
+        with forcing(method):
             errors = abs(getattr(kde, name)(points).reshape(len(points), -1) - parts.sum(axis=1))
         assert (errors.max(axis=1) <= rtol * abs(parts).max(axis=-1).sum(axis=1) + 1e-300).all()
 
@@ -78,7 +79,7 @@ def test_other_kernels_against_the_reference(compiled, kernel, rng):
     options = {"kernel": kernel, "adaptive": rng.uniform(0.5, 2, 300)}
     name, H = "hessian" if kernel in SMOOTH else "gradient", random_matrix(rng, 2)
     exact = getattr(KDE(data, H, backend="numpy", **options), name)(points)
-    with using("pruned tiles"):
+    with forcing("pruned tiles"):
         found = getattr(KDE(data, H, backend=compiled, **options), name)(points)
     np.testing.assert_allclose(found, exact, rtol=0, atol=1e-6 * abs(exact).max())
 

@@ -2,10 +2,11 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import METHODS, needs_gpu, using
+from helpers import METHODS, needs_gpu
 
 from fastkde import KDE, select_bandwidth
 from fastkde.backends import gpu
+from fastkde.summation.planner import forcing
 
 pytestmark = [needs_gpu, pytest.mark.gpu]
 
@@ -19,7 +20,7 @@ def test_arrays_stay_on_the_device(method, rng, monkeypatch):
         monkeypatch.setattr(
             cupy.ndarray, "get", lambda array, *rest: fetched.append(array.size) or get(array, *rest)
         )
-    with using(method):
+    with forcing(method):
         kde = KDE(cupy.asarray(data), weights=cupy.asarray(weights))
         found = kde.pdf(cupy.asarray(data)[:3000:2])
         assert kde.explain(found).backend == "cupy"

@@ -1,10 +1,11 @@
 import naive
 import numpy as np
 import pytest
-from helpers import METHODS, emulated, log_peak, random_matrix, using
+from helpers import METHODS, emulated, log_peak, random_matrix
 
 from fastkde import KDE, Kernel
 from fastkde.distribution import grids
+from fastkde.summation.planner import forcing
 
 
 def assert_grid_meets_rule(data, H, size, extent, backend, methods, **options):
@@ -12,7 +13,7 @@ def assert_grid_meets_rule(data, H, size, extent, backend, methods, **options):
     average_peak = np.exp(log_peak(reference, options.get("kernel", "gaussian"))) / len(data)
     exact = None
     for method in methods:
-        with using(method):
+        with forcing(method):
             axes, density = KDE(data, H, backend=backend, **options).grid(size, extent)
         if exact is None:
             exact = reference.pdf(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import METHODS, run_python, using
+from helpers import METHODS, run_python
 
 import fastkde
 from fastkde import KDE
+from fastkde.summation.planner import forcing
 
 JOB = """
         import os, sys, threading, numpy as np, fastkde
@@ -29,7 +30,7 @@ posix_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, sig
 )
 def test_memory_is_linear(backend, method, n, rng):
     data = rng.standard_normal((n, 2))
-    with using(method):
+    with forcing(method):
         KDE(data, backend=backend).pdf(data[:2000])
         tracemalloc.start()
         KDE(data, backend=backend).pdf(data)
@@ -45,7 +46,7 @@ def test_data_larger_than_the_memory_go_in_parts(compiled, rng, monkeypatch):
     sizes, original = [], backend.sum_pairs
     monkeypatch.setattr(backend, "free_bytes", lambda _: 150_000)
     monkeypatch.setattr(backend, "sum_pairs", lambda *given: sizes.append(given[3].stop) or original(*given))
-    with using("all pairs"):
+    with forcing("all pairs"):
         np.testing.assert_allclose(kde.pdf(data), reference.pdf(data), rtol=1e-6)
         np.testing.assert_allclose(kde.logpdf_loo(), reference.logpdf_loo(), atol=1e-6)
     assert 0 < max(sizes) < 250
@@ -80,7 +81,7 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("method", METHODS)
 def test_progress(backend, method, rng, capsys):
     data = rng.standard_normal((200, 1))
-    with using(method):
+    with forcing(method):
         KDE(data, backend=backend).pdf(data)
         assert capsys.readouterr() == ("", "")
         KDE(data, backend=backend, progress=True).pdf(data)

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import METHODS, assert_logs_close, assert_meets_rules, emulated, log_peak, stored, using
+from helpers import METHODS, assert_logs_close, assert_meets_rules, emulated, log_peak, stored
 
 from fastkde import KDE, Kernel
+from fastkde.summation.planner import forcing
 
 CASES = stored("hard_cases")
 DIRECT = METHODS[:2]
@@ -34,7 +35,7 @@ def test_answers(backend, name):
     ]:
         data, points, H, weights = arguments(case, repeats)
         kde = KDE(data, H, weights=weights, backend=backend, rtol=rtol)
-        with using(method):
+        with forcing(method):
             assert_logs_close(kde.logpdf(points), np.array(case["log_density"]), rtol, log_peak(kde))
         if backend == "numpy":
             break
@@ -71,7 +72,7 @@ def test_clock_readings_over_years(backend, dtype, rng):
     data, points = ((starts[:, None] + part.astype(dtype)).ravel() for part in (jitter, probes))
     expected = np.concatenate([KDE(row, 4.0, backend="numpy").logpdf(probes) - np.log(3) for row in jitter])
     for method in METHODS:
-        with using(method):
+        with forcing(method):
             np.testing.assert_allclose(
                 KDE(data, 4.0, backend=backend).logpdf(points), expected, rtol=0, atol=1e-6
             )
@@ -116,6 +117,6 @@ def test_a_million_equal_terms_add_without_drift(compiled):
     n = 3000 if emulated(compiled) else 10**6
     points, exact = np.linspace(0, 3, 70), np.exp(-(np.linspace(-0.3, 2.7, 70) ** 2) / 2) / np.sqrt(2 * np.pi)
     for method, rtol in [("all pairs", 1e-4), ("all pairs", 0), ("pruned tiles", 1e-12), ("lattice", 1e-11)]:
-        with using(method):
+        with forcing(method):
             found = KDE(np.full(n, 0.3), 1.0, backend=compiled, rtol=rtol).pdf(points)
         np.testing.assert_allclose(found, exact, rtol=rtol or 1e-12)

@@ -24,7 +24,7 @@ forced: contextvars.ContextVar[Method | None] = contextvars.ContextVar("method",
 
 
 @contextlib.contextmanager
-def forcing(method: Method) -> Iterator[None]:
+def forcing(method: Method | None) -> Iterator[None]:
     """For tests and benchmarks: use `method` wherever it applies, whatever it costs."""
     token = forced.set(method)
     try:

@@ -26,7 +26,7 @@ _MOST_SHEAR = 4.0
 def _metric(mixture: Mixture[Shape], axes: list[Array]) -> tuple[Array, Array]:
     """The grid's steps, and the lower triangle that whitens offsets counted in them."""
     steps = np.array([(axis[-1] - axis[0]) / max(len(axis) - 1, 1) for axis in axes])
-    return steps, np.multiply(mixture.bandwidth.whitening, steps, order="C")
+    return steps, mixture.bandwidth.whitening * steps
 
 
 def suits(mixture: Mixture[Shape], axes: list[Array]) -> bool:

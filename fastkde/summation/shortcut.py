@@ -45,9 +45,7 @@ class Shortcut:
             table.reshape(-1, SMALL_GROUP, d + 1).transpose(0, 2, 1).copy().reshape(-1, SMALL_GROUP * (d + 1))
         )
         loop, unit = _compiled(mixture.shape, d, d <= 4 or not mixture.bandwidth.diagonal)
-        self._sum = functools.partial(
-            loop, groups, np.multiply(mixture.bandwidth.whitening, unit, order="C"), log_factor
-        )
+        self._sum = functools.partial(loop, groups, mixture.bandwidth.whitening * unit, log_factor)
         self.most_points, self._d = most_points(mixture), d
 
     def logs(self, points: Array) -> Array | None:
