@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import report
 
 OUT = Path(__file__).parent / "out"
@@ -13,9 +14,10 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
     timed = [each for each in config._benchmarksession.benchmarks if each.extra_info]
-    config._benchmarksession.benchmarks.clear()  # its own tables know nothing of rivals or errors
+    config._benchmarksession.display = lambda _: None  # its own tables know nothing of rivals or errors
     if not timed:
         return
     sections = report.sections(

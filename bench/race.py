@@ -121,7 +121,7 @@ def racing(races: list[Race]) -> Callable[..., None]:
 
     @pytest.mark.parametrize(("race", "entry"), cases)
     def test(benchmark: Any, request: pytest.FixtureRequest, race: Race, entry: Entry) -> None:
-        whole = entry.job or race.job
+        benchmark.group, whole = race.work, entry.job or race.job
         job = (
             whole
             if entry.points is None
@@ -137,7 +137,6 @@ def racing(races: list[Race]) -> Callable[..., None]:
         time.sleep(0.15)  # lets the last contender's spinning threads go to sleep
         rounds = 1 if entry.once else int(np.clip(0.6 / seconds, 2, 15))
         result = benchmark.pedantic(call, rounds=rounds, iterations=int(np.clip(2e-3 / seconds, 1, 1000)))
-        benchmark.group = race.work
         benchmark.extra_info.update(
             section=request.module.__name__.removeprefix("test_") + "_gpu" * race.on_gpu,
             name=entry.name,

@@ -1,5 +1,6 @@
 """Sums too small or too large for floating point, and the one rule that merges them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -101,11 +102,11 @@ class LogSum:
         result += self.scale
         return result
 
-    def value(self, log_factors: float | Array = 0.0, overwrite: bool = False) -> Array:
-        """The numbers, with each column times the exponential of its entry of the host's `log_factors`."""
+    def value(self, log_factor: float = 0.0, overwrite: bool = False) -> Array:
+        """The numbers times `exp(log_factor)`."""
         xp, out, shared = namespace(self.total), self.total if overwrite else None, self._shared_scale
-        if shared is not None and np.all(np.abs(shared + log_factors) < 700):
-            return xp.multiply(self.total, xp.asarray(np.exp(shared + log_factors)), out=out)
+        if shared is not None and abs(shared + log_factor) < 700:
+            return xp.multiply(self.total, math.exp(shared + log_factor), out=out)
         # In two steps, so that only the result itself can leave the range.
-        root = xp.exp(xp.minimum((self.scale + xp.asarray(log_factors)) / 2, 700.0))
+        root = xp.exp(xp.minimum((self.scale + log_factor) / 2, 700.0))
         return xp.multiply(self.total * root, root, out=out)

@@ -6,7 +6,7 @@ from helpers import assert_meets_rules, emulated, random_matrix
 
 from fastkde import KDE, Kernel
 from fastkde.summation import runner
-from fastkde.summation.lattice import evaluate, filters
+from fastkde.summation.lattice import evaluate, fields, filters
 from fastkde.summation.planner import forcing
 
 RTOLS = [1e-2, 1e-4, 1e-6, 1e-9, 1e-12]
@@ -87,7 +87,7 @@ def test_other_kernels(compiled, kernel, name, rng):
 def test_values_break_the_rule_without_the_certificate(compiled, rng, monkeypatch):
     data, points, bandwidth, _ = hostile("hard edges", rng, 300, 300, 1)
     assert_meets_rules(data, points / 2, bandwidth, compiled, ["lattice"], [1e-9])
-    monkeypatch.setattr(evaluate, "error_bounds", lambda covers, *_: (0 * covers.max(), 0 * covers))
+    monkeypatch.setattr(fields, "error_bounds", lambda covers, *_: (0 * covers.max(), 0 * covers))
     with pytest.raises(AssertionError, match="times the tolerance"):
         assert_meets_rules(data, 2 * points, bandwidth, compiled, ["lattice"], [1e-9])
 
@@ -138,7 +138,7 @@ def test_the_lattice_keeps_nearly_all_points(spoil, rng, monkeypatch):
 def test_a_second_call_reuses_the_lattice(rng, monkeypatch):
     kde = KDE(rng.standard_normal((50_000, 2)), backend="numba")
     kde.pdf(rng.uniform(-1, 1, (20_000, 2)))
-    monkeypatch.setattr(evaluate, "_spread", None)
+    monkeypatch.setattr(evaluate, "spread", None)
     assert kde.verify(rng.uniform(-1, 1, (21_000, 2))) <= 1e-6
 
 

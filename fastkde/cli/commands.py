@@ -13,7 +13,7 @@ from fastkde.backends import gpu
 from fastkde.backends.cpu.threads import usable_cores
 from fastkde.cli.comparison import print_comparison
 from fastkde.cli.reading import Sheet
-from fastkde.cli.tables import Columns
+from fastkde.cli.tables import Columns, Rows
 from fastkde.cli.text import TextOptions
 from fastkde.cli.writing import as_text_cell, check_output, write_table
 from fastkde.files import replacing
@@ -85,7 +85,9 @@ def grid(options: Namespace) -> None:
     nodes = Columns(zip(samples, (axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")), strict=True))
     # A grid's tails are accurate only beside a sample's peak, which is not enough for their logarithms.
     values = kde.logpdf(nodes) if options.log else density.ravel()
-    write_table(nodes.as_relation(), "log_density" if options.log else "density", values, options.output)
+    write_table(
+        Rows(nodes.columns, nodes), "log_density" if options.log else "density", values, options.output
+    )
 
 
 def plot(options: Namespace) -> None:

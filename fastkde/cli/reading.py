@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 
 from fastkde.arrays import Array
-from fastkde.cli.tables import Columns, database, matches, quoted, side_by_side
+from fastkde.cli.tables import Columns, Rows, database, matches, quoted
 from fastkde.cli.text import TextOptions, read_text
 
 # Digits with marks, a currency or a percent sign: meant as a number, whether or not it parses. Dates are not.
@@ -154,16 +154,10 @@ class Sheet:
             )
         return bool(commas)
 
-    def as_read(self) -> duckdb.DuckDBPyRelation:
+    def as_read(self) -> Rows:
         """The rows, with the columns that were used as numbers."""
-        untouched = [name for name in self.names if name not in self._numbers]
-        numbers = self._numbers.as_relation()
-        both = (
-            side_by_side(self._rows.select(", ".join(map(quoted, untouched))), numbers)
-            if untouched
-            else numbers
-        )
-        return both.select(", ".join(map(quoted, self.names)))
+        untouched = ", ".join(quoted(name) for name in self.names if name not in self._numbers)
+        return Rows(self.names, self._numbers, self._rows.select(untouched) if untouched else None)
 
     def _fetch(self, expression: str) -> Array:
         return self._rows.select(f"{expression} AS value").fetchnumpy()["value"]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -39,11 +40,23 @@ class Columns(dict[str, Array]):
         return database().view(name)
 
 
-def side_by_side(left: duckdb.DuckDBPyRelation, right: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    names = [fresh_name() for _ in range(2)]
-    left.create_view(names[0])
-    right.create_view(names[1])
-    return database().sql(f"FROM {names[0]} POSITIONAL JOIN {names[1]}")
+class Rows(NamedTuple):
+    """A table whose columns are partly arrays, and partly still in the database."""
+
+    names: list[str]
+    numbers: Columns
+    others: duckdb.DuckDBPyRelation | None = None
+
+
+def side_by_side(rows: duckdb.DuckDBPyRelation | None, numbers: Columns) -> duckdb.DuckDBPyRelation:
+    if rows is None:
+        return numbers.as_relation()
+    left, right, both = (fresh_name() for _ in range(3))
+    rows.create_view(left)
+    numbers.as_relation().create_view(right)
+    # Such a join runs on one thread, so it is finished before the slow work of writing text begins.
+    database().execute(f"CREATE TABLE {both} AS FROM {left} POSITIONAL JOIN {right}")
+    return database().table(both)
 
 
 def matches(cell: str, pattern: str) -> str:

@@ -44,7 +44,7 @@ def read_text(
         )
     # A stray quote runs on to the next one, and takes the rows between with it.
     swallowed = " OR ".join(
-        f"regexp_matches({field}, '\\n(.*[,;|\\t])?[-+]?[0-9.]+([,;|\\t\\r\\n]|$)')"
+        f"contains({field}, chr(10)) AND regexp_matches({field}, '\\n(.*[,;|\\t])?[-+]?[0-9.]+([,;|\\t\\r\\n]|$)')"
         for field in fields[:width]
     )
     if found := database().sql(f"SELECT * {body} AND ({swallowed}) LIMIT 1").fetchall():

@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 
 from fastkde.arrays import Array
-from fastkde.cli.tables import Columns, quoted, side_by_side
+from fastkde.cli.tables import Columns, Rows, quoted, side_by_side
 from fastkde.files import replacing
 
 _FORMULA_STARTS = "=+-@\t\r\n"
@@ -38,22 +38,22 @@ def check_output(path: str | None) -> None:
         )
 
 
-def write_table(rows: duckdb.DuckDBPyRelation, name: str, values: Array, path: str | None) -> None:
+def write_table(rows: Rows, name: str, values: Array, path: str | None) -> None:
     """The rows, with `values` as a last column. A .npy file gets the values alone."""
     suffix = Path(path or "").suffix.lower()
     if path is not None and suffix == ".npy":
         with replacing(path) as draft, draft.open("wb") as file:
             np.save(file, values)
         return
-    taken = {column.lower() for column in rows.columns}
-    aside = next(f"{name}_{k}" for k in range(len(taken) + 1) if f"{name}_{k}" not in taken)
-    rows = rows.select(
-        ", ".join(
-            f"{quoted(column)} AS {quoted(aside if column.lower() == name else column)}"
-            for column in rows.columns
-        )
+    taken = {column.lower() for column in rows.names}
+    spare = next(f"{name}_{k}" for k in range(len(taken) + 1) if f"{name}_{k}" not in taken)
+    # The result joins under a spare name. An earlier result among the rows then trades names with it.
+    renamed = [
+        f"{quoted(column)} AS {quoted(spare if column.lower() == name else column)}" for column in rows.names
+    ]
+    table = side_by_side(rows.others, Columns(rows.numbers | {spare: values})).select(
+        ", ".join([*renamed, f"{spare} AS {name}"])
     )
-    table = side_by_side(rows, Columns({name: values}).as_relation())
     if path is not None and Path(path).is_char_device() | Path(path).is_fifo():
         raise ValueError(f"{path}: is not a file. Leave out -o, and redirect standard output.")
     if path is None:

@@ -37,14 +37,6 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         self.rtol = rtol if rtol == self.rtol else inputs.as_tolerances(rtol, 0.0, np.dtype(np.float64))[0]
         super().__init__(dataset, bw_method, weights)
 
-    def set_bandwidth(self, bw_method: Any = None) -> None:
-        super().set_bandwidth(bw_method)
-        # SciPy keeps these two kinds in lambdas, which do not pickle.
-        if callable(bw_method):
-            self.covariance_factor = functools.partial(bw_method, self)
-        elif bw_method is not None and not isinstance(bw_method, str):
-            self.covariance_factor = functools.partial(_constant, bw_method)
-
     def evaluate(self, points: Any) -> Array:
         if np.size(points) * self.n < _FEW_PAIRS * self.d and self._prepared is None:
             return super().evaluate(points)
@@ -61,8 +53,8 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_prepared"}
-        # The idiom of assigning a lambda would not pickle either, so the factor that it gave is kept instead.
-        if any(_is_local(state.get(name)) for name in ("covariance_factor", "_bw_method")):
+        # SciPy keeps a given factor in a lambda, and users assign their own. Those do not pickle, but their value does.
+        if "<" in getattr(state.get("covariance_factor"), "__qualname__", ""):
             state.update(
                 covariance_factor=functools.partial(_constant, self.factor), _bw_method="use constant"
             )
@@ -96,7 +88,3 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
 
 def _constant(value: float) -> float:
     return value
-
-
-def _is_local(function: Any) -> bool:
-    return "<" in getattr(function, "__qualname__", "")

@@ -182,6 +182,7 @@ class Estimate:
     @cached_property
     def _shortcut(self) -> Shortcut:
         engine, log_factor = self.summation()
+        engine.note_compiled()
         return Shortcut(engine.mixture, log_factor)
 
     def _shortcut_to(self, points: Rows) -> Shortcut | None:

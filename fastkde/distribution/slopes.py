@@ -1,5 +1,7 @@
 """Gradients and Hessians in the data's coordinates."""
 
+import math
+
 import numpy as np
 
 from fastkde.arrays import Array, namespace
@@ -20,20 +22,29 @@ def require_differentiable(estimate: Estimate, order: int, action: str) -> None:
         )
 
 
-def _sums(estimate: Estimate, points: Rows, orders: tuple[int, ...]) -> LogSum:
-    """The density if `orders` has 0, then the flattened derivative tensor, with each axis in its own scale."""
-    xp, d, order, bandwidth = namespace(points.high), points.d, orders[-1], estimate.summed_bandwidth
-    skipped, whitening = len(orders) - 1, xp.asarray(-bandwidth.whitening * bandwidth.scales)
+def _log_unit(estimate: Estimate) -> float:
+    """Derivatives are carried per this length, which keeps them in range whatever the data's units."""
+    return float(np.log(estimate.summed_bandwidth.scales).mean())
 
-    def convert(sums: LogSum, signs: Array | None) -> LogSum:
-        sums = sums.on_row_scales()
-        tensor = symmetric_tensor(sums.total[:, skipped:], d, order)
+
+def _sums(estimate: Estimate, points: Rows, orders: tuple[int, ...]) -> LogSum:
+    """The density if `orders` has 0, then the flattened derivative tensor per `_log_unit`."""
+    xp, d, order, skipped = namespace(points.high), points.d, orders[-1], len(orders) - 1
+    whitening = xp.asarray(-estimate.summed_bandwidth.whitening * math.exp(_log_unit(estimate)))
+
+    def unwhitened(partials: Array) -> Array:
+        tensor = symmetric_tensor(partials[:, skipped:], d, order)
         for _ in range(order):  # each turn converts the last axis and moves it to the front
             tensor = (tensor.reshape(-1, d) @ whitening).reshape(tensor.shape).swapaxes(1, -1)
-            if signs is not None:
-                tensor = tensor * signs.reshape(*signs.shape, *[1] * (order - 1))
-        total = tensor.reshape(len(tensor), d**order)
-        total = xp.hstack([sums.total[:, :1], total]) if skipped else total
+        return xp.hstack([partials[:, :skipped], tensor.reshape(len(tensor), d**order)])
+
+    def convert(sums: LogSum, signs: Array | None) -> LogSum:
+        sums, width = sums.on_row_scales(), sums.total.shape[1]
+        total = sums.total @ unwhitened(xp.eye(width)) if width <= 64 else unwhitened(sums.total)
+        if signs is not None:
+            total[:, skipped:] *= (
+                signs if order == 1 else (signs[:, None] * signs[:, :, None]).reshape(-1, d * d)
+            )
         scale = xp.broadcast_to(sums.scale[:, :1], total.shape)
         return LogSum(scale.copy() if any(scale.strides) else scale, total)
 
@@ -45,21 +56,24 @@ def derivative(estimate: Estimate, points: Rows, order: int) -> Array:
     require_differentiable(estimate, order, ("gradient", "hessian")[order - 1])
     if order == 2 and points.d > MOST_HESSIAN_AXES:
         raise ValueError(f"data: hessian serves at most {MOST_HESSIAN_AXES} dimensions, not {points.d}.")
-    log_scales = np.log(estimate.summed_bandwidth.scales)
-    log_units = log_scales if order == 1 else np.add.outer(log_scales, log_scales)
-    sums = _sums(estimate, points, (order,))
-    return sums.value(-log_units.ravel()).reshape(len(points), *log_units.shape)
+    values = _sums(estimate, points, (order,)).value(-order * _log_unit(estimate), overwrite=True)
+    return values.reshape(len(points), *[points.d] * order)
 
 
 def log_slope(estimate: Estimate, points: Rows, action: str = "log_gradient") -> tuple[Array, Array]:
     """The log-density and its gradient. The ratio is taken before either part can underflow."""
     estimate.require_non_negative(action)
     require_differentiable(estimate, 1, action)
-    xp = namespace(points.high)
     if estimate.factors is None:
         both = _sums(estimate, points, (0, 1))
         density, slopes = both[:, 0], both[:, 1:]
     else:
         density, slopes = estimate.evaluate(Query(points, estimate.rtol)), _sums(estimate, points, (1,))
-    ratio = slopes.total / density.total[:, None] * xp.exp(slopes.scale - density.scale[:, None])
-    return density.log(), ratio / xp.asarray(estimate.summed_bandwidth.scales)
+    xp, unit = namespace(points.high), math.exp(_log_unit(estimate))
+    ratios = xp.empty((len(points), points.d))
+    for axis in range(points.d):
+        xp.divide(slopes.total[:, axis], density.total, out=ratios[:, axis])
+    ratios /= unit
+    if any(slopes.scale.strides) or estimate.factors is not None:
+        ratios *= xp.exp(slopes.scale - density.scale[:, None])
+    return density.log(), ratios

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fastkde.arrays import Array, slices, to_host
+from fastkde.arrays import Array, namespace, slices, to_host
 from fastkde.bandwidth import Bandwidth
 from fastkde.caching import cached_property
 from fastkde.derivatives import partials, symmetric_tensor
@@ -104,7 +104,7 @@ def peak(matrix: Array) -> float:
 
 
 def _column_means(values: Array, shares: Array) -> Array:
-    return np.array([float((column * shares).sum()) for column in values.reshape(len(shares), -1).T])
+    return to_host(namespace(shares).einsum("mc,m->c", values.reshape(len(shares), -1), shares))
 
 
 def _tensors(partial_sums: Array, bandwidth: Bandwidth, orders: tuple[int, ...]) -> list[Array]:

@@ -87,14 +87,17 @@ class Engine:
             _spent_on_numpy[self._kind] += self._reference_seconds(len(query))
             return reference_sum(self.mixture.moved(xp), query.moved(xp), self.settings.progress).moved(home)
         if xp is np:
-            _spent_on_numpy[self._kind] = math.inf
+            self.note_compiled()
         return runner.run(query)
 
     def uses_numba_for(self, m: int) -> bool:
         """Whether a small job on the host would go to Numba."""
-        return self.settings.backend == "numba" or (
-            self.settings.backend == "auto" and not self._stays_on_numpy(m)
-        )
+        backend = self.settings.backend
+        return backend == "numba" or (backend == "auto" and not self._stays_on_numpy(m))
+
+    def note_compiled(self) -> None:
+        """From now on, small jobs with this kind of kernel gain nothing by staying on NumPy."""
+        _spent_on_numpy[self._kind] = math.inf
 
     def _stays_on_numpy(self, m: int) -> bool:
         return bool(_spent_on_numpy[self._kind] + self._reference_seconds(m) < _COMPILE_SECONDS)

@@ -28,7 +28,7 @@ from fastkde.backends.cpu.lanes import (
     sum_rows,
     where,
 )
-from fastkde.backends.cpu.terms import HEADROOM, block_terms, exp2, read_slot
+from fastkde.backends.cpu.terms import HEADROOM, block_terms, difference, exp2, read_slot
 from fastkde.backends.protocol import SKIP_SHARE, Loop, Pruning, Sources, Targets, exp2_polynomial
 from fastkde.logsum import LogSum
 
@@ -57,6 +57,11 @@ def constants(loop: Loop, pruned: bool) -> Constants:
         if loop.d <= 4 and (loop.shape.gaussian and loop.positive and not (loop.raw or loop.adaptive))
         else 0,
         **loop.switches,
+        # A Gaussian's gradient needs only u itself, which is quicker to find again than to store.
+        slotted=bool(
+            loop.expansion
+            and not (loop.expansion.constant and max(loop.orders) == 1 and not (loop.raw or loop.adaptive))
+        ),
         exp2=exp2_polynomial(loop.exp_error, fraction_bits(loop.dtype)),
         rounder=1.5 * 2.0 ** (info.nmant - fraction_bits(loop.dtype)) + info.maxexp - 1,
         least_exponent=1.0 - info.maxexp,
@@ -74,12 +79,17 @@ class Running(NamedTuple):
 
 
 @inline
-def _add_moments(c: Value, factors: Value, slots: Value, moments: Value, envelope: Value) -> None:
+def _add_moments(c: Value, sources: Value, scratch: Value, first: int, envelope: Value) -> None:
+    samples, _, _, matrix, _, factors = sources
+    panel, _, slots, moments = scratch
     for moment in range(len(factors)):
         product = envelope
-        for slot in factors[moment]:
-            if slot:
-                product *= read_slot(c, slots, slot)
+        if c.slotted:
+            for slot in factors[moment]:
+                if slot:
+                    product *= read_slot(c, slots, slot)
+        elif factors[moment, 0]:
+            product *= difference(c, samples, panel, first, len(matrix), factors[moment, 0] - 1)
         store(moments, moment * c.width, 0, load(c.row, moments, moment * c.width, 0) + sum_rows(product))
 
 
@@ -87,7 +97,7 @@ def _add_moments(c: Value, factors: Value, slots: Value, moments: Value, envelop
 def _add_range(
     c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, start: int, stop: int
 ) -> Value:
-    weights, factors = sources[1], sources[5]
+    weights = sources[1]
     panel, _, slots, moments = scratch
     offset, total, excess, spare = sums
     weight_stride, own_row = int(len(weights) > 1), len(panel) - c.width
@@ -123,7 +133,7 @@ def _add_range(
                         store(moments, at, 0, load(c.row, moments, at, 0) * shrink)
                 weight = exp2(c, exponent - offset)
             if c.derivatives:
-                _add_moments(c, factors, slots, moments, weight * factor)
+                _add_moments(c, sources, scratch, first, weight * factor)
                 factor *= minimum(v, 1.0)  # the total then only gauges the derivatives' size, for skipping
             part += sum_rows(weight * factor)
         part -= excess

@@ -36,7 +36,7 @@ def exp2(c: Value, t: Value) -> Value:
 
 
 @inline
-def _difference(c: Value, samples: Value, panel: Value, first: int, d: int, axis: int) -> Value:
+def difference(c: Value, samples: Value, panel: Value, first: int, d: int, axis: int) -> Value:
     stride = 2 * d if c.split else d
     u = column(c.block, samples, first * stride + axis, stride) - load(c.row, panel, axis * c.width, 0)
     if c.split:
@@ -51,9 +51,9 @@ def _offset(c: Value, samples: Value, matrix: Value, panel: Value, first: int, d
     if c.mixing:
         u = full(c.block, 0.0)
         for other in range(d):
-            u = fma(_difference(c, samples, panel, first, d, other), matrix[axis, other], u)
+            u = fma(difference(c, samples, panel, first, d, other), matrix[axis, other], u)
         return u
-    u = _difference(c, samples, panel, first, d, axis)
+    u = difference(c, samples, panel, first, d, axis)
     return u * matrix[axis, axis] if c.raw else u
 
 
@@ -121,7 +121,7 @@ def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int
             u = _offset(c, samples, matrix, panel, first, d, axis)
             if c.adaptive:
                 u *= column(c.block, narrowing, first, 1)
-            if c.derivatives:
+            if c.slotted:
                 _fill_axis_slots(c, polynomials, slots, axis, u)
             if c.product:
                 v = u * u if c.squared else abs(u)

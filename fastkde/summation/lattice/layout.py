@@ -33,9 +33,11 @@ class Patch:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(
+        *outer, last = (
             2 * math.ceil(side / 2 / self.design.step) + STENCIL - 1 for side in self.high - self.low
         )
+        # With an odd number of cache lines to each line and plane, a stencil's lines do not evict each other.
+        return (*outer, last + (8 - last) % 16 * bool(outer))
 
     @property
     def cells(self) -> int:
@@ -125,7 +127,7 @@ class _Search:
         self.rows = mixture.rows.pilot(min(max(n // 256, 1024), 16384))
         self.pilot = mixture.whitened(self.rows)
         self.samples_each, self.points_each = n / len(self.rows), m / len(self.rows)
-        self.most_cells = min(max(2**25, 8 * n), backend.free_bytes() / 64) / math.sqrt(len(channels))
+        self.most_cells = min(max(2**25, min(100 * n, 2**27), 8 * n), backend.free_bytes() / 64)
         self.batch = min(max(int(rtol / 16 / _UNIT_ROUNDOFF), 256), 2**40)
         self.row_seconds = (self.samples_each + self.points_each * len(channels)) * backend.speeds.stencil[
             d - 1
