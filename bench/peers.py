@@ -12,9 +12,7 @@ from race import CHECKED, Call, Entry, Job, density_error
 def whitened(job: Job) -> tuple[np.ndarray, np.ndarray, float]:
     """Samples and points for a unit Gaussian, and the factor on their sum. Peers get these free of charge."""
     root = np.linalg.cholesky(job.reference().H)
-    data, points = (
-        np.linalg.solve(root, rows.T).T.astype(rows.dtype, order="C") for rows in (job.data, job.points)
-    )
+    data, points = (np.linalg.solve(root, rows.T).T.astype(rows.dtype, order="C") for rows in (job.data, job.points))
     return data, points, math.exp(-np.log(root.diagonal() * math.sqrt(math.tau)).sum()) / job.n
 
 
@@ -41,10 +39,7 @@ def _jax(formula: Callable[..., Any]) -> Callable[[Job], Call]:
         jax = pytest.importorskip("jax")
         jax.config.update("jax_enable_x64", True)
         data, points, factor = whitened(job)
-        compiled, arrays = (
-            jax.jit(lambda *given: formula(jax.numpy, *given)),
-            jax.device_put((data.T, points)),
-        )
+        compiled, arrays = (jax.jit(lambda *given: formula(jax.numpy, *given)), jax.device_put((data.T, points)))
         return lambda: np.asarray(compiled(*arrays), np.float64) * factor
 
     return set_up
@@ -98,18 +93,13 @@ def _finufft(job: Job) -> Call:
     d, reach = data.shape[1], math.sqrt(-2 * math.log(1e-7))
     periods = np.maximum(data.max(0), points.max(0)) - np.minimum(data.min(0), points.min(0)) + reach
     modes = tuple(2 * math.ceil(reach * period / math.tau) + 1 for period in periods)
-    angles = [
-        [np.ascontiguousarray(rows[:, k] * math.tau / periods[k]) for k in range(d)]
-        for rows in (data, points)
-    ]
+    angles = [[np.ascontiguousarray(rows[:, k] * math.tau / periods[k]) for k in range(d)] for rows in (data, points)]
     ones = np.ones(job.n, complex)
 
     def call() -> np.ndarray:
         spectrum = getattr(finufft, f"nufft{d}d1")(*angles[0], ones, modes, eps=1e-7, isign=-1)
         for k, frequency in enumerate(np.ix_(*(np.arange(count) - count // 2 for count in modes))):
-            spectrum *= (
-                np.exp(-((frequency * math.tau / periods[k]) ** 2) / 2) * math.sqrt(math.tau) / periods[k]
-            )
+            spectrum *= np.exp(-((frequency * math.tau / periods[k]) ** 2) / 2) * math.sqrt(math.tau) / periods[k]
         return getattr(finufft, f"nufft{d}d2")(*angles[1], spectrum, eps=1e-7, isign=1).real * factor
 
     return call
@@ -123,9 +113,7 @@ def kdepy(size: int, interpolate: bool = False) -> Entry:
 
         library, data, points, d = pytest.importorskip("KDEpy"), job.data, job.points, job.data.shape[1]
         kernel = job.options.get("kernel", "gaussian")
-        h = math.sqrt(
-            np.diagonal(job.reference().H).mean() / {"gaussian": 1, "biweight": 7, "epanechnikov": 5}[kernel]
-        )
+        h = math.sqrt(np.diagonal(job.reference().H).mean() / {"gaussian": 1, "biweight": 7, "epanechnikov": 5}[kernel])
 
         def call() -> Any:
             model = library.FFTKDE(kernel={"epanechnikov": "epa"}.get(kernel, kernel), bw=h).fit(data)
@@ -168,9 +156,7 @@ def keops(reduction: str = "exp().sum()", dtype: str | None = None) -> Entry:
         def call() -> Any:
             exponents = -0.5 * lazy(points[:, None]).sqdist(lazy(data[None]))
             sums = (
-                exponents.logsumexp(1).double().exp()
-                if reduction == "logsumexp"
-                else exponents.exp().sum(1).double()
+                exponents.logsumexp(1).double().exp() if reduction == "logsumexp" else exponents.exp().sum(1).double()
             )
             return sums[:CHECKED, 0].cpu().numpy() * factor
 

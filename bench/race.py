@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pytest
 
-from fastkde import KDE
+from fastkde import KDE, cuda
 from fastkde.arrays import to_host
-from fastkde.backends import gpu
 from fastkde.summation.planner import Method, forcing
 
 CHECKED = 48  # points at which errors are measured
@@ -47,7 +46,8 @@ def _drawn(draw: Callable[[np.random.Generator, int], np.ndarray], count: int, s
 
 @functools.cache
 def normal(d: int, dtype: str = "float64") -> Callable[[np.random.Generator, int], np.ndarray]:
-    return lambda rng, count: rng.standard_normal((count, d)).astype(dtype)
+    scale = 0.17 if d >= 64 else 1.0  # keeps the density within float32's range
+    return lambda rng, count: (scale * rng.standard_normal((count, d))).astype(dtype)
 
 
 def density_error(job: Job, values: Any) -> float:
@@ -89,7 +89,7 @@ def ours(
     entry = {key: keywords.pop(key) for key in ("error", "points", "job", "once") if key in keywords}
 
     def set_up(job: Job) -> Call:
-        xp = gpu.cupy() if on_gpu else np
+        xp = cuda.cupy() if on_gpu else np
         data, points = xp.asarray(job.data), xp.asarray(job.points)
         options = {"backend": "cupy" if on_gpu else "numba"} | job.options | keywords
 
@@ -107,7 +107,7 @@ def ours(
 
 def racing(races: list[Race]) -> Callable[..., None]:
     """A pytest-benchmark test with one case for each entry."""
-    no_gpu = pytest.mark.skipif(gpu.fault() is not None, reason="no GPU")
+    no_gpu = pytest.mark.skipif(cuda.fault() is not None, reason="no GPU")
     cases = [
         pytest.param(
             race,

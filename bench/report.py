@@ -10,7 +10,7 @@ from typing import NamedTuple
 import matplotlib.pyplot as plt
 from llvmlite import binding
 
-from fastkde.backends import gpu
+from fastkde import cuda
 from fastkde.backends.cpu.threads import usable_cores
 
 MANUAL = Path(__file__).parents[1] / "docs/benchmarks.md"
@@ -75,15 +75,10 @@ def _cells(timing: Timing | None) -> list[str]:
         return ["", ""]
     seconds = timing.seconds * timing.scale
     unit, size = next(
-        (unit, size)
-        for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6))
-        if seconds >= size or unit == "µs"
+        (unit, size) for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= size or unit == "µs"
     )
     scaled = f" (from {timing.timed_points:,} points)" * (timing.scale > 1)
-    return [
-        f"{_figure(seconds / size)} {unit}{scaled}",
-        "" if timing.error is None else f"{timing.error:.0e}",
-    ]
+    return [f"{_figure(seconds / size)} {unit}{scaled}", "" if timing.error is None else f"{timing.error:.0e}"]
 
 
 def table(rows: list[Row]) -> str:
@@ -91,9 +86,7 @@ def table(rows: list[Row]) -> str:
     for previous, row in zip([None, *rows], rows, strict=False):
         ours = ["", "", ""] if previous and previous.ours is row.ours else [row.ours.work, *_cells(row.ours)]
         verdict = (
-            ""
-            if row.target is None
-            else f"{_figure(row.target)}: {'met' if row.ratio >= row.target else '**missed**'}"
+            "" if row.target is None else f"{_figure(row.target)}: {'met' if row.ratio >= row.target else '**missed**'}"
         )
         lines.append(
             [
@@ -111,10 +104,9 @@ def table(rows: list[Row]) -> str:
 
 def machine() -> str:
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
-    versions = ", ".join(
-        f"{name} {installed[name.lower()]}" for name in LIBRARIES if name.lower() in installed
-    )
-    return f"{usable_cores()} cores ({binding.get_host_cpu_name()}), {'no GPU' if gpu.fault() else gpu.description()}; {versions}."
+    versions = ", ".join(f"{name} {installed[name.lower()]}" for name in LIBRARIES if name.lower() in installed)
+    device = "no GPU" if cuda.fault() else cuda.description()
+    return f"{usable_cores()} cores ({binding.get_host_cpu_name()}), {device}; {versions}."
 
 
 def publish(section: str, rows: list[Row]) -> None:
@@ -126,10 +118,7 @@ def publish(section: str, rows: list[Row]) -> None:
     ]
     compact = re.sub(r"-{4,}", "---", re.sub(" +", " ", table(contested)))
     text = MANUAL.read_text(encoding="utf-8")
-    for name, content in (
-        (section, compact),
-        ("machine_gpu" if section.endswith("_gpu") else "machine", machine()),
-    ):
+    for name, content in ((section, compact), ("machine_gpu" if section.endswith("_gpu") else "machine", machine())):
         text, found = re.subn(
             rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", lambda m, new=content: f"{m[1]}{new}\n{m[2]}", text
         )
@@ -144,9 +133,7 @@ def draw(rows: list[Row], path: Path) -> None:
     colours = ["tab:blue" if row.ratio >= (row.target or 0) else "tab:red" for row in rows]
     ax.barh(range(len(rows)), [row.ratio - 1 for row in rows], left=1, color=colours)
     ax.plot([row.target or float("nan") for row in rows], range(len(rows)), "k|", label="target")
-    ax.set_yticks(
-        range(len(rows)), [f"{row.ours.work}, against {row.rival.name}" for row in rows], fontsize=7
-    )
+    ax.set_yticks(range(len(rows)), [f"{row.ours.work}, against {row.rival.name}" for row in rows], fontsize=7)
     ax.set(xscale="log", xlabel="speed-up", ylim=(len(rows), -1))
     ax.legend()
     figure.savefig(path, dpi=110)

@@ -21,11 +21,11 @@ def ks(function):
         if not shutil.which("Rscript"):
             pytest.skip("needs R with ks")
         np.savetxt(path := Path(tempfile.mkdtemp()) / "data.txt", job.data)
-        script = f'suppressMessages(library(ks)); x <- as.matrix(read.table("{path}")); cat("ready\\n"); flush(stdout())\n'
-        script += f'invisible(readLines("stdin", 1)); H <- {function}(x); cat("done\\n")'
-        process = subprocess.Popen(
-            ["Rscript", "-e", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        script = (
+            f'suppressMessages(library(ks)); x <- as.matrix(read.table("{path}")); cat("ready\\n"); flush(stdout())\n'
         )
+        script += f'invisible(readLines("stdin", 1)); H <- {function}(x); cat("done\\n")'
+        process = subprocess.Popen(["Rscript", "-e", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         ready = process.stdout.readline()  # so that R's start-up is not timed
         shutil.rmtree(path.parent)
         if not ready:

@@ -43,19 +43,14 @@ def small_jobs():
     theirs = untested(
         "SciPy", lambda job: functools.partial(scipy.stats.gaussian_kde(job.data.T).logpdf, job.points[0])
     )
-    yield Race(
-        "logpdf of one point, n = 1,000, d = 4", Job(normal(4), 1000, 1), [mine, theirs], {("SciPy",): 10}
-    )
+    yield Race("logpdf of one point, n = 1,000, d = 4", Job(normal(4), 1000, 1), [mine, theirs], {("SciPy",): 10})
     plain = Entry("fastkde", warm(lambda data, points: lambda: KDE(data).pdf(points)))
     drop_in = Entry("fastkde", warm(lambda data, points: lambda: compat.gaussian_kde(data.T)(points.T)))
     for (kind, entry), n in itertools.product(
         {"KDE": plain, "compat.gaussian_kde": drop_in}.items(), (10, 30, 100, 1000)
     ):
         yield Race(
-            f"{kind}, n = m = {n}, d = 2",
-            Job(normal(2), n, n),
-            [entry, Entry("SciPy", scipy_call)],
-            {("SciPy",): 1},
+            f"{kind}, n = m = {n}, d = 2", Job(normal(2), n, n), [entry, Entry("SciPy", scipy_call)], {("SciPy",): 1}
         )
 
 
@@ -63,7 +58,8 @@ def process(name, code, prelude="", cached=True):
     """Times `code` in a new interpreter that has run `prelude`."""
 
     def set_up(_):
-        script = f"import numpy as np\nrng = np.random.default_rng(0)\n{prelude}\nprint(flush=True)\ninput()\n{code}\nprint(flush=True)"
+        script = f"import numpy as np\nrng = np.random.default_rng(0)\n{prelude}\n"
+        script += f"print(flush=True)\ninput()\n{code}\nprint(flush=True)"
         environment = os.environ | {
             "NUMBA_CACHE_DIR": str(FOLDER / "cache" if cached else tempfile.mkdtemp(dir=FOLDER))
         }
@@ -88,8 +84,11 @@ def seconds(count):
 
 
 def interrupted(_):
-    code = "import numpy as np, fastkde, signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\nx = np.random.rand(10**6, 5)\n"
-    code += "kde = fastkde.KDE(x)\nkde.pdf(x[:4000])\ntry:\n print(flush=True)\n kde.pdf(x)\nfinally:\n print(flush=True)"
+    code = "import numpy as np, fastkde, signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    code += "x = np.random.rand(10**6, 5)\n"
+    code += (
+        "kde = fastkde.KDE(x)\nkde.pdf(x[:4000])\ntry:\n print(flush=True)\n kde.pdf(x)\nfinally:\n print(flush=True)"
+    )
     child = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     child.stdout.readline()
     time.sleep(2)
@@ -112,16 +111,10 @@ def start_up():
         yield Race(f"first job, n = m = {n}", NOTHING, entries, {("SciPy",): 1 / 4})
     large = "fastkde.KDE(x).pdf(y)", "import fastkde\nx, y = rng.standard_t(3, (2, 10**6, 2))"
     yield Race(
-        "first large job on a machine",
-        NOTHING,
-        [process("fastkde", *large, cached=False), seconds(10)],
-        {("10 s",): 1},
+        "first large job on a machine", NOTHING, [process("fastkde", *large, cached=False), seconds(10)], {("10 s",): 1}
     )
     yield Race(
-        "first large job in a later process",
-        NOTHING,
-        [process("fastkde", *large), seconds(1.5)],
-        {("1.5 s",): 1},
+        "first large job in a later process", NOTHING, [process("fastkde", *large), seconds(1.5)], {("1.5 s",): 1}
     )
     yield Race(
         "Ctrl-C until the process has gone",
@@ -135,8 +128,7 @@ def backward(name, device):
     def set_up(job):
         torch = pytest.importorskip("torch")
         tensors = [
-            torch.tensor(each, device=device, requires_grad=True)
-            for each in (job.points, job.data, np.float32(0.5))
+            torch.tensor(each, device=device, requires_grad=True) for each in (job.points, job.data, np.float32(0.5))
         ]
         if name == "fastkde":
             logpdf = pytest.importorskip("fastkde.torch").logpdf
@@ -187,12 +179,7 @@ def dask_workers(count):
         from fastkde.dask import KDE as DaskKDE
 
         CLUSTER.close()
-        options = {
-            "threads_per_worker": 1,
-            "memory_limit": "700MB",
-            "host": "127.0.0.1",
-            "dashboard_address": None,
-        }
+        options = {"threads_per_worker": 1, "memory_limit": "700MB", "host": "127.0.0.1", "dashboard_address": None}
         CLUSTER.enter_context(distributed.Client(n_workers=count, **options))
         return lambda: DaskKDE(frames.read_parquet(parquet_folder()), backend="numba").grid(256)[1].compute()
 
@@ -215,10 +202,7 @@ def corner(job):
 
 
 def plain_grids(job):
-    weights, pairs = (
-        np.random.default_rng(0).random(job.n),
-        itertools.combinations_with_replacement(range(10), 2),
-    )
+    weights, pairs = (np.random.default_rng(0).random(job.n), itertools.combinations_with_replacement(range(10), 2))
     columns = [job.data[:, sorted({*pair})].copy() for pair in pairs]
     return lambda: [KDE(each, weights=weights).grid() for each in columns]
 

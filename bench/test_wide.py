@@ -10,29 +10,19 @@ from fastkde.kernels import PROFILES
 
 
 def shapes_and_sizes():
-    for d, n, m in [
-        (5, 3001, 2999),
-        (7, 30_011, 9973),
-        (13, 30_011, 9973),
-        (100, 9973, 3001),
-        (768, 3001, 997),
-    ]:
+    for d, n, m in [(5, 3001, 2999), (7, 30_011, 9973), (13, 30_011, 9973), (100, 9973, 3001), (768, 3001, 997)]:
         for dtype in ("float64", "float32"):
             rivals = [MATMUL[0], *[SCIPY] * (d < 100)]
             yield Race(
                 f"n = {n:,}, m = {m:,}, d = {d}, {dtype}",
-                Job(normal(d, dtype), n, m, {"bandwidth": 1.0} if d > 100 else {}),
+                Job(normal(d, dtype), n, m, {"bandwidth": 0.17} if d > 100 else {}),
                 [ours(), *rivals],
                 {tuple(e.name for e in rivals): 1},
             )
     for d, n, m in [(3, 2_000_003, 11), (3, 37, 2_000_003), (7, 300_007, 3), (40, 100_003, 1)]:
         rival = Entry("SciPy", SCIPY.set_up, points=200_000)
         yield Race(f"n = {n:,}, m = {m:,}, d = {d}", Job(normal(d), n, m), [ours(), rival], {("SciPy",): 1})
-    for name, draw in (
-        ("skewed", shapes.skewed),
-        ("clustered", shapes.clusters),
-        ("strided", shapes.strided),
-    ):
+    for name, draw in (("skewed", shapes.skewed), ("clustered", shapes.clusters), ("strided", shapes.strided)):
         yield Race(
             f"{name}, n = m = 300,007",
             Job(draw, 300_007, 300_007),
@@ -55,9 +45,7 @@ def drop_ins():
     yield Race("compat.gaussian_kde, n = m = 100,003", job, [scipy_like, SCIPY], {("SciPy",): 1})
     sklearn_like = Entry(
         "fastkde",
-        lambda job: (
-            lambda: np.exp(compat.KernelDensity(bandwidth=0.2).fit(job.data).score_samples(job.points))
-        ),
+        lambda job: lambda: np.exp(compat.KernelDensity(bandwidth=0.2).fit(job.data).score_samples(job.points)),
     )
     yield Race(
         "compat.KernelDensity, n = m = 100,003",
@@ -107,18 +95,11 @@ def beside_pdf(n):
         "cdf, product biweight",
         ours(use=KDE.cdf, kernel=Kernel("biweight", product=True), bandwidth=0.4, points=200),
     )
-    yield (
-        "stderr, bounds",
-        ours(use=KDE.stderr, job=Job(shapes.square, n, n, {"bounds": [(0, 1)] * 2}), points=200),
-    )
+    yield ("stderr, bounds", ours(use=KDE.stderr, job=Job(shapes.square, n, n, {"bounds": [(0, 1)] * 2})))
     for method in ("sj", "isj"):
         yield (
             f"{method}, d = 1",
-            Entry(
-                "fastkde",
-                lambda job, method=method: lambda: select_bandwidth(job.data[:, 0], method),
-                error=None,
-            ),
+            Entry("fastkde", lambda job, method=method: lambda: select_bandwidth(job.data[:, 0], method), error=None),
         )
 
 

@@ -51,9 +51,13 @@ def rates() -> plt.Figure:
             values = [KDE(rng.standard_normal((n, d)), h, kernel=kernel).pdf(np.zeros(d)) for _ in range(400)]
             errors.append(np.mean(np.square(np.array(values) / truth - 1)))
         rate, measured = theory.mse_rate(beta, d), -np.polyfit(np.log(sizes), np.log(errors), 1)[0]
-        (dots,) = ax.loglog(sizes, errors, "o", label=f"β = {beta}, d = {d}: {measured:.2f} measured, {rate:.2f} predicted")
+        (dots,) = ax.loglog(
+            sizes, errors, "o", label=f"β = {beta}, d = {d}: {measured:.2f} measured, {rate:.2f} predicted"
+        )
         ax.loglog(sizes, np.exp(np.mean(np.log(errors * sizes**rate))) / sizes**rate, color=dots.get_color())
-    ax.set(xlabel="n", ylabel="MSE / f² at the mode of a normal", title="Measured errors, and lines of the predicted slope")
+    ax.set(
+        xlabel="n", ylabel="MSE / f² at the mode of a normal", title="Measured errors, and lines of the predicted slope"
+    )
     ax.legend(fontsize=8)
     return figure
 
@@ -64,8 +68,13 @@ def neighbours() -> plt.Figure:
     for n in (100, 10_000):
         measured = [cdist(rng.random((500, d)), rng.random((n, d))).min(axis=1).mean() for d in dimensions]
         (dots,) = ax.plot(dimensions, measured, "o", label=f"n = {n:,}, measured")
-        ax.plot(dimensions, [theory.nearest_neighbour_bound(n, d) for d in dimensions], color=dots.get_color(), label="lower bound")
-    ax.set(xscale="log", xlabel="d", ylabel="distance to the nearest of n points in the unit cube")
+        ax.plot(
+            dimensions,
+            [theory.nearest_neighbour_bound(n, d) for d in dimensions],
+            color=dots.get_color(),
+            label="lower bound",
+        )
+    ax.set(xscale="log", xlabel="d", ylabel="distance to the nearest of n points")
     ax.legend()
     return figure
 

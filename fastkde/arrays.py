@@ -58,6 +58,12 @@ class Computing:
         self._errors.__exit__(*exception)
 
 
+def finish_work(xp: Namespace) -> None:
+    """Wait for this thread's stream, so that what it built may be handed to threads on other streams."""
+    if xp is not np:
+        xp.cuda.get_current_stream().synchronize()
+
+
 def memory_bytes(xp: Namespace) -> float:
     """The size of the memory that `xp` works on, where the system tells."""
     if xp is not np:

@@ -32,15 +32,11 @@ class LogDensity(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, points: torch.Tensor, samples: Any, weights: Any, estimate: Estimate
-    ) -> torch.Tensor:
+    def forward(ctx: Any, points: torch.Tensor, samples: Any, weights: Any, estimate: Estimate) -> torch.Tensor:
         rows, slopes = _rows(points), None
         with Computing(rows.high, estimate.rows.high):
             if ctx.needs_input_grad[0]:
-                logs, slopes = (
-                    _tensor(part, points) for part in log_slope(estimate, rows, "a differentiable logpdf")
-                )
+                logs, slopes = (_tensor(part, points) for part in log_slope(estimate, rows, "a differentiable logpdf"))
             else:
                 logs = _tensor(estimate.logpdf(rows), points)
         ctx.estimate = estimate
@@ -55,11 +51,7 @@ class LogDensity(torch.autograd.Function):
         if ctx.needs_input_grad[0]:  # a point that the loss ignores passes no NaN on
             by_points = torch.where(incoming[:, None] != 0, incoming[:, None] * slopes, 0)
         if any(ctx.needs_input_grad[1:3]):
-            shares = (
-                samples.new_full((len(samples),), 1 / len(samples))
-                if weights is None
-                else weights / weights.sum()
-            )
+            shares = samples.new_full((len(samples),), 1 / len(samples)) if weights is None else weights / weights.sum()
             # The same sum with the roles swapped: points weigh in by incoming / density, one sign at a time.
             pulls = samples.new_zeros(len(samples), 1 + samples.shape[1])
             for sign in (1, -1):
@@ -74,9 +66,7 @@ class LogDensity(torch.autograd.Function):
 log_density: Callable[..., torch.Tensor] = LogDensity.apply
 
 
-def _pulls(
-    estimate: Estimate, points: torch.Tensor, log_weights: torch.Tensor, samples: torch.Tensor
-) -> torch.Tensor:
+def _pulls(estimate: Estimate, points: torch.Tensor, log_weights: torch.Tensor, samples: torch.Tensor) -> torch.Tensor:
     """At each sample, the weighted sum of the points' kernels, then of their gradients."""
     rows, top = _rows(points), float(log_weights.max())
     with Computing(rows.high):
@@ -89,6 +79,4 @@ def logpdf_of_points(estimate: Estimate, samples: inputs.Table, points: torch.Te
     """`KDE.logpdf`, differentiable in the points."""
     table = inputs.as_points(points, samples)
     logs = log_density(points.reshape(-1, samples.rows.d).double(), None, None, estimate)
-    return logs.reshape(table.shape).to(
-        torch.float32 if samples.dtype == table.dtype == np.float32 else torch.float64
-    )
+    return logs.reshape(table.shape).to(torch.float32 if samples.dtype == table.dtype == np.float32 else torch.float64)

@@ -140,9 +140,7 @@ class Bandwidth:
         """The inverse of `whitening`."""
         if self.diagonal:
             return np.diag(self.scales)
-        return self.scales[:, None] * (
-            self._cholesky @ self._rotation.T if self.symmetric else self._cholesky
-        )
+        return self.scales[:, None] * (self._cholesky @ self._rotation.T if self.symmetric else self._cholesky)
 
     @cached_property
     def log_volume(self) -> float:
@@ -177,9 +175,7 @@ def as_bandwidth(value: Any, d: int) -> Bandwidth:
             raise ValueError(f"bandwidth: h must be positive (1e-300 at least), got {array.min()}.")
         return Bandwidth(np.full(d, array))
     way_out = "H is a covariance matrix; for a width per axis, pass a one-dimensional array."
-    indefinite = ValueError(
-        f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {way_out}"
-    )
+    indefinite = ValueError(f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {way_out}")
     if array.diagonal().min() <= 0:
         raise indefinite
     widths = np.sqrt(array.diagonal())

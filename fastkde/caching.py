@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from fastkde.arrays import finish_work, namespace, on_device
+
 __all__ = ["cached_property"]
 
 if TYPE_CHECKING:
@@ -15,5 +17,8 @@ else:
         def __get__(self, instance, owner=None):
             if instance is None:
                 return self
-            value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+            value = self._compute(instance)
+            if on_device(value):
+                finish_work(namespace(value))
+            instance.__dict__[self._compute.__name__] = value
             return value

@@ -64,9 +64,7 @@ class Expansion:
         order = 1 if self.envelope.product else int(self.degrees.max())
         highest = np.max(sizes * np.maximum(v, 1) ** (order / 2 * profile.squared) * np.exp(-spared * v))
         axes = self.moments.shape[1] if self.envelope.product else 1
-        return axes * math.log(1.01 * highest) + math.log(
-            np.abs(self.mixing).sum(axis=0).max()
-        ), profile.rate - spared
+        return axes * math.log(1.01 * highest) + math.log(np.abs(self.mixing).sum(axis=0).max()), profile.rate - spared
 
     def terms(self, u: Array) -> LogSum:
         """(pairs, partial derivatives) at each row of `u`."""
@@ -94,15 +92,10 @@ def expansion(shape: Shape, d: int, orders: tuple[int, ...]) -> Expansion:
     polynomials = _along_variable(profile, highest)
     if shape.product and profile.squared:
         polynomials = [
-            sum(
-                (c * Polynomial.basis(power // 2) * polynomials[j] for c, power, j in _chain(k)),
-                Polynomial([0]),
-            )
+            sum((c * Polynomial.basis(power // 2) * polynomials[j] for c, power, j in _chain(k)), Polynomial([0]))
             for k in range(highest + 1)
         ]
-    constant = (
-        profile.squared and not shape.product and all(polynomial.degree() == 0 for polynomial in polynomials)
-    )
+    constant = profile.squared and not shape.product and all(polynomial.degree() == 0 for polynomial in polynomials)
     entries: dict[tuple[tuple[int, ...], int], dict[int, float]] = {}
     for column, axes in enumerate(wanted := partials(d, orders)):
         counts = Counter(axes)
@@ -110,12 +103,8 @@ def expansion(shape: Shape, d: int, orders: tuple[int, ...]) -> Expansion:
             slots = tuple(1 + k * (highest + 1) + counts[k] for k in range(d))
             entries[slots, sum(count % 2 for count in counts.values())] = {column: 1.0}
             continue
-        for choice in itertools.product(
-            *(_chain(n) if profile.squared else [(1, 1, 1)] for n in counts.values())
-        ):
-            monomial = tuple(
-                1 + k for k, (_, power, _) in zip(counts, choice, strict=True) for _ in range(power)
-            )
+        for choice in itertools.product(*(_chain(n) if profile.squared else [(1, 1, 1)] for n in counts.values())):
+            monomial = tuple(1 + k for k, (_, power, _) in zip(counts, choice, strict=True) for _ in range(power))
             j, coefficient = sum(j for _, _, j in choice), math.prod(c for c, _, _ in choice)
             key = (monomial if constant else (*monomial, 1 + d + j)), len(monomial)
             entries.setdefault(key, {})[column] = coefficient * (polynomials[j].coef[0] if constant else 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastkde import cuda
 from fastkde.arrays import Array, on_device, to_host
 
 _DLPACK_CUDA = 2
@@ -36,21 +37,17 @@ def imported(value: Any) -> Any:
         return value
     if value.__dlpack_device__()[0] != _DLPACK_CUDA:
         return np.asarray(value.cpu() if is_tensor(value) else value)
-    from fastkde.backends import gpu
-
-    if fault := gpu.fault():
+    if fault := cuda.fault():
         raise TypeError(f"an array is on a GPU, but {fault} Or move the array to the CPU.")
-    with gpu.cupy().cuda.Device(value.__dlpack_device__()[1]):
-        return gpu.cupy().from_dlpack(value)
+    with cuda.cupy().cuda.Device(value.__dlpack_device__()[1]):
+        return cuda.cupy().from_dlpack(value)
 
 
 def exporter(like: Any) -> Callable[[Array], Any] | None:
     """What turns a result into an array of `like`'s library on its device, unless it is one already."""
     if is_tensor(like):
         torch, device = sys.modules["torch"], like.device
-        return lambda array: (torch.from_dlpack(array) if on_device(array) else torch.as_tensor(array)).to(
-            device
-        )
+        return lambda array: (torch.from_dlpack(array) if on_device(array) else torch.as_tensor(array)).to(device)
     if _is(like, "jax", "Array"):
         jax, device = sys.modules["jax"], next(iter(like.devices()))
         return lambda array: (

@@ -42,9 +42,7 @@ def numeric(value: Any, argument: str) -> Array:
         if np.ma.is_masked(value):
             array = np.where(np.ma.getmaskarray(value), np.nan, array)
     if array.dtype.kind not in "biuf":
-        way_out = (
-            "Convert times with .astype('int64')." if array.dtype.kind in "mM" else "Convert or drop them."
-        )
+        way_out = "Convert times with .astype('int64')." if array.dtype.kind in "mM" else "Convert or drop them."
         found = "text" if array.dtype.kind in "OSUT" else f"{array.dtype} values"
         raise TypeError(f"{argument}: expected real numbers, got {found}. {way_out}")
     return array
@@ -54,9 +52,7 @@ def _objects_as_numbers(array: Array, argument: str) -> Array:
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{argument}: expected real numbers ({error}). Convert or drop the others."
-        ) from error
+        raise TypeError(f"{argument}: expected real numbers ({error}). Convert or drop the others.") from error
 
 
 def exact_rows(array: Array, copy: bool) -> Rows:
@@ -125,8 +121,8 @@ def shape_of_values(shape: tuple[int, ...], d: int) -> tuple[int, ...] | None:
 
 def shape_mismatch(argument: str, shape: tuple[int, ...], d: int) -> ValueError:
     return ValueError(
-        f"{argument}: shape {shape} does not match data in {d} dimension{'s' * (d > 1)}, which needs (..., {d}). Rows are "
-        f"observations: should you transpose the {argument if shape[:1] == (d,) else 'data'}?"
+        f"{argument}: shape {shape} does not match data in {d} dimension{'s' * (d > 1)}, which needs (..., {d}). "
+        f"Rows are observations: should you transpose the {argument if shape[:1] == (d,) else 'data'}?"
     )
 
 
@@ -149,9 +145,7 @@ def as_per_sample(values: Any, samples: Rows, argument: str) -> Array:
     """One finite, non-negative float64 for each sample, where the samples live."""
     array = numeric(values, argument)
     if array.shape != (len(samples),):
-        raise ValueError(
-            f"{argument}: expected shape ({len(samples)},), one for each sample; got {array.shape}."
-        )
+        raise ValueError(f"{argument}: expected shape ({len(samples)},), one for each sample; got {array.shape}.")
     xp = namespace(samples.high)
     array = moved(array, xp).astype(np.float64)
     if not (array.min() >= 0 and array.max() < np.inf):
@@ -180,9 +174,21 @@ def as_factors(factors: Any, samples: Rows) -> Array:
     return array
 
 
+def _opened(corner: Any, end: float, samples: Table) -> Any:
+    """None stands for an open end, as it does in `bounds`."""
+    if corner is None:
+        return end if samples.rows.d == 1 else [end] * samples.rows.d
+    if isinstance(corner, list | tuple):
+        return [end if entry is None else _opened(entry, end, samples) for entry in corner]
+    return corner
+
+
 def as_boxes(low: Any, high: Any, samples: Table) -> tuple[list[Table], tuple[int, ...]]:
     """The two corners of each box, and the boxes' shape."""
-    corners = [as_points(value, samples, argument) for value, argument in ((low, "low"), (high, "high"))]
+    corners = [
+        as_points(_opened(low, -np.inf, samples), samples, "low"),
+        as_points(_opened(high, np.inf, samples), samples, "high"),
+    ]
     try:
         shape = np.broadcast_shapes(*(corner.shape for corner in corners))
     except ValueError as error:
@@ -193,18 +199,13 @@ def as_boxes(low: Any, high: Any, samples: Table) -> tuple[list[Table], tuple[in
         namespace(next((c.rows.high for c in corners if on_device(c.rows.high)), None)),
         np.result_type(*(c.dtype for c in corners)),
     )
-    picks = (
-        np.broadcast_to(np.arange(len(corner.rows)).reshape(corner.shape), shape).ravel()
-        for corner in corners
-    )
+    picks = (np.broadcast_to(np.arange(len(corner.rows)).reshape(corner.shape), shape).ravel() for corner in corners)
     corners = [
         replace(corner, rows=corner.rows[pick].moved(xp), dtype=dtype)
         for corner, pick in zip(corners, picks, strict=True)
     ]
     if (corners[0].rows.rounded > corners[1].rows.rounded).any():
-        raise ValueError(
-            "low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high."
-        )
+        raise ValueError("low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high.")
     return corners, shape
 
 
@@ -214,12 +215,9 @@ def as_condition(values: Any, samples: Table) -> tuple[list[int], Rows]:
         raise TypeError(f"values: expected a mapping such as {{0: 1.5}}, got {type(values).__name__}.")
     axes = as_axes(list(values), samples, "values")
     if not 0 < len(axes) < samples.rows.d:
-        raise ValueError(
-            f"values: must fix at least one of the {samples.rows.d} axes, and leave at least one."
-        )
+        raise ValueError(f"values: must fix at least one of the {samples.rows.d} axes, and leave at least one.")
     numbers = {
-        axis: to_host(numeric(value, "values")).reshape(-1)
-        for axis, value in zip(axes, values.values(), strict=True)
+        axis: to_host(numeric(value, "values")).reshape(-1) for axis, value in zip(axes, values.values(), strict=True)
     }
     if not all(number.shape == (1,) and np.isfinite(number).all() for number in numbers.values()):
         raise ValueError(f"values: expected one finite number for each axis; got {values}.")
@@ -247,9 +245,7 @@ def as_positive(value: Any, argument: str, zero: bool = False) -> Array:
     """A finite float64, or a host array of them."""
     array = to_host(numeric(value, argument)).astype(np.float64)
     if not (np.isfinite(array) & (array >= 0 if zero else array > 0)).all():
-        raise ValueError(
-            f"{argument}: must be finite and {'not negative' if zero else 'positive'}; got {value}."
-        )
+        raise ValueError(f"{argument}: must be finite and {'not negative' if zero else 'positive'}; got {value}.")
     return array[()]
 
 
@@ -267,9 +263,7 @@ def as_axes(axes: Any, samples: Table, argument: str) -> list[int]:
     d, found = samples.rows.d, []
     for axis in [axes] if single else axes:
         if isinstance(axis, bool | np.bool_):
-            raise TypeError(
-                f"{argument}: expected axes, got a boolean. List their positions or names, as in [0]."
-            )
+            raise TypeError(f"{argument}: expected axes, got a boolean. List their positions or names, as in [0].")
         if isinstance(axis, Integral):
             if not -d <= int(axis) < d:
                 raise ValueError(f"{argument}: there is no axis {axis} in {d} dimensions.")
@@ -277,11 +271,7 @@ def as_axes(axes: Any, samples: Table, argument: str) -> list[int]:
         elif samples.names is not None and axis in samples.names:
             found.append(samples.names.index(axis))
         else:
-            known = (
-                f"The columns are {list(samples.names)}."
-                if samples.names
-                else "The data had no column names."
-            )
+            known = f"The columns are {list(samples.names)}." if samples.names else "The data had no column names."
             raise ValueError(f"{argument}: {axis!r} is neither a position nor a column's name. {known}")
     if len(set(found)) < len(found):
         raise ValueError(f"{argument}: names an axis twice.")

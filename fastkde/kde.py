@@ -72,9 +72,7 @@ class KDE:
         progress: bool = False,
     ) -> None:
         kernel = as_kernel(kernel)
-        settings = Settings(
-            backend, None if threads is None else inputs.as_count(threads, "threads"), bool(progress)
-        )
+        settings = Settings(backend, None if threads is None else inputs.as_count(threads, "threads"), bool(progress))
         settings.warn_of_fallback()
         export, data = foreign.exporter(data), foreign.imported(data)
         with Computing(data):
@@ -91,9 +89,7 @@ class KDE:
                 estimate = replace(estimate, factors=scores.abramson_factors(estimate))
         self._adopt(estimate, samples.dtype, samples.names, export)
 
-    def _adopt(
-        self, estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names, export: Any = None
-    ) -> Self:
+    def _adopt(self, estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names, export: Any = None) -> Self:
         self._estimate, self._export = estimate, export
         self._shortcut: Shortcut | None = None
         self._samples = inputs.Table(estimate.rows, dtype, names, (len(estimate.rows),))
@@ -112,14 +108,10 @@ class KDE:
         """A new estimate from some of the columns, with a fresh rule or the given numbers' block."""
         whole = self._estimate
         rows, domain = whole.rows.of_columns(axes), whole.domain and whole.domain.of_axes(axes)
-        part = self._derived(replace(whole, rows=rows, domain=domain, factors=None), axes)
+        part = self._derived(replace(whole, rows=rows, domain=domain), axes)
         with self._on_data():
-            choice = (
-                bandwidth if isinstance(bandwidth, str) else as_bandwidth(bandwidth, self.d).block(axes).H
-            )
-            matrix = _bandwidth_for(
-                part._samples, whole.weights, choice, whole.kernel, domain, whole.settings
-            )
+            choice = bandwidth if isinstance(bandwidth, str) else as_bandwidth(bandwidth, self.d).block(axes).H
+            matrix = _bandwidth_for(part._samples, whole.weights, choice, whole.kernel, domain, whole.settings)
         return self._derived(replace(part._estimate, bandwidth=matrix), axes)
 
     def __getstate__(self) -> tuple[Estimate, np.dtype[Any], inputs.Names]:
@@ -231,9 +223,7 @@ class KDE:
         with Computing(boxes[0].rows.high, self._estimate.rows.high):
             law = probabilities.Probabilities(self._estimate, "mass", len(boxes[0].rows))
             values = law.mass(*(law.local(corner.rows) for corner in boxes))
-            return self._like_points(
-                values.reshape(shape), boxes[0], foreign.exporter(low) or foreign.exporter(high)
-            )
+            return self._like_points(values.reshape(shape), boxes[0], foreign.exporter(low) or foreign.exporter(high))
 
     def ppf(self, q: Any) -> Any:
         """In one dimension, the inverse of `cdf`."""
@@ -322,14 +312,10 @@ class KDE:
             values = compute(table.rows, self._dtype(table.dtype))
             return self._like_points(values.reshape((*table.shape, *values.shape[1:])), table, export)
 
-    def _of_probabilities(
-        self, given: Any, argument: str, compute: Callable[[Estimate, Array], Array]
-    ) -> Any:
+    def _of_probabilities(self, given: Any, argument: str, compute: Callable[[Estimate, Array], Array]) -> Any:
         array = inputs.numeric(given, argument)
         with self._on_data():
-            values = compute(self._estimate, inputs.as_probabilities(array, argument).ravel()).reshape(
-                array.shape
-            )
+            values = compute(self._estimate, inputs.as_probabilities(array, argument).ravel()).reshape(array.shape)
             return self._like_data(values, _DOUBLE)
 
     def _like_points(self, values: Array, points: inputs.Table, export: Any) -> Any:
@@ -340,20 +326,15 @@ class KDE:
 
 
 def _bandwidth_for(
-    samples: inputs.Table,
-    weights: Array | None,
-    choice: Any,
-    kernel: Kernel,
-    domain: Domain | None,
-    settings: Settings,
+    samples: inputs.Table, weights: Array | None, choice: Any, kernel: Kernel, domain: Domain | None, settings: Settings
 ) -> Bandwidth:
     if not isinstance(choice, str):
         return as_bandwidth(choice, samples.rows.d).for_shape(kernel.shape(samples.rows.d))
+
+    samples = samples if domain is None else replace(samples, rows=domain.unrolled(samples.rows, weights))
     # Folding a correlated kernel at a wall would skew the corners.
     uncorrelated = domain is not None and (~domain.hard).sum() <= 1
-    matrix = selectors.select(
-        samples, weights, choice, "diagonal" if uncorrelated else "full", kernel, settings
-    )
+    matrix = selectors.select(samples, weights, choice, "diagonal" if uncorrelated else "full", kernel, settings)
     return (matrix.decoupled(domain.hard) if domain else matrix).for_shape(kernel.shape(samples.rows.d))
 
 

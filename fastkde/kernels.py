@@ -148,26 +148,18 @@ class Shape:
     @property
     def radius(self) -> float:
         """Along one axis, where the support ends or all but about 1e-4 of the mass is passed."""
-        return (
-            1.0
-            if self.profile.compact
-            else (3.5 + self.order / 2 if self.gaussian else 6.5) * self.variance**0.5
-        )
+        return 1.0 if self.profile.compact else (3.5 + self.order / 2 if self.gaussian else 6.5) * self.variance**0.5
 
     @property
     def negligible_radius(self) -> float:
         """The same for all but about 1e-16."""
-        return (
-            1.0 if self.profile.compact else 8.5 + self.order / 2 if self.gaussian else 38.0 + 5 * self.order
-        )
+        return 1.0 if self.profile.compact else 8.5 + self.order / 2 if self.gaussian else 38.0 + 5 * self.order
 
     def squared(self) -> tuple["Shape", float]:
         """A shape whose terms are the squares of these, once the bandwidth is multiplied by the number."""
         profile, polynomial = self.profile, np.convolve(self.profile.polynomial, self.profile.polynomial)
         if profile.power is None:
-            squared = Profile(
-                profile.squared, None, tuple((polynomial / 2.0 ** np.arange(len(polynomial))).tolist())
-            )
+            squared = Profile(profile.squared, None, tuple((polynomial / 2.0 ** np.arange(len(polynomial))).tolist()))
         else:
             squared = Profile(profile.squared, 2 * profile.power, tuple(polynomial.tolist()))
         narrowing = 1.0 if profile.compact else 0.5 ** (0.5 if profile.squared else 1)
@@ -258,12 +250,7 @@ class Kernel:
         u = namespace(u).asarray(u, dtype=np.float64)
         shape = self.shape(u.shape[-1])
         with np.errstate(all="ignore"):
-            return (
-                shape.terms(u.reshape(-1, u.shape[-1]))
-                .times_exp(shape.log_normaliser)
-                .value()
-                .reshape(u.shape[:-1])
-            )
+            return shape.terms(u.reshape(-1, u.shape[-1])).times_exp(shape.log_normaliser).value().reshape(u.shape[:-1])
 
     def shape(self, d: int) -> Shape | CustomShape:
         if callable(self.name_or_function):

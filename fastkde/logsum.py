@@ -30,11 +30,7 @@ class LogSum:
 
     @property
     def _shared_scale(self) -> float | None:
-        return (
-            None
-            if any(self.scale.strides) or not self.scale.size
-            else float(self.scale[(0,) * self.scale.ndim])
-        )
+        return None if any(self.scale.strides) or not self.scale.size else float(self.scale[(0,) * self.scale.ndim])
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.scale[index], self.total[index])

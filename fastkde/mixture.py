@@ -33,10 +33,14 @@ class Mixture(Generic[AnyShape]):
         return len(self.rows)
 
     def __getitem__(self, index: slice | Array) -> Self:
-        log_weights, factors = (
-            None if part is None else part[index] for part in (self.log_weights, self.factors)
-        )
+        log_weights, factors = (None if part is None else part[index] for part in (self.log_weights, self.factors))
         return replace(self, rows=self.rows[index], log_weights=log_weights, factors=factors)
+
+    def rescaled(self) -> tuple[Self, float]:
+        """With its heaviest weight 1, and the logarithm of what it was."""
+        if self.log_weights is None or not self.has_weight or not (top := float(self.log_weights.max())):
+            return self, 0.0
+        return replace(self, log_weights=self.log_weights - top), top
 
     def moved(self, xp: Namespace) -> Self:
         if resides(self.rows.high, xp):
@@ -63,9 +67,7 @@ class Mixture(Generic[AnyShape]):
     @cached_property
     def spans(self) -> Array:
         """How far along each axis one bandwidth of the widest kernel reaches."""
-        return self.bandwidth.spans(self.shape.product) * (
-            1.0 if self.factors is None else float(self.factors.max())
-        )
+        return self.bandwidth.spans(self.shape.product) * (1.0 if self.factors is None else float(self.factors.max()))
 
     def terms(self, offsets: Array, orders: tuple[int, ...]) -> LogSum:
         """Unweighted terms, or their derivatives, for (d, pairs) offsets that are already divided by the factors."""
@@ -78,7 +80,8 @@ class Mixture(Generic[AnyShape]):
         if self.bandwidth.diagonal:
             columns *= xp.asarray(1 / self.bandwidth.scales)[:, None]
         else:
-            columns = xp.asarray(self.bandwidth.whitening) @ columns
+            whitening = xp.asarray(self.bandwidth.whitening)
+            columns = whitening @ columns if columns.flags.c_contiguous else (columns.T @ whitening.T).T
         return xp.fmin(xp.fmax(columns, -FARTHEST, out=columns), FARTHEST, out=columns)
 
 
@@ -118,9 +121,5 @@ class Query:
     def _mapped(self, points: Rows, function: Callable[[Array], Array]) -> Self:
         log_atol = self.log_atol if isinstance(self.log_atol, float) else function(self.log_atol)
         return type(self)(
-            points,
-            self.rtol,
-            log_atol,
-            None if self.excluded is None else function(self.excluded),
-            self.orders,
+            points, self.rtol, log_atol, None if self.excluded is None else function(self.excluded), self.orders
         )

@@ -29,9 +29,7 @@ class Curve(NamedTuple):
     rug: Any
 
 
-def curve(
-    kde: Any, *, ax: Any = None, rug: bool = True, band: bool = True, size: int = 512, **style: Any
-) -> Curve:
+def curve(kde: Any, *, ax: Any = None, rug: bool = True, band: bool = True, size: int = 512, **style: Any) -> Curve:
     """A one-dimensional density, over a rug of the samples, in a band of two standard errors.
 
     Other keywords go to `Axes.plot`.
@@ -46,9 +44,7 @@ def curve(
         shade = ax.fill_between(x, lower, density + error, color=line.get_color(), alpha=0.25, linewidth=0)
     if rug:
         marks = _marks(kde, _MOST_MARKS)[:, 0]
-        ticks = ax.vlines(
-            marks, 0, 0.03, transform=ax.get_xaxis_transform(), color="0.2", alpha=0.4, linewidth=0.6
-        )
+        ticks = ax.vlines(marks, 0, 0.03, transform=ax.get_xaxis_transform(), color="0.2", alpha=0.4, linewidth=0.6)
     ax.set(xlim=(x[0], x[-1]), ylabel="density")
     if density.min() >= 0:
         ax.set_ylim(bottom=0)
@@ -73,18 +69,8 @@ def contours(
     kde, ax = _as_kde(kde, "contours", 2), ax or plt.gca()
     axes, density = kde.grid(size, _view(kde))
     if data:
-        ax.scatter(
-            *_marks(kde, _MOST_MARKS).T,
-            s=4,
-            color="0.25",
-            alpha=0.6,
-            linewidths=0,
-            zorder=0.5,
-            rasterized=True,
-        )
-    drawn = _draw_contours(
-        ax, axes, density, kde.levels(probs), filled, {"alpha": 0.7 if filled else 1} | style
-    )
+        ax.scatter(*_marks(kde, _MOST_MARKS).T, s=4, color="0.25", alpha=0.6, linewidths=0, zorder=0.5, rasterized=True)
+    drawn = _draw_contours(ax, axes, density, kde.levels(probs), filled, {"alpha": 0.7 if filled else 1} | style)
     ax.set(xlim=axes[0][[0, -1]], ylim=axes[1][[0, -1]])
     _label(ax, kde)
     return drawn
@@ -98,9 +84,7 @@ def scatter(kde: Any, *, ax: Any = None, colorbar: bool = True, **style: Any) ->
     kde, ax = _as_kde(kde, "scatter", 2), ax or plt.gca()
     marks = _marks(kde, _MOST_DOTS)
     order = (density := kde.pdf(marks)).argsort()
-    dots = ax.scatter(
-        *marks[order].T, **{"c": density[order], "s": 8, "linewidths": 0, "rasterized": True} | style
-    )
+    dots = ax.scatter(*marks[order].T, **{"c": density[order], "s": 8, "linewidths": 0, "rasterized": True} | style)
     if colorbar:
         ax.figure.colorbar(dots, ax=ax, label="density")
     _label(ax, kde)
@@ -126,6 +110,7 @@ def corner(
     if isinstance(kde, KDE) and weights is not None:
         raise ValueError("weights: a KDE has its own. Pass them when you make it, or pass the data here.")
     kde = _as_kde(kde if isinstance(kde, KDE) else KDE(kde, 1.0, weights=weights), "corner")
+    kde._estimate.require_non_negative("corner")
     d, probabilities = kde.d, inputs.as_probabilities(probs, "probs")
     panels = _triangle(d) if ax is None else np.asarray(ax, object)
     if panels.shape != (d, d):
@@ -140,9 +125,7 @@ def corner(
             panel.set(ylim=(0, None), yticks=[])
         else:
             axes, density = kde._refitted([column, row], bandwidth).grid(size, views[[column, row]])
-            heights = heights_holding(
-                density, density * np.prod([axis[1] - axis[0] for axis in axes]), probabilities
-            )
+            heights = heights_holding(density, density * np.prod([axis[1] - axis[0] for axis in axes]), probabilities)
             _draw_contours(panel, axes, density, heights, True, style)
             panel.set(ylim=views[row])
             panel.set_ylabel(_name(kde, row) if column == 0 else "", parse_math=False)
@@ -155,9 +138,7 @@ def corner(
 def _triangle(d: int) -> Array:
     figure, panels = plt.figure(figsize=(1.6 * d + 1.2,) * 2), np.full((d, d), None)
     margin = 0.8 / figure.get_figwidth()
-    cells = figure.add_gridspec(
-        d, d, wspace=0.08, hspace=0.08, left=margin, bottom=margin, right=0.98, top=0.98
-    )
+    cells = figure.add_gridspec(d, d, wspace=0.08, hspace=0.08, left=margin, bottom=margin, right=0.98, top=0.98)
     for column, row in itertools.combinations_with_replacement(range(d), 2):
         panels[row, column] = figure.add_subplot(cells[row, column])
         panels[row, column].locator_params(nbins=4)
@@ -169,9 +150,7 @@ def _draw_contours(
 ) -> Any:
     heights = np.unique(heights)
     if not {"cmap", "colors"} & style.keys():
-        style = {
-            "colors": plt.get_cmap("Blues")(np.linspace(0.3 if filled else 0.5, 0.9, len(heights)))
-        } | style
+        style = {"colors": plt.get_cmap("Blues")(np.linspace(0.3 if filled else 0.5, 0.9, len(heights)))} | style
     if filled:
         return ax.contourf(*axes, density.T, [*heights, 1.001 * max(density.max(), heights[-1])], **style)
     return ax.contour(*axes, density.T, heights, **style)
@@ -195,23 +174,18 @@ def _marks(kde: KDE, most: int) -> Array:
 
 def _view(kde: KDE) -> Array:
     """The estimate's extent, less any long and nearly empty tails."""
-    estimate = kde._estimate
-    whole, pilot = (
-        estimate.extent(0.8 * estimate.shape.radius if estimate.shape.radius > 1 else None),
-        spread_indices(kde.n, 20_000),
+    estimate, radius = kde._estimate, kde._estimate.shape.radius
+    whole, cumulative = estimate.extent(0.8 * radius if radius > 1 else None), np.cumsum(estimate.shares)
+    pilot = cumulative.searchsorted((np.arange(10_000) + 0.5) / 10_000 * cumulative[-1])
+    low, high = np.quantile(estimate.rows[pilot].rounded, [_CUT_TAIL, 1 - _CUT_TAIL], axis=0)
+    widest = 1.0 if estimate.factors is None else np.quantile(estimate.factors[pilot], 0.99)
+    margin = np.maximum(0.15 * (high - low), widest * radius * estimate.bandwidth.spans(estimate.shape.product))
+    view = np.column_stack([np.maximum(whole[:, 0], low - margin), np.minimum(whole[:, 1], high + margin)])
+    return (
+        view
+        if estimate.domain is None
+        else np.where((estimate.domain.periodic | (view[:, 0] >= view[:, 1]))[:, None], whole, view)
     )
-    shares = estimate.shares[pilot] + 1e-300
-    low, high = np.quantile(
-        estimate.rows[pilot].rounded,
-        [_CUT_TAIL, 1 - _CUT_TAIL],
-        axis=0,
-        weights=shares,
-        method="inverted_cdf",
-    )
-    margin = np.maximum(
-        0.15 * (high - low), estimate.shape.radius * estimate.bandwidth.spans(estimate.shape.product)
-    )
-    return np.column_stack([np.maximum(whole[:, 0], low - margin), np.minimum(whole[:, 1], high + margin)])
 
 
 def _name(kde: KDE, axis: int) -> str:

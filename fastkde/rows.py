@@ -11,6 +11,11 @@ from fastkde.caching import cached_property
 _FOLD = 512
 
 
+def empty_columns(xp: Namespace, d: int, n: int) -> Array:
+    """(d, n), laid out so that arithmetic runs along the longer stretch and long rows need no transposing."""
+    return xp.empty((n, d)).T if d > 16 else xp.empty((d, n))
+
+
 @dataclass(frozen=True)
 class Rows:
     """An (n, d) table whose exact entries are `high + low`, both float64 and C-contiguous.
@@ -52,7 +57,7 @@ class Rows:
     def columns_from(self, origin: Array) -> Array:
         """(d, n) offsets from a float64 origin. Arithmetic on columns vectorises; on short rows it does not."""
         xp = namespace(self.high)
-        columns = xp.subtract(self.high.T, xp.asarray(origin)[:, None], out=xp.empty(self.high.shape[::-1]))
+        columns = xp.subtract(self.high.T, xp.asarray(origin)[:, None], out=empty_columns(xp, self.d, len(self)))
         if self.low is not None:
             columns += self.low.T
         return columns

@@ -20,9 +20,7 @@ from fastkde.summation.engine import Settings
 FORMAT, VERSION = "fastkde", 1
 
 
-def write(
-    path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names
-) -> None:
+def write(path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names) -> None:
     if callable(estimate.kernel.name_or_function):
         raise ValueError("kernel: a function cannot be saved, as the file holds no code. Use pickle.")
     if names is not None:
@@ -69,18 +67,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Estimate, np.dtype[Any], inputs.
                 raise KeyError("header")
             if header["version"] <= VERSION:
                 return _restored(header, {name: archive[name] for name in header["arrays"]})
-        except (
-            zipfile.BadZipFile,
-            KeyError,
-            ValueError,
-            TypeError,
-            EOFError,
-            OSError,
-            RuntimeError,
-        ) as error:
-            raise ValueError(
-                f"{path}: is not a saved fastkde model, or is truncated or damaged ({error})."
-            ) from error
+        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError, OSError, RuntimeError) as error:
+            raise ValueError(f"{path}: is not a saved fastkde model, or is truncated or damaged ({error}).") from error
     raise ValueError(
         f"{path}: has format version {header['version']}, newer than this fastkde's {VERSION}. Upgrade fastkde."
     )

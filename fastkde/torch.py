@@ -44,9 +44,7 @@ def logpdf(points: Any, data: Any, bandwidth: Any, weights: Any = None) -> torch
     offsets = [part.to(data.device, torch.float64).reshape(-1, d) - middle for part in (points, data)]
     if width.ndim == 2:
         root = torch.linalg.cholesky(width)
-        queries, samples = (
-            torch.linalg.solve_triangular(root.mT, part, upper=True, left=False) for part in offsets
-        )
+        queries, samples = (torch.linalg.solve_triangular(root.mT, part, upper=True, left=False) for part in offsets)
         log_volume = root.diagonal().log().sum()
     else:
         (queries, samples), log_volume = (part / width for part in offsets), width.expand(d).log().sum()
@@ -54,9 +52,7 @@ def logpdf(points: Any, data: Any, bandwidth: Any, weights: Any = None) -> torch
     single = points.dtype == data.dtype == torch.float32
     rtol = 0.0 if len(queries) * len(samples) <= _EXACT_PAIRS else 1e-5 if single else 1e-6
     rows = Rows(foreign.imported(samples.contiguous()))
-    estimate = Estimate(
-        rows, checked_weights, Bandwidth(np.ones(d)), Kernel("gaussian"), rtol, 0.0, Settings()
-    )
+    estimate = Estimate(rows, checked_weights, Bandwidth(np.ones(d)), Kernel("gaussian"), rtol, 0.0, Settings())
     weights = None if weights is None else _as_tensor(weights, "weights").to(data.device, torch.float64)
     logs: torch.Tensor = log_density(queries, samples, weights, estimate) - log_volume
     return logs.reshape(shape).to(points.device, torch.float32 if single else torch.float64)

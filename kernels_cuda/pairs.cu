@@ -61,7 +61,9 @@ struct Points {
     long long excluded[POINTS];
     Real held[POINTS][HELD ? COLUMNS : 1];
 
-    __device__ __forceinline__ Real read(int p, int k) const { return columns[(long long)k * m + min(index[p], m - 1)]; }
+    __device__ __forceinline__ Real read(int p, int k) const {
+        return columns[(long long)k * m + min(index[p], m - 1)];
+    }
     __device__ __forceinline__ Real at(int p, int k) const { return HELD ? held[p][HELD ? k : 0] : read(p, k); }
     // In the frame of the tree's boxes.
     __device__ __forceinline__ Real whitened(int p, int k) const { return RAW ? read(p, COLUMNS + k) : at(p, k); }
@@ -147,7 +149,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
         if (!skip(bounds, rtol, sums)) {
             if (node < leaves) {
                 // The points whose sums could still grow by much vote on where to look first.
-                const Real left = node_bound(nodes, 2 * node, points, 0), right = node_bound(nodes, 2 * node + 1, points, 0);
+                const Real left = node_bound(nodes, 2 * node, points, 0);
+                const Real right = node_bound(nodes, 2 * node + 1, points, 0);
                 const bool voting = !COMPACT && fmax(left, right) > sums[0].offset;
                 const int lead = __popc(__ballot_sync(WHOLE_WARP, voting && right > left))
                                - __popc(__ballot_sync(WHOLE_WARP, voting && left > right));

@@ -83,7 +83,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_tensor(
                     for (int i = 0; i < 4; i++) {
                         const float product = APART ? large[b][i] + small[b][i] : large[b][i];
                         const bool left_out = EXCLUDING && (long long)t * TILE + column + i % 2 == own[b][i / 2];
-                        exponents[b][i / 2][2 * g + i % 2] = left_out ? -infinity() : (i % 2 ? weight.y : weight.x) - product;
+                        const float exponent = (i % 2 ? weight.y : weight.x) - product;
+                        exponents[b][i / 2][2 * g + i % 2] = left_out ? -infinity() : exponent;
                     }
             }
 #pragma unroll

@@ -126,7 +126,8 @@ __device__ __forceinline__ void add_block(
         for (int r = 0; r < ROWS; r++) {
             pairs[p][r].finish(profile);
             terms[r] = COMPACT ? weights[r] : WEIGHT_FIRST ? -pairs[p][r].v : weights[r] - pairs[p][r].v;
-            if (EXCLUDING && tile.start + first + r * stride == points.excluded[p]) terms[r] = COMPACT ? 0 : -infinity();
+            if (EXCLUDING && tile.start + first + r * stride == points.excluded[p])
+                terms[r] = COMPACT ? 0 : -infinity();
         }
         if constexpr (!COMPACT) sums[p].exponentiate(terms);
 #pragma unroll

@@ -23,5 +23,5 @@ def backend(request):
 
 def pytest_make_parametrize_id(val):
     if isinstance(val, Kernel):
-        return f"{val.name_or_function}{'-product' * val.product}{f'-{val.vanishing_moments}' * (val.vanishing_moments > 1)}"
+        return f"{val.name_or_function}{'-product' * val.product}-{val.vanishing_moments}"
     return None

@@ -10,13 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fastkde import KDE, Kernel
-from fastkde.backends import gpu
+from fastkde import KDE, Kernel, cuda
 from fastkde.summation.planner import forcing
 
 DATA = Path(__file__).parent / "data"
 METHODS = ["all pairs", "pruned tiles", "lattice"]
-needs_gpu = pytest.mark.skipif(gpu.fault() is not None, reason=f"no GPU: {gpu.fault()}")
+needs_gpu = pytest.mark.skipif(cuda.fault() is not None, reason=f"no GPU: {cuda.fault()}")
 COMPILED = ["numba", pytest.param("cupy", marks=[needs_gpu, pytest.mark.gpu])]
 
 
@@ -26,7 +25,7 @@ def stored(name):
 
 def emulated(backend):
     """Whether CUDA runs on a CPU stand-in here, which is too slow for large jobs."""
-    return backend == "cupy" and getattr(gpu.cupy(), "ON_CPU", False)
+    return backend == "cupy" and getattr(cuda.cupy(), "ON_CPU", False)
 
 
 def random_matrix(rng, d, h=1.0):
@@ -41,9 +40,7 @@ def assert_logs_close(found, exact, rtol, log_peak):
     np.testing.assert_array_equal(found[~finite], exact[~finite])
     found, exact = found[finite], exact[finite]
     allowed = (rtol or 1e-12) + 16 * eps * abs(exact - log_peak) + np.finfo(found.dtype).eps * abs(exact)
-    assert (abs(found - exact) <= allowed).all(), (
-        f"{np.max(abs(found - exact) / allowed):.3g} times the tolerance"
-    )
+    assert (abs(found - exact) <= allowed).all(), f"{np.max(abs(found - exact) / allowed):.3g} times the tolerance"
 
 
 def log_peak(kde, kernel="gaussian"):
@@ -70,9 +67,7 @@ def assert_meets_rules(data, points, bandwidth, backend, methods=(None,), rtols=
                 values, logs = kde.pdf(points), None if signed else kde.logpdf(points)
             info, eps = np.finfo(values.dtype), np.finfo(np.float32 if rtol >= 1e-4 else np.float64).eps
             shown = (sizes > info.tiny) & (sizes < info.max)
-            allowed = ((rtol or 1e-12) + 16 * eps * abs(np.log(sizes[shown]) - peak) + info.eps) * sizes[
-                shown
-            ]
+            allowed = ((rtol or 1e-12) + 16 * eps * abs(np.log(sizes[shown]) - peak) + info.eps) * sizes[shown]
             excess = np.max(abs(values[shown] - exact[shown]) / allowed, initial=0)
             assert excess <= 1, f"{method}, rtol={rtol}: {excess:.3g} times the tolerance"
             assert (abs(values[sizes <= info.tiny]) <= 2 * info.tiny).all()
@@ -83,8 +78,6 @@ def assert_meets_rules(data, points, bandwidth, backend, methods=(None,), rtols=
 def run_python(code, timeout=120, **environment):
     """Runs code in a fresh interpreter, and returns what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(code)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=timeout, env=os.environ | environment
-    )
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=os.environ | environment)
     assert done.returncode == 0, done.stderr
     return done.stdout

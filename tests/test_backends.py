@@ -24,18 +24,11 @@ def bandwidths(rng, d, h):
 def test_every_kernel_dimension_dtype_and_bandwidth(compiled, name, product, d, rng):
     h = 1.0 if name not in naive.COMPACT else 2.5 if product else 1.3 * d**0.5
     forms = itertools.product([np.float64, np.float32], bandwidths(rng, d, h))
-    for (dtype, bandwidth), (n, m), weighted in zip(
-        forms, itertools.cycle(SIZES), itertools.cycle([0, 1, 1])
-    ):
+    for (dtype, bandwidth), (n, m), weighted in zip(forms, itertools.cycle(SIZES), itertools.cycle([0, 1, 1])):
         n = max(n, 3 * d) if isinstance(bandwidth, str) else n
-        data, points = (
-            rng.standard_normal((n, d)).astype(dtype),
-            (1.3 * rng.standard_normal((m, d))).astype(dtype),
-        )
+        data, points = (rng.standard_normal((n, d)).astype(dtype), (1.3 * rng.standard_normal((m, d))).astype(dtype))
         options = {"kernel": Kernel(name, product), "weights": rng.random(n) if weighted else None}
-        assert_meets_rules(
-            data, points, bandwidth, compiled, DIRECT if d in (2, 5) else DIRECT[:1], **options
-        )
+        assert_meets_rules(data, points, bandwidth, compiled, DIRECT if d in (2, 5) else DIRECT[:1], **options)
 
 
 @pytest.mark.parametrize("d", [1, 3, 4, 8, 9, 16, 33, 100, 300])
@@ -61,9 +54,7 @@ def test_higher_orders(compiled, product, name, rng):
 def test_adaptive_factors(compiled, kernel, rng):
     data, points = rng.standard_t(2, (900, 2)), 5 * rng.standard_normal((130, 2))
     factors = np.exp(1.5 * rng.standard_normal(900))
-    assert_meets_rules(
-        data, points, random_matrix(rng, 2, 0.2), compiled, DIRECT, kernel=kernel, adaptive=factors
-    )
+    assert_meets_rules(data, points, random_matrix(rng, 2, 0.2), compiled, DIRECT, kernel=kernel, adaptive=factors)
 
 
 @pytest.mark.parametrize(("d", "dtype"), [(2, np.float64), (2, np.float32), (20, np.float32)])
@@ -77,9 +68,7 @@ def test_leave_one_out_with_isolated_samples(compiled, method, d, dtype, rng):
         with forcing(method):
             found = KDE(data, 0.5, weights=weights, backend=compiled).logpdf_loo()
         assert found.dtype == dtype
-        assert_logs_close(
-            found, reference.logpdf_loo(), 1e-4 if dtype == np.float32 else 1e-6, log_peak(reference)
-        )
+        assert_logs_close(found, reference.logpdf_loo(), 1e-4 if dtype == np.float32 else 1e-6, log_peak(reference))
 
 
 def test_leave_one_out_of_a_sample_with_nearly_all_the_weight(backend):
@@ -92,9 +81,7 @@ def test_many_samples_in_several_spans(compiled, rng):
     if emulated(compiled):
         pytest.skip("too large to emulate")
     data = rng.standard_normal((600_001, 2))
-    assert_meets_rules(
-        data, 3 * rng.standard_normal((5, 2)), "scott", compiled, ["all pairs", None], [0, 1e-4]
-    )
+    assert_meets_rules(data, 3 * rng.standard_normal((5, 2)), "scott", compiled, ["all pairs", None], [0, 1e-4])
 
 
 def test_the_same_bits_whatever_the_threads_and_earlier_calls(rng):

@@ -27,13 +27,7 @@ def test_against_the_sum_over_images(backend, width, kernel, domain, rng):
         rng.uniform(0.6, 1, 30),
         H * (width / (1 + 5 * (name == "exponential"))) ** 2,
     )
-    options = {
-        "kernel": kernel,
-        "weights": weights,
-        "adaptive": factors,
-        "bounds": bounds,
-        "periodic": periodic,
-    }
+    options = {"kernel": kernel, "weights": weights, "adaptive": factors, "bounds": bounds, "periodic": periodic}
     kde = KDE(data, matrix, backend=backend, **options)
 
     def terms(at):
@@ -60,9 +54,7 @@ def test_against_the_sum_over_images(backend, width, kernel, domain, rng):
 @pytest.mark.parametrize("h", [0.1, 7.3])
 def test_mass_is_one(h, periodic, kernel, rng):
     kde = KDE(rng.beta(0.5, 2, 12), h, kernel=kernel, bounds=(0, 1), periodic=periodic, backend="numpy")
-    assert kde.pdf((np.arange(1000) + 0.5) / 1000).mean() == pytest.approx(
-        1, abs=2e-3 if kernel == "uniform" else 2e-5
-    )
+    assert kde.pdf((np.arange(1000) + 0.5) / 1000).mean() == pytest.approx(1, abs=2e-3 if kernel == "uniform" else 2e-5)
 
 
 def test_a_uniform_sample_stays_flat_into_the_corners(compiled):
@@ -74,9 +66,7 @@ def test_a_uniform_sample_stays_flat_into_the_corners(compiled):
 
 
 def test_outside_is_zero_and_periodic_coordinates_wrap(backend):
-    kde = KDE(
-        [[10, 1], [-5, 2], [725, 3]], [20, 1], bounds=[(0, 360), (0, None)], periodic=[0], backend=backend
-    )
+    kde = KDE([[10, 1], [-5, 2], [725, 3]], [20, 1], bounds=[(0, 360), (0, None)], periodic=[0], backend=backend)
     values = kde.pdf([[355, 1], [-5, 1], [3955, 1], [355, -1e-9], [np.inf, 1], [np.nan, 1]])
     np.testing.assert_allclose(values, [values[0]] * 3 + [0, 0, np.nan], rtol=1e-12)
     assert values[0] > kde.pdf([180, 1]) * 1e10
@@ -94,9 +84,7 @@ def test_tails_across_a_seam(compiled, rng):
 
 def test_a_wall_far_from_zero(backend, rng):
     ticks, probes = rng.integers(0, 64, 40) / 8, np.arange(9.0)
-    late, early = (
-        KDE(start + ticks, 0.3, bounds=(start, start + 8.25), backend=backend) for start in (2.0**49 - 4, 0)
-    )
+    late, early = (KDE(start + ticks, 0.3, bounds=(start, start + 8.25), backend=backend) for start in (2.0**49 - 4, 0))
     np.testing.assert_allclose(late.pdf(2.0**49 - 4 + probes), early.pdf(probes), rtol=2e-6)
 
 
@@ -120,3 +108,39 @@ def test_abramsons_law(backend, rng):
     np.testing.assert_allclose(
         found, naive.pdf(data, points, np.eye(1) / 4, weights=weights, factors=factors), rtol=1e-5
     )
+
+
+@pytest.mark.parametrize("h", [0.05, 0.2])
+def test_gaussian_stderr_near_walls(backend, h, rng):
+    data, points, matrix = rng.random((200, 2)), rng.random((30, 2)), h * h * np.array([[1, 0.5], [0.5, 1]])
+    kernels = sum(naive.terms(data, image, matrix) for image in naive.images(points, [(0, 1)] * 2, [1], reach=2))
+    found = KDE(data, matrix, bounds=[(0, 1)] * 2, periodic=[1], backend=backend).stderr(points)
+    np.testing.assert_allclose(found, kernels.std(axis=1, ddof=1) / 200**0.5, rtol=2e-6)
+
+
+def test_a_rule_does_not_see_the_seam(rng):
+    angles = rng.normal(0, 5, 300)
+    assert pytest.approx(KDE(angles).H) == KDE(angles, bounds=(0, 360), periodic=[0]).H
+
+
+def test_float32_samples_clipped_to_a_bound():
+    data = np.clip(np.float32([0.02, 0.3]), 0, 0.1)
+    assert (KDE(data, 0.05, bounds=(0, 0.1)).pdf(data) > 0).all()
+
+
+@pytest.mark.parametrize("weight", [0, 1e-30])
+def test_a_lone_sample_of_no_weight_leaves_an_adaptive_estimate_alone(weight, rng):
+    data = rng.uniform(0, 0.1, 100)
+    plain, padded = (
+        KDE(x, 0.01, weights=w, bounds=(0, None), adaptive=True).grid(9)
+        for x, w in [(data, None), (np.append(data, 0.9), np.append(np.ones(100), weight))]
+    )
+    np.testing.assert_allclose(padded[0], plain[0], rtol=1e-5)
+    np.testing.assert_allclose(padded[1], plain[1], rtol=1e-3, atol=1e-6)
+
+
+def test_a_conditional_whose_kernels_lie_beyond_the_wall():
+    kde = KDE([[0.1, 0]], [[1, 0.99], [0.99, 1]], bounds=[(0, None), None]).conditional({1: -3})
+    (x,), density = kde.grid()
+    assert (kde.ppf(0.5), np.trapezoid(density, x)) == pytest.approx((2.87, 1), rel=1e-3)
+    assert kde.mass(None, 2.87) == pytest.approx(0.5, abs=1e-6)

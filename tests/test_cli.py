@@ -35,9 +35,7 @@ def table(output):
 
 
 def test_eval(run):
-    status, output, notes = run(
-        "eval in.csv", "id,x,y\n" + "".join(f"p{i},{x},{y}\n" for i, (x, y) in enumerate(DATA))
-    )
+    status, output, notes = run("eval in.csv", "id,x,y\n" + "".join(f"p{i},{x},{y}\n" for i, (x, y) in enumerate(DATA)))
     assert (status, notes) == (0, "fastkde: using columns x, y; left out: id\n")
     assert list(table(output)) == ["id", "x", "y", "density"]
     np.testing.assert_allclose(table(output)["density"], KDE(DATA).pdf(DATA), rtol=1e-6)
@@ -72,6 +70,10 @@ def test_every_option_reaches_the_estimate(run, tmp_path):
 )
 def test_files_as_people_save_them(text, run):
     assert run("eval in.csv", text)[:2] == run("eval in.csv")[:2]
+
+
+def test_a_title_over_one_column(run):
+    assert run("eval in.csv", "Heights in 2026\ncm\n170\n180\n")[:2] == run("eval in.csv", "cm\n170\n180\n")[:2]
 
 
 def test_other_formats_and_outputs(run, tmp_path):
@@ -121,6 +123,10 @@ def test_clock_readings_keep_every_digit(run):
         ("eval in.csv", "n,x\na,1\nb,2\nTotal,3\n", "total"),
         ("eval in.csv", 'x,n\n1,a\n2,"b\n3,c\n4,"d"\n5,e\n', "quot"),
         ("eval in.csv", "größe\n1\n2\n".encode("latin-1"), "--encoding"),
+        ("eval in.csv", "p;kg\n1.234;2,5\n987;3,1\n2.500;4,2\n", "may mark thousands"),
+        ("eval in.csv", "land,2019,2020\nA,1.2,3.4\nB,1.5,3\nC,0.2,7.1\n", "names or data"),
+        ("eval in.csv", "nan\n1\n2\n4\n", "data row 1"),
+        ("eval in.csv", '"","x"\n"a",NA\n"b",1\n"c",3\n', "data row 1"),
         ("eval in.csv --columns z", CLEAN, "columns are x, y"),
         ("eval in.csv --bandwidth 1,2,3", CLEAN, "does not match"),
         ("eval in.csv --bounds 0", CLEAN, "LOW:HIGH"),

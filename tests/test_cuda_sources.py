@@ -28,11 +28,7 @@ def compile_for(architecture, program):
 
 
 LOOPS = [
-    *(
-        loop(3, "difference", kernel=Kernel(name, product))
-        for name in naive.PROFILES
-        for product in (False, True)
-    ),
+    *(loop(3, "difference", kernel=Kernel(name, product)) for name in naive.PROFILES for product in (False, True)),
     *(
         loop(d, distance, dtype)
         for d in (1, 16, 768)
@@ -54,9 +50,7 @@ LOOPS = [
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("number", range(len(LOOPS)))
 def test_direct_sums(number, architecture):
-    compile_for(
-        architecture, programs.pairs(LOOPS[number], not LOOPS[number].expanded, number % 2 == 0, False)
-    )
+    compile_for(architecture, programs.pairs(LOOPS[number], not LOOPS[number].expanded, number % 2 == 0, False))
     compile_for(architecture, programs.pairs(LOOPS[number], False, number % 2 == 1, number % 3 == 0))
 
 

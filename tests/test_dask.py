@@ -47,10 +47,7 @@ def test_uneven_and_empty_partitions(client, kernel, weighted, data, rng):
     assert (kde.n, kde.n_eff) == (1000, pytest.approx(local.n_eff))
     np.testing.assert_allclose(kde.pdf(points).compute(), local.pdf(points), rtol=1e-6)
     np.testing.assert_allclose(
-        kde.logpdf(da.from_array(points, ((5, 0, 17), 2))).compute(),
-        local.logpdf(points),
-        rtol=1e-9,
-        atol=1e-6,
+        kde.logpdf(da.from_array(points, ((5, 0, 17), 2))).compute(), local.logpdf(points), rtol=1e-9, atol=1e-6
     )
     (axes, density), (exact_axes, exact) = kde.grid([9, 12]), local.grid([9, 12])
     np.testing.assert_allclose(axes[1], exact_axes[1], rtol=1e-14)
@@ -72,6 +69,12 @@ def test_nothing_runs_until_asked(data):
         kde = KDE(da.from_array(data.astype("f4"), 300), 0.5)
         assert kde.pdf(da.zeros((4, 5, 2), dtype="f4")).shape == (4, 5)
         assert kde.grid(8, [(0, 1)] * 2)[1].dtype == np.float32
+
+
+def test_arrays_in_memory_are_copied(client, data):
+    expected, lazy = fastkde.KDE(data, 0.5).pdf(data), KDE(data, 0.5).pdf(data)
+    data[:] = 0
+    np.testing.assert_allclose(lazy.compute(), expected, rtol=2e-6)
 
 
 def test_errors_name_the_partition(client, data):

@@ -18,8 +18,7 @@ KINKED = [Kernel("epanechnikov"), Kernel("cosine", True), Kernel("exponential"),
 
 def differences(function, points, step=1e-6):
     return np.stack(
-        [function(points + shift) - function(points - shift) for shift in step * np.eye(points.shape[1])],
-        axis=-1,
+        [function(points + shift) - function(points - shift) for shift in step * np.eye(points.shape[1])], axis=-1
     ) / (2 * step)
 
 
@@ -43,13 +42,9 @@ def test_the_reference_against_finite_differences(folded, kernel, rng):
     kde = KDE(data, H, kernel=kernel, weights=rng.random(40), rtol=0, backend="numpy", **options)
     np.testing.assert_allclose(kde.gradient(points), differences(kde.pdf, points), rtol=1e-5, atol=1e-9)
     if kernel in SMOOTH:
-        np.testing.assert_allclose(
-            kde.hessian(points), differences(kde.gradient, points), rtol=1e-5, atol=1e-8
-        )
+        np.testing.assert_allclose(kde.hessian(points), differences(kde.gradient, points), rtol=1e-5, atol=1e-8)
     if kernel.vanishing_moments == 1:
-        np.testing.assert_allclose(
-            kde.log_gradient(points), kde.gradient(points) / kde.pdf(points)[:, None], rtol=1e-9
-        )
+        np.testing.assert_allclose(kde.log_gradient(points), kde.gradient(points) / kde.pdf(points)[:, None], rtol=1e-9)
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])
@@ -62,10 +57,7 @@ def test_errors_are_small_beside_the_terms_magnitudes(compiled, method, d, rng):
     u = (data - points[:, None]) / 0.7
     terms = np.exp(-(u**2).sum(axis=-1) / 2) * weights / weights.sum() / (0.7 * np.sqrt(2 * np.pi)) ** d
     kde = KDE(data, 0.7, weights=weights, backend=compiled, rtol=rtol)
-    for name, factors in [
-        ("gradient", u / 0.7),
-        ("hessian", (u[..., None] * u[..., None, :] - np.eye(d)) / 0.49),
-    ]:
+    for name, factors in [("gradient", u / 0.7), ("hessian", (u[..., None] * u[..., None, :] - np.eye(d)) / 0.49)]:
         parts = terms[..., None] * factors.reshape(*terms.shape, -1)
         with forcing(method):
             errors = abs(getattr(kde, name)(points).reshape(len(points), -1) - parts.sum(axis=1))

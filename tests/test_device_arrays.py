@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from helpers import METHODS, needs_gpu
 
-from fastkde import KDE, select_bandwidth
-from fastkde.backends import gpu
+from fastkde import KDE, cuda, select_bandwidth
 from fastkde.summation.planner import forcing
 
 pytestmark = [needs_gpu, pytest.mark.gpu]
@@ -13,13 +12,11 @@ pytestmark = [needs_gpu, pytest.mark.gpu]
 
 @pytest.mark.parametrize("method", METHODS)
 def test_arrays_stay_on_the_device(method, rng, monkeypatch):
-    cupy, data, weights = gpu.cupy(), rng.standard_normal((5000, 1)), rng.random(5000)
+    cupy, data, weights = cuda.cupy(), rng.standard_normal((5000, 1)), rng.random(5000)
     expected = KDE(data, weights=weights, backend="numpy").pdf(data[:3000:2])
     fetched, get = [0], cupy.ndarray.get
     if getattr(cupy, "ON_CPU", False):  # the real class cannot be patched
-        monkeypatch.setattr(
-            cupy.ndarray, "get", lambda array, *rest: fetched.append(array.size) or get(array, *rest)
-        )
+        monkeypatch.setattr(cupy.ndarray, "get", lambda array, *rest: fetched.append(array.size) or get(array, *rest))
     with forcing(method):
         kde = KDE(cupy.asarray(data), weights=cupy.asarray(weights))
         found = kde.pdf(cupy.asarray(data)[:3000:2])
@@ -33,14 +30,12 @@ def test_arrays_stay_on_the_device(method, rng, monkeypatch):
     "options", [{}, {"bounds": [(-4, 4), None], "periodic": [0], "adaptive": True}], ids=["plain", "all"]
 )
 def test_every_method_answers_where_its_arguments_live(backend, options, rng):
-    cupy, data, weights = gpu.cupy(), rng.standard_normal((40, 2)) * [2, 1], rng.random(40)
+    cupy, data, weights = cuda.cupy(), rng.standard_normal((40, 2)) * [2, 1], rng.random(40)
     host, device = (KDE(xp.asarray(data), weights=weights, backend=backend, **options) for xp in (np, cupy))
     for name in ("pdf", "logpdf", "gradient", "hessian", "log_gradient", "stderr", "cdf"):
         expected = getattr(host, name)(data[:6])
         for kde in (host, device):
-            np.testing.assert_allclose(
-                getattr(kde, name)(cupy.asarray(data[:6])).get(), expected, rtol=1e-4, atol=1e-7
-            )
+            np.testing.assert_allclose(getattr(kde, name)(cupy.asarray(data[:6])).get(), expected, rtol=1e-4, atol=1e-7)
         np.testing.assert_allclose(getattr(device, name)(data[:6]), expected, rtol=1e-4, atol=1e-7)
     for call in (
         lambda kde: kde.logpdf_loo(),
@@ -59,7 +54,7 @@ def test_every_method_answers_where_its_arguments_live(backend, options, rng):
 def test_selectors(method, d, rng):
     data = rng.standard_normal((80, d))
     np.testing.assert_allclose(
-        select_bandwidth(gpu.cupy().asarray(data), method), select_bandwidth(data, method), rtol=0.01
+        select_bandwidth(cuda.cupy().asarray(data), method), select_bandwidth(data, method), rtol=0.01
     )
 
 
@@ -67,7 +62,7 @@ def test_the_launcher_refuses_wrong_arrays():
     from fastkde.backends.gpu import programs
     from fastkde.backends.gpu.launcher import launch
 
-    good = gpu.cupy().zeros(8)
-    for bad in (good.astype(np.float32), gpu.cupy().zeros(16)[::2], np.zeros(8)):
+    good = cuda.cupy().zeros(8)
+    for bad in (good.astype(np.float32), cuda.cupy().zeros(16)[::2], np.zeros(8)):
         with pytest.raises(TypeError, match="argument 0 must be a contiguous device array of float64"):
             launch(programs.lattice(1), "filter", (1,), bad, 8, 1, good, 0, 0, 1, 8, 8, good)

@@ -32,9 +32,7 @@ def test_draws_follow_the_density_in_two_dimensions(name, product, rng):
     expected = (
         30_000
         * 0.004**2
-        * kde.pdf(np.stack(np.meshgrid(middles, middles, indexing="ij"), -1))
-        .reshape(6, 100, 6, 100)
-        .sum((1, 3))
+        * kde.pdf(np.stack(np.meshgrid(middles, middles, indexing="ij"), -1)).reshape(6, 100, 6, 100).sum((1, 3))
     )
     filled = expected > 10
     assert stats.chi2.sf(((counts - expected)[filled] ** 2 / expected[filled]).sum(), filled.sum()) > 1e-3
@@ -103,27 +101,21 @@ def test_modes_at_walls_seams_saddles_and_flat_tops(backend):
 
 
 @pytest.mark.parametrize(
-    "kernel",
-    ["gaussian", "epanechnikov", Kernel("gaussian", False, 3), lambda u: naive.kernel("gaussian", u)],
+    "kernel", ["gaussian", "epanechnikov", Kernel("gaussian", False, 3), lambda u: naive.kernel("gaussian", u)]
 )
 def test_stderr_is_the_scatter_of_repeated_estimates(kernel, rng):
     weights, points = rng.exponential(size=200), [[0, 0], [1, 1]]
     fits = [
-        KDE(rng.standard_normal((200, 2)), 0.8, kernel=kernel, weights=weights, backend="numpy")
-        for _ in range(400)
+        KDE(rng.standard_normal((200, 2)), 0.8, kernel=kernel, weights=weights, backend="numpy") for _ in range(400)
     ]
     expected = np.std([kde.pdf(points) for kde in fits], axis=0)
-    np.testing.assert_allclose(
-        np.sqrt(np.mean([kde.stderr(points) ** 2 for kde in fits], axis=0)), expected, rtol=0.1
-    )
+    np.testing.assert_allclose(np.sqrt(np.mean([kde.stderr(points) ** 2 for kde in fits], axis=0)), expected, rtol=0.1)
 
 
 def test_stderr_exactly(backend, rng):
     data, points = rng.standard_normal((300, 2)), np.array([[0, 0], [2, 1], [14, 0]])
     kernels = naive.terms(data, points, np.eye(2) / 9)
-    expected = (
-        (kernels / kernels.max(axis=1, keepdims=True)).std(axis=1, ddof=1) * kernels.max(axis=1) / 300**0.5
-    )
+    expected = (kernels / kernels.max(axis=1, keepdims=True)).std(axis=1, ddof=1) * kernels.max(axis=1) / 300**0.5
     np.testing.assert_allclose(KDE(data, 1 / 3, backend=backend).stderr(points), expected, rtol=1e-6)
 
 
@@ -145,10 +137,7 @@ SECTIONED = [
 @pytest.mark.parametrize(("kernel", "correlated"), SECTIONED)
 @pytest.mark.parametrize("folded", [False, True])
 def test_marginals_and_conditionals_against_integration(folded, kernel, correlated, rng):
-    data, H = (
-        rng.uniform(0, 2, (12, 3)),
-        random_matrix(rng, 3, 0.9 if kernel.shape(3).profile.compact else 0.4),
-    )
+    data, H = (rng.uniform(0, 2, (12, 3)), random_matrix(rng, 3, 0.9 if kernel.shape(3).profile.compact else 0.4))
     options = (
         {"bounds": [(0, 2), (0, 2), (0, None)], "periodic": [1], "adaptive": rng.uniform(0.7, 1.2, 12)}
         if folded
@@ -223,11 +212,7 @@ def test_the_table_of_combinations_is_complete():
 def test_the_table_of_combinations_is_true_and_no_option_is_ignored(method, column, cell):
     d = 1 if method == "ppf" else 2
     data = 0.7 * np.random.default_rng(3).random((9, d))
-    options = [
-        {"weights": np.arange(1, 10)},
-        {"adaptive": np.linspace(0.9, 1.3, 9)},
-        {"bounds": [(0, 0.7)] * d},
-    ]
+    options = [{"weights": np.arange(1, 10)}, {"adaptive": np.linspace(0.9, 1.3, 9)}, {"bounds": [(0, 0.7)] * d}]
     options.append(options[-1] | {"periodic": range(d)})
     for kernel in COLUMNS[column]:
         h = 0.15 if kernel == "exponential" else 0.52 if kernel in naive.COMPACT else 0.25

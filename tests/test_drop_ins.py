@@ -22,17 +22,7 @@ def test_scipys_own_tests_pass_against_our_class(tmp_path):
     swap = "import scipy.stats, fastkde.compat.scipy as ours\nscipy.stats.gaussian_kde = ours.gaussian_kde\n"
     (tmp_path / "conftest.py").write_text(swap)
     (tmp_path / theirs.name).symlink_to(theirs)
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "--rootdir",
-        str(tmp_path),
-        theirs.name,
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--rootdir", str(tmp_path), theirs.name]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
 
@@ -40,11 +30,7 @@ def test_scipys_own_tests_pass_against_our_class(tmp_path):
 @pytest.mark.parametrize("bw_method", [None, "silverman", 0.3, lambda kde: kde.n**-0.3])
 @pytest.mark.parametrize("d", [1, 3])
 def test_scipys_numbers_and_streams_also_after_pickling(d, bw_method, rng):
-    data, points, weights = (
-        rng.standard_normal((d, 3000)),
-        2 * rng.standard_normal((d, 500)),
-        rng.random(3000),
-    )
+    data, points, weights = (rng.standard_normal((d, 3000)), 2 * rng.standard_normal((d, 500)), rng.random(3000))
     theirs, ours = (kind(data, bw_method, weights) for kind in (scipy.stats.gaussian_kde, gaussian_kde))
     ours(points)
     for kde in (ours, pickle.loads(pickle.dumps(ours))):
@@ -77,10 +63,7 @@ def test_scipy_idioms(rng):
 
 def test_a_zero_first_weight_and_a_looser_tolerance(rng):
     data = rng.standard_normal(50_000)
-    kde, rest = (
-        gaussian_kde(data, weights=np.arange(50_000) > 0, rtol=1e-3),
-        scipy.stats.gaussian_kde(data[1:]),
-    )
+    kde, rest = (gaussian_kde(data, weights=np.arange(50_000) > 0, rtol=1e-3), scipy.stats.gaussian_kde(data[1:]))
     assert kde._estimate().rtol == 1e-3
     assert abs(kde.logpdf(data)[:200] - rest.logpdf(data[:200])).max() < 1e-3
 
@@ -100,9 +83,7 @@ def test_scikit_learns_numbers(bandwidth, kernel, rng):
         for kind in (TheirKernelDensity, KernelDensity)
     )
     assert ours.bandwidth_ == pytest.approx(theirs.bandwidth_)
-    np.testing.assert_allclose(
-        ours.score_samples(data + 0.1), theirs.score_samples(data + 0.1), rtol=0, atol=1e-10
-    )
+    np.testing.assert_allclose(ours.score_samples(data + 0.1), theirs.score_samples(data + 0.1), rtol=0, atol=1e-10)
     assert TheirKernelDensity().get_params().items() <= KernelDensity().get_params().items()
 
 

@@ -20,12 +20,7 @@ def hostile(name, rng, n, m, d):
             return rng.standard_cauchy((n, d)), rng.standard_cauchy((m, d)), 0.8, None
         case "tight clusters":
             centres = rng.uniform(-5, 5, (6, d))
-            return (
-                centres[rng.integers(6, size=n)] + normal * 10.0 ** rng.integers(-6, 0, (n, 1)),
-                box,
-                0.4,
-                None,
-            )
+            return (centres[rng.integers(6, size=n)] + normal * 10.0 ** rng.integers(-6, 0, (n, 1)), box, 0.4, None)
         case "hard edges":
             return rng.uniform(-1, 1, (n, d)), box, 0.3, None
         case "duplicates":
@@ -53,9 +48,7 @@ HOSTILE += ["tiny bandwidth", "huge bandwidth", "far outside"]
 @pytest.mark.parametrize("name", HOSTILE)
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_no_value_breaks_the_rule(compiled, d, name, rng):
-    data, points, bandwidth, weights = hostile(
-        name, rng, *((200, 70) if emulated(compiled) else (3000, 400)), d
-    )
+    data, points, bandwidth, weights = hostile(name, rng, *((200, 70) if emulated(compiled) else (3000, 400)), d)
     # Where whitening is ill-conditioned, the reference itself is good to about 1e-12 only.
     rtols = RTOLS[:-1] if name == "thin H" else RTOLS
     assert_meets_rules(data, points, bandwidth, compiled, ["pruned tiles"], rtols, weights=weights)
@@ -75,13 +68,9 @@ def test_no_value_breaks_the_rule(compiled, d, name, rng):
     ],
 )
 def test_other_kernels(compiled, kernel, name, rng):
-    data, points, bandwidth, weights = hostile(
-        name, rng, *((200, 70) if emulated(compiled) else (2000, 200)), 2
-    )
+    data, points, bandwidth, weights = hostile(name, rng, *((200, 70) if emulated(compiled) else (2000, 200)), 2)
     methods = ["pruned tiles"] if emulated(compiled) else ["pruned tiles", "lattice"]
-    assert_meets_rules(
-        data, points, bandwidth, compiled, methods, [1e-2, 1e-7], kernel=kernel, weights=weights
-    )
+    assert_meets_rules(data, points, bandwidth, compiled, methods, [1e-2, 1e-7], kernel=kernel, weights=weights)
 
 
 def test_values_break_the_rule_without_the_certificate(compiled, rng, monkeypatch):

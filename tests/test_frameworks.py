@@ -9,9 +9,7 @@ torch = pytest.importorskip("torch")
 logpdf = pytest.importorskip("fastkde.torch").logpdf
 DEVICES = [
     "cpu",
-    pytest.param(
-        "cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
-    ),
+    pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]),
 ]
 
 
@@ -55,9 +53,7 @@ def test_gradcheck(bandwidth, device, rng):
     given = rng.standard_normal((2, 3, 2)), rng.standard_normal((7, 2)), bandwidth, rng.uniform(0.2, 1, 7)
     tensors = [torch.tensor(each, dtype=torch.float64, device=device, requires_grad=True) for each in given]
     np.testing.assert_allclose(
-        logpdf(*tensors).detach().cpu(),
-        KDE(given[1], bandwidth, weights=given[3]).logpdf(given[0]),
-        rtol=1e-6,
+        logpdf(*tensors).detach().cpu(), KDE(given[1], bandwidth, weights=given[3]).logpdf(given[0]), rtol=1e-6
     )
     assert torch.autograd.gradcheck(logpdf, tensors)
     assert torch.autograd.gradcheck(lambda data: logpdf(given[0], data, bandwidth), tensors[1:2])
@@ -65,12 +61,7 @@ def test_gradcheck(bandwidth, device, rng):
 
 @pytest.mark.parametrize("d", [2, 9])
 def test_a_larger_job_with_far_points_against_plain_autograd(d, rng):
-    given = [
-        rng.standard_normal((900, d)),
-        1e3 + rng.standard_normal((2000, d)),
-        np.full(d, 0.4),
-        rng.random(2000),
-    ]
+    given = [rng.standard_normal((900, d)), 1e3 + rng.standard_normal((2000, d)), np.full(d, 0.4), rng.random(2000)]
     given[0] = 1e3 + given[0] * np.append(100, np.ones(899))[:, None]
     signs, gradients = torch.tensor(rng.standard_normal(900)), []
     for function in (logpdf, plain_logpdf):

@@ -30,19 +30,10 @@ def test_every_kernel_on_an_extent_that_cuts_the_data(compiled, kernel, size, rn
     d, n = len(size), 60 if emulated(compiled) else 700
     data, extent = rng.standard_t(4, (n, d)), [(-0.5, 7)] * d
     methods = (
-        [None]
-        if emulated(compiled)
-        else [None, "scan lines", *METHODS[1:] * (d == 2 or kernel == Kernel("gaussian"))]
+        [None] if emulated(compiled) else [None, "scan lines", *METHODS[1:] * (d == 2 or kernel == Kernel("gaussian"))]
     )
     axes, density = assert_grid_meets_rule(
-        data,
-        random_matrix(rng, d, 1.2),
-        size,
-        extent,
-        compiled,
-        methods,
-        kernel=kernel,
-        weights=rng.random(n),
+        data, random_matrix(rng, d, 1.2), size, extent, compiled, methods, kernel=kernel, weights=rng.random(n)
     )
     assert density.shape == tuple(size)
     np.testing.assert_array_equal(axes[-1], np.linspace(-0.5, 7, size[-1]))

@@ -25,9 +25,7 @@ JOB = """
 posix_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and CPU affinity")
 
 
-@pytest.mark.parametrize(
-    ("backend", "method", "n"), [("numpy", None, 3000), *(("numba", m, 30_000) for m in METHODS)]
-)
+@pytest.mark.parametrize(("backend", "method", "n"), [("numpy", None, 3000), *(("numba", m, 30_000) for m in METHODS)])
 def test_memory_is_linear(backend, method, n, rng):
     data = rng.standard_normal((n, 2))
     with forcing(method):
@@ -40,8 +38,8 @@ def test_memory_is_linear(backend, method, n, rng):
 
 
 def test_data_larger_than_the_memory_go_in_parts(compiled, rng, monkeypatch):
-    data, weights = rng.standard_normal((700, 2)), rng.random(700) * (np.arange(700) > 300)
-    reference, kde = (KDE(data, weights=weights, backend=name) for name in ("numpy", compiled))
+    data, weights = (rng.standard_normal((700, 2)), rng.random(700) * np.repeat([0, 1e-300, 1e300], [240, 240, 220]))
+    reference, kde = (KDE(data, 0.3, weights=weights, backend=name) for name in ("numpy", compiled))
     backend = type(kde._estimate.summation().engine.compiled_backend())
     sizes, original = [], backend.sum_pairs
     monkeypatch.setattr(backend, "free_bytes", lambda _: 150_000)
@@ -156,9 +154,7 @@ def test_a_second_process_loads_compiled_loops_from_disk(tmp_path):
 
 def test_an_install_with_nowhere_to_write(tmp_path):
     """Files stand where the cache folders would go, which stops even a user whom permissions do not."""
-    shutil.copytree(
-        Path(fastkde.__file__).parent, tmp_path / "fastkde", ignore=shutil.ignore_patterns("__pycache__")
-    )
+    shutil.copytree(Path(fastkde.__file__).parent, tmp_path / "fastkde", ignore=shutil.ignore_patterns("__pycache__"))
     (blocked := tmp_path / "fastkde/backends/cpu/__pycache__").touch()
     code = (
         f"import sys; sys.path.insert(0, {str(tmp_path)!r})"
@@ -182,6 +178,4 @@ def test_cpus_without_avx512():
                 assert fastkde.KDE(data, backend="numba").verify(data[:500] * 1.5) < (1e-6 if data is x else 1e-4)
     """
     )
-    run_python(
-        code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2"
-    )
+    run_python(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2")

@@ -29,10 +29,7 @@ def test_refusals(backend, name):
 def test_answers(backend, name):
     case = CASES[name]
     many = 1 if isinstance(case["H"], str) else (300 if emulated(backend) else 9000) // len(case["data"])
-    for repeats, method, rtol in [
-        (1, None, 1e-6),
-        *((many, m, r) for m in [None, *METHODS] for r in (1e-4, 1e-6)),
-    ]:
+    for repeats, method, rtol in [(1, None, 1e-6), *((many, m, r) for m in [None, *METHODS] for r in (1e-4, 1e-6))]:
         data, points, H, weights = arguments(case, repeats)
         kde = KDE(data, H, weights=weights, backend=backend, rtol=rtol)
         with forcing(method):
@@ -73,9 +70,7 @@ def test_clock_readings_over_years(backend, dtype, rng):
     expected = np.concatenate([KDE(row, 4.0, backend="numpy").logpdf(probes) - np.log(3) for row in jitter])
     for method in METHODS:
         with forcing(method):
-            np.testing.assert_allclose(
-                KDE(data, 4.0, backend=backend).logpdf(points), expected, rtol=0, atol=1e-6
-            )
+            np.testing.assert_allclose(KDE(data, 4.0, backend=backend).logpdf(points), expected, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("kernel", [Kernel("gaussian"), Kernel("biweight"), Kernel("triweight", True)])
@@ -90,9 +85,7 @@ def test_product_kernel_whose_terms_underflow(compiled, rng):
     data = rng.uniform(0.97, 0.99, (30, 120))
     points = np.array([0.0, 0.9, -0.5])[:, None] * np.ones(120)
     assert_meets_rules(data, points, 1.0, compiled, DIRECT, kernel=Kernel("triweight", True))
-    assert (
-        -1500 < KDE(data, 1.0, kernel=Kernel("triweight", True), backend=compiled).logpdf(points[0]) < -1000
-    )
+    assert -1500 < KDE(data, 1.0, kernel=Kernel("triweight", True), backend=compiled).logpdf(points[0]) < -1000
 
 
 @pytest.mark.parametrize("d", [40, 250, 784])

@@ -31,12 +31,7 @@ def changed(row, column, value):
         (changed(slice(None), 1, 0.1), {}, ValueError, "column 1 is constant.*numeric bandwidth"),
         (changed(slice(None), 1, np.resize([0.1 + 0.2, 0.3], 30)), {}, ValueError, "column 1 is constant"),
         (changed(slice(None), 2, 1e9 * GOOD[:, 0] + 7), {}, ValueError, "columns 0, 2 are collinear"),
-        (
-            changed(slice(None), 2, GOOD[:, 0] / 3 + 99).astype("f4"),
-            {},
-            ValueError,
-            "columns 0, 2 are collinear",
-        ),
+        (changed(slice(None), 2, GOOD[:, 0] / 3 + 99).astype("f4"), {}, ValueError, "columns 0, 2 are collinear"),
         (GOOD, {"weights": -np.ones(30)}, ValueError, "weights: row 0 is negative"),
         (GOOD, {"weights": np.zeros(30)}, ValueError, "all are zero"),
         (GOOD, {"weights": np.full(30, np.inf)}, ValueError, "not finite"),
@@ -113,13 +108,7 @@ def test_the_estimator_and_the_callers_arrays_are_independent(backend):
 def test_any_strides_and_read_only_arrays(backend):
     expected, frozen = KDE(GOOD, backend="numpy").pdf(GOOD), GOOD.copy()
     frozen.flags.writeable = False
-    for odd in (
-        np.asfortranarray(GOOD),
-        GOOD.repeat(2, axis=1)[:, ::2],
-        GOOD.astype(">f8"),
-        GOOD.tolist(),
-        frozen,
-    ):
+    for odd in (np.asfortranarray(GOOD), GOOD.repeat(2, axis=1)[:, ::2], GOOD.astype(">f8"), GOOD.tolist(), frozen):
         np.testing.assert_allclose(KDE(odd, backend=backend).pdf(odd), expected, rtol=1e-6)
 
 
@@ -127,9 +116,7 @@ def test_any_strides_and_read_only_arrays(backend):
 def test_frames_are_matched_by_name(frame):
     columns = dict(zip("xyz", GOOD.T, strict=True))
     kde = KDE(frame(columns))
-    np.testing.assert_allclose(
-        kde.pdf(frame({"id": ["a"] * 30, **dict(reversed(columns.items()))})), kde.pdf(GOOD)
-    )
+    np.testing.assert_allclose(kde.pdf(frame({"id": ["a"] * 30, **dict(reversed(columns.items()))})), kde.pdf(GOOD))
     assert kde.marginal(["z", 0]).names == ("z", "x")
     with pytest.raises(ValueError, match=r"lacks the data's columns \['z'\]"):
         kde.pdf(frame({"x": [0.0], "y": [0.0], "w": [0.0]}))

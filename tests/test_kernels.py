@@ -23,15 +23,10 @@ def quadrature(name, d, product):
     for k in range(1, d):
         sine, cosine = np.sin(np.pi / 4 * (angles + 1)), np.cos(np.pi / 4 * (angles + 1))
         directions = np.vstack(
-            [
-                np.column_stack([directions * s, np.full(len(directions), c)])
-                for s, c in zip(sine, cosine, strict=True)
-            ]
+            [np.column_stack([directions * s, np.full(len(directions), c)]) for s, c in zip(sine, cosine, strict=True)]
         )
         areas = np.outer(np.pi / 4 * shares * sine ** (k - 1), areas).ravel()
-    return (radii[:, None, None] * directions).reshape(-1, d), np.outer(
-        along * radii ** (d - 1), areas
-    ).ravel() * 2**d
+    return (radii[:, None, None] * directions).reshape(-1, d), np.outer(along * radii ** (d - 1), areas).ravel() * 2**d
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 4])
@@ -71,9 +66,7 @@ def test_aliases():
     assert (Kernel("tophat"), Kernel("linear", True)) == (Kernel("uniform"), Kernel("triangular", True))
 
 
-@pytest.mark.parametrize(
-    "action", [lambda k: k.logpdf([0.0]), lambda k: k.logpdf_loo(), lambda k: k.sample(1)]
-)
+@pytest.mark.parametrize("action", [lambda k: k.logpdf([0.0]), lambda k: k.logpdf_loo(), lambda k: k.sample(1)])
 def test_negative_kernels_refuse_logs_and_sampling(action):
     with pytest.raises(ValueError, match="can be negative"):
         action(KDE([0.0, 1.0], 1.0, kernel=Kernel("gaussian", vanishing_moments=3)))
@@ -99,11 +92,7 @@ def test_function_gets_the_symmetric_root_and_the_sign_of_the_formula(backend, r
     def lopsided(u):
         return (np.exp(-u) * (u > 0)).prod(axis=-1)
 
-    data, points, H = (
-        rng.standard_normal((70, 2)),
-        rng.standard_normal((9, 2)),
-        np.array([[1.0, 0.6], [0.6, 2.0]]),
-    )
+    data, points, H = (rng.standard_normal((70, 2)), rng.standard_normal((9, 2)), np.array([[1.0, 0.6], [0.6, 2.0]]))
     variances, axes = np.linalg.eigh(H)
     expected = lopsided((data - points[:, None]) @ (axes / variances**0.5) @ axes.T).mean(axis=1) / 1.64**0.5
     for kernel in (lopsided, Kernel(lambda u: np.exp(-u) * (u > 0), product=True)):
@@ -114,11 +103,7 @@ def test_function_gets_the_symmetric_root_and_the_sign_of_the_formula(backend, r
 
 @pytest.mark.parametrize(
     ("function", "words"),
-    [
-        (lambda u: u, "returned shape"),
-        (lambda u: u[:, 0] * np.nan, "NaN"),
-        (lambda u: -abs(u[:, 0]), "negative"),
-    ],
+    [(lambda u: u, "returned shape"), (lambda u: u[:, 0] * np.nan, "NaN"), (lambda u: -abs(u[:, 0]), "negative")],
 )
 def test_bad_functions(function, words):
     with pytest.raises(ValueError, match=words):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from helpers import run_python
 
-from fastkde import KDE, Kernel
-from fastkde.backends import gpu
+from fastkde import KDE, Kernel, cuda
 from fastkde.summation.engine import Engine
 
 
@@ -45,8 +44,8 @@ def test_auto_compiles_only_once_numpy_has_cost_as_much():
 
 
 def test_cupy_falls_back_with_one_warning(rng, monkeypatch):
-    monkeypatch.setattr(gpu, "installed", lambda: False)
-    monkeypatch.setattr(gpu, "fault", gpu.fault.__wrapped__)
+    monkeypatch.setattr(cuda, "installed", lambda: False)
+    monkeypatch.setattr(cuda, "fault", cuda.fault.__wrapped__)
     data = rng.standard_normal((50, 2))
     with pytest.warns(RuntimeWarning, match=r"CuPy is not installed.*fastkde-engine\[cuda12\]") as caught:
         kde = KDE(data, backend="cupy")
@@ -64,11 +63,6 @@ def test_a_broken_cupy_is_named_as_the_cause(tmp_path):
 
 @pytest.mark.parametrize("kernel", ["gaussian", Kernel("gaussian", vanishing_moments=3)])
 def test_verify_measures_the_error(kernel, rng):
-    data, points = (
-        rng.standard_normal((30_000, 2)),
-        np.vstack([2 * rng.standard_normal((9000, 2)), [np.nan, 0]]),
-    )
-    loose, tight = (
-        KDE(data, kernel=kernel, backend="numba", rtol=rtol).verify(points) for rtol in (1e-2, 1e-9)
-    )
+    data, points = (rng.standard_normal((30_000, 2)), np.vstack([2 * rng.standard_normal((9000, 2)), [np.nan, 0]]))
+    loose, tight = (KDE(data, kernel=kernel, backend="numba", rtol=rtol).verify(points) for rtol in (1e-2, 1e-9))
     assert tight <= 1e-9 < loose <= 1e-2

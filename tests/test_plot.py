@@ -57,3 +57,11 @@ def test_an_outlier_does_not_flatten_the_picture(frame, rng):
 def test_the_wrong_dimension(frame):
     with pytest.raises(ValueError, match="marginal"):
         plot.contours(frame)
+
+
+def test_views_follow_the_weight_and_show_whole_periods(frame, rng):
+    weights = np.isin(np.arange(10**5), [3, 77_777]) + 1e-12
+    x = plot.curve(KDE(np.arange(10**5), 100, weights=weights), band=False).line.get_xdata()
+    assert x[0] < 0 < 77_777 < x[-1]
+    x = plot.curve(KDE(rng.uniform(0, 10, 50), 5, bounds=(0, 360), periodic=[0])).line.get_xdata()
+    assert (x[0], x[-1]) == (0, 360)

@@ -27,23 +27,17 @@ def test_strong_correlations(correlation, rng):
     points += 3 * np.sqrt(1 - correlation**2) * rng.standard_normal((30, 2))
     exact = multivariate_normal(cov=H, abseps=1e-13, releps=0, allow_singular=True).cdf(points)
     np.testing.assert_allclose(KDE(np.zeros((1, 2)), H, rtol=0).cdf(points), exact, rtol=0, atol=1e-10)
-    H = np.array(
-        [[1, correlation, 0.001], [correlation, 1, 0.001 * correlation], [0.001, 0.001 * correlation, 1]]
-    )
+    H = np.array([[1, correlation, 0.001], [correlation, 1, 0.001 * correlation], [0.001, 0.001 * correlation, 1]])
     orthant = 1 / 8 + np.arcsin(H[np.triu_indices(3, 1)]).sum() / (4 * np.pi)
     assert KDE(np.zeros((1, 3)), H, rtol=0).cdf(np.zeros(3)) == pytest.approx(orthant, abs=1e-10)
 
 
-@pytest.mark.parametrize(
-    "kernel", [Kernel(name, True, moments) for name in naive.PROFILES for moments in (1, 5)]
-)
+@pytest.mark.parametrize("kernel", [Kernel(name, True, moments) for name in naive.PROFILES for moments in (1, 5)])
 @pytest.mark.parametrize(
     "options", [{}, {"bounds": (0, 2)}, {"bounds": (0, 2), "periodic": [0]}], ids=["open", "hard", "periodic"]
 )
 def test_mass_is_the_integral_of_the_density(options, kernel):
-    kde = KDE(
-        [0.2, 1.5], 0.5, kernel=kernel, weights=[1, 3], adaptive=[1, 2], rtol=0, backend="numpy", **options
-    )
+    kde = KDE([0.2, 1.5], 0.5, kernel=kernel, weights=[1, 3], adaptive=[1, 2], rtol=0, backend="numpy", **options)
     kinks = [0.2, 0.3, 0.5, 0.7, 1.5, 1.7]
     assert kde.mass(0.1, 1.8) == pytest.approx(quad(kde.pdf, 0.1, 1.8, points=kinks)[0], abs=1e-9)
     np.testing.assert_allclose(kde.cdf([-np.inf, np.inf, np.nan]), [0, 1, np.nan], atol=1e-10)
@@ -54,9 +48,7 @@ def test_mass_is_the_integral_of_the_density(options, kernel):
 
 def test_the_ends_of_ppf():
     np.testing.assert_array_equal(KDE([0, 1], 0.5).ppf([0, 1]), [-np.inf, np.inf])
-    np.testing.assert_array_equal(
-        KDE([0, 1], 0.5, kernel="biweight", bounds=(-0.25, None)).ppf([0, 1]), [-0.25, 1.5]
-    )
+    np.testing.assert_array_equal(KDE([0, 1], 0.5, kernel="biweight", bounds=(-0.25, None)).ppf([0, 1]), [-0.25, 1.5])
     with pytest.raises(ValueError, match="from 0 to 1"):
         KDE([0, 1]).ppf(50)
 
@@ -64,11 +56,7 @@ def test_the_ends_of_ppf():
 def test_boxes_in_many_dimensions_broadcast(rng):
     data, h, low = rng.standard_normal((9, 25)) / 3, rng.uniform(0.2, 0.5, 25), -rng.uniform(1, 2, (3, 1, 25))
     high = np.append(np.inf, np.ones(24)) * np.array([[1], [2]])
-    exact = (
-        (ndtr((high[..., None, :] - data) / h) - ndtr((low[..., None, :] - data) / h))
-        .prod(axis=-1)
-        .mean(axis=-1)
-    )
+    exact = (ndtr((high[..., None, :] - data) / h) - ndtr((low[..., None, :] - data) / h)).prod(axis=-1).mean(axis=-1)
     np.testing.assert_allclose(KDE(data, h).mass(low, high), exact, atol=1e-12)
     with pytest.raises(ValueError, match="exceeds high"):
         KDE(data, h).mass(high, low)
@@ -103,8 +91,5 @@ def test_large_jobs_use_a_table(compiled, d, rtol, rng, monkeypatch):
     assert built
     few = slice(3 if d == 3 else 20)
     np.testing.assert_allclose(
-        found[few],
-        KDE(data, H, weights=weights, backend="numpy").mass(low[few], high[few]),
-        rtol=0,
-        atol=rtol,
+        found[few], KDE(data, H, weights=weights, backend="numpy").mass(low[few], high[few]), rtol=0, atol=rtol
     )

@@ -27,14 +27,9 @@ def test_against_ks(name, key):
     assert ratio(found, KS[name]["selectors"][key]["H"]) <= 1.03
 
 
-@pytest.mark.parametrize(
-    ("method", "d"), [*((m, d) for m in MULTIVARIATE for d in (1, 2)), ("sj", 1), ("isj", 1)]
-)
+@pytest.mark.parametrize(("method", "d"), [*((m, d) for m in MULTIVARIATE for d in (1, 2)), ("sj", 1), ("isj", 1)])
 def test_units_offsets_and_weights(method, d, rng):
-    data, weights = (
-        rng.standard_normal((300, d)) + 3 * rng.integers(2, size=(300, 1)),
-        rng.uniform(0.2, 1, 300),
-    )
+    data, weights = (rng.standard_normal((300, d)) + 3 * rng.integers(2, size=(300, 1)), rng.uniform(0.2, 1, 300))
     units, plain = np.array([1e-120, 1e90])[:d], select_bandwidth(data, method, weights=weights)
     padded = np.vstack([data + 1e4, np.full((5, d), 1e9)]) * units
     moved = select_bandwidth(padded, method, weights=np.append(1e200 * weights, np.zeros(5)))
@@ -46,9 +41,7 @@ def test_units_offsets_and_weights(method, d, rng):
 @pytest.mark.parametrize("method", ["scott", *MULTIVARIATE])
 def test_forms(method, rng):
     data = rng.standard_normal((400, 2)) @ [[1, 1], [0, 2]]
-    full, diagonal, scalar = (
-        select_bandwidth(data, method, form=form) for form in ("full", "diagonal", "scalar")
-    )
+    full, diagonal, scalar = (select_bandwidth(data, method, form=form) for form in ("full", "diagonal", "scalar"))
     assert full[0, 1] > 0 == diagonal[0, 1] == scalar[0, 1]
     assert diagonal[0, 0] < scalar[0, 0] == scalar[1, 1] < diagonal[1, 1]
 
@@ -84,14 +77,10 @@ def test_likelihood_cross_validation_maximises_the_likelihood(d, rng):
         return -np.average(KDE(data, h, weights=weights, backend="numpy").logpdf_loo(), weights=weights)
 
     best = minimize_scalar(loss, bounds=(0.2, 3)).x
-    assert select_bandwidth(data, "mlcv", weights=weights, form="scalar")[0, 0] ** 0.5 == pytest.approx(
-        best, rel=5e-3
-    )
+    assert select_bandwidth(data, "mlcv", weights=weights, form="scalar")[0, 0] ** 0.5 == pytest.approx(best, rel=5e-3)
 
 
-@pytest.mark.parametrize(
-    ("method", "d"), [("plugin", 2), ("scv", 2), ("plugin", 1), ("scv", 1), ("sj", 1), ("isj", 1)]
-)
+@pytest.mark.parametrize(("method", "d"), [("plugin", 2), ("scv", 2), ("plugin", 1), ("scv", 1), ("sj", 1), ("isj", 1)])
 def test_large_normal_samples_give_the_normal_optimum(method, d, rng):
     found = select_bandwidth(rng.standard_normal((100_000, d)), method)
     assert ratio(found, (4 / (d + 2) / 100_000) ** (2 / (d + 4)) * np.eye(d)) < 1.15
@@ -130,11 +119,7 @@ def test_ties_that_leave_no_answer_are_named(method, rng):
 
 @pytest.mark.parametrize(
     ("d", "method", "options", "words"),
-    [
-        (2, "sj", {}, "at most 1 dimension"),
-        (9, "plugin", {}, "at most 8"),
-        (2, "mlcv", {"form": "round"}, "diagonal"),
-    ],
+    [(2, "sj", {}, "at most 1 dimension"), (9, "plugin", {}, "at most 8"), (2, "mlcv", {"form": "round"}, "diagonal")],
 )
 def test_refusals(d, method, options, words, rng):
     with pytest.raises(ValueError, match=words):

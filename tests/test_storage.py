@@ -40,9 +40,7 @@ def test_round_trips(make, tmp_path):
 
 
 def test_format_1_opens():
-    np.testing.assert_allclose(
-        load(DATA / "format_1.fastkde").pdf(FRAME), with_every_option().pdf(FRAME), rtol=1e-12
-    )
+    np.testing.assert_allclose(load(DATA / "format_1.fastkde").pdf(FRAME), with_every_option().pdf(FRAME), rtol=1e-12)
 
 
 def test_a_pickle_carries_nothing_prepared(rng):

@@ -35,9 +35,7 @@ def test_built_in_kernels_and_functions_agree(kernel, d):
 
 def test_known_constants():
     assert theory.check_kernel("epanechnikov", 1).kappa_squared == pytest.approx(0.6)
-    assert theory.check_kernel("gaussian", 200).kappa_squared == pytest.approx(
-        (4 * np.pi) ** -100, rel=1e-8, abs=0
-    )
+    assert theory.check_kernel("gaussian", 200).kappa_squared == pytest.approx((4 * np.pi) ** -100, rel=1e-8, abs=0)
     assert theory.variance_bound(100, 0.5, 2, f_max=3) == pytest.approx(3 / (4 * np.pi) / 25)
     assert theory.bias_bound(0.1, 1, beta=2, L=5) == pytest.approx(0.05)
     assert theory.bias_bound(1, 2, beta=2, L=1) == pytest.approx(8 / np.pi)
@@ -68,11 +66,7 @@ def test_the_optimum_its_rate_and_the_sample_size(d):
 
     nearby = theory.optimal_bandwidth(1000, d, **smoothness) * np.array([0.99, 1.01])
     assert (theory.mse_bound(1000, nearby, d, **smoothness) > best(1000)).all()
-    assert (
-        math.log10(best(1000) / best(10_000))
-        == pytest.approx(theory.mse_rate(2, d))
-        == pytest.approx(4 / (4 + d))
-    )
+    assert math.log10(best(1000) / best(10_000)) == pytest.approx(theory.mse_rate(2, d)) == pytest.approx(4 / (4 + d))
     n = theory.sample_size(0.003, d, **smoothness)
     assert best(n) <= 0.003 < best(n - 1)
 
@@ -84,9 +78,7 @@ def test_the_measured_error_obeys_the_bounds_and_falls_at_the_rate(beta, d, rng)
     smooth, sizes, errors = {"beta": beta, "L": truth * (beta - 1), "kernel": kernel}, [300, 30_000], []
     for n in sizes:
         h = theory.optimal_bandwidth(n, d, f_max=truth, **smooth)
-        values = np.array(
-            [KDE(rng.standard_normal((n, d)), h, kernel=kernel).pdf(np.zeros(d)) for _ in range(300)]
-        )
+        values = np.array([KDE(rng.standard_normal((n, d)), h, kernel=kernel).pdf(np.zeros(d)) for _ in range(300)])
         assert abs(values.mean() - truth) <= theory.bias_bound(h, d, **smooth)
         # The variance bound is nearly attained here, so the measured variance counts by its lower confidence limit.
         assert values.var() * 300 / stats.chi2.ppf(0.999, 299) <= theory.variance_bound(

@@ -162,9 +162,7 @@ def spline_polynomials() -> Array:
     pieces = np.zeros((STENCIL, STENCIL), np.int64)
     for j, k in itertools.product(range(STENCIL), repeat=2):
         knots = range(STENCIL - j)
-        shifts = (
-            (-1) ** i * math.comb(STENCIL, i) * (STENCIL - 1 - j - i) ** (STENCIL - 1 - k) for i in knots
-        )
+        shifts = ((-1) ** i * math.comb(STENCIL, i) * (STENCIL - 1 - j - i) ** (STENCIL - 1 - k) for i in knots)
         pieces[k, j] = math.comb(STENCIL - 1, k) * sum(shifts)
     return pieces / math.factorial(STENCIL - 1)
 
@@ -235,9 +233,7 @@ class Backend(Protocol):
         To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
         """
 
-    def gather(
-        self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
-    ) -> None:
+    def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
         """Add the field's value at each row to `values`, and note if its bound is within rtol |sum| + atol.
 
         `atol` has one entry, or one for each row.

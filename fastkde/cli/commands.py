@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkde.backends import gpu
+from fastkde import cuda
 from fastkde.backends.cpu.threads import usable_cores
 from fastkde.cli.comparison import print_comparison
 from fastkde.cli.reading import Sheet
@@ -28,9 +28,7 @@ def _samples(options: Namespace) -> tuple[Sheet, Columns, dict[str, Any]]:
     """The file, its coordinates, and the keywords for `KDE`."""
     sheet = _sheet(options.data, options)
     weight = options.weights and sheet.resolve(options.weights)
-    names = (
-        [sheet.resolve(name) for name in options.columns] if options.columns else sheet.numeric_names(weight)
-    )
+    names = [sheet.resolve(name) for name in options.columns] if options.columns else sheet.numeric_names(weight)
     samples = sheet.columns(names)
     if not options.columns:
         others = [name for name in sheet.names if name not in (*names, weight)]
@@ -85,9 +83,7 @@ def grid(options: Namespace) -> None:
     nodes = Columns(zip(samples, (axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")), strict=True))
     # A grid's tails are accurate only beside a sample's peak, which is not enough for their logarithms.
     values = kde.logpdf(nodes) if options.log else density.ravel()
-    write_table(
-        Rows(nodes.columns, nodes), "log_density" if options.log else "density", values, options.output
-    )
+    write_table(Rows(nodes.columns, nodes), "log_density" if options.log else "density", values, options.output)
 
 
 def plot(options: Namespace) -> None:
@@ -96,12 +92,8 @@ def plot(options: Namespace) -> None:
 
     plt = importlib.import_module("matplotlib.pyplot")
     plt.switch_backend("agg")
-    if (
-        format_ := Path(options.output).suffix[1:].lower()
-    ) not in plt.figure().canvas.get_supported_filetypes():
-        raise ValueError(
-            f"{options.output}: is not a kind of picture that matplotlib writes. Use .png, .pdf or .svg."
-        )
+    if (format_ := Path(options.output).suffix[1:].lower()) not in plt.figure().canvas.get_supported_filetypes():
+        raise ValueError(f"{options.output}: is not a kind of picture that matplotlib writes. Use .png, .pdf or .svg.")
     _, samples, keywords = _samples(options)
     kind = options.kind or {1: "curve", 2: "contours"}.get(len(samples), "corner")
     if options.log and kind not in ("curve", "scatter"):
@@ -112,9 +104,7 @@ def plot(options: Namespace) -> None:
         pictures.corner(KDE(samples, 1.0, **keywords), bandwidth=options.bandwidth)
     else:
         style = {"norm": "log"} if options.log and kind == "scatter" else {}
-        getattr(pictures, kind)(
-            KDE(samples, options.bandwidth, **keywords, progress=sys.stderr.isatty()), **style
-        )
+        getattr(pictures, kind)(KDE(samples, options.bandwidth, **keywords, progress=sys.stderr.isatty()), **style)
         if options.log and kind == "curve":
             axes = plt.gca()
             axes.set_ylim(axes.get_ylim()[1] * np.array([1e-5, 2]))
@@ -127,8 +117,12 @@ def plot(options: Namespace) -> None:
 def bandwidth(options: Namespace) -> None:
     """The bandwidth matrix H, as CSV."""
     _, samples, keywords = _samples(options)
-    if options.form == "full" or not isinstance(options.bandwidth, str):
+    if options.form == "full":
         matrix = KDE(samples, options.bandwidth, **keywords).H
+    elif not isinstance(options.bandwidth, str) or options.bounds or options.periodic or options.backend != "auto":
+        raise ValueError(
+            "--form: needs a rule's name as --bandwidth, and goes with none of --bounds, --periodic and --backend."
+        )
     else:
         matrix = select_bandwidth(
             samples, options.bandwidth, weights=keywords["weights"], form=options.form, kernel=options.kernel
@@ -145,7 +139,7 @@ def info(_: Namespace) -> None:
         print(f"numba  works: Numba {importlib.metadata.version('numba')} on {usable_cores()} threads")
     except ImportError as error:
         print(f"numba  unavailable: {error}")
-    print(f"cupy   unavailable: {fault}" if (fault := gpu.fault()) else f"cupy   works: {gpu.description()}")
+    print(f"cupy   unavailable: {fault}" if (fault := cuda.fault()) else f"cupy   works: {cuda.description()}")
 
 
 def compare(options: Namespace) -> None:

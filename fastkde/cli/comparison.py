@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastkde import inputs
+from fastkde import cuda, inputs
 from fastkde.arrays import spread_indices
-from fastkde.backends import gpu
 from fastkde.kde import KDE
 from fastkde.summation.engine import BackendName
 
@@ -17,9 +16,7 @@ _REFERENCE_PAIRS = 10**8
 def print_comparison(data: Any, points: Any, bandwidth: Any = "scott", **keywords: Any) -> None:
     """Each time is that of a fresh estimator and its `pdf`, once compiled. Errors are at the reference's points."""
     kde = KDE(data, bandwidth, **keywords)
-    bandwidth = (
-        kde.H if isinstance(bandwidth, str) else bandwidth
-    )  # so that no backend is charged for a selector
+    bandwidth = kde.H if isinstance(bandwidth, str) else bandwidth  # so that no backend is charged for a selector
     rows = inputs.as_points(points, kde._samples).rows
     points, m = rows.high if rows.low is None else rows.high.astype(np.longdouble) + rows.low, len(rows)
     if not m:
@@ -35,12 +32,10 @@ def print_comparison(data: Any, points: Any, bandwidth: Any = "scott", **keyword
     print(f"{'backend':8} {'method':13} {'first call':>11} {'seconds':>10} {'speed-up':>10} {'error':>9}")
     exact, seconds, _ = timed("numpy", points[subset])
     baseline, note = seconds * m / len(subset), f"  (scaled from {len(subset):,} points)" * (len(subset) < m)
-    print(
-        f"{'numpy':8} {'all pairs':13} {'':>11} {baseline:10.3g} {1:10,} {'reference':>9}{note}", flush=True
-    )
+    print(f"{'numpy':8} {'all pairs':13} {'':>11} {baseline:10.3g} {1:10,} {'reference':>9}{note}", flush=True)
     backends: tuple[BackendName, ...] = ("numba", "cupy")
     for backend in backends:
-        if backend == "cupy" and (fault := gpu.fault()):
+        if backend == "cupy" and (fault := cuda.fault()):
             print(f"{backend:8} unavailable: {fault}")
             continue
         (_, first, _), (values, seconds, fresh) = (timed(backend, points) for _ in range(2))
@@ -48,6 +43,7 @@ def print_comparison(data: Any, points: Any, bandwidth: Any = "scott", **keyword
             np.abs(values[subset] - exact) / np.maximum(np.abs(exact), np.finfo(values.dtype).tiny), initial=0
         )
         print(
-            f"{backend:8} {fresh.explain(points).method:13} {first:11.3g} {seconds:10.3g} {baseline / seconds:10,.0f} {error:9.1e}",
+            f"{backend:8} {fresh.explain(points).method:13} {first:11.3g} {seconds:10.3g} "
+            f"{baseline / seconds:10,.0f} {error:9.1e}",
             flush=True,
         )

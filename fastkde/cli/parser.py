@@ -27,19 +27,14 @@ def _bandwidth(text: str) -> Any:
     try:
         rows = [[float(entry) for entry in row.split(",")] for row in text.split(";")]
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f'expected a rule, h, "h1,h2" or "H11,H12;H21,H22"; got {text!r}'
-        ) from None
+        raise argparse.ArgumentTypeError(f'expected a rule, h, "h1,h2" or "H11,H12;H21,H22"; got {text!r}') from None
     return rows if len(rows) > 1 else rows[0] if len(rows[0]) > 1 else rows[0][0]
 
 
 def _intervals(text: str) -> list[list[float | None]]:
     try:
         pairs = [(part.strip() or ":").split(":") for part in text.split(",")]
-        return [
-            [float(low) if low.strip() else None, float(high) if high.strip() else None]
-            for low, high in pairs
-        ]
+        return [[float(low) if low.strip() else None, float(high) if high.strip() else None] for low, high in pairs]
     except ValueError:
         raise argparse.ArgumentTypeError(
             f"expected LOW:HIGH for each column, such as 0:1,0: but got {text!r}"
@@ -55,29 +50,18 @@ def _sizes(text: str) -> int | list[int]:
 
 def _data_options() -> _Parser:
     parser = _Parser(add_help=False)
+    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, Parquet or .npy file, with one sample per row")
     parser.add_argument(
-        "data", metavar="DATA", help="a CSV, TSV, Parquet or .npy file, with one sample per row"
-    )
-    parser.add_argument(
-        "--columns",
-        type=_names,
-        metavar="A,B",
-        help="names or positions from 0 (default: the numeric columns)",
+        "--columns", type=_names, metavar="A,B", help="names or positions from 0 (default: the numeric columns)"
     )
     parser.add_argument("--weights", metavar="COLUMN", help="the column of importance weights")
     parser.add_argument(
-        "--kernel",
-        default="gaussian",
-        choices=[*PROFILES, *ALIASES],
-        metavar="NAME",
-        help=", ".join(PROFILES),
+        "--kernel", default="gaussian", choices=[*PROFILES, *ALIASES], metavar="NAME", help=", ".join(PROFILES)
     )
     text = parser.add_argument_group("text files, where the file leaves doubt")
     text.add_argument("--delimiter", metavar="CHARACTER", help="between fields")
     text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
-    text.add_argument(
-        "--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names"
-    )
+    text.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
     text.add_argument("--encoding", default="utf-8", choices=["utf-8", "utf-16", "latin-1"])
     return parser
 
@@ -93,9 +77,7 @@ def _estimate_options() -> _Parser:
     parser.add_argument(
         "--bounds", type=_intervals, metavar="LOW:HIGH,...", help="for each column; leave an open end empty"
     )
-    parser.add_argument(
-        "--periodic", type=_names, default=[], metavar="A,B", help="columns whose bounds wrap around"
-    )
+    parser.add_argument("--periodic", type=_names, default=[], metavar="A,B", help="columns whose bounds wrap around")
     parser.add_argument("--rtol", type=float, help="the relative error allowed (default: 1e-6)")
     return parser
 
@@ -105,7 +87,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="fastkde",
         description="Kernel density estimation, fast and accurate in the tails.",
-        epilog="examples:\n  fastkde eval data.csv -o density.csv\n  fastkde plot data.csv -o density.png\n  fastkde eval --help",
+        epilog="examples:\n  fastkde eval data.csv -o density.csv\n"
+        "  fastkde plot data.csv -o density.png\n  fastkde eval --help",
         formatter_class=formatter,
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -113,12 +96,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     def command(name: str, run: Callable[[Any], None], parents: list[_Parser], *examples: str) -> Any:
         epilog = "examples:\n" + "\n".join(f"  fastkde {name} {example}" for example in examples)
         added = subparsers.add_parser(
-            name,
-            help=run.__doc__,
-            description=run.__doc__,
-            epilog=epilog,
-            parents=parents,
-            formatter_class=formatter,
+            name, help=run.__doc__, description=run.__doc__, epilog=epilog, parents=parents, formatter_class=formatter
         )
         added.set_defaults(run=run, notes=[])
         return added
@@ -131,9 +109,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     table.add_argument(
         "-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet or .npy (default: CSV on standard output)"
     )
-    table.add_argument(
-        "--log", action="store_true", help="write log_density, which stays finite far in the tails"
-    )
+    table.add_argument("--log", action="store_true", help="write log_density, which stays finite far in the tails")
 
     command(
         "eval",
@@ -149,14 +125,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         "data.csv --size 512",
         "data.csv --columns age --bounds 0: --extent 0:100",
     )
+    grid.add_argument("--size", type=_sizes, default=256, metavar="N[,N]", help="nodes along each axis (default: 256)")
     grid.add_argument(
-        "--size", type=_sizes, default=256, metavar="N[,N]", help="nodes along each axis (default: 256)"
-    )
-    grid.add_argument(
-        "--extent",
-        type=_intervals,
-        metavar="LOW:HIGH,...",
-        help="the first and last nodes (default: around the data)",
+        "--extent", type=_intervals, metavar="LOW:HIGH,...", help="the first and last nodes (default: around the data)"
     )
     plot = command(
         "plot",
@@ -167,13 +138,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     plot.add_argument("-o", "--output", metavar="OUT", required=True, help="a picture: .png, .pdf, .svg, ...")
     plot.add_argument(
-        "--kind",
-        choices=["curve", "contours", "scatter", "corner"],
-        help="(default: by the number of columns)",
+        "--kind", choices=["curve", "contours", "scatter", "corner"], help="(default: by the number of columns)"
     )
-    plot.add_argument(
-        "--log", action="store_true", help="a logarithmic density scale, for a curve or a scatter"
-    )
+    plot.add_argument("--log", action="store_true", help="a logarithmic density scale, for a curve or a scatter")
     bandwidth = command(
         "bandwidth",
         commands.bandwidth,

@@ -15,6 +15,7 @@ from fastkde.cli.text import TextOptions, read_text
 # Digits with marks, a currency or a percent sign: meant as a number, whether or not it parses. Dates are not.
 _NUMBER_LIKE = r"[-+(\x{2212}\p{Sc}\pZ]*[.,]?\d[\d.,;'\x{2019}\pZ]*([eE][-+]?\d+)?[-)%\p{Sc}\pZ]*"
 _DATE = r"\d{1,2}\.\d{1,2}\.(\d\d|\d{4})"
+_GROUPED = "[-+]?[1-9][0-9]{0,2}"  # what can stand before a thousands mark
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?")
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger", "ubigint"}
 
@@ -25,6 +26,7 @@ class Sheet:
     def __init__(self, path: str, options: TextOptions) -> None:
         self._path, self._options, self._numbers = path, options, Columns()
         self._unnamed_first: str | None = None
+        self._saw_decimal_commas = False
         if not Path(path).is_file():
             raise FileNotFoundError(f"{path}: there is no such file.")
         pattern, suffix = glob.escape(str(Path(path).absolute())), Path(path).suffix.lower()
@@ -73,12 +75,11 @@ class Sheet:
         names = [name for name in self.names if name != besides and self._meant_as_numbers(name)]
         if not names:
             raise ValueError(
-                f"{self._path}: has no rows of numbers under {', '.join(self.names)}. If those are not its columns, look for a stray quote or pass --delimiter."
+                f"{self._path}: has no rows of numbers under {', '.join(self.names)}. "
+                "If those are not its columns, look for a stray quote or pass --delimiter."
             )
         return (
-            names[1:]
-            if len(names) > 1 and names[0] == self._unnamed_first and self._counts_rows(names[0])
-            else names
+            names[1:] if len(names) > 1 and names[0] == self._unnamed_first and self._counts_rows(names[0]) else names
         )
 
     def _counts_rows(self, name: str) -> bool:
@@ -90,7 +91,8 @@ class Sheet:
         if self._types[name] != "varchar":
             return self._types[name] in {*_INTEGERS, "hugeint", "float", "double", "decimal"}
         cell = quoted(name)
-        likely = f"CASE WHEN try_cast({cell} AS DOUBLE) IS NOT NULL THEN true ELSE {matches(cell, _NUMBER_LIKE)} AND NOT {matches(cell, _DATE)} END"
+        number_like = f"{matches(cell, _NUMBER_LIKE)} AND NOT {matches(cell, _DATE)}"
+        likely = f"CASE WHEN try_cast({cell} AS DOUBLE) IS NOT NULL THEN true ELSE {number_like} END"
         numbers, others = self._one(
             f"count_if({likely}), count_if(CASE WHEN {likely} THEN false ELSE lower({cell}) NOT IN {_MISSING} END)"
         )
@@ -105,23 +107,30 @@ class Sheet:
             if not allow_missing and not np.isfinite(values).all():
                 row = int(np.isfinite(values).argmin()) + 1
                 raise ValueError(
-                    f"{self._path}: column {name!r} is missing or not finite in data row {row}. Fill it, or drop the row."
+                    f"{self._path}: column {name!r} is missing or not finite in data row {row}. "
+                    "Fill it, or drop the row."
                 )
+        for name in names if self._saw_decimal_commas and not self._options.decimal else ():
+            self._refuse_thousands_points(name)
         return Columns({name: self._numbers[name] for name in names})
+
+    def _refuse_thousands_points(self, name: str) -> None:
+        grouped = matches(quoted(name), _GROUPED + "[.][0-9]{3}")
+        (example,) = self._one(f"any_value({quoted(name)}) FILTER ({grouped})")
+        if example:
+            raise ValueError(
+                f"{self._path}: other columns have decimal commas, so the point in {example!r}, "
+                f"in column {name!r}, may mark "
+                "thousands. Remove such marks, or use one decimal mark throughout."
+            )
 
     def _parsed(self, name: str) -> Array:
         cell = quoted(name)
         if self._types[name] != "varchar":
             if not self._meant_as_numbers(name):
-                raise TypeError(
-                    f"{self._path}: column {name!r} holds {self._types[name]} values, not numbers."
-                )
+                raise TypeError(f"{self._path}: column {name!r} holds {self._types[name]} values, not numbers.")
             values = self._fetch(cell if self._types[name] in {*_INTEGERS, "float"} else f"{cell}::DOUBLE")
-            return (
-                np.ma.filled(values.astype(np.float64), np.nan)
-                if np.ma.is_masked(values)
-                else np.asarray(values)
-            )
+            return np.ma.filled(values.astype(np.float64), np.nan) if np.ma.is_masked(values) else np.asarray(values)
         values = self._fetch(f"try_cast({cell} AS DOUBLE)")
         if self._options.decimal == "," or (np.ma.is_masked(values) and self._has_decimal_commas(name)):
             values = self._fetch(
@@ -132,7 +141,8 @@ class Sheet:
             for row, text in zip(failed, np.ma.filled(self._fetch(cell)[failed], ""), strict=True):
                 if text.lower() not in _MISSING:
                     raise ValueError(
-                        f"{self._path}: column {name!r} holds {text[:40]!r} in data row {row + 1}, which is not a plain number. "
+                        f"{self._path}: column {name!r} holds {text[:40]!r} in data row {row + 1}, "
+                        "which is not a plain number. "
                         "Correct it, or choose other columns with --columns."
                     )
         elif np.abs(values).max(initial=0) >= 2**53:  # float64 would round whole numbers this large
@@ -143,15 +153,17 @@ class Sheet:
     def _has_decimal_commas(self, name: str) -> bool:
         if self._options.decimal:
             return False
-        cell, grouped = quoted(name), r"[-+]?[1-9]\d{0,2},\d{3}"
+        cell, grouped = quoted(name), _GROUPED + ",[0-9]{3}"
         commas, doubtful, example = self._one(
-            f"count_if(contains({cell}, ',')), count_if({matches(cell, grouped)}), any_value({cell}) FILTER (contains({cell}, ','))"
+            f"count_if(contains({cell}, ',')), count_if({matches(cell, grouped)}), "
+            f"any_value({cell}) FILTER (contains({cell}, ','))"
         )
         if commas and commas == doubtful:
             raise ValueError(
                 f"{self._path}: in column {name!r}, the comma in {example!r} could mark decimals or thousands. "
                 "Pass --decimal , or remove the thousands marks."
             )
+        self._saw_decimal_commas |= bool(commas)
         return bool(commas)
 
     def as_read(self) -> Rows:

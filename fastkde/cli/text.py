@@ -24,9 +24,7 @@ class TextOptions(NamedTuple):
     encoding: str
 
 
-def read_text(
-    path: str, pattern: str, options: TextOptions
-) -> tuple[duckdb.DuckDBPyRelation, bool, str | None]:
+def read_text(path: str, pattern: str, options: TextOptions) -> tuple[duckdb.DuckDBPyRelation, bool, str | None]:
     """The rows of data as text; whether they have a header; and the first column, if the header leaves it unnamed."""
     table = _split_into_fields(pattern, options)
     fields = database().table(table).columns
@@ -39,7 +37,8 @@ def read_text(
     beyond = f"coalesce({', '.join(fields[width:])}, NULL) IS NOT NULL" if fields[width:] else "false"
     if too_long := database().sql(f"SELECT * {body} AND {beyond} LIMIT 1").fetchall():
         raise ValueError(
-            f"{path}: the row {_shown(too_long[0])} has more fields than {_shown((header or top[0])[1:])}. Mend it or pass "
+            f"{path}: the row {_shown(too_long[0])} has more fields than {_shown((header or top[0])[1:])}. "
+            "Mend it or pass "
             "--delimiter, which for one column of decimal commas is ';'."
         )
     # A stray quote runs on to the next one, and takes the rows between with it.
@@ -48,14 +47,10 @@ def read_text(
         for field in fields[:width]
     )
     if found := database().sql(f"SELECT * {body} AND ({swallowed}) LIMIT 1").fetchall():
-        raise ValueError(
-            f"{path}: a quote in the row {_shown(found[0])} encloses lines that look like rows. Close it."
-        )
+        raise ValueError(f"{path}: a quote in the row {_shown(found[0])} encloses lines that look like rows. Close it.")
     last = next(iter(database().sql(f"SELECT * {body} ORDER BY rowid DESC LIMIT 1").fetchall()), ())
     if any(re.fullmatch("(grand )?totals?:?|sum:?", cell or "", re.IGNORECASE) for cell in last):
-        raise ValueError(
-            f"{path}: its last row, {_shown(last)}, looks like a total and not a sample. Remove it."
-        )
+        raise ValueError(f"{path}: its last row, {_shown(last)}, looks like a total and not a sample. Remove it.")
     names = [(header and header[k + 1]) or field for k, field in enumerate(fields[:width])]
     if len({name.lower() for name in names}) < len(names):
         raise ValueError(f"{path}: two columns have the same name, in {', '.join(names)}. Rename one.")
@@ -72,12 +67,16 @@ def _split_into_fields(pattern: str, options: TextOptions) -> str:
     shared = "encoding = $encoding, comment = '', quote = '\"', escape = '\"', strict_mode = false"
     values: dict[str, Any] = {"file": pattern, "encoding": options.encoding}
     given = {"delimiter": options.delimiter} if options.delimiter else {}
-    sniffing = f"SELECT Delimiter, len(Columns) FROM sniff_csv($file, {shared}, ignore_errors = true{', delim = $delimiter' * len(given)})"
-    ((delimiter, count),) = database().execute(sniffing, values | given).fetchall()
+    sniffing = f"sniff_csv($file, {shared}, ignore_errors = true{', delim = $delimiter' * len(given)})"
+    ((delimiter, count),) = (
+        database().execute(f"SELECT Delimiter, len(Columns) FROM {sniffing}", values | given).fetchall()
+    )
     table, columns = fresh_name(), {f"column{k}": "VARCHAR" for k in range(count + _SPARE_FIELDS)}
-    lines = f"read_csv($file, {shared}, delim = $delimiter, columns = {columns}, auto_detect = false, header = false, null_padding = true, parallel = false)"
     database().execute(
-        f"CREATE TABLE {table} AS SELECT nullif(trim(COLUMNS(*)), '') AS \"\\0\" FROM {lines}",
+        f"""CREATE TABLE {table} AS SELECT nullif(trim(COLUMNS(*)), '') AS "\\0" FROM read_csv(
+            $file, {shared}, delim = $delimiter, columns = {columns},
+            auto_detect = false, header = false, null_padding = true, parallel = false
+        )""",
         values | {"delimiter": delimiter},
     )
     return table
@@ -92,19 +91,35 @@ def _header(path: str, top: list[Row], options: TextOptions) -> Row | None:
         return next(row for row in top if _cells(row) >= usual - (row[1] is None))
     candidates = []
     for row in top:
-        if not any(_NUMBER.fullmatch(cell or "") for cell in row[1:]):
+        if not any(_is_value(cell) for cell in row[1:]):
             candidates.append(row)
-        elif candidates or _cells(row) >= usual or all(_NUMBER.fullmatch(cell) for cell in row[1:] if cell):
+        elif candidates or _cells(row) >= usual or all(_is_value(cell) for cell in row[1:] if cell):
             break
-    if (
-        not candidates
-        and _cells(top[0]) > 1
-        and all(cell in (str(k), None) for k, cell in enumerate(top[0][1:]))
-    ):
+    if not candidates and _could_be_names(top):
         raise ValueError(
-            f"{path}: its first row, 0, 1, ..., could be names or data. Pass --header or --no-header."
+            f"{path}: its first row, {_shown(top[0][1:])}, could be names or data. Pass --header or --no-header."
         )
+    if usual == 1 and len(candidates) > 1 and " " in (candidates[0][1] or ""):
+        return candidates[-1]  # over one column, only its spaces tell a title from a header
     return max(candidates, key=lambda row: min(_cells(row), usual) - (_cells(row) > usual) / 2, default=None)
+
+
+def _is_value(cell: str | None) -> bool:
+    return cell is not None and (bool(_NUMBER.fullmatch(cell)) or cell.lower() in ("na", "n/a", "nan", "inf", "-inf"))
+
+
+def _could_be_names(top: list[Row]) -> bool:
+    """Rising whole numbers, such as years, above rows that are not whole numbers; or pandas's 0, 1, ..."""
+    first, *others = ([cell for cell in row[1:] if _is_value(cell)] for row in top)
+    if (
+        len(first) < 2
+        or not all(cell.isdecimal() for cell in first)
+        or sorted({*map(int, first)}) != [*map(int, first)]
+    ):
+        return False
+    return first == [*map(str, range(len(first)))] or (
+        len(others) > 2 and not any(all(map(str.isdecimal, row)) for row in others)
+    )
 
 
 def _cells(row: Row) -> int:

@@ -25,15 +25,13 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
 
     >>> kde = gaussian_kde([[0.0, 1.0, 3.0]])
     >>> kde([0.0, 2.0]).round(4)
-    array([0.1916, 0.1842])
+    array([0.1917, 0.1842])
     """
 
     rtol = 1e-10
     _prepared: tuple[Array, Array, Array, Estimate] | None = None
 
-    def __init__(
-        self, dataset: Any, bw_method: Any = None, weights: Any = None, *, rtol: float = 1e-10
-    ) -> None:
+    def __init__(self, dataset: Any, bw_method: Any = None, weights: Any = None, *, rtol: float = 1e-10) -> None:
         self.rtol = rtol if rtol == self.rtol else inputs.as_tolerances(rtol, 0.0, np.dtype(np.float64))[0]
         super().__init__(dataset, bw_method, weights)
 
@@ -55,9 +53,7 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         state = {name: value for name, value in vars(self).items() if name != "_prepared"}
         # SciPy keeps a given factor in a lambda, and users assign their own. Those do not pickle, but their value does.
         if "<" in getattr(state.get("covariance_factor"), "__qualname__", ""):
-            state.update(
-                covariance_factor=functools.partial(_constant, self.factor), _bw_method="use constant"
-            )
+            state.update(covariance_factor=functools.partial(_constant, self.factor), _bw_method="use constant")
         return state
 
     def _sum(self, points: Any, method: Any) -> Array:

@@ -58,11 +58,7 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
         self.threads = threads
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
-        if self.metric not in ("euclidean", "l2", "minkowski", "p") or self.metric_params not in (
-            None,
-            {},
-            {"p": 2},
-        ):
+        if self.metric not in ("euclidean", "l2", "minkowski", "p") or self.metric_params not in (None, {}, {"p": 2}):
             raise ValueError(
                 f"metric: only the Euclidean metric is supported; got {self.metric!r} with {self.metric_params}. "
                 "For a Mahalanobis distance, pass its covariance matrix as the bandwidth."

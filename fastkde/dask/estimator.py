@@ -93,8 +93,7 @@ class KDE:
         # Each partition's error must be small beside the peak of an average sample of them all.
         n = self.n if self._weighted or extent is None else None
         parts = [
-            dask.delayed(tasks.on_grid)(self._recipe, part, axes, n, len(self._partitions))
-            for part in self._partitions
+            dask.delayed(tasks.on_grid)(self._recipe, part, axes, n, len(self._partitions)) for part in self._partitions
         ]
         dtype = inputs.result_dtype(self._samples.dtype, self._samples.dtype)
         density = dask.delayed(tasks.finish)(partitions.tree_sum(parts), self._recipe, False, dtype)

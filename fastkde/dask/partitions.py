@@ -1,5 +1,6 @@
 """Cuts arrays and data frames, whether Dask's or in memory, into delayed blocks of whole rows."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import Any
@@ -30,7 +31,7 @@ def template(data: Any) -> inputs.Table:
 
 
 def row_blocks(collection: Any) -> list[Any]:
-    """Delayed pieces of whole rows."""
+    """Delayed pieces of whole rows. What is in memory is copied, as its owner may change it before the job runs."""
     if isinstance(collection, da.Array):
         whole_rows = (
             collection
@@ -39,7 +40,9 @@ def row_blocks(collection: Any) -> list[Any]:
         )
         return list(whole_rows.to_delayed().ravel())
     return (
-        list(collection.to_delayed()) if is_frame(collection) else [dask.delayed(collection, traverse=False)]
+        list(collection.to_delayed())
+        if is_frame(collection)
+        else [dask.delayed(copy.deepcopy(collection), traverse=False)]
     )
 
 
@@ -50,11 +53,11 @@ def sample_partitions(data: Any, weights: Any) -> list[Any]:
     elif weights is not None and not is_frame(weights) and len(blocks) > 1:
         known = isinstance(data, da.Array) and not math.isnan(len_of := data.shape[0])
         if known and np.shape(weights) != (len_of,):
-            raise ValueError(
-                f"weights: expected shape ({len_of},), one for each sample; got {np.shape(weights)}."
-            )
+            raise ValueError(f"weights: expected shape ({len_of},), one for each sample; got {np.shape(weights)}.")
         if known:
-            weights = da.asarray(weights).rechunk(data.chunks[:1])
+            weights = da.asarray(weights if dask.is_dask_collection(weights) else np.array(weights)).rechunk(
+                data.chunks[:1]
+            )
     weight_blocks = [None] * len(blocks) if weights is None else row_blocks(weights)
     if len(weight_blocks) != len(blocks):
         raise ValueError(
@@ -89,8 +92,5 @@ def point_partitions(
 
 def tree_sum(parts: list[Any]) -> Any:
     while len(parts) > 1:
-        parts = [
-            dask.delayed(tasks.total)(*parts[start : start + _FAN_IN])
-            for start in range(0, len(parts), _FAN_IN)
-        ]
+        parts = [dask.delayed(tasks.total)(*parts[start : start + _FAN_IN]) for start in range(0, len(parts), _FAN_IN)]
     return parts[0]

@@ -65,10 +65,7 @@ class Summary:
             return cls(sample_moments(rows, weights), weighty.extremes)
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.moments + other.moments,
-            Rows(np.vstack([self.extremes, other.extremes])).extremes,
-        )
+        return type(self)(self.moments + other.moments, Rows(np.vstack([self.extremes, other.extremes])).extremes)
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,7 @@ def _orthant(correlation: Array, corner: Array) -> Array:
                 along = t * correlation[i, k]
                 across = t * correlation[j, k] - r * along
                 term *= ndtr(
-                    (corner[k] - along * a - across / slack * residual)
-                    / math.sqrt(1 - along**2 - across**2 / slack)
+                    (corner[k] - along * a - across / slack * residual) / math.sqrt(1 - along**2 - across**2 / slack)
                 )
             total += weight * correlation[i, j] / (math.tau * math.sqrt(slack)) * term
     return total

@@ -18,20 +18,13 @@ MOST_NODES = 2**25
 def table_axes(estimate: Estimate, tolerance: float) -> list[Array] | None:
     """Nodes that resolve every kernel and pass beyond them all, or None if that takes too many."""
     order, d = estimate.built_in_shape("cdf").order, estimate.rows.d
-    steps = (
-        min(0.5 * (tolerance / 1e-6 / 2**d) ** (1 / STENCIL), 0.6) / math.sqrt(order) * estimate.finest_widths
-    )
+    steps = min(0.5 * (tolerance / 1e-6 / 2**d) ** (1 / STENCIL), 0.6) / math.sqrt(order) * estimate.finest_widths
     low, high = estimate.extent(math.sqrt(-2 * math.log(tolerance)) + order / 2).T
     counts = np.ceil((high - low) / steps) + 2 * STENCIL
-    rounded = (
-        np.maximum(np.abs(low), np.abs(high)) * 1e-15 > tolerance * steps
-    )  # the nodes would be unevenly spaced
+    rounded = np.maximum(np.abs(low), np.abs(high)) * 1e-15 > tolerance * steps  # the nodes would be unevenly spaced
     if counts.prod() > MOST_NODES or rounded.any():
         return None
-    return [
-        start + step * (np.arange(count) - STENCIL)
-        for start, step, count in zip(low, steps, counts, strict=True)
-    ]
+    return [start + step * (np.arange(count) - STENCIL) for start, step, count in zip(low, steps, counts, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -52,9 +45,7 @@ class CdfTable:
                 -1, *[1] * (len(axes) - 1 - k)
             )
             values = xp.fft.irfft(xp.fft.rfft(values, axis=k) * correction, len(axis), axis=k).cumsum(axis=k)
-        frame = Frame(
-            np.array([axis[0] for axis in axes]), np.diag(1 / steps), np.full(len(axes), 0.5 - STENCIL / 2)
-        )
+        frame = Frame(np.array([axis[0] for axis in axes]), np.diag(1 / steps), np.full(len(axes), 0.5 - STENCIL / 2))
         unused = xp.zeros(1 + math.prod(coarse_length(len(axis)) for axis in axes))
         low, high = (np.array([axis[end] for axis in axes]) for end in (STENCIL // 2, -1 - STENCIL // 2))
         return cls(Field(frame, xp.ascontiguousarray(values), unused), low, high, backend)

@@ -52,10 +52,25 @@ class Domain:
             astray = (high[:, axis] < start) | (high[:, axis] >= float(self.high[axis]))
             if astray.any():
                 high = high.copy() if high is rows.high else high
-                high[:, axis] = xp.where(
-                    astray, start + (high[:, axis] % period - start) % period, high[:, axis]
-                )
+                high[:, axis] = xp.where(astray, start + (high[:, axis] % period - start) % period, high[:, axis])
         return Rows(high, low)
+
+    def unrolled(self, rows: Rows, weights: Array | None) -> Rows:
+        """Each periodic coordinate within half a period of its circular mean, wherever the seam is."""
+        xp, high = namespace(rows.high), rows.high.copy() if self.periodic.any() else rows.high
+        for axis in np.flatnonzero(self.periodic).tolist():
+            period = float(self.length[axis])
+            turns, shares = (
+                (high[:, axis] - float(self.low[axis])) / period,
+                1.0 if weights is None else weights / weights.max(),
+            )
+            mean = (
+                math.atan2(*(float((shares * part(math.tau * turns)).sum()) for part in (xp.sin, xp.cos)))
+                / math.tau
+                % 1
+            )
+            high[:, axis] -= period * xp.rint(turns - mean)
+        return Rows(high, rows.low)
 
     def folded(self, values: Array) -> Array:
         """Host points anywhere, brought into the domain as the kernels' mass is."""
@@ -78,16 +93,12 @@ class Domain:
         wall = xp.where(cells > 0, xp.asarray(self.high), xp.asarray(self.low))
         shift = (cells - xp.where(mirrored, xp.sign(cells), 0)) * xp.asarray(self.length)
         anchor = xp.where(mirrored, wall, points.high)
-        return Rows(
-            anchor, shift + xp.where(mirrored, wall - points.high - extra, extra)
-        ), 1.0 - 2.0 * mirrored
+        return Rows(anchor, shift + xp.where(mirrored, wall - points.high - extra, extra)), 1.0 - 2.0 * mirrored
 
     def cells_reaching(self, lowest: Array, highest: Array) -> tuple[Array, Array]:
         """The first and the last cell, as floats, that meet each interval. Cell 0 is always between them."""
         xp = namespace(lowest)
-        low, high, length = (
-            xp.asarray(a) for a in (self.low, self.high, np.where(self.closed, self.length, np.inf))
-        )
+        low, high, length = (xp.asarray(a) for a in (self.low, self.high, np.where(self.closed, self.length, np.inf)))
         first = xp.where(lowest < low, -1 - xp.floor(xp.fmax((low - lowest) / length, 0)), 0)
         return first, xp.where(highest > high, 1 + xp.floor(xp.fmax((highest - high) / length, 0)), 0)
 
@@ -104,15 +115,14 @@ def as_domain(bounds: Any, periodic: Any, samples: inputs.Table) -> Domain | Non
     if d == 1 and len(bounds) == 2:
         bounds = [bounds]
     if len(bounds) != d:
-        raise ValueError(
-            f"bounds: expected None or (low, high) for each of the {d} axes; got {len(bounds)} entries."
-        )
+        raise ValueError(f"bounds: expected None or (low, high) for each of the {d} axes; got {len(bounds)} entries.")
     low, high = np.array([_as_pair(pair, axis) for axis, pair in enumerate(bounds)]).T
-    domain = Domain(low, high, np.isin(np.arange(d), wrapping))
+    wraps = np.isin(np.arange(d), wrapping)
+    if samples.dtype == np.float32:  # a sample that was clipped to a bound has been rounded, perhaps outwards
+        low, high = np.where(wraps, [low, high], [np.minimum(low, np.float32(low)), np.maximum(high, np.float32(high))])
+    domain = Domain(low, high, wraps)
     if unbounded := [axis for axis in wrapping if not domain.closed[axis]]:
-        raise ValueError(
-            f"periodic: axis {unbounded[0]} needs finite bounds (low, high), which set its period."
-        )
+        raise ValueError(f"periodic: axis {unbounded[0]} needs finite bounds (low, high), which set its period.")
     if (outside := domain.outside(samples.rows)).any():
         row, axis = namespace(outside).argwhere(outside)[0].tolist()
         raise ValueError(
@@ -126,13 +136,8 @@ def _as_pair(pair: Any, axis: int) -> tuple[float, float]:
     if pair is None:
         return -math.inf, math.inf
     if np.shape(pair) != (2,) or not all(end is None or isinstance(end, Real) for end in pair):
-        raise ValueError(
-            f"bounds: axis {axis} needs None or (low, high), with None for an open end; got {pair!r}."
-        )
-    low, high = (
-        -math.inf if pair[0] is None else float(pair[0]),
-        math.inf if pair[1] is None else float(pair[1]),
-    )
+        raise ValueError(f"bounds: axis {axis} needs None or (low, high), with None for an open end; got {pair!r}.")
+    low, high = (-math.inf if pair[0] is None else float(pair[0]), math.inf if pair[1] is None else float(pair[1]))
     if not low < high:
         raise ValueError(f"bounds: axis {axis} needs low < high; got ({low}, {high}).")
     return low, high

@@ -31,9 +31,8 @@ class Summation(NamedTuple):
     @classmethod
     def of(cls, mixture: Mixture[Any], log_factor: float, settings: Settings) -> Self:
         """The mixture's log-weights may be of any size."""
-        if mixture.log_weights is not None and (top := float(mixture.log_weights.max())):
-            mixture, log_factor = replace(mixture, log_weights=mixture.log_weights - top), log_factor + top
-        return cls(Engine(mixture, settings), log_factor)
+        mixture, top = mixture.rescaled()
+        return cls(Engine(mixture, settings), log_factor + top)
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,7 @@ class Estimate:
 
     def on_host(self) -> Self:
         """A copy with nothing prepared and nothing on a device."""
-        return replace(
-            self, rows=self.rows.moved(np), weights=moved(self.weights, np), factors=moved(self.factors, np)
-        )
+        return replace(self, rows=self.rows.moved(np), weights=moved(self.weights, np), factors=moved(self.factors, np))
 
     def of_samples(self, index: Array) -> Self:
         weights, factors = (None if part is None else part[index] for part in (self.weights, self.factors))
@@ -96,9 +93,7 @@ class Estimate:
         if self.domain is None or not (plain and self.bandwidth.diagonal and self.factors is None):
             return self.bandwidth
         return Bandwidth(
-            np.minimum(
-                self.bandwidth.scales, np.where(self.domain.closed, _FLAT * self.domain.length, np.inf)
-            )
+            np.minimum(self.bandwidth.scales, np.where(self.domain.closed, _FLAT * self.domain.length, np.inf))
         )
 
     @property
@@ -113,9 +108,9 @@ class Estimate:
         if order not in self._summations:
             log_weights, bandwidth = self.log_weights, self.summed_bandwidth
             if self.factors is not None:
-                log_weights = (0 if log_weights is None else log_weights) - (
-                    self.rows.d + order
-                ) * self.xp.log(self.factors)
+                log_weights = (0 if log_weights is None else log_weights) - (self.rows.d + order) * self.xp.log(
+                    self.factors
+                )
             mixture = Mixture(self.rows, bandwidth, self.shape, log_weights, self.factors)
             log_factor = self.shape.log_normaliser - bandwidth.log_volume - math.log(self.total_weight)
             self._summations[order] = Summation.of(mixture, log_factor, self.settings)
@@ -212,9 +207,7 @@ class Estimate:
 
     def logarithm(self, sums: LogSum) -> Array:
         if isinstance(self.shape, CustomShape) and (sums.total < 0).any():
-            raise ValueError(
-                "kernel: the estimate is negative at some points, so it has no logarithm. Use pdf."
-            )
+            raise ValueError("kernel: the estimate is negative at some points, so it has no logarithm. Use pdf.")
         return sums.log()
 
     def require_non_negative(self, action: str) -> None:
@@ -226,14 +219,14 @@ class Estimate:
 
     def built_in_shape(self, action: str) -> Shape:
         if not isinstance(self.shape, Shape):
-            raise ValueError(
-                f"kernel: {action} needs a built-in kernel, as a function gives only its values."
-            )
+            raise ValueError(f"kernel: {action} needs a built-in kernel, as a function gives only its values.")
         return self.shape
 
     def extent(self, radius: float | None = None) -> Array:
         """A (d, 2) box that holds the mass within `radius` bandwidths of a sample; by default, nearly all."""
-        kept = self if self.weights is None else self.of_samples(self.xp.flatnonzero(self.weights))
+        kept = (
+            self if self.weights is None else self.of_samples(self.xp.flatnonzero(self.shares > 1e-13 / len(self.rows)))
+        )
         margins = (radius or self.shape.radius) * self.bandwidth.spans(self.shape.product)
         if kept.factors is None:
             low, high = kept.rows.extremes + np.outer([-1, 1], margins)
@@ -241,6 +234,8 @@ class Estimate:
             margins = kept.factors[:, None] * self.xp.asarray(margins)
             low, high = Rows(kept.rows.high - margins).extremes[0], Rows(kept.rows.high + margins).extremes[1]
         if self.domain is not None:
+            # A conditional's kernels can lie beyond a wall, and then show on this side only as mirror images.
+            low, high = np.fmin(low, 2 * self.domain.high - high), np.fmax(high, 2 * self.domain.low - low)
             whole = self.domain.closed
             low = np.where(whole, self.domain.low, np.maximum(low, self.domain.low))
             high = np.where(whole, self.domain.high, np.minimum(high, self.domain.high))

@@ -41,9 +41,7 @@ def _as_extent(extent: Any, d: int) -> Array:
     return ends
 
 
-def grid_density(
-    estimate: Estimate, axes: list[Array], log_volume: float = 0.0, n: int | None = None
-) -> Array:
+def grid_density(estimate: Estimate, axes: list[Array], log_volume: float = 0.0, n: int | None = None) -> Array:
     """The density at every node, times `exp(log_volume)`, where the samples live.
 
     `n` counts the samples, if these are only a part of them.
@@ -52,9 +50,7 @@ def grid_density(
 
     def at(nodes: Array) -> Array:
         query = estimate.query(Rows(nodes.reshape(-1, len(axes))))
-        return estimate.evaluate(query.with_atol(max(query.log_atol, log_atol))).value(
-            log_volume, overwrite=True
-        )
+        return estimate.evaluate(query.with_atol(max(query.log_atol, log_atol))).value(log_volume, overwrite=True)
 
     engine, log_factor = estimate.summation()
     tolerances = estimate.rtol, math.exp(log_atol - log_factor)
@@ -77,9 +73,7 @@ def _log_atol(estimate: Estimate, n: int) -> float:
     if not (estimate.rtol and isinstance(estimate.shape, Shape)):
         return -math.inf
     widest = 1.0 if estimate.factors is None else float(estimate.factors.max())
-    log_peak = (
-        estimate.shape.log_normaliser - estimate.bandwidth.log_volume - estimate.rows.d * math.log(widest)
-    )
+    log_peak = estimate.shape.log_normaliser - estimate.bandwidth.log_volume - estimate.rows.d * math.log(widest)
     return log_peak + math.log(estimate.rtol / n)
 
 

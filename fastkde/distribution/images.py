@@ -105,18 +105,14 @@ def radii(mixture: Mixture[Shape], domain: Domain, query: Query, log_negligible:
     squares = v if profile.squared else v * v
     if mixture.bandwidth.diagonal:  # a point that is far along an open axis has all its images as far
         low, high = (xp.asarray(end) for end in mixture.rows.extremes)
-        gaps = xp.maximum(xp.maximum(low - query.points.high, query.points.high - high), 0) / xp.asarray(
-            mixture.spans
-        )
-        squares = xp.fmax(squares - (xp.square(gaps) * xp.asarray(~domain.closed)).sum(axis=1), 0)
+        gaps = xp.maximum(xp.maximum(low - query.points.high, query.points.high - high), 0) / xp.asarray(mixture.spans)
+        squares = xp.fmax(squares - (xp.square(gaps) * xp.asarray(~(domain.hard | domain.periodic))).sum(axis=1), 0)
     return xp.sqrt(squares)
 
 
 def own_query(query: Query) -> Query:
     """With what is left of the tolerance for the points themselves."""
-    return replace(
-        query, rtol=query.rtol * (1 - 2 * _SHARE), log_atol=query.log_atol + math.log(1 - 2 * _SHARE)
-    )
+    return replace(query, rtol=query.rtol * (1 - 2 * _SHARE), log_atol=query.log_atol + math.log(1 - 2 * _SHARE))
 
 
 def folded_sum(evaluate: Evaluate, mixture: Mixture[Any], domain: Domain, query: Query) -> LogSum:
@@ -149,9 +145,7 @@ def folded_sum(evaluate: Evaluate, mixture: Mixture[Any], domain: Domain, query:
         change = (sums + LogSum(previous.scale, -previous.total)).log()
         if (
             radius[0] > 8
-            and (
-                change <= xp.maximum(sums.log() + math.log(query.rtol or EXACT_RTOL) + share, log_negligible)
-            ).all()
+            and (change <= xp.maximum(sums.log() + math.log(query.rtol or EXACT_RTOL) + share, log_negligible)).all()
         ):
             return sums
         radius *= 2

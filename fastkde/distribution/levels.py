@@ -48,8 +48,6 @@ def _from_draws(estimate: Estimate, probs: Array) -> Array:
         points = draw(estimate, max(_DRAWS_PER_ROUND, len(densities)), rng, stratified=True)
         densities = np.append(densities, to_host(estimate.pdf(Rows(moved(points, estimate.xp)))))
         doubt = np.sqrt(probs * (1 - probs) / len(densities))
-        below, heights, above = np.quantile(
-            densities, 1 - (probs + np.multiply.outer([1, 0, -1], doubt)).clip(0, 1)
-        )
+        below, heights, above = np.quantile(densities, 1 - (probs + np.multiply.outer([1, 0, -1], doubt)).clip(0, 1))
         if len(densities) >= most or (above - below <= 2 * _PRECISION * heights).all():
             return heights

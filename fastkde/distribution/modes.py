@@ -26,8 +26,7 @@ def modes(estimate: Estimate) -> Array:
     points, factors = _starts(estimate, whitening)
     # A start that sits exactly on a saddle, as symmetric data can make it, would never leave.
     points = _confined(
-        estimate,
-        points + 1e-3 * factors[:, None] * np.random.default_rng(0).standard_normal(points.shape) @ root.T,
+        estimate, points + 1e-3 * factors[:, None] * np.random.default_rng(0).standard_normal(points.shape) @ root.T
     )
     heights = _climb(estimate, points, factors, root)
     return points[_distinct(estimate, points, heights, factors, whitening)]
@@ -76,17 +75,11 @@ def _climb(estimate: Estimate, points: Array, factors: Array, root: Array) -> Ar
         fitted = np.where(bending > 0, np.vecdot(steps, steps) / bending, 4 * stretch[active])
         stretch[active] = np.where(better, fitted, np.minimum(fitted, stretch[active] / 2))
         taken = active[better]
-        points[taken], heights[taken], slopes[taken] = (
-            moved_to[better],
-            new_heights[better],
-            new_slopes[better],
-        )
+        points[taken], heights[taken], slopes[taken] = (moved_to[better], new_heights[better], new_slopes[better])
     return heights
 
 
-def _distinct(
-    estimate: Estimate, points: Array, heights: Array, factors: Array, whitening: Array
-) -> list[int]:
+def _distinct(estimate: Estimate, points: Array, heights: Array, factors: Array, whitening: Array) -> list[int]:
     """The highest point of each cluster."""
     found, remaining, domain = [], np.argsort(-heights), estimate.domain
     while len(remaining):

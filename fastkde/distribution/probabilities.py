@@ -17,12 +17,7 @@ from fastkde.summation.blocks import sum_in_blocks
 
 _TIGHTEST = 1e-10
 _BOXES_PER_CALL = 2**20
-_TRIMS = (
-    0.0,
-    1e-4,
-    1e-3,
-    1e-2,
-)  # shares of the samples that may stay off the table, on each side of each axis
+_TRIMS = (0.0, 1e-4, 1e-3, 1e-2)  # shares of the samples that may stay off the table, on each side of each axis
 
 
 class Probabilities:
@@ -31,9 +26,7 @@ class Probabilities:
     def __init__(self, estimate: Estimate, action: str, boxes: int) -> None:
         self.shape, d = estimate.built_in_shape(action), estimate.rows.d
         plain = self.shape.gaussian and self.shape.positive
-        if not (
-            d == 1 or ((plain or self.shape.product) and estimate.bandwidth.diagonal) or (plain and d <= 3)
-        ):
+        if not (d == 1 or ((plain or self.shape.product) and estimate.bandwidth.diagonal) or (plain and d <= 3)):
             raise ValueError(
                 f"kernel: {action} needs one dimension, a gaussian or product kernel with a diagonal H, or the "
                 "gaussian in at most three dimensions. Pass per-axis bandwidths, or Kernel(..., product=True)."
@@ -41,18 +34,9 @@ class Probabilities:
         self.tolerance, self.domain = max(estimate.rtol, _TIGHTEST), estimate.domain
         # Coordinates that float64 cannot hold are measured from the samples' middle.
         self.origin = estimate.rows.middle if estimate.rows.low is not None else np.zeros(d)
-        rows = (
-            estimate.rows
-            if estimate.rows.low is None
-            else Rows(estimate.rows.columns_from(self.origin).T.copy())
-        )
+        rows = estimate.rows if estimate.rows.low is None else Rows(estimate.rows.columns_from(self.origin).T.copy())
         self._unfolded = replace(
-            estimate,
-            rows=rows,
-            bandwidth=estimate.summed_bandwidth,
-            domain=None,
-            rtol=self.tolerance / 4,
-            atol=0.0,
+            estimate, rows=rows, bandwidth=estimate.summed_bandwidth, domain=None, rtol=self.tolerance / 4, atol=0.0
         )
         self.support = self._unfolded.extent(self.shape.negligible_radius)
         self._table: CdfTable | None = None
@@ -67,21 +51,12 @@ class Probabilities:
         pilot = whole.rows.pilot(2**15).high
         for trim in _TRIMS if nodes_worth > 0 else ():
             low, high = np.quantile(pilot, [trim, 1 - trim], axis=0) if trim else whole.rows.extremes
-            within = ((whole.rows.high >= xp.asarray(low)) & (whole.rows.high <= xp.asarray(high))).all(
-                axis=1
-            )
+            within = ((whole.rows.high >= xp.asarray(low)) & (whole.rows.high <= xp.asarray(high))).all(axis=1)
             share = float(whole.shares[within].sum())
-            axes = (
-                table_axes(core := whole.of_samples(xp.flatnonzero(within)), self.tolerance / 2)
-                if share
-                else None
-            )
+            axes = table_axes(core := whole.of_samples(xp.flatnonzero(within)), self.tolerance / 2) if share else None
             if axes is not None and np.prod([len(axis) for axis in axes]) < nodes_worth:
                 self._table = CdfTable.build(core, axes, whole.summation().engine.compiled_backend())
-                self._table_share, self._rest = (
-                    share,
-                    whole.of_samples(xp.flatnonzero(~within & (whole.shares > 0))),
-                )
+                self._table_share, self._rest = (share, whole.of_samples(xp.flatnonzero(~within & (whole.shares > 0))))
                 return
 
     def local(self, points: Rows) -> Array:
@@ -115,19 +90,13 @@ class Probabilities:
         total, real = np.zeros(len(low)), np.flatnonzero((low < high).all(axis=1))
         for batch in slices(len(real) * len(cells), _BOXES_PER_CALL):
             owners, cell = np.divmod(np.arange(batch.start, batch.stop), len(cells))
-            ends = [
-                domain.image(Rows(corner[real[owners]]), cells[cell])[0].rounded for corner in (low, high)
-            ]
-            total += np.bincount(
-                real[owners], self._unfolded_mass(np.minimum(*ends), np.maximum(*ends)), len(low)
-            )
+            ends = [domain.image(Rows(corner[real[owners]]), cells[cell])[0].rounded for corner in (low, high)]
+            total += np.bincount(real[owners], self._unfolded_mass(np.minimum(*ends), np.maximum(*ends)), len(low))
         return total
 
     def _unfolded_mass(self, low: Array, high: Array) -> Array:
         total = np.zeros(len(low))
-        met = np.flatnonzero(
-            ((low < high) & (low < self.support[:, 1]) & (high > self.support[:, 0])).all(axis=1)
-        )
+        met = np.flatnonzero(((low < high) & (low < self.support[:, 1]) & (high > self.support[:, 0])).all(axis=1))
         if self._table is not None:
             total[met] = self._table_share * self._table.mass(low[met], high[met])
         if len(self._rest.rows):
@@ -148,9 +117,7 @@ class Probabilities:
 
         def block(chunk: slice, span: slice) -> LogSum:
             scales = widths if estimate.factors is None else widths * estimate.factors[span]
-            corners = (
-                estimate.rows[span].offsets_from(Rows(corner[chunk])) / -scales for corner in (low, high)
-            )
+            corners = (estimate.rows[span].offsets_from(Rows(corner[chunk])) / -scales for corner in (low, high))
             return LogSum(np.zeros(len(low[chunk])), (term(*corners) * estimate.shares[span]).sum(axis=1))
 
         return sum_in_blocks(block, LogSum.zeros(len(low), np), n, d, estimate.settings.progress).value()
@@ -163,14 +130,12 @@ def ppf(estimate: Estimate, probs: Array) -> Array:
         raise ValueError(f"data: ppf needs one dimension, not {estimate.rows.d}. Take a marginal first.")
     estimate.require_non_negative("ppf")
     law = Probabilities(replace(estimate, rtol=min(estimate.rtol, 1e-9)), "ppf", 16 * probs.size)
-    ends = law.support[0] + law.origin if law.shape.profile.compact else np.array([-np.inf, np.inf])
-    low, high = law.support[0]
-    if estimate.domain is not None:
-        walls = np.array([estimate.domain.low[0], estimate.domain.high[0]])
-        low, high = (
-            walls - law.origin if estimate.domain.periodic[0] else np.clip([low, high], *(walls - law.origin))
-        )
-        ends = np.array([low, high]) + law.origin if law.shape.profile.compact else walls
+    ends = estimate.extent(law.shape.negligible_radius)[0]
+    low, high = law.support[0] if estimate.domain is None else ends - law.origin
+    if estimate.domain is None and not law.shape.profile.compact:
+        ends = np.array([-np.inf, np.inf])
+    elif estimate.domain is not None and not law.shape.profile.compact:
+        ends = np.array([estimate.domain.low[0], estimate.domain.high[0]])
 
     def excess(x: Array, wanted: Array) -> Array:
         reached = law.cdf(x.reshape(-1, 1)).reshape(x.shape)

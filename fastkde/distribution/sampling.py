@@ -32,12 +32,8 @@ def _radial(profile: Profile, size: int, d: int, rng: np.random.Generator) -> Ar
     a, v, pending = d / 2 if profile.squared else d, np.empty(size), np.arange(size)
     while count := len(pending):
         v[pending] = (
-            rng.gamma(a, 1 / profile.rate, count)
-            if profile.power is None
-            else rng.beta(a, profile.power + 1, count)
+            rng.gamma(a, 1 / profile.rate, count) if profile.power is None else rng.beta(a, profile.power + 1, count)
         )
-        pending = pending[
-            rng.random(count) >= np.polynomial.polynomial.polyval(v[pending], profile.polynomial)
-        ]
+        pending = pending[rng.random(count) >= np.polynomial.polynomial.polyval(v[pending], profile.polynomial)]
     directions = rng.standard_normal((size, d))
     return directions * ((np.sqrt(v) if profile.squared else v) / np.linalg.norm(directions, axis=1))[:, None]

@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from fastkde.arrays import Array
 from fastkde.distribution.estimate import Estimate
 from fastkde.inputs import FACTOR_RANGE
@@ -51,4 +49,6 @@ def abramson_factors(estimate: Estimate) -> Array:
     if not math.isfinite(mean := weighted_mean(pilot, scores)):
         raise ValueError("adaptive: the pilot density is 0 at a sample. Use a kernel that is positive at 0.")
     xp = estimate.xp
-    return xp.where(scores > -np.inf, xp.exp((mean - scores) / 2), 1.0).clip(*FACTOR_RANGE)
+    # With equal weights no factor exceeds sqrt(n). Only a lone sample of almost no weight gets far beyond.
+    factors = xp.exp((mean - scores) / 2).clip(FACTOR_RANGE[0], 30 * math.sqrt(len(scores)))
+    return xp.where(pilot.shares > 0, factors, 1.0)

@@ -35,9 +35,7 @@ def marginal(estimate: Estimate, axes: list[int]) -> Estimate:
         kernel = Kernel(Projection(shape.profile, shape.log_normaliser, d - len(axes)))
     bandwidth = estimate.bandwidth.block(axes).for_shape(kernel.shape(len(axes)))
     domain = estimate.domain and estimate.domain.of_axes(axes)
-    return replace(
-        estimate, rows=estimate.rows.of_columns(axes), bandwidth=bandwidth, kernel=kernel, domain=domain
-    )
+    return replace(estimate, rows=estimate.rows.of_columns(axes), bandwidth=bandwidth, kernel=kernel, domain=domain)
 
 
 @dataclass(frozen=True)

@@ -42,9 +42,7 @@ def _sums(estimate: Estimate, points: Rows, orders: tuple[int, ...]) -> LogSum:
         sums, width = sums.on_row_scales(), sums.total.shape[1]
         total = sums.total @ unwhitened(xp.eye(width)) if width <= 64 else unwhitened(sums.total)
         if signs is not None:
-            total[:, skipped:] *= (
-                signs if order == 1 else (signs[:, None] * signs[:, :, None]).reshape(-1, d * d)
-            )
+            total[:, skipped:] *= signs if order == 1 else (signs[:, None] * signs[:, :, None]).reshape(-1, d * d)
         scale = xp.broadcast_to(sums.scale[:, :1], total.shape)
         return LogSum(scale.copy() if any(scale.strides) else scale, total)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkde.arrays import Array, namespace, spread_indices
+from fastkde.arrays import Array, namespace, slices, spread_indices
 from fastkde.backends.reference import pair_terms
 from fastkde.distribution.estimate import Estimate, Summation
 from fastkde.distribution.images import Images, radii
@@ -15,8 +15,9 @@ from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.rows import Rows
 from fastkde.summation.blocks import sum_in_blocks
-from fastkde.summation.engine import Settings
+from fastkde.summation.engine import Engine, Settings
 
+_MOST_PAIRED_IMAGES = 64
 _VERIFIED_PAIRS = 2 * 10**7
 
 
@@ -27,9 +28,7 @@ def standard_error(estimate: Estimate, points: Rows) -> Array:
         raise ValueError("data: stderr needs at least two samples with non-zero weight.")
     query = Query(points, estimate.rtol / 4)  # the three sums partly cancel
     density = estimate.evaluate(query)
-    cross = (
-        density if estimate.weights is None else replace(estimate, weights=estimate.shares**2).evaluate(query)
-    )
+    cross = density if estimate.weights is None else replace(estimate, weights=estimate.shares**2).evaluate(query)
     squares = _sum_of_squares(estimate, query)
     # All three are taken relative to the sum of squares, which is the largest.
     half = xp.where(squares.total > 0, squares.log(), 0.0) / 2 - math.log(concentration) / 2
@@ -44,10 +43,9 @@ def _sum_of_squares(estimate: Estimate, query: Query) -> LogSum:
     mixture, xp = engine.mixture, namespace(query.points.high)
     shape, narrowing = mixture.shape.squared()
     log_weights = None if mixture.log_weights is None else 2 * mixture.log_weights
-    squared = replace(
-        mixture, shape=shape, bandwidth=mixture.bandwidth.scaled(narrowing), log_weights=log_weights
-    )
-    sums = estimate.evaluate(query, Summation.of(squared, 2 * log_factor, estimate.settings)).copy()
+    squared = replace(mixture, shape=shape, bandwidth=mixture.bandwidth.scaled(narrowing), log_weights=log_weights)
+    summation = Summation.of(squared, 2 * log_factor, estimate.settings)
+    sums = estimate.evaluate(query, summation).copy()
     if estimate.domain is None:
         return sums
     # Near a bound, one sample reaches a point through several images, and their terms add before squaring.
@@ -59,8 +57,30 @@ def _sum_of_squares(estimate: Estimate, query: Query) -> LogSum:
         reach = radii(mixture, estimate.domain, near, log_negligible) if known else xp.full(len(index), 40.0)
         images = Images.near(estimate.domain, mixture, near, reach)
         several = xp.flatnonzero(images.counts > 1)
-        sums[index[several]] = _folded_squares(mixture.moved(xp), images, several).times_exp(2 * log_factor)
+        plain = known and mixture.shape.gaussian and mixture.shape.positive and mixture.factors is None
+        if plain and len(several) and images.counts.max() <= _MOST_PAIRED_IMAGES and not images.delicate:
+            added = _gaussian_squares(
+                summation.engine, images, several, query.rtol, sums[index].log() - summation.log_factor
+            )
+            sums[index[several]] = added.times_exp(summation.log_factor)
+        else:
+            sums[index[several]] = _folded_squares(mixture.moved(xp), images, several).times_exp(2 * log_factor)
     return sums
+
+
+def _gaussian_squares(engine: Engine, images: Images, owners: Array, rtol: float, log_least: Array) -> LogSum:
+    """The product of a Gaussian's terms at two points is its square midway, times a factor for their distance."""
+    xp, most, parts = namespace(owners), int(images.counts.max()), []
+    first, second = (xp.asarray(ordinals) for ordinals in np.triu_indices(most))
+    whitening = xp.asarray(engine.mixture.bandwidth.whitening.T)
+    for chunk in slices(len(owners), 2**22 // len(first)):
+        which, pair = xp.nonzero(second < images.counts[owners[chunk]][:, None])
+        which = owners[chunk][which]
+        a, b = (images.at(which, images.cells(which, ordinals[pair]))[0].high for ordinals in (first, second))
+        log_factors = math.log(2) * (first[pair] < second[pair]) - xp.square((a - b) @ whitening).sum(axis=1) / 8
+        log_atol = log_least[which] + math.log((rtol or 1e-13) / len(first)) - log_factors
+        parts.append(engine.run(Query(Rows((a + b) / 2), rtol, log_atol)).times_exp(log_factors).grouped(which)[1])
+    return LogSum(xp.concatenate([part.scale for part in parts]), xp.concatenate([part.total for part in parts]))
 
 
 def _folded_squares(mixture: Mixture[Any], images: Images, owners: Array) -> LogSum:
@@ -75,9 +95,7 @@ def _folded_squares(mixture: Mixture[Any], images: Images, owners: Array) -> Log
         kernels = terms.times_exp(present).reshape(-1, most, span.stop - span.start).merged(axis=1)
         return LogSum(2 * kernels.scale, kernels.total**2).merged(axis=1)
 
-    return sum_in_blocks(
-        block, LogSum.zeros(len(owners), xp), len(mixture), most * mixture.rows.d, progress=False
-    )
+    return sum_in_blocks(block, LogSum.zeros(len(owners), xp), len(mixture), most * mixture.rows.d, progress=False)
 
 
 def largest_error(estimate: Estimate, points: Rows) -> float:
@@ -92,6 +110,4 @@ def largest_error(estimate: Estimate, points: Rows) -> float:
     if estimate.kernel.vanishing_moments > 1 or isinstance(estimate.shape, CustomShape):
         sizes = replace(reference, kernel=Kernel(lambda u: abs(estimate.kernel(u)))).pdf(points[chosen])
     errors = xp.where(values[chosen] == exact, 0.0, xp.abs(values[chosen] - exact) - estimate.atol)
-    return (
-        float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0)) if len(chosen) else 0.0
-    )
+    return float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0)) if len(chosen) else 0.0

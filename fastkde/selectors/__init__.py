@@ -35,12 +35,8 @@ RULES: dict[str, Callable[[float, int], float]] = {
 SELECTORS = {
     "plugin": Selector(plugin.plugin, 8, 8),
     "scv": Selector(plugin.smoothed_cross_validation, 8, 8),
-    "lscv": Selector(
-        functools.partial(cross_validation.cross_validated, cross_validation.least_squares), 32, 128
-    ),
-    "mlcv": Selector(
-        functools.partial(cross_validation.cross_validated, cross_validation.likelihood), 32, math.inf
-    ),
+    "lscv": Selector(functools.partial(cross_validation.cross_validated, cross_validation.least_squares), 32, 128),
+    "mlcv": Selector(functools.partial(cross_validation.cross_validated, cross_validation.likelihood), 32, math.inf),
     "sj": Selector(lambda sample, _: univariate.sheather_jones(sample), 1, 1),
     "isj": Selector(lambda sample, _: univariate.improved_sheather_jones(sample), 1, 1),
 }
@@ -105,21 +101,13 @@ def _for_kernel(gaussian: Bandwidth, form: Form, kernel: Kernel) -> Bandwidth:
 def _pooled_spread(moments: Moments) -> Bandwidth:
     """The mean variance on every axis. It exists even where some columns are constant."""
     top = moments.units.max()
-    variance = (
-        np.mean(moments.covariance.diagonal() * np.square(moments.units / top))
-        if moments.pair_weight
-        else 0.0
-    )
+    variance = np.mean(moments.covariance.diagonal() * np.square(moments.units / top)) if moments.pair_weight else 0.0
     if not variance > 0:
-        raise ValueError(
-            "data: all samples with weight are identical, with no variance. Pass a numeric bandwidth."
-        )
+        raise ValueError("data: all samples with weight are identical, with no variance. Pass a numeric bandwidth.")
     return Bandwidth(np.full(len(moments.units), top * math.sqrt(variance)))
 
 
-def _standardised(
-    rows: Rows, weights: Array | None, moments: Moments, spread: Bandwidth, settings: Settings
-) -> Sample:
+def _standardised(rows: Rows, weights: Array | None, moments: Moments, spread: Bandwidth, settings: Settings) -> Sample:
     xp, units = namespace(rows.high), spread.widths
     if weights is not None:
         kept = xp.flatnonzero(weights / weights.max())
@@ -138,6 +126,7 @@ def _ties_message(sample: Sample, samples: Table, method: str) -> str:
     if distinct[worst] == columns.shape[1]:
         return f'bandwidth: "{method}" has no solution for these {columns.shape[1]} samples. Use "plugin" or "scott".'
     return (
-        f'bandwidth: "{method}" collapses onto ties: column {column_label(worst, samples.names)} has only {distinct[worst]} '
-        f'distinct values in {columns.shape[1]} rows. Use "plugin" or "scott", or add noise as wide as the rounding.'
+        f'bandwidth: "{method}" collapses onto ties: column {column_label(worst, samples.names)} has only '
+        f"{distinct[worst]} distinct values in {columns.shape[1]} rows. "
+        'Use "plugin" or "scott", or add noise as wide as the rounding.'
     )

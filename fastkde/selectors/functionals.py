@@ -43,11 +43,7 @@ class Sample:
     def normal_scale(self, order: int = 0) -> Array:
         """What suits normal data: H for order 0, else the pilot for the functional of that order."""
         d, n = self.d, self.n
-        factor = (
-            2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2))
-            if order
-            else (4 / ((d + 2) * n)) ** (2 / (d + 4))
-        )
+        factor = 2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2)) if order else (4 / ((d + 2) * n)) ** (2 / (d + 4))
         return factor * self.covariance
 
     def functionals(self, matrix: Array, orders: tuple[int, ...], rtol: float = 1e-6) -> list[Array]:
@@ -58,9 +54,7 @@ class Sample:
         query = Query(estimate.rows, rtol, log_atol, orders=() if orders == (0,) else orders)
         total = 0.0
         for chunk in slices(len(query), max(_NUMBERS_PER_CALL // len(partials(self.d, orders)), 1)):
-            total += _column_means(
-                estimate.evaluate(query[chunk]).value(overwrite=True), estimate.shares[chunk]
-            )
+            total += _column_means(estimate.evaluate(query[chunk]).value(overwrite=True), estimate.shares[chunk])
         return _tensors(total, estimate.bandwidth, orders)
 
     def likelihood(self, matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
@@ -70,9 +64,7 @@ class Sample:
         if not with_slope:
             return weighted_mean(estimate, sums.log()), None
         totals = sums.on_row_scales().total
-        (curvature,) = _tensors(
-            _column_means(totals[:, 1:], estimate.shares / totals[:, 0]), estimate.bandwidth, (2,)
-        )
+        (curvature,) = _tensors(_column_means(totals[:, 1:], estimate.shares / totals[:, 0]), estimate.bandwidth, (2,))
         return weighted_mean(estimate, sums[:, 0].log()), curvature / 2
 
     @cached_property

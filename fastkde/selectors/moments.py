@@ -34,9 +34,7 @@ class Moments:
     heaviest: float  # the unit of the weights below
     weight: float
     square_weight: float
-    pair_weight: (
-        float  # the sum of w_i w_j over i != j, which weight^2 - square_weight would lose to cancellation
-    )
+    pair_weight: float  # the sum of w_i w_j over i != j, which weight^2 - square_weight would lose to cancellation
     mean: Array
     scatter: Array  # about the mean
 
@@ -54,9 +52,7 @@ class Moments:
         big, small = sorted([self, other], key=lambda part: -math.log(part.weight) - math.log(part.heaviest))
         gap = small.origin - big.origin
         # A part with no spread along an axis has no say in its unit.
-        spreads = [
-            part.units * np.sqrt(part.scatter.diagonal().clip(0) / part.weight) for part in (big, small)
-        ]
+        spreads = [part.units * np.sqrt(part.scatter.diagonal().clip(0) / part.weight) for part in (big, small)]
         units = _units_for(np.max([*spreads, np.abs(gap)], axis=0))
         ratio = small.heaviest / big.heaviest
         added, mean = ratio * small.weight, big.mean * big.units / units
@@ -95,9 +91,7 @@ def sample_moments(rows: Rows, weights: Array | None) -> Moments:
             kept = xp.flatnonzero(weights)
             rows, weights, n = rows[kept], weights[kept], len(kept)
         weight, squares = float(weights.sum()), float((weights * weights).sum())
-        pair_weight = (
-            weight**2 - squares if weight > 2 else 2 * float((weights[1:] * xp.cumsum(weights)[:-1]).sum())
-        )
+        pair_weight = weight**2 - squares if weight > 2 else 2 * float((weights[1:] * xp.cumsum(weights)[:-1]).sum())
     # Little cancels about these: a median is within one standard deviation of the mean, the heaviest within sqrt(n).
     heaviest = 0 if weights is None else int(weights.argmax())
     origin, units = rows.middle if weights is None and n > 1000 else to_host(rows.high[heaviest]), None
@@ -109,15 +103,7 @@ def sample_moments(rows: Rows, weights: Array | None) -> Moments:
     mean = first / weight
     second -= first * mean[:, None]
     return Moments(
-        origin,
-        np.ones(rows.d) if units is None else units,
-        n,
-        top,
-        weight,
-        squares,
-        pair_weight,
-        mean,
-        second,
+        origin, np.ones(rows.d) if units is None else units, n, top, weight, squares, pair_weight, mean, second
     )
 
 
@@ -126,8 +112,7 @@ def _sums(rows: Rows, weights: Array | None, origin: Array, units: Array | None)
     xp, n = namespace(rows.high), len(rows)
     if n > (size := 2**15 if xp is np else 2**22):
         parts = [
-            _sums(rows[block], None if weights is None else weights[block], origin, units)
-            for block in slices(n, size)
+            _sums(rows[block], None if weights is None else weights[block], origin, units) for block in slices(n, size)
         ]
         return sum(first for first, _ in parts), sum(second for _, second in parts)
     columns = rows.columns_from(origin)
@@ -161,13 +146,9 @@ def checked_covariance(moments: Moments, samples: Table, diagonal: bool) -> Band
     covariance = moments.covariance
     # Variation no larger than the data's own rounding is not variation.
     resolution = _RESOLUTIONS.get(samples.dtype.char, 0.0) / 2 if samples.rows.low is None else 0.0
-    centres, variances = (
-        (moments.origin / moments.units + moments.mean).tolist(),
-        covariance.diagonal().tolist(),
-    )
+    centres, variances = ((moments.origin / moments.units + moments.mean).tolist(), covariance.diagonal().tolist())
     noise = [
-        resolution * math.hypot(c / math.sqrt(v), 1) if v > 0 else 1.0
-        for c, v in zip(centres, variances, strict=True)
+        resolution * math.hypot(c / math.sqrt(v), 1) if v > 0 else 1.0 for c, v in zip(centres, variances, strict=True)
     ]
     if max(noise) >= 1:
         raise ValueError(

@@ -49,9 +49,7 @@ def smoothed_cross_validation(sample: Sample, form: Form) -> Array:
 
     def error(matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
         variance, slope = _variance(sample, matrix)
-        twice, once = (
-            sample.functionals(k * matrix + 2 * pilot, (0, 2) if with_slope else (0,)) for k in (2, 1)
-        )
+        twice, once = (sample.functionals(k * matrix + 2 * pilot, (0, 2) if with_slope else (0,)) for k in (2, 1))
         return float(variance + twice[0] - 2 * once[0]), slope + twice[1] - once[1] if with_slope else None
 
     return _minimum(error, restricted(sample.normal_scale(), form, sample.units), form, _SUMMED)
@@ -69,9 +67,9 @@ def _matrix_pilot(sample: Sample, smoothed: bool) -> Array:
     def squared_bias(pilot: Array, _: bool) -> tuple[float, Array]:
         precision, own = np.linalg.inv(pilot), own_weight * peak(pilot) / sample.n
         pairs = np.multiply.outer(precision, precision)
-        bias = own * (
-            pairs + pairs.transpose(0, 2, 1, 3) + pairs.transpose(0, 2, 3, 1)
-        ) + smoothing * np.tensordot(sixth, pilot)
+        bias = own * (pairs + pairs.transpose(0, 2, 1, 3) + pairs.transpose(0, 2, 3, 1)) + smoothing * np.tensordot(
+            sixth, pilot
+        )
         traced, total = np.tensordot(bias, precision), np.vdot(bias, bias)
         slope = 2 * smoothing * np.tensordot(bias, sixth, 4) - 3 * own * (
             np.vdot(traced, precision) * precision + 4 * precision @ traced @ precision
@@ -105,9 +103,7 @@ def _normal_reference(matrix: Array) -> tuple[float, float]:
     laplacian = norm = 0.0
     for axes in partials(d, (3,)):
         halves = np.bincount(axes, minlength=d).astype(object)
-        derivative = math.prod(
-            math.prod(range(1, 2 * h, 2)) * p**h for h, p in zip(halves, precisions, strict=True)
-        )
+        derivative = math.prod(math.prod(range(1, 2 * h, 2)) * p**h for h, p in zip(halves, precisions, strict=True))
         derivative *= peak(matrix) * float((2 * halves + 1) @ precisions)
         laplacian += derivative * 6 / math.prod(map(math.factorial, halves))
         norm += derivative**2 * 720 / math.prod(map(math.factorial, 2 * halves))

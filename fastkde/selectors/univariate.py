@@ -28,8 +28,7 @@ def _condensed(sample: Sample) -> Sample:
     weights = np.add.reduceat(shares, starts)
     means = np.add.reduceat(values * shares, starts) / weights
     return replace(
-        sample,
-        estimate=replace(sample.estimate, rows=Rows(xp.asarray(means[:, None])), weights=xp.asarray(weights)),
+        sample, estimate=replace(sample.estimate, rows=Rows(xp.asarray(means[:, None])), weights=xp.asarray(weights))
     )
 
 
@@ -41,9 +40,7 @@ def _psi(sample: Sample, order: int, width: float) -> float:
 
 def _pilot_width(sample: Sample, order: int, higher: float) -> float:
     """The width at which a functional's two leading biases cancel, given the functional two orders up."""
-    return float(
-        (2 * math.prod(range(1, order, 2)) / (math.sqrt(math.tau) * higher * sample.n)) ** (1 / (order + 3))
-    )
+    return float((2 * math.prod(range(1, order, 2)) / (math.sqrt(math.tau) * higher * sample.n)) ** (1 / (order + 3)))
 
 
 def _two_stage(sample: Sample, order: int, scale: float) -> float:
@@ -56,9 +53,7 @@ def _robust_scale(sample: Sample) -> float:
     host = sample.estimate.on_host()
     values, shares = host.rows.high[:, 0], host.shares
     order = values.argsort()
-    ranks = (
-        np.cumsum(shares[order]) - shares[order] / 2
-    )  # with equal weights, this is NumPy's and R's default
+    ranks = np.cumsum(shares[order]) - shares[order] / 2  # with equal weights, this is NumPy's and R's default
     low, high = np.interp(ranks[0] + np.array([0.25, 0.75]) * (ranks[-1] - ranks[0]), ranks, values[order])
     return min(1.0, (high - low) / 1.349) if high > low else 1.0
 
@@ -83,8 +78,7 @@ def smoothed_cross_validation(sample: Sample) -> Array:
 
     def error(h: float) -> float:
         pairs = [
-            sample.functionals(np.array([[k * h * h + 2 * (constant / h**2) ** 2]]), (0,), 1e-9)[0]
-            for k in range(3)
+            sample.functionals(np.array([[k * h * h + 2 * (constant / h**2) ** 2]]), (0,), 1e-9)[0] for k in range(3)
         ]
         return float(_ROUGHNESS / (sample.n * h) + pairs[2] - 2 * pairs[1] + pairs[0])
 
@@ -115,7 +109,7 @@ def sheather_jones(sample: Sample) -> Array:
 
 
 def improved_sheather_jones(sample: Sample) -> Array | None:
-    """Botev, Grotowski and Kroese (2010): the smallest stable fixed point of a chain of pilots. None if ties leave none."""
+    """Botev, Grotowski and Kroese (2010): the smallest stable fixed point of a chain of pilots, if there is one."""
     floor, sample = math.log(sample.spike_widths[0]), _condensed(sample)
 
     def excess(log_h: float) -> float:

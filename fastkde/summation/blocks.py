@@ -16,23 +16,15 @@ def reference_sum(mixture: Mixture[Any], query: Query, progress: bool = False) -
     sums = query.no_sums()
     width = max(mixture.rows.d, math.prod(sums.total.shape[1:]))
     return sum_in_blocks(
-        lambda chunk, span: pair_terms(mixture, query[chunk], span).merged(axis=1),
-        sums,
-        len(mixture),
-        width,
-        progress,
+        lambda chunk, span: pair_terms(mixture, query[chunk], span).merged(axis=1), sums, len(mixture), width, progress
     )
 
 
-def sum_in_blocks(
-    block: Callable[[slice, slice], LogSum], sums: LogSum, n: int, width: int, progress: bool
-) -> LogSum:
+def sum_in_blocks(block: Callable[[slice, slice], LogSum], sums: LogSum, n: int, width: int, progress: bool) -> LogSum:
     """Fills `sums` from `block(points, samples)`, whose arrays hold about `width` numbers for each pair."""
     m, pairs = len(sums.total), max((2**24 if on_device(sums.total) else 2**16) // max(width, 4), 64)
     chunk_size, span_size = max(pairs // n, 1), min(pairs, n)
-    tasks: Iterator[tuple[slice, slice]] = (
-        (c, s) for c in slices(m, chunk_size) for s in slices(n, span_size)
-    )
+    tasks: Iterator[tuple[slice, slice]] = ((c, s) for c in slices(m, chunk_size) for s in slices(n, span_size))
     if progress:
         tasks = with_bar(tasks, math.ceil(m / chunk_size) * math.ceil(n / span_size), "all pairs")
     for chunk, span in tasks:

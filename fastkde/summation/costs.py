@@ -32,7 +32,12 @@ def pair_seconds(loop: Loop, backend: Backend) -> float:
 def all_pairs_seconds(loop: Loop, backend: Backend, n: int, m: int) -> float:
     group, speeds = backend.group(loop), backend.speeds
     preparing = 0.0 if loop.raw else 3 * speeds.call + (n + m) * loop.d * (5 + loop.d / 32) * speeds.element
-    return speeds.call + preparing + n * math.ceil(m / group) * group * pair_seconds(loop, backend)
+    return (
+        speeds.call
+        + preparing
+        + 50 * m * speeds.element
+        + n * math.ceil(m / group) * group * pair_seconds(loop, backend)
+    )
 
 
 def ordering_seconds(backend: Backend, n: int, d: int, leaf: int) -> float:

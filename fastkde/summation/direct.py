@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from fastkde.arrays import Array, slices
 from fastkde.backends.protocol import SPAN_MULTIPLE, Backend, Loop, Pruning, Sources
 from fastkde.logsum import LogSum
@@ -23,9 +25,7 @@ def worthwhile(loops: list[Loop], backend: Backend, n: int, m: int) -> list[Loop
     return loops[seconds.index(min(seconds)) :]
 
 
-def direct_sum(
-    workspace: Workspace, query: Query, loops: list[Loop], pruned: PrunedEstimate | None
-) -> LogSum:
+def direct_sum(workspace: Workspace, query: Query, loops: list[Loop], pruned: PrunedEstimate | None) -> LogSum:
     mixture, backend = workspace.mixture, workspace.backend
     if pruned is None:
         columns = None if loops[0].raw else workspace.whitened(query.points)
@@ -54,7 +54,7 @@ def _escalate(
         return _run(workspace, query, columns, loop, pruned)
     reach = xp.sqrt(xp.square(columns).sum(axis=0))
     done = rounding.accurate(
-        loop, mixture, query.rtol, reach, rounding.likely_depth(loop, len(mixture), reach)
+        loop, mixture, query.rtol or rounding.EXACT_RTOL, reach, rounding.likely_depth(loop, len(mixture), reach)
     )
     if done.all():
         sums = _run(workspace, query, columns, loop, pruned)
@@ -63,8 +63,12 @@ def _escalate(
         if len(tried):
             sums[tried] = _run(workspace, query[tried], columns.take(tried, axis=1), loop, pruned)
     if loop.positive:
-        depth = math.log(mixture.total_weight) - xp.maximum(sums.log(), query.log_atol)
-        done &= rounding.accurate(loop, mixture, query.rtol, reach, xp.abs(depth))
+        logs = sums.log()
+        depth = xp.abs(math.log(mixture.total_weight) - xp.maximum(logs, query.log_atol))
+        rtol = xp.where(
+            logs < query.log_atol - 2, 1.0, query.rtol or rounding.EXACT_RTOL
+        )  # far below atol, any digit will do
+        done &= rounding.accurate(loop, mixture, rtol, reach, depth)
     if len(rest := xp.flatnonzero(~done)):
         if pruned is None:
             later = worthwhile(later, workspace.backend, len(mixture), len(rest))
@@ -72,9 +76,7 @@ def _escalate(
     return sums
 
 
-def _run(
-    workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned: PrunedEstimate | None
-) -> LogSum:
+def _run(workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned: PrunedEstimate | None) -> LogSum:
     backend, n, m = workspace.backend, len(workspace.mixture), len(query)
     if pruned is None:
         tree = pruning = None
@@ -90,21 +92,14 @@ def _run(
         pruning = Pruning(nodes, tree.leaf, rounding.SKIPPING * query.rtol / (4 if loop.orders else 1))
         if query.excluded is not None:
             query = replace(query, excluded=tree.rank(query.excluded))
-        span_size, visits = (
-            n,
-            math.ceil(n * max(pruned.worst_share, 1 / 32)),
-        )  # the estimate may be far too low
+        span_size, visits = (n, math.ceil(n * max(pruned.worst_share, 1 / 32)))  # the estimate may be far too low
     sources = workspace.kept(
-        ("sources", loop.distance, loop.dtype),
-        (loop, tree and tree.leaf),
-        lambda: _sources(workspace, loop, tree),
+        ("sources", loop.distance, loop.dtype), (loop, tree and tree.leaf), lambda: _sources(workspace, loop, tree)
     )
 
     def sum_task(task: tuple[slice, slice]) -> LogSum:
         chunk, span = task
-        targets = operands.targets(
-            query[chunk], None if columns is None else columns[:, chunk], loop, tree is not None
-        )
+        targets = operands.targets(query[chunk], None if columns is None else columns[:, chunk], loop, tree is not None)
         return operands.finished(backend.sum_pairs(sources, targets, span, pruning), loop, targets)
 
     spans = list(slices(n, span_size))
@@ -118,9 +113,11 @@ def _run(
 
 
 def _chunk_size(backend: Backend, loop: Loop, m: int, visits: int, spans: int) -> int:
-    """Points per task: whole groups, so that the result does not depend on it."""
+    """Points per task: whole groups, so that the thread count changes no result."""
     group, speeds, per_point = backend.group(loop), backend.speeds, visits * pair_seconds(loop, backend)
-    balanced = m * spans / (8 * backend.workers) if backend.workers > 1 else m
+    # Derivatives end in a matrix product, whose last bits may depend on the number of its rows.
+    workers = 4 if loop.orders and backend.xp is np else backend.workers
+    balanced = m * spans / (8 * workers) if workers > 1 else m
     points = min(speeds.task / per_point, max(balanced, 5 * speeds.call / per_point))
     return group * math.ceil(points / group)
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from fastkde import cuda
 from fastkde.arrays import Array, Namespace, namespace, on_device
-from fastkde.backends import gpu
 from fastkde.backends.cpu import NumbaBackend
 from fastkde.backends.protocol import Backend
 from fastkde.kernels import Shape
@@ -55,7 +55,7 @@ class Settings:
             raise ValueError(f"backend: unknown name {self.backend!r}. Choose from {', '.join(_BACKENDS)}.")
 
     def warn_of_fallback(self) -> None:
-        if self.backend == "cupy" and (fault := gpu.fault()):
+        if self.backend == "cupy" and (fault := cuda.fault()):
             warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=3)
 
 
@@ -64,7 +64,7 @@ class Engine:
 
     def __init__(self, mixture: Mixture[Any], settings: Settings) -> None:
         self.mixture, self.settings = mixture, settings
-        self._runners: dict[str, Runner] = {}
+        self._runners: dict[int | None, Runner] = {}
 
     def explain(self, query: Query) -> Explanation:
         runner, xp, reason = self._choose(query)
@@ -73,9 +73,7 @@ class Engine:
             return Explanation(name, "all pairs", np.dtype(np.float64), reason)
         plans = runner.plans(query)
         estimates = ", ".join(f"{plan.method} {plan.seconds:.2g} s" for plan in plans)
-        return Explanation(
-            runner.backend.name, plans[0].method, plans[0].dtype, f"{reason}; estimated {estimates}"
-        )
+        return Explanation(runner.backend.name, plans[0].method, plans[0].dtype, f"{reason}; estimated {estimates}")
 
     def run(self, query: Query) -> LogSum:
         """The sums, in the memory that the points are in."""
@@ -113,15 +111,13 @@ class Engine:
         ):
             return None
         backend = NumbaBackend(self.settings.threads)
-        return scanlines.scan_grid(
-            Workspace(self.mixture, backend, self.settings.progress), backend, axes, rtol, atol
-        )
+        return scanlines.scan_grid(Workspace(self.mixture, backend, self.settings.progress), backend, axes, rtol, atol)
 
     def compiled_backend(self) -> Backend:
         """The backend for large jobs, wherever the settings allow one."""
         asked = self.settings.backend
         wanted = asked == "cupy" or (asked == "auto" and on_device(self.mixture.rows.high))
-        return self._runner("cupy" if wanted and not gpu.fault() else "numba").backend
+        return self._runner("cupy" if wanted and not cuda.fault() else "numba").backend
 
     @property
     def _kind(self) -> object:
@@ -144,10 +140,10 @@ class Engine:
             return None, np, reason
         if asked == "auto" and (on_device(self.mixture.rows.high) or on_device(query.points.high)):
             reason, use_gpu = "the arrays are on the GPU", True
-        if use_gpu and (fault := gpu.fault()):
+        if use_gpu and (fault := cuda.fault()):
             reason, use_gpu = f"fell back to the CPU, as {fault.rstrip('.')}", False
         if not isinstance(self.mixture.shape, Shape):
-            return None, gpu.cupy() if use_gpu else np, f"{reason}, but a kernel function runs as array code"
+            return None, cuda.cupy() if use_gpu else np, f"{reason}, but a kernel function runs as array code"
         if asked == "auto" and not use_gpu:
             if self._stays_on_numpy(len(query)):
                 return None, np, "the job is too small to be worth compiling for"
@@ -157,20 +153,25 @@ class Engine:
         return runner, runner.backend.xp, reason
 
     def _gpu_is_faster(self, query: Query) -> bool:
-        if self._reference_seconds(len(query)) < 50 * _WORTH_A_GPU_SECONDS or not gpu.installed():
+        if self._reference_seconds(len(query)) < 50 * _WORTH_A_GPU_SECONDS or not cuda.installed():
             return False
         host = self._runner("numba")
         seconds = host.plans(query)[0].seconds * 2 / host.backend.workers  # its speeds are those of two cores
-        if seconds < _WORTH_A_GPU_SECONDS or gpu.fault():
+        if seconds < _WORTH_A_GPU_SECONDS or cuda.fault():
             return False
         transfer = (self.mixture.rows.high.nbytes + 2 * query.points.high.nbytes) / _TRANSFER_BYTES_PER_SECOND
         return bool(self._runner("cupy").plans(query)[0].seconds + transfer < seconds)
 
     def _runner(self, name: str) -> Runner:
-        backend = gpu.current_backend() if name == "cupy" else None
-        key = name if backend is None else f"{name}:{backend.device}"
-        if key not in self._runners:
-            self._runners[key] = Runner(
-                self.mixture, backend or NumbaBackend(self.settings.threads), self.settings.progress
-            )
-        return self._runners[key]
+        """One for the CPU, and one for each GPU."""
+        device = cuda.cupy().cuda.Device().id if name == "cupy" else None
+        if device not in self._runners:
+            self._runners[device] = Runner(self.mixture, self._backend(device), self.settings.progress)
+        return self._runners[device]
+
+    def _backend(self, device: int | None) -> Backend:
+        if device is None:
+            return NumbaBackend(self.settings.threads)
+        from fastkde.backends.gpu.backend import CupyBackend
+
+        return CupyBackend(device)

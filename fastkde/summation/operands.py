@@ -32,7 +32,7 @@ def narrowed(columns: Array, unit: float, dtype: np.dtype[Any]) -> Array:
     return (
         xp.stack(list(columns), axis=1)
         if 1 < len(columns) <= 4 and not on_device(columns)
-        else columns.T.copy()
+        else xp.ascontiguousarray(columns.T)
     )
 
 
@@ -45,7 +45,7 @@ def raw_coordinates(rows: Rows, loop: Loop) -> Array:
 
 def squared_norms(coordinates: Array) -> Array:
     """What a dot product lacks of the exponent, from the coordinates as they were rounded."""
-    return namespace(coordinates).square(coordinates.astype(np.float64)).sum(axis=1)
+    return namespace(coordinates).einsum("ij,ij->i", *[coordinates.astype(np.float64, copy=False)] * 2)
 
 
 def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
@@ -66,13 +66,7 @@ def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
     moments = loop.expansion.moments if loop.expansion else np.empty((0, 1), np.int32)
     real = functools.partial(xp.asarray, dtype=loop.dtype, order="C")
     return Sources(
-        loop,
-        coordinates,
-        real(weights),
-        real(narrowing),
-        real(matrix),
-        real(polynomials),
-        xp.asarray(moments),
+        loop, coordinates, real(weights), real(narrowing), real(matrix), real(polynomials), xp.asarray(moments)
     )
 
 

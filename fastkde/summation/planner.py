@@ -71,19 +71,13 @@ class Planner:
             missed = 1 - layout.covered(mixture.whitened(query.points.pilot(128)))
             # A second lattice may well fail the same points again, so it must promise more.
             lattice_seconds = (layout.building + m * layout.per_point) * (1 + attempt)
-        unbeatable = (
-            layout and not missed and lattice_seconds < ordering_seconds(backend, n + m, d, n // 16 + 1)
-        )
-        if demanded == "pruned tiles" or not (
-            unbeatable or ordering_seconds(backend, n, d, n) > found[0].seconds
-        ):
+        unbeatable = layout and not missed and lattice_seconds < ordering_seconds(backend, n + m, d, n // 16 + 1)
+        if demanded == "pruned tiles" or not (unbeatable or ordering_seconds(backend, n, d, n) > found[0].seconds):
             loops = rounding.loops(mixture, query, backend, pruned=True)
             estimate = estimate_pruned(mixture, query, loops[0], backend)
             found.append(Plan("pruned tiles", estimate.seconds(m), loops, pruned=estimate))
         if layout:
-            rest = min(
-                plan.pruned.seconds(missed * m) if plan.pruned else missed * plan.seconds for plan in found
-            )
+            rest = min(plan.pruned.seconds(missed * m) if plan.pruned else missed * plan.seconds for plan in found)
             found.append(Plan("lattice", lattice_seconds + rest, [], layout=layout))
         return sorted(found, key=lambda plan: (plan.method != demanded, plan.seconds))
 

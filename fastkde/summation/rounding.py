@@ -31,19 +31,13 @@ def loops(mixture: Mixture[Shape], query: Query, backend: Backend, pruned: bool)
     exp_error = 1e-8 if EXPONENTIAL * query.rtol >= 1e-8 or shape.profile.compact else TIGHTEST_EXP_ERROR
     found, positive = [], shape.positive and not query.orders
     for dtype in [single, double] if query.rtol >= 1e-4 and positive else [double]:
-        dots = (
-            backend.dot_products(d, dtype) if shape.gaussian and positive and not (pruned or adaptive) else ()
-        )
+        dots = backend.dot_products(d, dtype) if shape.gaussian and positive and not (pruned or adaptive) else ()
         for distance in (*dots, "difference"):
             found.append(
-                Loop(
-                    shape, d, distance, dtype, 1e-5 if dtype == single else exp_error, adaptive, query.orders
-                )
+                Loop(shape, d, distance, dtype, 1e-5 if dtype == single else exp_error, adaptive, query.orders)
             )
     split = mixture.rows.low is not None or query.points.low is not None
-    raw = Loop(
-        shape, d, "raw", double, exp_error, adaptive, query.orders, not mixture.bandwidth.diagonal, split
-    )
+    raw = Loop(shape, d, "raw", double, exp_error, adaptive, query.orders, not mixture.bandwidth.diagonal, split)
     # At a jump, as with the uniform kernel on whole numbers, the last bit decides a whole term.
     return (
         [raw]
@@ -57,18 +51,18 @@ def coordinate_error(dtype: np.dtype[Any], bandwidth: Bandwidth) -> float:
     return float(np.finfo(dtype).eps) + 3 * _EPS * bandwidth.conditioning
 
 
-def accurate(loop: Loop, mixture: Mixture[Shape], rtol: float, reach: Array, depth: Array) -> Array:
+def accurate(loop: Loop, mixture: Mixture[Shape], rtol: float | Array, reach: Array, depth: Array) -> Array:
     """Whether a loop on whitened coordinates keeps rounding within its share, point by point."""
     xp, shape, eps = namespace(reach), loop.shape, float(np.finfo(loop.dtype).eps)
     slip = coordinate_error(loop.dtype, mixture.bandwidth) / mixture.least_factor * reach
-    allowed = ROUNDING * (rtol or EXACT_RTOL)
+    allowed = ROUNDING * rtol
     if not loop.positive:
         return slip * _EDGE_MARGIN <= allowed
     error = slip * (xp.sqrt(2 * depth + 1) if shape.profile.squared else math.sqrt(loop.d))
     if loop.expanded:
         growth = 3 + (loop.d / 14 if loop.distance == "tensor" else math.sqrt(loop.d) / 16)
         error += growth * eps * reach * reach / 2
-        allowed += SKIPPING * rtol  # such loops skip nothing
+        allowed = allowed + SKIPPING * rtol  # such loops skip nothing
     # Coordinates are cut off far out, and float16 halves end sooner still.
     farthest = 1e4 if loop.distance == "tensor" else 1e12
     return (error <= allowed + 10 * eps * depth) & (reach < farthest) & (depth < farthest)

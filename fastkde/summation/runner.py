@@ -24,7 +24,7 @@ class Runner:
     def plans(self, query: Query) -> list[Plan]:
         """See `Planner.plans`. For a job in parts, those of its first part."""
         chunks, parts = self._cuts(len(query))
-        return self._part(parts[0])._planner.plans(query[chunks[0]])
+        return self._part(parts[0])[0]._planner.plans(query[chunks[0]])
 
     def run(self, query: Query) -> LogSum:
         """The sums, in the memory that the points are in."""
@@ -33,11 +33,11 @@ class Runner:
             return self._run_whole(query.moved(self.backend.xp)).moved(home)
         sums = query.no_sums()
         for part in parts:
-            runner = self._part(part)
+            runner, top = self._part(part)
             excluded = None if query.excluded is None else query.excluded - part.start
-            share = replace(query, log_atol=query.log_atol - math.log(len(parts)), excluded=excluded)
+            share = replace(query, log_atol=query.log_atol - top - math.log(len(parts)), excluded=excluded)
             for chunk in chunks:
-                sums[chunk] += runner._run_whole(share[chunk].moved(self.backend.xp)).moved(home)
+                sums[chunk] += runner._run_whole(share[chunk].moved(self.backend.xp)).moved(home).times_exp(top)
         return sums
 
     @cached_property
@@ -50,14 +50,15 @@ class Runner:
         return max(self.backend.free_bytes() / 3 / (8 * (8 * self._mixture.rows.d + 12)), 1.0)
 
     def _cuts(self, m: int) -> tuple[list[slice], list[slice]]:
-        chunks, parts = (
-            list(slices(count, int(min(self._rows_that_fit, count)))) for count in (m, len(self._mixture))
-        )
+        chunks, parts = (list(slices(count, int(min(self._rows_that_fit, count)))) for count in (m, len(self._mixture)))
         return chunks, parts
 
-    def _part(self, part: slice) -> "Runner":
-        whole = part.stop - part.start == len(self._mixture)
-        return self if whole else Runner(self._mixture[part], self.backend, self._progress)
+    def _part(self, part: slice) -> tuple["Runner", float]:
+        """A runner for some of the samples, and the logarithm of the unit of its weights."""
+        if part.stop - part.start == len(self._mixture):
+            return self, 0.0
+        mixture, top = self._mixture[part].rescaled()
+        return Runner(mixture, self.backend, self._progress), top
 
     def _run_whole(self, query: Query, attempt: int = 0) -> LogSum:
         if not self._mixture.has_weight:

@@ -31,12 +31,7 @@ def _metric(mixture: Mixture[Shape], axes: list[Array]) -> tuple[Array, Array]:
 
 def suits(mixture: Mixture[Shape], axes: list[Array]) -> bool:
     shape, profile = mixture.shape, mixture.shape.profile
-    if (
-        len(axes) != 2
-        or shape.product
-        or mixture.factors is not None
-        or not (profile.power and profile.squared)
-    ):
+    if len(axes) != 2 or shape.product or mixture.factors is not None or not (profile.power and profile.squared):
         return False
     steps, metric = _metric(mixture, axes)
     evenly_spaced = all(np.abs(axis).max() < 1e6 * step for axis, step in zip(axes, steps, strict=True))

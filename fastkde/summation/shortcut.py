@@ -27,9 +27,7 @@ def most_points(mixture: Mixture[Any]) -> int:
     plain = isinstance(shape, Shape) and shape.positive and mixture.factors is None and rows.low is None
     if not plain or len(rows) > _MOST_SAMPLES or on_device(rows.high) or forced.get():
         return 0
-    return int(
-        _MOST_OPERATIONS / len(rows) / (20 + rows.d * (3 if mixture.bandwidth.diagonal else 2 * rows.d))
-    )
+    return int(_MOST_OPERATIONS / len(rows) / (20 + rows.d * (3 if mixture.bandwidth.diagonal else 2 * rows.d)))
 
 
 class Shortcut:
@@ -41,9 +39,7 @@ class Shortcut:
         table[:n, :d], table[n:, d] = mixture.rows.high, -np.inf
         if mixture.log_weights is not None:
             table[:n, d] = mixture.log_weights / math.log(2)
-        groups = (
-            table.reshape(-1, SMALL_GROUP, d + 1).transpose(0, 2, 1).copy().reshape(-1, SMALL_GROUP * (d + 1))
-        )
+        groups = table.reshape(-1, SMALL_GROUP, d + 1).transpose(0, 2, 1).copy().reshape(-1, SMALL_GROUP * (d + 1))
         loop, unit = _compiled(mixture.shape, d, d <= 4 or not mixture.bandwidth.diagonal)
         self._sum = functools.partial(loop, groups, mixture.bandwidth.whitening * unit, log_factor)
         self.most_points, self._d = most_points(mixture), d
@@ -60,6 +56,6 @@ class Shortcut:
 def _compiled(shape: Shape, d: int, mixing: bool) -> tuple["SmallSum", float]:
     from fastkde.backends.cpu.small import small_sum
 
-    return small_sum(
-        Loop(shape, d, "raw", np.dtype(np.float64), TIGHTEST_EXP_ERROR, mixing=mixing)
-    ), length_unit(shape.profile)
+    return small_sum(Loop(shape, d, "raw", np.dtype(np.float64), TIGHTEST_EXP_ERROR, mixing=mixing)), length_unit(
+        shape.profile
+    )

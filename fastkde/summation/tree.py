@@ -44,9 +44,7 @@ class Tree:
         xp, n, profile = namespace(self.order), len(self.order), loop.shape.profile
         low = self._reduced(self.columns, "minimum", 2 * FARTHEST)
         high = self._reduced(self.columns, "maximum", -2 * FARTHEST)
-        if (
-            loop.raw
-        ):  # its distances are exact, so its boxes must allow for the rounding of whitened coordinates
+        if loop.raw:  # its distances are exact, so its boxes must allow for the rounding of whitened coordinates
             size = xp.minimum(xp.maximum(xp.abs(low), xp.abs(high)).sum(axis=0), FARTHEST)
             slack = 2 * coordinate_error(loop.dtype, mixture.bandwidth) * size
             low, high = low - slack, high + slack
@@ -62,9 +60,7 @@ class Tree:
                 counts = xp.clip(n - self.leaf * xp.arange(math.ceil(n / self.leaf)), 0, self.leaf)
                 log_weight = xp.log(self._heap(counts.astype(np.float64), "add", 0.0))
             else:
-                log_weight = self._heap(
-                    self._leaf_log_weights(mixture.log_weights[self.order]), "logaddexp", -np.inf
-                )
+                log_weight = self._heap(self._leaf_log_weights(mixture.log_weights[self.order]), "logaddexp", -np.inf)
             height = (log_weight + log_peak) / math.log(2)
         corners = narrowed(xp.concatenate([low, high]), length_unit(profile), loop.dtype)
         return xp.column_stack([corners, slope.astype(loop.dtype), height.astype(loop.dtype)])
@@ -82,9 +78,7 @@ class Tree:
         n = values.shape[-1]
         if not on_device(values):
             return getattr(np, operation).reduceat(values, np.arange(0, n, self.leaf), axis=-1)
-        leaves = _padded(values, math.ceil(n / self.leaf) * self.leaf, empty).reshape(
-            *values.shape[:-1], -1, self.leaf
-        )
+        leaves = _padded(values, math.ceil(n / self.leaf) * self.leaf, empty).reshape(*values.shape[:-1], -1, self.leaf)
         return getattr(leaves, {"minimum": "min", "maximum": "max", "add": "sum"}[operation])(axis=-1)
 
     def _heap(self, leaves: Array, operation: str, empty: float) -> Array:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
-from fastkde.arrays import Array, slices
+from fastkde.arrays import Array, finish_work, slices
 from fastkde.backends.protocol import Backend, Result, Task
 from fastkde.kernels import Shape
 from fastkde.mixture import Mixture
-from fastkde.rows import Rows
+from fastkde.rows import Rows, empty_columns
 from fastkde.summation.progress import with_bar
 
 Prepared = TypeVar("Prepared")
@@ -26,19 +26,19 @@ class Workspace:
         """What `build` gives, remembered until the slot is wanted for another key."""
         entry = self._kept.get(slot)
         if entry is None or entry[0] != key:
-            entry = self._kept[slot] = key, build()
+            entry = key, build()
+            finish_work(self.xp)
+            self._kept[slot] = entry
         return cast(Prepared, entry[1])
 
-    def run(
-        self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = ""
-    ) -> Iterator[Result]:
+    def run(self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = "") -> Iterator[Result]:
         """Each task's result, in order. Work with a label shows progress."""
         results = self.backend.map(function, tasks)
         return with_bar(results, len(tasks), label) if self._progress and label else results
 
     def blocks(self, count: int, numbers_per_row: int) -> list[slice]:
         """Pieces of the size that array code runs fastest on."""
-        return list(slices(count, max(self.backend.block_bytes // (8 * numbers_per_row), 1024)))
+        return list(slices(count, max(self.backend.block_bytes // (8 * numbers_per_row), 256)))
 
     def each(self, function: Callable[[Task], object], tasks: Sequence[Task], label: str = "") -> None:
         for _ in self.run(function, tasks, label):
@@ -56,7 +56,7 @@ class Workspace:
 
     def whitened(self, rows: Rows, axes: int | None = None) -> Array:
         """`Mixture.whitened`, or its leading axes, on all cores."""
-        columns = self.xp.empty((axes or rows.d, len(rows)))
+        columns = empty_columns(self.xp, axes or rows.d, len(rows))
 
         def fill(block: slice) -> None:
             columns[:, block] = self.mixture.whitened(rows[block])[:axes]

@@ -95,8 +95,7 @@ class _Radial:
     def spread(self, degree: int) -> float:
         # A normal vector's direction is uniform and independent of its length, which gives the angular part.
         half_normal = [
-            2 ** (k / 2) * math.gamma((k + 1) / 2) / math.sqrt(math.pi) / math.factorial(k)
-            for k in range(degree + 1)
+            2 ** (k / 2) * math.gamma((k + 1) / 2) / math.sqrt(math.pi) / math.factorial(k) for k in range(degree + 1)
         ]
         length = 2 ** (degree / 2) * math.exp(math.lgamma((self._d + degree) / 2) - math.lgamma(self._d / 2))
         return float(
@@ -124,21 +123,13 @@ class _Rays:
             [np.insert(side[picks], axis, sign, axis=1) for axis in range(d) for sign in (-1, 1)]
         )
         ends = self._ends(kernel)
-        edges = np.geomspace(
-            np.minimum(ends, 1) / 50, ends, 4000 if d == 1 else 400 if d == 2 else 24, axis=1
-        )
+        edges = np.geomspace(np.minimum(ends, 1) / 50, ends, 4000 if d == 1 else 400 if d == 2 else 24, axis=1)
         self.radii, along = _panels(np.insert(edges, 0, 0, axis=1))
         heights = np.vstack(
-            [
-                kernel(self.radii[rays, :, None] * self.directions[rays, None])
-                for rays in slices(len(ends), 512)
-            ]
+            [kernel(self.radii[rays, :, None] * self.directions[rays, None]) for rays in slices(len(ends), 512)]
         )
         self.masses = (
-            heights
-            * along
-            * self.radii ** (d - 1)
-            * np.tile(side_weights[picks].prod(axis=1), 2 * d)[:, None]
+            heights * along * self.radii ** (d - 1) * np.tile(side_weights[picks].prod(axis=1), 2 * d)[:, None]
         )
         self.mass, self.non_negative = float(self.masses.sum()), bool(heights.min() >= 0)
         self.log_kappa_squared = float(np.log(np.vdot(self.masses, heights)))
@@ -162,18 +153,14 @@ class _Rays:
     def vanish(self, degree: int) -> bool:
         terms = self.masses * self.radii**degree
         signed, sizes = terms.sum(axis=1), np.abs(terms).sum(axis=1)
-        powers = (
-            (self.directions**alpha).prod(axis=1) for alpha in multi_indices(self.directions.shape[1], degree)
-        )
+        powers = ((self.directions**alpha).prod(axis=1) for alpha in multi_indices(self.directions.shape[1], degree))
         return self.converges(degree) and all(
             abs(signed @ power) <= self._zero * (sizes @ np.abs(power)) for power in powers
         )
 
     def spread(self, degree: int) -> float:
         angular = np.linalg.norm(self.directions, axis=1) * np.abs(self.directions).sum(axis=1) ** degree
-        total = (
-            angular @ (np.abs(self.masses) * self.radii ** (degree + 1)).sum(axis=1) / math.factorial(degree)
-        )
+        total = angular @ (np.abs(self.masses) * self.radii ** (degree + 1)).sum(axis=1) / math.factorial(degree)
         return float(total) if self.converges(degree + 1) else math.inf
 
 

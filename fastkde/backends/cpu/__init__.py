@@ -84,16 +84,12 @@ class NumbaBackend:
         shape[axis] = coarse_length(shape[axis]) if coarsen else shape[axis]
         result = lattice if overwrite and not coarsen else np.zeros(shape)
         lines = lattice.size // lattice.shape[axis]
-        tasks = max(
-            min(result.size * len(taps) // 2**23, 4 * self.workers), result.size * len(taps) // 2**30, 1
-        )
+        tasks = max(min(result.size * len(taps) // 2**23, 4 * self.workers), result.size * len(taps) // 2**30, 1)
         parts = list(slices(lines, STRIP * math.ceil(lines / STRIP / tasks)))
         list(self.map(lambda part: filter_lines(lattice, result, taps, axis, coarsen, part), parts))
         return result
 
-    def gather(
-        self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
-    ) -> None:
+    def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
         from fastkde.backends.cpu.lattice import gather
 
         gather(rows, field, rtol, atol, values, certified)

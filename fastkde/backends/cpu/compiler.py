@@ -86,9 +86,7 @@ def compiled(loop: Callable[..., Any], constants: Constants) -> Callable[..., An
     return functools.partial(_dispatcher(loop, constants), constants)
 
 
-def entry_point(
-    loop: Callable[..., Any], constants: Constants, signature: tuple[Any, ...]
-) -> Callable[..., Any]:
+def entry_point(loop: Callable[..., Any], constants: Constants, signature: tuple[Any, ...]) -> Callable[..., Any]:
     """The same, compiled now for the other arguments' types, and then called without any check of them."""
     return functools.partial(_dispatcher(loop, constants).compile((constants, *signature)), constants)
 

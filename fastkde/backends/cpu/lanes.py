@@ -38,9 +38,7 @@ class Lanes(types.Type):  # type: ignore[misc]
         return Lanes(dtype or self.dtype, self.width, rows or self.rows)
 
 
-register_model(Lanes)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.ArrayType(kind.vector, kind.rows))
-)
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, ir.ArrayType(kind.vector, kind.rows)))
 
 
 class _Call:
@@ -66,17 +64,12 @@ class _Call:
         return self.context.cast(self.builder, self.args[position], self.types[position], types.intp)
 
     def data(self, position: int) -> Any:
-        return self.context.make_array(self.types[position])(
-            self.context, self.builder, self.args[position]
-        ).data
+        return self.context.make_array(self.types[position])(self.context, self.builder, self.args[position]).data
 
     def places(self, position: int, kind: Lanes) -> list[Any]:
         """Where each row starts, given the arguments (array, index, stride) from `position` on."""
         builder = self.builder
-        first, stride = (
-            builder.gep(self.data(position), [self.integer(position + 1)]),
-            self.integer(position + 2),
-        )
+        first, stride = (builder.gep(self.data(position), [self.integer(position + 1)]), self.integer(position + 2))
         return [builder.gep(first, [builder.mul(stride, stride.type(row))]) for row in range(kind.rows)]
 
 
@@ -167,19 +160,14 @@ def _power_of_two(builder: Any, vector: Any) -> Any:
         table = (np.exp2(fractions).view(np.int64) - (1 + fractions).view(np.int64)).tolist()
         register = ir.VectorType(ir.IntType(64), 8)
         signature = ir.FunctionType(register, [register] * 3)
-        look_up = cgutils.get_or_insert_function(
-            builder.module, signature, "llvm.x86.avx512.vpermi2var.q.512"
-        )
+        look_up = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpermi2var.q.512")
         bends = [
-            builder.call(
-                look_up, [register(table[:8]), _lanes_of(builder, fixed_point, at, 8), register(table[8:])]
-            )
+            builder.call(look_up, [register(table[:8]), _lanes_of(builder, fixed_point, at, 8), register(table[8:])])
             for at in range(0, integers.count, 8)
         ]
         while len(bends) > 1:
             bends = [
-                _lanes_of(builder, a, 0, 2 * a.type.count, b)
-                for a, b in zip(bends[::2], bends[1::2], strict=True)
+                _lanes_of(builder, a, 0, 2 * a.type.count, b) for a, b in zip(bends[::2], bends[1::2], strict=True)
             ]
         result = builder.add(result, bends[0])
     return builder.bitcast(result, vector.type)
@@ -224,9 +212,7 @@ def full(call: _Call) -> list[Any]:
 def load(call: _Call) -> list[Any]:
     """load(kind, array, index, stride): row r holds the entries from array[index + r * stride] on."""
     vector = call.result.vector.as_pointer()
-    return [
-        call.builder.load(call.builder.bitcast(at, vector), align=4) for at in call.places(1, call.result)
-    ]
+    return [call.builder.load(call.builder.bitcast(at, vector), align=4) for at in call.places(1, call.result)]
 
 
 @_primitive(lambda array, index, stride, value: types.none)

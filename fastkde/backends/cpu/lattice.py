@@ -79,14 +79,7 @@ def _stencils(c: Value, splines: Value, places: Value, stencils: Value) -> None:
 
 
 def spread_rows(
-    c: Value,
-    rows: Array,
-    weights: Array,
-    frame: Array,
-    splines: Array,
-    lattice: Array,
-    places: Array,
-    stencils: Array,
+    c: Value, rows: Array, weights: Array, frame: Array, splines: Array, lattice: Array, places: Array, stencils: Array
 ) -> float:
     shape, weight_stride, outside = lattice.shape, int(len(weights) > 1), 0.0
     line, plane = shape[-1], shape[-1] * shape[c.d // 2]
@@ -141,9 +134,7 @@ def gather_rows(
                 if c.d == 3:
                     square *= stencils[own]
                     for k in range(1, STENCIL):
-                        square = fma(
-                            load(c.block, lattice, node + k * plane, line), stencils[own + k], square
-                        )
+                        square = fma(load(c.block, lattice, node + k * plane, line), stencils[own + k], square)
                 along = sum_rows(square * column(c.block, stencils, own + (c.d - 2) * STENCIL, 1))
             value = values[start + i]
             if node >= 0:
@@ -156,15 +147,7 @@ def gather_rows(
 
 
 def filter_strips(
-    c: Value,
-    source: Array,
-    target: Array,
-    taps: Array,
-    first: int,
-    step: int,
-    start: int,
-    stop: int,
-    scratch: Array,
+    c: Value, source: Array, target: Array, taps: Array, first: int, step: int, start: int, stop: int, scratch: Array
 ) -> None:
     """Filter lines `start` to `stop` of (outer, length, inner) arrays. `taps` has zeros on both sides.
 

@@ -53,9 +53,7 @@ def constants(loop: Loop, pruned: bool) -> Constants:
         rows=rows,
         pruned=pruned,
         # A known d gains only with few axes, and is worth a compilation each only for the usual kernel.
-        d=loop.d
-        if loop.d <= 4 and (loop.shape.gaussian and loop.positive and not (loop.raw or loop.adaptive))
-        else 0,
+        d=loop.d if loop.d <= 4 and (loop.shape.gaussian and loop.positive and not (loop.raw or loop.adaptive)) else 0,
         **loop.switches,
         # A Gaussian's gradient needs only u itself, which is quicker to find again than to store.
         slotted=bool(
@@ -94,9 +92,7 @@ def _add_moments(c: Value, sources: Value, scratch: Value, first: int, envelope:
 
 
 @inline
-def _add_range(
-    c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, start: int, stop: int
-) -> Value:
+def _add_range(c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, start: int, stop: int) -> Value:
     weights = sources[1]
     panel, _, slots, moments = scratch
     offset, total, excess, spare = sums
@@ -123,12 +119,7 @@ def _add_range(
                 if count(peak - offset > HEADROOM):
                     raised = maximum(floor(peak), offset)
                     shrink, offset = exp2(c, offset - raised), raised
-                    part, total, excess, spare = (
-                        part * shrink,
-                        total * shrink,
-                        excess * shrink,
-                        spare * shrink,
-                    )
+                    part, total, excess, spare = (part * shrink, total * shrink, excess * shrink, spare * shrink)
                     for at in range(0, len(moments) if c.derivatives else 0, c.width):
                         store(moments, at, 0, load(c.row, moments, at, 0) * shrink)
                 weight = exp2(c, exponent - offset)
@@ -162,14 +153,7 @@ def _node_bound(c: Value, nodes: Value, node: int, panel: Value, at: int) -> Val
 
 @inline
 def _add_tree(
-    c: Value,
-    sources: Value,
-    scratch: Value,
-    excluded: Value,
-    sums: Value,
-    n: int,
-    pruning: Value,
-    stack: Value,
+    c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, n: int, pruning: Value, stack: Value
 ) -> Value:
     """Walks the tree, near side first, skipping each node that fits every point's remaining error budget."""
     panel, bounds, _, _ = scratch
@@ -193,10 +177,7 @@ def _add_tree(
             sums = _add_range(c, sources, scratch, excluded, sums, start, min(start + leaf, n))
             continue
         near, far = 2 * node, 2 * node + 1
-        first, second = (
-            _node_bound(c, nodes, near, panel, positions),
-            _node_bound(c, nodes, far, panel, positions),
-        )
+        first, second = (_node_bound(c, nodes, near, panel, positions), _node_bound(c, nodes, far, panel, positions))
         # The points whose sums could still grow by much vote on where to look first.
         voting = maximum(first, second) > sums.offset
         if not c.compact and count(voting & (second > first)) > count(voting & (first > second)):
@@ -254,9 +235,7 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
     c = constants(loop, pruning is not None)
     out = np.empty((2 + len(sources.moments), m))
     slots = 1 + (loop.d + 1) * (max(loop.orders) + 1) if loop.orders else 0
-    space = aligned(
-        (columns + 1 + _DEEPEST + len(out) + slots * c.values["rows"]) * c.values["width"], loop.dtype
-    )
+    space = aligned((columns + 1 + _DEEPEST + len(out) + slots * c.values["rows"]) * c.values["width"], loop.dtype)
     tree = tuple(pruning or (sources.matrix, 0, 0.0))
     stack = np.empty(_DEEPEST, np.int64)
     compiled(sum_groups, c)(sources[1:], span.start, span.stop, tuple(targets), tree, space, stack, out)

@@ -54,10 +54,7 @@ def _find_chords(
     )
     z, gap = shear * (y - middle) + metric[1, 1] * (positions[i, 1] - centre), (rows - y) * metric[0, 0]
     e = maximum(1.0 - gap * gap, 0.0)
-    midpoint, half = (
-        fma(rows - middle, -shear * stretch, z * stretch + (centre - left + 1)),
-        sqrt(e) * stretch,
-    )
+    midpoint, half = (fma(rows - middle, -shear * stretch, z * stretch + (centre - left + 1)), sqrt(e) * stretch)
     store(records, at + _E, 0, e)
     for place, end in ((_BEGIN, midpoint - half), (_END, midpoint + half)):
         store(records, at + place, 0, fma(rows, width + 1, minimum(maximum(floor(end), 0.0), width)) * _SLOTS)
@@ -83,14 +80,7 @@ def _mark(c: Value, records: Value, at: int, changes: Value) -> None:
 
 
 def scan_rows(
-    c: Value,
-    scan: Value,
-    top: int,
-    ranges: Array,
-    values: Array,
-    bounds: Array,
-    records: Array,
-    changes: Array,
+    c: Value, scan: Value, top: int, ranges: Array, values: Array, bounds: Array, records: Array, changes: Array
 ) -> None:
     """Adds to `values` and `bounds`, which are the grid's rows from `top` on."""
     _, weights, metric, _, first_centre, tile_width, half_span, error = scan
@@ -105,9 +95,7 @@ def scan_rows(
                 _find_chords(c, scan, first + i, top, centre, left, width, records, i * _RECORD)
             for i in range(min(_BATCH, stop - first)):
                 _mark(c, records, i * _RECORD, changes)
-        bound = (
-            error * (stop - start + width) * (weights[start:stop].sum() if len(weights) > 1 else stop - start)
-        )
+        bound = error * (stop - start + width) * (weights[start:stop].sum() if len(weights) > 1 else stop - start)
         for row in range(SCAN_ROWS):
             running = full(c.row, 0.0)
             for j in range(width + 1):

@@ -114,9 +114,7 @@ def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int
         run = full(c.block, -0.0)
         for axis in range(start, min(start + AXES_PER_RUN, d)):
             if c.expanded:
-                run = fma(
-                    column(c.block, samples, first * d + axis, d), load(c.row, panel, axis * c.width, 0), run
-                )
+                run = fma(column(c.block, samples, first * d + axis, d), load(c.row, panel, axis * c.width, 0), run)
                 continue
             u = _offset(c, samples, matrix, panel, first, d, axis)
             if c.adaptive:
@@ -129,7 +127,7 @@ def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int
                 run = maximum(v, run) if c.compact else run + v
             else:
                 run = fma(u, u, run)
-        if start == 0:
+        if start == 0:  # noqa: SIM108 - two conditions in one expression read worse
             distance = run
         else:
             distance = maximum(distance, run) if c.compact and c.product else distance + run
@@ -143,7 +141,5 @@ def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int
         if c.polynomial_slots:
             for j in range(c.polynomial_slots):
                 value = _polynomial(c, polynomials, j, distance)
-                _fill_slot(
-                    c, slots, 1 + d + j, value / maximum(distance, 1e-300) if j and not c.squared else value
-                )
+                _fill_slot(c, slots, 1 + d + j, value / maximum(distance, 1e-300) if j and not c.squared else value)
     return distance, factor

@@ -39,11 +39,7 @@ class CupyBackend:
 
     def __init__(self, device: int) -> None:
         self.device = device
-        handle = cupy.cuda.Device(device)
-        self._processors, self._capability = (
-            handle.attributes["MultiProcessorCount"],
-            int(handle.compute_capability),
-        )
+        self._processors, self._capability = _properties(device)
         # Data-centre chips run float64 at half the speed of float32; all others at 1/32 or less.
         slowdown = 2.6 if self._capability in (60, 70, 80, 90, 100) else 64
         size = 132 / self._processors  # the figures below are scaled from bare loops on an H100
@@ -105,11 +101,7 @@ class CupyBackend:
         slices = 32 if few else 1
         per_thread = 1 if few else programs.points_per_thread(loop, pruning is not None)
         blocks = math.ceil(m * slices / (THREADS * per_thread))
-        splits = (
-            1
-            if pruning
-            else self._splits(blocks, (span.stop - span.start) // (64 * slices), slices * rows * m)
-        )
+        splits = 1 if pruning else self._splits(blocks, (span.stop - span.start) // (64 * slices), slices * rows * m)
         nodes, leaf, rtol = pruning or (sources.matrix, 0, 0.0)
         out = cupy.empty((splits * slices, rows, m))
         launch(
@@ -126,9 +118,7 @@ class CupyBackend:
     def _on_tensor_cores(self, sources: Sources, targets: Targets, span: slice) -> Array:
         m, (_, blocks_per_warp, groups) = len(targets.coordinates), programs.tensor_shape(sources.loop.d)
         per_block = THREADS // 32 * 16 * blocks_per_warp
-        first, last = (
-            math.ceil(end / (8 * groups)) for end in (span.start, span.stop)
-        )  # spans start on a tile
+        first, last = (math.ceil(end / (8 * groups)) for end in (span.start, span.stop))  # spans start on a tile
         blocks = math.ceil(m / per_block)
         splits = self._splits(blocks, last - first, 8 * m)
         out = cupy.empty((4 * splits, 2, m))
@@ -166,9 +156,7 @@ class CupyBackend:
         launch(programs.lattice(lattice.ndim), "filter", _grid(result.size), *arguments)
         return result
 
-    def gather(
-        self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
-    ) -> None:
+    def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
         arguments = rows, len(rows), _on_device(field.frame, field.values), field.values, field.bounds
         tolerance = rtol, atol, len(atol) > 1
         launch(
@@ -190,4 +178,8 @@ def _on_device(frame: Frame, lattice: Array) -> Array:
     return cupy.asarray(np.vstack([*frame, lattice.shape]))
 
 
-backend_for = functools.cache(CupyBackend)
+@functools.cache
+def _properties(device: int) -> tuple[int, int]:
+    """The number of multiprocessors, and the compute capability times ten."""
+    handle = cupy.cuda.Device(device)
+    return handle.attributes["MultiProcessorCount"], int(handle.compute_capability)

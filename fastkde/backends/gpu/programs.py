@@ -23,9 +23,7 @@ THREADS = 128
 MOST_TENSOR_AXES = 256  # a warp keeps its points in registers
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the sources inside the package; a checkout has them beside it.
-SOURCES = next(
-    folder for folder in (_PACKAGE / "kernels_cuda", _PACKAGE.parent / "kernels_cuda") if folder.is_dir()
-)
+SOURCES = next(folder for folder in (_PACKAGE / "kernels_cuda", _PACKAGE.parent / "kernels_cuda") if folder.is_dir())
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastkde.arrays import Array, namespace, slices
+from fastkde.arrays import Array, finish_work, namespace, slices
 from fastkde.backends.protocol import Field
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
@@ -30,11 +30,11 @@ def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -
     def read(patch: Patch, points: Query) -> tuple[Array, Array]:
         found: Iterable[Field] | None = kept.get(patch)
         if found is None:
-            found = fields(
-                workspace, patch, spread(workspace, patch, layout.batch, sorted_samples()), query.rtol
-            )
+            found = fields(workspace, patch, spread(workspace, patch, layout.batch, sorted_samples()), query.rtol)
             if cells * channels <= _MOST_KEPT_CELLS:
-                found = kept[patch] = list(found)
+                found = list(found)
+                finish_work(xp)
+                kept[patch] = found
         return _read(workspace, found, channels, points)
 
     if not others and not (sweeping and _scattered(mixture, query)):
@@ -73,21 +73,15 @@ def _read(workspace: Workspace, fields: Iterable[Field], channels: int, query: Q
     def read_block(channel: int, field: Field, block: slice) -> None:
         if channel == 0:
             values[:, block] = (
-                0.0
-                if query.excluded is None
-                else -_excluded_terms(mixture, query[block], query.excluded[block])
+                0.0 if query.excluded is None else -_excluded_terms(mixture, query[block], query.excluded[block])
             )
         rows, frame = in_frame(query.points[block], field.frame)
         row, allowed = values[channel, block], atol[block] if len(atol) > 1 else atol
-        workspace.backend.gather(
-            rows, field._replace(frame=frame), rtol, allowed, row, certified[channel, block]
-        )
+        workspace.backend.gather(rows, field._replace(frame=frame), rtol, allowed, row, certified[channel, block])
         if may_dip:
             xp.maximum(row, 0.0, out=row)
 
-    size = min(
-        max(m / 2 / workspace.backend.workers, 2**15), speeds.task / 2 / speeds.stencil[query.points.d - 1]
-    )
+    size = min(max(m / 2 / workspace.backend.workers, 2**15), speeds.task / 2 / speeds.stencil[query.points.d - 1])
     for channel, field in enumerate(fields):
         workspace.each(
             functools.partial(read_block, channel, field), list(slices(m, math.ceil(size))), "lattice: points"
@@ -101,6 +95,4 @@ def _excluded_terms(mixture: Mixture[Shape], query: Query, excluded: Array) -> A
     xp, indices = namespace(excluded), excluded.clip(0, len(mixture) - 1)
     offsets = mixture.rows[indices].paired_offsets_from(query.points)
     terms = mixture.terms(offsets if offsets.any() else offsets[:, :1], query.orders).value().T
-    return terms * xp.where(
-        indices == excluded, 1.0 if mixture.weights is None else mixture.weights[indices], 0.0
-    )
+    return terms * xp.where(indices == excluded, 1.0 if mixture.weights is None else mixture.weights[indices], 0.0)

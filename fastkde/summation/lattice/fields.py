@@ -25,15 +25,11 @@ def fields(workspace: Workspace, patch: Patch, masses: Masses, rtol: float) -> I
 
     floors = {gauge: rtol * filtered(gauge, "floor") for gauge in set(design.gauges) if gauge}
     for terms, gauge in zip(design.channels, design.gauges, strict=True):
-        beyond, bounds = error_bounds(
-            filtered(terms, "cover"), patch, mixture, masses.outside, masses.additions
-        )
+        beyond, bounds = error_bounds(filtered(terms, "cover"), patch, mixture, masses.outside, masses.additions)
         if gauge:  # derivatives cancel, so their error need only be small beside the sizes of their terms
             bounds *= bounds > floors[gauge]
         bounds = workspace.xp.concatenate([beyond.reshape(1), bounds.ravel()])
-        yield Field(
-            patch.frame(mixture), filtered(terms, "taps", consume=terms is design.channels[-1]), bounds
-        )
+        yield Field(patch.frame(mixture), filtered(terms, "taps", consume=terms is design.channels[-1]), bounds)
 
 
 def error_bounds(
@@ -43,15 +39,11 @@ def error_bounds(
     xp, design = namespace(covers), patch.design
     unreached = design.absolute * mixture.total_weight
     # No sample in the patch adds more to a point outside it than to the nearest point on its faces.
-    faces = xp.stack(
-        [covers[(slice(None),) * axis + (end,)].max() for axis in range(covers.ndim) for end in (0, -1)]
-    )
+    faces = xp.stack([covers[(slice(None),) * axis + (end,)].max() for axis in range(covers.ndim) for end in (0, -1)])
     beyond = (
         faces.max()
         + outside * design.falloff[0]
-        + mixture.total_weight
-        * design.falloff[round(design.reach / design.step) - STENCIL // 2]
-        * covers.ndim
+        + mixture.total_weight * design.falloff[round(design.reach / design.step) - STENCIL // 2] * covers.ndim
     )
     covers *= design.relative + patch.rounding(mixture, additions)
     covers += unreached
@@ -77,9 +69,7 @@ def _filtered(
     groups = [(factor, tuple(group)) for factor, group in itertools.groupby(terms, lambda term: term[axis])]
     total = None
     for factor, group in groups:
-        passed = backend.filter(
-            lattice, taps[factor], axis, coarsen, overwrite=consume and group is groups[-1][1]
-        )
+        passed = backend.filter(lattice, taps[factor], axis, coarsen, overwrite=consume and group is groups[-1][1])
         part = _filtered(backend, passed, group, taps, coarsen, True, axis + 1)
         total = part if total is None else backend.xp.add(total, part, out=total)
     return total

@@ -42,8 +42,7 @@ def separable(shape: Shape, d: int, orders: tuple[int, ...]) -> Channels | None:
 
     def powers(first: int, stop: int) -> Factor:
         return tuple(
-            (-0.5) ** (k // 2) / math.factorial(k // 2) * (k % 2 == 0 and k >= 2 * first)
-            for k in range(2 * stop - 1)
+            (-0.5) ** (k // 2) / math.factorial(k // 2) * (k % 2 == 0 and k >= 2 * first) for k in range(2 * stop - 1)
         )
 
     terms: Terms = ((powers(0, shape.order),) * d,)
@@ -71,9 +70,7 @@ def _taps(factor: Factor, step: float, half: int) -> Array:
     u = step * np.arange(-half, half + 1)
     nodes, weights = hermite_e.hermegauss(20)
     frequency = nodes + 1j * u[:, None]
-    spectrum = polynomial.polyval(1j * frequency, factor) / np.sinc(frequency * step / (2 * np.pi)) ** (
-        2 * STENCIL
-    )
+    spectrum = polynomial.polyval(1j * frequency, factor) / np.sinc(frequency * step / (2 * np.pi)) ** (2 * STENCIL)
     return (spectrum.real * weights).sum(axis=1) / weights.sum() * np.exp(-u * u / 2)
 
 
@@ -96,9 +93,7 @@ def _one_axis(factor: Factor, level: int) -> tuple[Array, Array]:
     cells = math.ceil(_LONGEST_REACH / step) + STENCIL
     windows = np.lib.stride_tricks.sliding_window_view
     # Entry [k, a, b] pairs a sample at phase a with a point at phase b, k cells before it.
-    couplings = windows(windows(_taps(factor, step, cells + STENCIL - 1), STENCIL), STENCIL, axis=0)[
-        :, :, ::-1
-    ]
+    couplings = windows(windows(_taps(factor, step, cells + STENCIL - 1), STENCIL), STENCIL, axis=0)[:, :, ::-1]
     computed = _stencils() @ couplings @ _stencils().T
     phases = np.arange(_PHASES)
     index = _PHASES * np.arange(2 * cells + 1)[:, None, None] + phases[:, None] - phases + _PHASES
@@ -124,8 +119,7 @@ def _floor_taps(factor: Factor, step: float, half: int) -> Array:
     """Taps that, read at the middle of a pair of cells, stay under |factor| anywhere in the pair."""
     windows = np.lib.stride_tricks.sliding_window_view
     signed = windows(
-        _exact(factor, step / _PHASES * np.arange(-(half + 1) * _PHASES, (half + 1) * _PHASES + 1)),
-        2 * _PHASES + 1,
+        _exact(factor, step / _PHASES * np.arange(-(half + 1) * _PHASES, (half + 1) * _PHASES + 1)), 2 * _PHASES + 1
     )
     least = np.maximum(np.maximum(signed.min(axis=1), -signed.max(axis=1)), 0)
     # Spreading blurs the taps, so each is cut by the worst excess among the positions that it touches.

@@ -33,9 +33,7 @@ class Patch:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        *outer, last = (
-            2 * math.ceil(side / 2 / self.design.step) + STENCIL - 1 for side in self.high - self.low
-        )
+        *outer, last = (2 * math.ceil(side / 2 / self.design.step) + STENCIL - 1 for side in self.high - self.low)
         # With an odd number of cache lines to each line and plane, a stencil's lines do not evict each other.
         return (*outer, last + (8 - last) % 16 * bool(outer))
 
@@ -46,9 +44,7 @@ class Patch:
     def frame(self, mixture: Mixture[Shape]) -> Frame:
         """Measured from the anchor, so that a patch far from the centre loses no digits."""
         given, whitened = self.anchor
-        return Frame(
-            given, mixture.bandwidth.whitening / self.design.step, (whitened - self.low) / self.design.step
-        )
+        return Frame(given, mixture.bandwidth.whitening / self.design.step, (whitened - self.low) / self.design.step)
 
     def rounding(self, mixture: Mixture[Shape], additions: float) -> float:
         """The rounding error relative to the covers' sum, after so many additions to one node."""
@@ -129,9 +125,7 @@ class _Search:
         self.samples_each, self.points_each = n / len(self.rows), m / len(self.rows)
         self.most_cells = min(max(2**25, min(100 * n, 2**27), 8 * n), backend.free_bytes() / 64)
         self.batch = min(max(int(rtol / 16 / _UNIT_ROUNDOFF), 256), 2**40)
-        self.row_seconds = (self.samples_each + self.points_each * len(channels)) * backend.speeds.stencil[
-            d - 1
-        ]
+        self.row_seconds = (self.samples_each + self.points_each * len(channels)) * backend.speeds.stencil[d - 1]
         self.forced = forced
 
     def design(self, level: int) -> Design:
@@ -142,9 +136,7 @@ class _Search:
         speeds, plan = self.speeds, patch.design
         copies = len(self.mixture) / self.batch
         per_cell = 1.3 * plan.passes * (2 * plan.reach / plan.step * speeds.tap + speeds.element)
-        return (6 + 2 * plan.passes + copies) * speeds.call + patch.cells * (
-            per_cell + (3 + copies) * speeds.element
-        )
+        return (6 + 2 * plan.passes + copies) * speeds.call + patch.cells * (per_cell + (3 + copies) * speeds.element)
 
     @cached_property
     def direct_seconds(self) -> Array:
@@ -167,13 +159,12 @@ class _Search:
         if not self.forced or single == math.inf:
             options.append((direct, []))
         smallest = self.seconds(replace(patch, high=patch.low + 2 * patch.design.reach))
-        if direct > linear + smallest or self.forced:
+        searching = 250 * self.speeds.call if whole else 0.0
+        if direct > linear + smallest + searching or self.forced:
             parts = self._parts(members, patch.design.reach, halve=single > 8 * linear + 8 * smallest)
             if len(parts) > 1:
                 found = [self.cover(part) for part in parts]
-                options.append(
-                    (sum(cost for cost, _ in found), [patch for _, some in found for patch in some])
-                )
+                options.append((sum(cost for cost, _ in found), [patch for _, some in found for patch in some]))
         return min(options, key=lambda option: option[0])
 
     def complete_patch(self, depth: int, budget: float) -> Patch | None:
@@ -199,9 +190,7 @@ class _Search:
             return np.split(members[orders[axis]], np.flatnonzero(gaps[axis]) + 1)
         axis = (sides := ordered[:, -1] - ordered[:, 0]).argmax()
         if halve and sides[axis] > 4 * margin:
-            return np.split(
-                members[orders[axis]], [ordered[axis].searchsorted(ordered[axis, 0] + sides[axis] / 2)]
-            )
+            return np.split(members[orders[axis]], [ordered[axis].searchsorted(ordered[axis, 0] + sides[axis] / 2)])
         return [members]
 
     def _patch(self, members: Array, budget: float, whole: bool) -> Patch:

@@ -85,8 +85,7 @@ def _in_slabs(workspace: Workspace, patch: Patch, sweep: Sweep, span: slice, ont
     edges = np.maximum.accumulate([span.start, *cuts.clip(span.start, span.stop), span.stop]).tolist()
     slabs, lattice = list(itertools.starmap(slice, itertools.pairwise(edges))), np.zeros(patch.shape)
     outside = sum(
-        sum(workspace.run(functools.partial(onto, lattice), slabs[parity::2], "lattice: samples"))
-        for parity in (0, 1)
+        sum(workspace.run(functools.partial(onto, lattice), slabs[parity::2], "lattice: samples")) for parity in (0, 1)
     )
     return Masses(lattice, outside, span.stop - span.start)
 
