@@ -20,7 +20,7 @@ def compile_for(architecture, program):
     _, handle = nvrtc.nvrtcCreateProgram(program.source.encode(), program.file.encode(), 0, [], [])
     options = [option.encode() for option in (*programs.OPTIONS, "-ftz=true", f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(handle)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(handle)[1])  # NVRTC writes into it, and short `bytes` are shared
     nvrtc.nvrtcGetProgramLog(handle, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
     assert nvrtc.nvrtcGetCUBINSize(handle)[1] > 0
