@@ -258,6 +258,16 @@ def sum_rows(call: _Call) -> list[Any]:
     return _fold_rows(call, ir.IRBuilder.fadd)
 
 
+@_primitive(lambda a, b: a.like(rows=1))
+def dot_rows(call: _Call) -> list[Any]:
+    """`sum_rows(a * b)`, in half the instructions."""
+    first, *others = zip(call.rows(0), call.rows(1), strict=True)
+    total = call.builder.fmul(*first)
+    for a, b in others:
+        total = _fma(call.builder, a, b, total)
+    return [total]
+
+
 @_primitive(lambda value: value.like(rows=1))
 def max_rows(call: _Call) -> list[Any]:
     return _fold_rows(call, _extreme(">"))

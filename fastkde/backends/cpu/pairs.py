@@ -14,6 +14,7 @@ from fastkde.backends.cpu.lanes import (
     Value,
     column,
     count,
+    dot_rows,
     floor,
     fma,
     fraction_bits,
@@ -38,7 +39,7 @@ _DEEPEST = 40  # levels of a tree
 
 def block_shape(loop: Loop) -> tuple[int, int]:
     """(lanes, rows) of a block, chosen to fill the registers: 32 of 64 bytes, or else 16 of 32."""
-    size, rows = ((256, 4) if WIDE else (64, 6)) if loop.expanded else (64, 8 if WIDE else 4)
+    size, rows = ((256, 4) if WIDE else (64, 6)) if loop.expanded else (64, 8 if WIDE else 3)
     return size // loop.dtype.itemsize, rows
 
 
@@ -81,14 +82,16 @@ def _add_moments(c: Value, sources: Value, scratch: Value, first: int, envelope:
     samples, _, _, matrix, _, factors = sources
     panel, _, slots, moments = scratch
     for moment in range(len(factors)):
-        product = envelope
-        if c.slotted:
-            for slot in factors[moment]:
-                if slot:
-                    product *= read_slot(c, slots, slot)
-        elif factors[moment, 0]:
-            product *= difference(c, samples, panel, first, len(matrix), factors[moment, 0] - 1)
-        store(moments, moment * c.width, 0, load(c.row, moments, moment * c.width, 0) + sum_rows(product))
+        if not c.slotted and factors[moment, 0]:
+            part = dot_rows(envelope, difference(c, samples, panel, first, len(matrix), factors[moment, 0] - 1))
+        else:
+            product = envelope
+            if c.slotted:
+                for slot in factors[moment]:
+                    if slot:
+                        product *= read_slot(c, slots, slot)
+            part = sum_rows(product)
+        store(moments, moment * c.width, 0, load(c.row, moments, moment * c.width, 0) + part)
 
 
 @inline
