@@ -84,6 +84,11 @@ class Images:
                 yield having[which[kept]], cells[kept]
 
 
+def cells_between(first: Array, last: Array) -> Array:
+    """(count, d): every cell from `first` to `last`, on the host."""
+    return np.indices((last - first + 1).astype(int)).reshape(len(first), -1).T + first.astype(int)
+
+
 def check_count(images: float) -> None:
     if images > MOST_IMAGES:
         raise ValueError(

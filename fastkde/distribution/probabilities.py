@@ -10,7 +10,7 @@ from fastkde.caching import cached_property
 from fastkde.distribution.box_terms import correlated_mass, kernel_cdf, separable_mass
 from fastkde.distribution.cdf_table import CdfTable, table_axes
 from fastkde.distribution.estimate import Estimate
-from fastkde.distribution.images import check_count
+from fastkde.distribution.images import cells_between, check_count
 from fastkde.logsum import LogSum
 from fastkde.rows import Rows
 from fastkde.summation.blocks import sum_in_blocks
@@ -86,7 +86,7 @@ class Probabilities:
         first, last = domain.cells_reaching(*self.support.T)
         first -= domain.periodic
         check_count(np.prod(last - first + 1))
-        cells = np.indices((last - first + 1).astype(int)).reshape(len(first), -1).T + first.astype(int)
+        cells = cells_between(first, last)
         total, real = np.zeros(len(low)), np.flatnonzero((low < high).all(axis=1))
         for batch in slices(len(real) * len(cells), _BOXES_PER_CALL):
             owners, cell = np.divmod(np.arange(batch.start, batch.stop), len(cells))

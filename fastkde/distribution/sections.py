@@ -8,7 +8,7 @@ from numpy.polynomial import Polynomial
 
 from fastkde.arrays import Array, namespace
 from fastkde.distribution.estimate import Estimate
-from fastkde.distribution.images import check_count
+from fastkde.distribution.images import cells_between, check_count
 from fastkde.inputs import FACTOR_RANGE
 from fastkde.kernels import Kernel, Profile, Shape
 from fastkde.rows import Rows
@@ -114,6 +114,6 @@ def _offsets_to_images(estimate: Estimate, given: list[int], values: Rows) -> tu
         )
         first, last = domain.cells_reaching(domain.low - margins, domain.high + margins)
         check_count(np.prod(last - first + 1) * max(n * 1e7 / _MOST_IMAGE_SAMPLES, 1))
-        cells = np.indices((last - first + 1).astype(int)).reshape(len(given), -1).T + first.astype(int)
+        cells = cells_between(first, last)
         values, _ = domain.image(domain.wrapped(values)[np.zeros(len(cells), int)], cells)
     return rows.offsets_from(values.moved(xp)).reshape(len(given), -1), xp.tile(xp.arange(n), len(values))
