@@ -32,12 +32,17 @@ class Profile:
     """
 
     squared: bool
-    power: int | None = None
+    power: float | None = None  # a whole number, or half of one
     polynomial: tuple[float, ...] = (1.0,)  # lowest degree first
 
     @property
     def compact(self) -> bool:
         return self.power is not None
+
+    @property
+    def rooted(self) -> bool:
+        """Whether the envelope has a square root."""
+        return bool(self.power and self.power % 1)
 
     @property
     def rate(self) -> float:
@@ -82,6 +87,16 @@ class Profile:
         correction[:: self._degree_of_r_squared] = system[:, -1]
         return replace(self, polynomial=tuple(np.convolve(self.polynomial, correction).tolist()))
 
+    def projected(self, dropped: int) -> "Profile":
+        """A compact profile in r^2 with some axes integrated out. Each raises every power of 1 - r^2 by a half."""
+        assert self.power is not None
+        power, size = self.power + dropped / 2, len(self.polynomial)
+        # Turns a polynomial in v into one in 1 - v, and back. In fractions, as much cancels.
+        flip = np.array([[(-1) ** i * math.comb(j, i) for j in range(size)] for i in range(size)], object)
+        balls = np.cumprod([Fraction(1), *(Fraction(self.power + k) / Fraction(power + k) for k in range(1, size))])
+        polynomial = flip @ (balls * (flip @ [*map(Fraction, self.polynomial)]))
+        return Profile(True, power, tuple(float(c / polynomial[0]) for c in polynomial))
+
     @cached_property
     def ceiling(self) -> tuple[float, float]:
         """(height, rate) with |profile(v)| <= exp(height - rate v), for a profile that is not compact."""
@@ -102,7 +117,7 @@ class Profile:
         def mean_power_of_v(exponent: int) -> Fraction:
             result = Fraction(1)
             for i in range(exponent):
-                result *= (a + i) / (Fraction(self.rate) if self.power is None else a + i + self.power + 1)
+                result *= (a + i) / (Fraction(self.rate) if self.power is None else a + i + Fraction(self.power) + 1)
             return result
 
         first = j * self._degree_of_r_squared
@@ -144,6 +159,11 @@ class Shape:
     def gaussian(self) -> bool:
         """Whether this is the Gaussian or one of its higher-order kin."""
         return self.profile.squared and not self.profile.compact
+
+    @property
+    def normal(self) -> bool:
+        """Whether this is the Gaussian itself."""
+        return self.gaussian and self.order == 1
 
     @property
     def radius(self) -> float:
@@ -188,6 +208,7 @@ class CustomShape:
     product: bool
     log_normaliser: float = 0.0
     radius: float = 4.0  # a guess
+    normal: bool = False
 
     def squared(self) -> tuple["CustomShape", float]:
         return replace(self, function=lambda u: self.function(u) ** 2), 1.0
@@ -206,6 +227,24 @@ class CustomShape:
             raise ValueError("kernel: the function returned NaN or infinity. Return 0 outside its support.")
         values = values.reshape(len(u), -1)
         return LogSum(xp.log(xp.abs(values)).sum(axis=-1), xp.sign(values).prod(axis=-1))
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The marginal of a compact radial kernel. It has no name, so it stands in a `Kernel` as a function."""
+
+    profile: Profile
+    order: int
+    variance: float
+
+    def shape(self, d: int) -> Shape:
+        return Shape(self.profile, False, self.order, -self.profile.log_mass(d), self.variance)
+
+    def __call__(self, u: Array) -> Array:
+        return Kernel(self)(u)
+
+    def __str__(self) -> str:
+        return "marginal"
 
 
 @dataclass(frozen=True)
@@ -253,6 +292,8 @@ class Kernel:
             return shape.terms(u.reshape(-1, u.shape[-1])).times_exp(shape.log_normaliser).value().reshape(u.shape[:-1])
 
     def shape(self, d: int) -> Shape | CustomShape:
+        if isinstance(self.name_or_function, Projection):
+            return self.name_or_function.shape(d)
         if callable(self.name_or_function):
             return CustomShape(self.name_or_function, bool(self.product))
         return _shape(self.name_or_function, bool(self.product), int(self.vanishing_moments), d)

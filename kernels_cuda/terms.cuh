@@ -29,6 +29,7 @@ struct Profile {
             if (POWER == 0 && inside == 0) value = 0;
 #pragma unroll
             for (int i = 0; i < POWER; i++) value *= inside;
+            if (ROOTED) value *= sqrt(inside);
         }
         return value;
     }

@@ -7,6 +7,7 @@ import pytest
 from fastkde import Kernel
 from fastkde.backends.gpu import programs
 from fastkde.backends.protocol import Loop
+from fastkde.kernels import PROFILES, Projection
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is packaged for Linux only")
 GAUSSIAN = Kernel("gaussian")
@@ -44,6 +45,7 @@ LOOPS = [
     loop(6, "difference", orders=(6,)),
     loop(2, "raw", kernel=Kernel("exponential"), orders=(0, 1)),
     loop(2, "raw", kernel=Kernel("triweight", True), orders=(2,)),
+    loop(1, "difference", kernel=Kernel(Projection(PROFILES["biweight"].projected(1), 1, 1 / 8))),
 ]
 
 

@@ -156,6 +156,29 @@ def test_marginals_and_conditionals_against_integration(folded, kernel, correlat
         np.testing.assert_allclose(found, joint / marginal.pdf([0.3, 1.9]), rtol=1e-5, atol=1e-12)
 
 
+@pytest.mark.parametrize("d", [2, 3])
+@pytest.mark.parametrize("kernel", [*map(Kernel, ["uniform", "epanechnikov", "cosine"]), Kernel("triweight", False, 5)])
+def test_a_compact_marginal_is_a_kernel_in_its_own_right(compiled, kernel, d, rng):
+    data, points = rng.standard_normal((300, d)), rng.uniform(-3, 3, 50)
+    found, exact = (KDE(data, 0.6, kernel=kernel, backend=name).marginal(0) for name in (compiled, "numpy"))
+    assert found.explain(points).backend == compiled
+    assert found.verify(points) < 1e-6
+    np.testing.assert_allclose(found.stderr(points), exact.stderr(points), rtol=1e-5)
+    np.testing.assert_allclose(found.grid(40)[1], exact.grid(40)[1], atol=1e-6)
+    np.testing.assert_allclose(found.cdf(points), exact.cdf(points), atol=1e-6)
+    np.testing.assert_allclose(exact.mass(points - 1e-6, points + 1e-6) / 2e-6, exact.pdf(points), atol=1e-7)
+    if kernel != Kernel("uniform"):
+        slopes = (exact.pdf(points + 1e-7) - exact.pdf(points - 1e-7)) / 2e-7
+        np.testing.assert_allclose(found.gradient(points)[:, 0], slopes, atol=1e-6)
+    if kernel.vanishing_moments == 1:
+        alone = KDE(np.zeros((1, d)), 1.0, kernel=kernel)
+        assert stats.kstest(alone.sample(4000, rng)[:, 0], alone.marginal(0).cdf).pvalue > 1e-3
+        assert stats.kstest(alone.marginal(0).sample(4000, rng)[:, 0], alone.marginal(0).cdf).pvalue > 1e-3
+    else:
+        with pytest.raises(ValueError, match="can be negative"):
+            found.logpdf(points)
+
+
 def test_conditioning_far_in_the_tail():
     assert KDE([[0, 5], [1, 7]], 0.1).conditional({0: 1000}).modes() == pytest.approx(7)
     with pytest.raises(ValueError, match="density is 0"):

@@ -7,6 +7,10 @@ from scipy.special import ndtr
 from scipy.stats import multivariate_normal
 
 from fastkde import KDE, Kernel
+from fastkde.backends.protocol import spline_polynomials
+from fastkde.distribution import probabilities
+from fastkde.distribution.box_terms import kernel_cdf, kernel_tail
+from fastkde.distribution.cdf_filters import cdf_filter
 from fastkde.distribution.cdf_table import CdfTable
 
 KS = stored("ks_values")
@@ -93,3 +97,61 @@ def test_large_jobs_use_a_table(compiled, d, rtol, rng, monkeypatch):
     np.testing.assert_allclose(
         found[few], KDE(data, H, weights=weights, backend="numpy").mass(low[few], high[few]), rtol=0, atol=rtol
     )
+
+
+def assert_masses_match(data, H, low, high, rtol, checked, backend="numba", **options):
+    found = KDE(data, H, backend=backend, rtol=rtol, **options).mass(low, high)
+    exact = KDE(data, H, backend="numpy", rtol=0, **options).mass(low[:checked], high[:checked])
+    np.testing.assert_allclose(found[:checked], exact, rtol=0, atol=max(rtol, 1e-10))
+
+
+@pytest.mark.parametrize(
+    "kernel", [Kernel(name, True, moments) for name in list(naive.PROFILES)[1:] for moments in (1, 3)]
+)
+@pytest.mark.parametrize(("d", "rtol"), [(1, 1e-6), (2, 1e-3)])
+def test_other_kernels_use_a_table_too(compiled, d, rtol, kernel, rng, monkeypatch):
+    if emulated(compiled) and kernel != Kernel("biweight", True):
+        pytest.skip("too large to emulate")
+    data, low = rng.uniform(-1, 1, (30_000, d)), rng.uniform(-1.5, 1, (30_000, d))
+    data[:30] = 0.1  # ties put much weight on one kink, which is where the error is
+    low[:20] = rng.choice([-0.4, 0.1, 0.6], (20, d)) + rng.normal(0, 1e-3, (20, d))
+    monkeypatch.setattr(probabilities, "PrunedBoxes", None)
+    assert_masses_match(data, 0.5, low, low + 0.5, rtol, 40, compiled, kernel=kernel, weights=rng.random(len(data)))
+
+
+@pytest.mark.parametrize("cells", [4, 13, 100])
+@pytest.mark.parametrize("kernel", [Kernel(name, False, moments) for name in naive.PROFILES for moments in (1, 5)])
+def test_a_table_s_error_bound_holds_between_its_tabulated_positions(kernel, cells, rng):
+    shape = kernel.shape(1)
+    increments, errors = cdf_filter(shape.profile, kernel_tail(shape, 1e-13), cells)
+    values = np.pad(np.cumsum(np.pad(increments, 1)[::-1])[::-1], 29, mode="edge")
+    point = rng.random(20_000)
+    sample = point + rng.choice([-cells, 0, cells], len(point)) + rng.uniform(-3, 3, len(point))
+    spread, read = (np.vander(each % 1, 8, increasing=True) @ spline_polynomials() for each in (sample, point))
+    gaps = np.floor(sample).astype(int)
+    couplings = values[len(values) // 2 + gaps[:, None, None] + np.arange(8)[:, None] - np.arange(8)]
+    found = np.einsum("ka,kab,kb->k", spread, couplings, read) - kernel_cdf(shape.profile)((point - sample) / cells)
+    assert (abs(found) <= errors[len(errors) // 2 + gaps] + 1e-12).all()
+
+
+@pytest.mark.parametrize("rtol", [1e-4, 0])
+@pytest.mark.parametrize("kernel", [Kernel(name, True, moments) for name in naive.PROFILES for moments in (1, 15)])
+def test_boxes_from_a_tree(kernel, rtol, rng):
+    data, low = 1e9 + rng.standard_t(2, (900, 4)), 1e9 - rng.exponential(3, (20, 4))
+    high = np.where(rng.random(low.shape) < 0.2, np.inf, low + rng.exponential(9, low.shape))
+    low[0], options = -np.inf, {"weights": rng.random(900).round(1), "adaptive": rng.uniform(0.1, 2, 900)}
+    assert_masses_match(data, [0.1, 0.3, 1, 0.02], low, high, rtol, 20, kernel=kernel, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"bounds": (-1, 1)}, {"bounds": (-1, 1), "periodic": [0]}], ids=len)
+def test_many_boxes_of_a_wide_kernel(options, rng):
+    low = rng.uniform(-1, 0, (100, 1))
+    assert_masses_match(rng.uniform(-1, 1, 500), 3, low, low + 0.7, 1e-6, 20, kernel="exponential", **options)
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_correlated_boxes_from_a_tree(d, rng):
+    data, low = rng.standard_cauchy((400, d)), rng.uniform(-2, 0, (30, d))
+    data[0], low[1, 0], high = 1e200, -np.inf, low + rng.exponential(2, low.shape)
+    high[2, 1], options = np.inf, {"weights": rng.random(400), "adaptive": rng.uniform(0.5, 3, 400)}
+    assert_masses_match(data, random_matrix(rng, d, 0.3), low, high, 0, 30, **options)

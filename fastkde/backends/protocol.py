@@ -29,6 +29,7 @@ SMALLEST_FACTOR = 2.0**-500  # compact kernels raise smaller weights and product
 SKIP_SHARE = 1 / 32  # the part of a point's unspent error budget that one skipped node may take
 SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this
 SMALL_GROUP = 8  # samples side by side in the loop for small jobs
+BOX_LEAF = 192  # samples in a leaf of a `BoxTree`: a whole number of blocks
 SCAN_ROWS = 8  # rows of a grid that are scanned together
 STENCIL = 8  # the B-splines' order: lattice nodes per axis that one sample or point touches
 
@@ -60,6 +61,11 @@ class Loop:
         return expansion(self.shape, self.d, self.orders) if self.orders else None
 
     @property
+    def polynomials(self) -> Array:
+        """One per row, in the profile's variable."""
+        return self.expansion.polynomials if self.expansion else np.array([self.shape.profile.polynomial])
+
+    @property
     def positive(self) -> bool:
         """Whether the terms have neither an edge nor a root, near which rounding is magnified."""
         return self.shape.positive and not self.orders
@@ -74,7 +80,8 @@ class Loop:
         return {
             "squared": profile.squared,
             "compact": profile.compact,
-            "power": profile.power or 0,
+            "power": int(profile.power or 0),
+            "rooted": profile.rooted,
             "modulated": len(profile.polynomial) > 1,
             "floored": profile.compact and self.shape.product and self.shape.order == 1 and not self.orders,
             "derivatives": bool(self.orders),
@@ -178,6 +185,19 @@ class Scan(NamedTuple):
     tile_width: float
     half_span: float  # how far from a tile's centre its samples reach
     error: float  # of one addition, per unit of weight
+
+
+class BoxTree(NamedTuple):
+    """Samples arranged for `fastkde.distribution.box_tree`, in their own coordinates.
+
+    Row i of `nodes` has children 2i and 2i + 1, and holds a low corner, a high corner, the widest factor and a weight.
+    """
+
+    nodes: Array
+    leaves: Array  # (leaves, d + 2, BOX_LEAF): coordinates, reciprocals of the factors, and weights
+    radii: Array  # along each axis, beyond which a kernel with a factor of 1 has no mass that matters
+    tail: Array  # the mass beyond r radii, as a Chebyshev series in 2r - 1
+    rooted: bool  # or else, for an edge with a square root, in 2 sqrt(1 - r) - 1
 
 
 @dataclass(frozen=True)

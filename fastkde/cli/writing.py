@@ -22,9 +22,13 @@ def as_text_cell(text: str) -> str:
 
 def check_output(path: str | None) -> None:
     """Before the work, not after it."""
-    if path is not None and not Path(path).absolute().parent.is_dir():
+    if path is None:
+        return
+    if Path(path).is_char_device() or Path(path).is_fifo():
+        raise ValueError(f"{path}: is not a file. Leave out -o, and redirect standard output.")
+    if not Path(path).absolute().parent.is_dir():
         raise FileNotFoundError(f"{path}: its folder does not exist.")
-    if path is not None and Path(path).suffix.lower() not in ("", ".csv", ".txt", ".tsv", ".parquet", ".pq", ".npy"):
+    if Path(path).suffix.lower() not in ("", ".csv", ".txt", ".tsv", ".parquet", ".pq", ".npy"):
         raise ValueError(f"{path}: is not a kind of table that fastkde writes. Use .csv, .tsv, .parquet or .npy.")
 
 
@@ -42,8 +46,6 @@ def write_table(rows: Rows, name: str, values: Array, path: str | None) -> None:
     table = side_by_side(rows.others, Columns(rows.numbers | {spare: values})).select(
         ", ".join([*renamed, f"{spare} AS {name}"])
     )
-    if path is not None and Path(path).is_char_device() | Path(path).is_fifo():
-        raise ValueError(f"{path}: is not a file. Leave out -o, and redirect standard output.")
     if path is None:
         with tempfile.TemporaryDirectory() as folder:  # so that a failure prints no rows
             _write_text(table, draft := Path(folder) / "table.csv", ",")

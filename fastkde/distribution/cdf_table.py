@@ -1,62 +1,104 @@
-"""The distribution function of a Gaussian estimate in linear time: integrate a grid, then read it by splines."""
+"""The distribution function in linear time: integrate a grid, then read it by splines.
 
-import itertools
+A Gaussian's grid is its density. For another kernel it holds the samples, spread, and a filter supplies the kernel.
+"""
+
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastkde.arrays import Array, moved, to_host
 from fastkde.backends.protocol import STENCIL, Backend, Field, Frame, coarse_length
+from fastkde.distribution.box_terms import corners, kernel_tail
+from fastkde.distribution.cdf_filters import cdf_filter, cells_needed
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.grids import grid_density
 
 MOST_NODES = 2**25
+_MARGIN = STENCIL + 2  # nodes beyond the last kernel
 
 
-def table_axes(estimate: Estimate, tolerance: float) -> list[Array] | None:
-    """Nodes that resolve every kernel and pass beyond them all, or None if that takes too many."""
+class TablePlan(NamedTuple):
+    first: Array  # the first node
+    steps: Array
+    counts: list[int]
+    filters: list[Array] | None = None  # for each axis, unless the grid is of the density
+
+    @classmethod
+    def covering(cls, extent: Array, steps: Array, error: float, most: float) -> Self | None:
+        """None if that takes over `most` nodes, or if rounding would space them unevenly."""
+        from scipy.fft import next_fast_len
+
+        counts = np.ceil(np.ptp(extent, axis=1) / steps) + 2 * _MARGIN
+        if counts.prod() > min(most, MOST_NODES) or (np.abs(extent).max(axis=1) * 1e-15 > error * steps).any():
+            return None
+        return cls(extent[:, 0] - _MARGIN * steps, steps, [next_fast_len(int(count), real=True) for count in counts])
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.first, np.diag(1 / self.steps), np.full(len(self.steps), 0.5 - STENCIL / 2))
+
+
+def gaussian_plan(estimate: Estimate, tolerance: float, most: float) -> TablePlan | None:
+    """Nodes that resolve every kernel and pass beyond them all."""
     order, d = estimate.built_in_shape("cdf").order, estimate.rows.d
     steps = min(0.5 * (tolerance / 1e-6 / 2**d) ** (1 / STENCIL), 0.6) / math.sqrt(order) * estimate.finest_widths
-    low, high = estimate.extent(math.sqrt(-2 * math.log(tolerance)) + order / 2).T
-    counts = np.ceil((high - low) / steps) + 2 * STENCIL
-    rounded = np.maximum(np.abs(low), np.abs(high)) * 1e-15 > tolerance * steps  # the nodes would be unevenly spaced
-    if counts.prod() > MOST_NODES or rounded.any():
-        return None
-    return [start + step * (np.arange(count) - STENCIL) for start, step, count in zip(low, steps, counts, strict=True)]
+    return TablePlan.covering(estimate.extent(math.sqrt(-2 * math.log(tolerance)) + order / 2), steps, tolerance, most)
+
+
+def separable_plan(estimate: Estimate, face_error: float, most: float) -> TablePlan | None:
+    """For a fixed, diagonal bandwidth."""
+    shape, host, widths = estimate.built_in_shape("cdf"), estimate.on_host(), estimate.bandwidth.widths
+    radius, most = kernel_tail(shape, face_error / 16), min(most, MOST_NODES)
+    extent, cells = estimate.extent(radius), []
+    for low, width, values in zip(extent[:, 0], widths, host.rows.high.T, strict=True):
+        longest = most / (2 * _MARGIN) ** (len(widths) - 1)
+        count = cells_needed(shape.profile, radius, (values - low) / width, host.shares, 0.8 * face_error, longest)
+        if count is None:
+            return None
+        cells.append(count)
+    plan = TablePlan.covering(extent, widths / cells, face_error * min(cells), most)
+    return plan and plan._replace(filters=[cdf_filter(shape.profile, radius, count)[0] for count in cells])
 
 
 @dataclass(frozen=True)
 class CdfTable:
     field: Field
-    low: Array  # beyond these corners the function no longer changes
-    high: Array
+    high: Array  # beyond this corner the function no longer changes
     backend: Backend
 
     @classmethod
-    def build(cls, estimate: Estimate, axes: list[Array], backend: Backend) -> Self:
+    def build(cls, estimate: Estimate, plan: TablePlan, backend: Backend) -> Self:
         """The estimate must have no bounds."""
-        xp, steps = backend.xp, np.array([(axis[-1] - axis[0]) / (len(axis) - 1) for axis in axes])
-        values = moved(grid_density(estimate, axes, log_volume=float(np.log(steps).sum())), xp)
-        for k, axis in enumerate(axes):
+        xp, (first, steps, counts, filters) = backend.xp, plan
+        if filters is None:
+            axes = [start + step * np.arange(count) for start, step, count in zip(first, steps, counts, strict=True)]
+            values = moved(grid_density(estimate, axes, log_volume=float(np.log(steps).sum())), xp)
             # A running sum integrates up to half a step on, short of one factor sinc; the spline takes the rest.
-            correction = xp.asarray(np.sinc(np.fft.rfftfreq(len(axis))) ** (1 - STENCIL)).reshape(
-                -1, *[1] * (len(axes) - 1 - k)
-            )
-            values = xp.fft.irfft(xp.fft.rfft(values, axis=k) * correction, len(axis), axis=k).cumsum(axis=k)
-        frame = Frame(np.array([axis[0] for axis in axes]), np.diag(1 / steps), np.full(len(axes), 0.5 - STENCIL / 2))
-        unused = xp.zeros(1 + math.prod(coarse_length(len(axis)) for axis in axes))
-        low, high = (np.array([axis[end] for axis in axes]) for end in (STENCIL // 2, -1 - STENCIL // 2))
-        return cls(Field(frame, xp.ascontiguousarray(values), unused), low, high, backend)
+            spectra = [np.sinc(np.fft.rfftfreq(count)) ** (1 - STENCIL) for count in counts]
+        else:
+            values = xp.zeros(counts)
+            backend.spread(moved(estimate.rows.high, xp), moved(estimate.shares, xp), plan.frame, values)
+            spectra = [_spectrum(taps, count) for taps, count in zip(filters, counts, strict=True)]
+        for k, (spectrum, count) in enumerate(zip(spectra, counts, strict=True)):
+            spectrum = xp.asarray(spectrum).reshape(-1, *[1] * (len(counts) - 1 - k))
+            values = xp.fft.irfft(xp.fft.rfft(values, axis=k) * spectrum, count, axis=k).cumsum(axis=k)
+        unused = xp.zeros(1 + math.prod(map(coarse_length, counts)))
+        high = first + (np.array(counts) - 1 - STENCIL // 2) * steps
+        return cls(Field(plan.frame, xp.ascontiguousarray(values), unused), high, backend)
 
     def mass(self, low: Array, high: Array) -> Array:
-        """In (m, d) boxes, on the host."""
-        xp, total = self.backend.xp, np.zeros(len(low))
-        for lower in itertools.product((False, True), repeat=low.shape[1]):
-            corners = np.where(lower, low, high)
-            if len(index := np.flatnonzero((corners > self.low).all(axis=1))):
-                values, rows = xp.zeros(len(index)), xp.asarray(np.minimum(corners[index], self.high))
-                self.backend.gather(rows, self.field, 0.0, xp.zeros(1), values, xp.empty(len(index), bool))
-                total[index] += (-1) ** sum(lower) * to_host(values)
+        """In boxes with (d, m) corners, on the host."""
+        xp, total = self.backend.xp, np.zeros(low.shape[1])
+        for sign, corner in corners(low, high):
+            rows, values = np.stack(list(np.minimum(corner, self.high[:, None])), axis=1), xp.zeros(len(total))
+            self.backend.gather(xp.asarray(rows), self.field, 0.0, xp.zeros(1), values, xp.empty(len(total), bool))
+            total += sign * to_host(values)  # a corner below the table reads as 0
         return total
+
+
+def _spectrum(taps: Array, count: int) -> Array:
+    """Of correlating with centred taps."""
+    return np.fft.rfft(np.roll(np.pad(taps[::-1], (0, count - len(taps))), -(len(taps) // 2)))

@@ -89,8 +89,7 @@ class Estimate:
     @cached_property
     def summed_bandwidth(self) -> Bandwidth:
         """The bandwidth, except where a narrower one folds to the same density with far fewer images."""
-        plain = isinstance(self.shape, Shape) and self.shape.gaussian and self.shape.positive
-        if self.domain is None or not (plain and self.bandwidth.diagonal and self.factors is None):
+        if self.domain is None or not (self.shape.normal and self.bandwidth.diagonal and self.factors is None):
             return self.bandwidth
         return Bandwidth(
             np.minimum(self.bandwidth.scales, np.where(self.domain.closed, _FLAT * self.domain.length, np.inf))
@@ -211,10 +210,10 @@ class Estimate:
         return sums.log()
 
     def require_non_negative(self, action: str) -> None:
-        if self.kernel.vanishing_moments > 1:
+        if isinstance(self.shape, Shape) and self.shape.order > 1:
             raise ValueError(
-                f"kernel: with vanishing_moments={self.kernel.vanishing_moments} the estimate can be negative, "
-                f"so {action} is not defined. Use pdf, or vanishing_moments=1."
+                f"kernel: with vanishing_moments above 1 the estimate can be negative, so {action} is not defined. "
+                "Use pdf, or vanishing_moments=1."
             )
 
     def built_in_shape(self, action: str) -> Shape:

@@ -7,8 +7,10 @@ import numpy as np
 
 from fastkde.arrays import Array, slices
 from fastkde.caching import cached_property
-from fastkde.distribution.box_terms import correlated_mass, kernel_cdf, separable_mass
-from fastkde.distribution.cdf_table import CdfTable, table_axes
+from fastkde.distribution.box_terms import correlated_mass, face_error, kernel_cdf, separable_mass
+from fastkde.distribution.box_tree import PrunedBoxes
+from fastkde.distribution.cdf_table import CdfTable, TablePlan, gaussian_plan, separable_plan
+from fastkde.distribution.domain import Domain
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.images import cells_between, check_count
 from fastkde.logsum import LogSum
@@ -17,7 +19,9 @@ from fastkde.summation.blocks import sum_in_blocks
 
 _TIGHTEST = 1e-10
 _BOXES_PER_CALL = 2**20
-_TRIMS = (0.0, 1e-4, 1e-3, 1e-2)  # shares of the samples that may stay off the table, on each side of each axis
+_FEW_PAIRS = 2**13  # array code has summed this many before a tree is built
+_NODES_PER_PAIR = 0.005  # that cost as much on a table as a pair does in a tree
+_TRIMS = (0.0, 1e-4, 1e-3, 1e-2, 0.04)  # shares of the samples that may stay off the table, beyond each of its faces
 
 
 class Probabilities:
@@ -25,8 +29,8 @@ class Probabilities:
 
     def __init__(self, estimate: Estimate, action: str, boxes: int) -> None:
         self.shape, d = estimate.built_in_shape(action), estimate.rows.d
-        plain = self.shape.gaussian and self.shape.positive
-        if not (d == 1 or ((plain or self.shape.product) and estimate.bandwidth.diagonal) or (plain and d <= 3)):
+        separable = d == 1 or ((self.shape.normal or self.shape.product) and estimate.bandwidth.diagonal)
+        if not (separable or (self.shape.normal and d <= 3)):
             raise ValueError(
                 f"kernel: {action} needs one dimension, a gaussian or product kernel with a diagonal H, or the "
                 "gaussian in at most three dimensions. Pass per-axis bandwidths, or Kernel(..., product=True)."
@@ -41,23 +45,45 @@ class Probabilities:
         self.support = self._unfolded.extent(self.shape.negligible_radius)
         self._table: CdfTable | None = None
         self._table_share, self._rest = 0.0, self._unfolded
-        if self.shape.gaussian and d <= 3 and estimate.settings.backend != "numpy" and estimate.rtol:
+        self._compiled = self._unfolded.summation().engine.compiles_for(boxes)
+        if self._compiled and d <= 3 and estimate.rtol and (self.shape.gaussian or estimate.factors is None):
             self._lay_table(boxes)
 
+    @cached_property
+    def _local_domain(self) -> Domain:
+        assert self.domain is not None
+        return replace(self.domain, low=self.domain.low - self.origin, high=self.domain.high - self.origin)
+
+    @cached_property
+    def _cell_range(self) -> tuple[Array, Array]:
+        """The first and the last of the domain's cells that a box's images can have mass in."""
+        first, last = self._local_domain.cells_reaching(*self.support.T)
+        return first - self._local_domain.periodic, last
+
+    @cached_property
+    def _face_error(self) -> float:
+        images = 1 if self.domain is None else 1 + float(np.ptp(self._cell_range, axis=0).max())
+        return face_error(self.shape, len(self.origin), self.tolerance / 2 / images)
+
     def _lay_table(self, boxes: int) -> None:
-        """Puts the dense core on a table, if that beats a term for every pair."""
+        """Puts the dense core on a table, if that beats terms for single samples."""
         whole, xp = self._unfolded, self._unfolded.xp
-        nodes_worth = len(whole.rows) * boxes * (0.1 if whole.bandwidth.diagonal else 2**whole.rows.d) - 1e6
-        pilot = whole.rows.pilot(2**15).high
-        for trim in _TRIMS if nodes_worth > 0 else ():
-            low, high = np.quantile(pilot, [trim, 1 - trim], axis=0) if trim else whole.rows.extremes
-            within = ((whole.rows.high >= xp.asarray(low)) & (whole.rows.high <= xp.asarray(high))).all(axis=1)
-            share = float(whole.shares[within].sum())
-            axes = table_axes(core := whole.of_samples(xp.flatnonzero(within)), self.tolerance / 2) if share else None
-            if axes is not None and np.prod([len(axis) for axis in axes]) < nodes_worth:
-                self._table = CdfTable.build(core, axes, whole.summation().engine.compiled_backend())
-                self._table_share, self._rest = (share, whole.of_samples(xp.flatnonzero(~within & (whole.shares > 0))))
+        most = len(whole.rows) * boxes * (_NODES_PER_PAIR if whole.bandwidth.diagonal else 0.1 * 2**whole.rows.d) - 1e4
+        for trim in _TRIMS if most > 0 else ():
+            core, share, within = whole, 1.0, xp.ones(len(whole.rows), bool)
+            if trim:
+                low, high = xp.asarray(np.quantile(whole.rows.pilot(2**15).high, [trim, 1 - trim], axis=0))
+                within = ((whole.rows.high >= low) & (whole.rows.high <= high)).all(axis=1)
+                core, share = whole.of_samples(xp.flatnonzero(within)), float(whole.shares[within].sum())
+            if share and (plan := self._plan(core, most)):
+                self._table = CdfTable.build(core, plan, whole.summation().engine.compiled_backend())
+                self._table_share, self._rest = share, whole.of_samples(xp.flatnonzero(~within & (whole.shares > 0)))
                 return
+
+    def _plan(self, core: Estimate, most: float) -> TablePlan | None:
+        if self.shape.gaussian:
+            return gaussian_plan(core, self.tolerance / 2, most)
+        return separable_plan(core, self._face_error, most)
 
     def local(self, points: Rows) -> Array:
         """(m, d) coordinates as the other methods take them."""
@@ -74,19 +100,13 @@ class Probabilities:
 
     def _folded_mass(self, low: Array, high: Array) -> Array:
         """The unfolded mass in all of a box's images."""
-        assert self.domain is not None
-        domain = replace(self.domain, low=self.domain.low - self.origin, high=self.domain.high - self.origin)
+        domain, (first, last) = self._local_domain, self._cell_range
         # On a periodic axis, an interval with two finite ends may cross the seam, and covers at most one period.
         wraps = domain.periodic & np.isfinite(low) & np.isfinite(high)
         start = np.where(wraps, domain.low + (low - domain.low) % domain.length, np.maximum(low, domain.low))
-        low, high = (
-            start,
-            np.where(wraps, start + np.minimum(high - low, domain.length), np.minimum(high, domain.high)),
-        )
-        first, last = domain.cells_reaching(*self.support.T)
-        first -= domain.periodic
+        high = np.where(wraps, start + np.minimum(high - low, domain.length), np.minimum(high, domain.high))
         check_count(np.prod(last - first + 1))
-        cells = cells_between(first, last)
+        low, cells = start, cells_between(first, last)
         total, real = np.zeros(len(low)), np.flatnonzero((low < high).all(axis=1))
         for batch in slices(len(real) * len(cells), _BOXES_PER_CALL):
             owners, cell = np.divmod(np.arange(batch.start, batch.stop), len(cells))
@@ -95,21 +115,29 @@ class Probabilities:
         return total
 
     def _unfolded_mass(self, low: Array, high: Array) -> Array:
-        total = np.zeros(len(low))
-        met = np.flatnonzero(((low < high) & (low < self.support[:, 1]) & (high > self.support[:, 0])).all(axis=1))
-        if self._table is not None:
-            total[met] = self._table_share * self._table.mass(low[met], high[met])
-        if len(self._rest.rows):
-            total[met] += (1 - self._table_share) * self._pair_mass(low[met], high[met])
+        total, low, high, (least, most) = np.zeros(len(low)), low.T, high.T, self.support.T[:, :, None]
+        met = np.flatnonzero(((low < high) & (low < most) & (high > least)).all(axis=0))
+        low, high = low.take(met, axis=1), high.take(met, axis=1)
+        if self._table is not None and len(met):
+            total[met] = self._table_share * self._table.mass(low, high)
+        if len(self._rest.rows) and len(met):
+            total[met] += (1 - self._table_share) * self._pair_mass(low, high)
         return total
 
     @cached_property
     def _rest_on_host(self) -> Estimate:
         return self._rest.on_host()
 
+    @cached_property
+    def _pruned(self) -> PrunedBoxes:
+        return PrunedBoxes(self._rest_on_host, self._face_error)
+
     def _pair_mass(self, low: Array, high: Array) -> Array:
-        estimate = self._rest_on_host
-        widths, n, d = estimate.bandwidth.widths[:, None, None], len(estimate.rows), estimate.rows.d
+        """For (d, m) corners."""
+        estimate, (d, m) = self._rest_on_host, low.shape
+        widths, n = estimate.bandwidth.widths[:, None, None], len(estimate.rows)
+        if self._compiled and m * n > _FEW_PAIRS:
+            return self._pruned.mass(low, high)
         if estimate.bandwidth.diagonal:
             term = functools.partial(separable_mass, kernel_cdf(self.shape.profile))
         else:
@@ -117,10 +145,10 @@ class Probabilities:
 
         def block(chunk: slice, span: slice) -> LogSum:
             scales = widths if estimate.factors is None else widths * estimate.factors[span]
-            corners = (estimate.rows[span].offsets_from(Rows(corner[chunk])) / -scales for corner in (low, high))
-            return LogSum(np.zeros(len(low[chunk])), (term(*corners) * estimate.shares[span]).sum(axis=1))
+            corners = (estimate.rows[span].offsets_from(Rows(corner.T[chunk])) / -scales for corner in (low, high))
+            return LogSum(np.zeros(chunk.stop - chunk.start), (term(*corners) * estimate.shares[span]).sum(axis=1))
 
-        return sum_in_blocks(block, LogSum.zeros(len(low), np), n, d, estimate.settings.progress).value()
+        return sum_in_blocks(block, LogSum.zeros(m, np), n, d, estimate.settings.progress).value()
 
 
 def ppf(estimate: Estimate, probs: Array) -> Array:

@@ -1,16 +1,14 @@
 """Marginals and conditionals, each again a kernel density estimate."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from numpy.polynomial import Polynomial
 
-from fastkde.arrays import Array, namespace
+from fastkde.arrays import Array
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.images import cells_between, check_count
 from fastkde.inputs import FACTOR_RANGE
-from fastkde.kernels import Kernel, Profile, Shape
+from fastkde.kernels import Kernel, Projection, Shape
 from fastkde.rows import Rows
 
 _MOST_IMAGE_SAMPLES = 10**8
@@ -22,7 +20,7 @@ def _separable(estimate: Estimate, shape: Shape) -> bool:
 
 def _refusal(estimate: Estimate, action: str) -> ValueError:
     return ValueError(
-        f"kernel: the {action} of this {estimate.kernel.name_or_function} estimate is not a sum of kernels that "
+        f"kernel: the {action} of this estimate is not a sum of kernels that "
         "fastkde has. Use the gaussian kernel, or a product kernel with a diagonal H."
     )
 
@@ -32,29 +30,10 @@ def marginal(estimate: Estimate, axes: list[int]) -> Estimate:
     if len(axes) < d and not (_separable(estimate, shape) or (shape.gaussian and not shape.product)):
         if shape.product or not shape.profile.squared:
             raise _refusal(estimate, "marginal")
-        kernel = Kernel(Projection(shape.profile, shape.log_normaliser, d - len(axes)))
+        kernel = Kernel(Projection(shape.profile.projected(d - len(axes)), shape.order, shape.variance))
     bandwidth = estimate.bandwidth.block(axes).for_shape(kernel.shape(len(axes)))
     domain = estimate.domain and estimate.domain.of_axes(axes)
     return replace(estimate, rows=estimate.rows.of_columns(axes), bandwidth=bandwidth, kernel=kernel, domain=domain)
-
-
-@dataclass(frozen=True)
-class Projection:
-    """A compact radial kernel with some axes integrated out. Each raises the power of 1 - r^2 by a half."""
-
-    profile: Profile
-    log_normaliser: float
-    dropped: int
-
-    def __call__(self, u: Array) -> Array:
-        inside, half = namespace(u).maximum(1 - (u * u).sum(axis=-1), 0.0), self.dropped / 2
-        total = 0.0
-        for power, coefficient in enumerate(
-            Polynomial(self.profile.polynomial)(Polynomial([1, -1])).coef, self.profile.power or 0
-        ):
-            log_ball = half * math.log(math.pi) + math.lgamma(power + 1) - math.lgamma(power + half + 1)
-            total += float(coefficient) * math.exp(self.log_normaliser + log_ball) * inside ** (power + half)
-        return total
 
 
 def conditional(estimate: Estimate, given: list[int], values: Rows) -> Estimate:

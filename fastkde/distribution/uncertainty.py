@@ -57,7 +57,7 @@ def _sum_of_squares(estimate: Estimate, query: Query) -> LogSum:
         reach = radii(mixture, estimate.domain, near, log_negligible) if known else xp.full(len(index), 40.0)
         images = Images.near(estimate.domain, mixture, near, reach)
         several = xp.flatnonzero(images.counts > 1)
-        plain = known and mixture.shape.gaussian and mixture.shape.positive and mixture.factors is None
+        plain = mixture.shape.normal and mixture.factors is None
         if plain and len(several) and images.counts.max() <= _MOST_PAIRED_IMAGES and not images.delicate:
             added = _gaussian_squares(
                 summation.engine, images, several, query.rtol, sums[index].log() - summation.log_factor
@@ -107,7 +107,7 @@ def largest_error(estimate: Estimate, points: Rows) -> float:
     chosen = xp.concatenate([usable[xp.asarray(spread_indices(len(usable), count - len(lowest)))], lowest])
     reference = replace(estimate, settings=Settings("numpy"), rtol=0.0, atol=0.0)
     exact = sizes = reference.pdf(points[chosen])
-    if estimate.kernel.vanishing_moments > 1 or isinstance(estimate.shape, CustomShape):
+    if isinstance(estimate.shape, CustomShape) or estimate.shape.order > 1:
         sizes = replace(reference, kernel=Kernel(lambda u: abs(estimate.kernel(u)))).pdf(points[chosen])
     errors = xp.where(values[chosen] == exact, 0.0, xp.abs(values[chosen] - exact) - estimate.atol)
     return float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0)) if len(chosen) else 0.0

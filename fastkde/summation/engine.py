@@ -93,6 +93,13 @@ class Engine:
         backend = self.settings.backend
         return backend == "numba" or (backend == "auto" and not self._stays_on_numpy(m))
 
+    def compiles_for(self, m: int) -> bool:
+        """Whether other work, with a term for each sample and each of m points, should use compiled loops."""
+        if self.settings.backend == "auto" and self._stays_on_numpy(m):
+            _spent_on_numpy[self._kind] += self._reference_seconds(m)
+            return False
+        return self.settings.backend != "numpy"
+
     def note_compiled(self) -> None:
         """From now on, small jobs with this kind of kernel gain nothing by staying on NumPy."""
         _spent_on_numpy[self._kind] = math.inf

@@ -61,8 +61,7 @@ def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
         weights = weights - squared_norms(coordinates)
     narrowing = xp.ones(1) if mixture.factors is None else 1 / mixture.factors
     matrix = mixture.bandwidth.whitening * unit if loop.raw else np.eye(loop.d)
-    polynomials = loop.expansion.polynomials if loop.expansion else np.array([profile.polynomial])
-    polynomials = polynomials / (unit ** (2 if profile.squared else 1)) ** np.arange(polynomials.shape[1])
+    polynomials = loop.polynomials / (unit ** (2 if profile.squared else 1)) ** np.arange(loop.polynomials.shape[1])
     moments = loop.expansion.moments if loop.expansion else np.empty((0, 1), np.int32)
     real = functools.partial(xp.asarray, dtype=loop.dtype, order="C")
     return Sources(

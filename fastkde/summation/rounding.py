@@ -39,11 +39,8 @@ def loops(mixture: Mixture[Shape], query: Query, backend: Backend, pruned: bool)
     split = mixture.rows.low is not None or query.points.low is not None
     raw = Loop(shape, d, "raw", double, exp_error, adaptive, query.orders, not mixture.bandwidth.diagonal, split)
     # At a jump, as with the uniform kernel on whole numbers, the last bit decides a whole term.
-    return (
-        [raw]
-        if shape.profile.power == max(query.orders, default=0) or (query.orders and not shape.profile.squared)
-        else [*found, raw]
-    )
+    steep = shape.profile.power is not None and shape.profile.power < max(query.orders, default=0) + 1
+    return [raw] if steep or (query.orders and not shape.profile.squared) else [*found, raw]
 
 
 def coordinate_error(dtype: np.dtype[Any], bandwidth: Bandwidth) -> float:

@@ -36,13 +36,13 @@ def suits(mixture: Mixture[Shape], axes: list[Array]) -> bool:
     steps, metric = _metric(mixture, axes)
     evenly_spaced = all(np.abs(axis).max() < 1e6 * step for axis, step in zip(axes, steps, strict=True))
     wide = 1e-6 < metric.diagonal().min() <= metric.diagonal().max() <= 1 / _LEAST_RADIUS
-    low_degree = profile.power + len(profile.polynomial) - 1 <= _MOST_DEGREE
+    low_degree = not profile.rooted and profile.power + len(profile.polynomial) - 1 <= _MOST_DEGREE
     return bool(evenly_spaced and wide and low_degree and abs(metric[1, 0]) <= _MOST_SHEAR * metric[0, 0])
 
 
 def _table(profile: Profile) -> Array:
     """Entry [k, i, j] multiplies e^k z^i t^j in the kernel, where 1 - r^2 = e - (t - z)^2."""
-    in_gap = Polynomial(profile.polynomial)(Polynomial([1, -1])) * Polynomial.basis(profile.power or 0)
+    in_gap = Polynomial(profile.polynomial)(Polynomial([1, -1])) * Polynomial.basis(int(profile.power or 0))
     table = np.zeros((len(in_gap), 8, 8))
     for degree, coefficient in enumerate(in_gap.coef):
         for squares in range(degree + 1):

@@ -42,15 +42,15 @@ class Tree:
     def nodes(self, mixture: Mixture[Shape], loop: Loop) -> Array:
         """`Pruning.nodes`, for the mixture in its own order."""
         xp, n, profile = namespace(self.order), len(self.order), loop.shape.profile
-        low = self._reduced(self.columns, "minimum", 2 * FARTHEST)
-        high = self._reduced(self.columns, "maximum", -2 * FARTHEST)
+        low = self.reduced(self.columns, "minimum", 2 * FARTHEST)
+        high = self.reduced(self.columns, "maximum", -2 * FARTHEST)
         if loop.raw:  # its distances are exact, so its boxes must allow for the rounding of whitened coordinates
             size = xp.minimum(xp.maximum(xp.abs(low), xp.abs(high)).sum(axis=0), FARTHEST)
             slack = 2 * coordinate_error(loop.dtype, mixture.bandwidth) * size
             low, high = low - slack, high + slack
         widest = xp.ones(low.shape[1])
         if mixture.factors is not None:
-            widest = self._reduced(mixture.factors[self.order], "maximum", 1e-10)
+            widest = self.reduced(mixture.factors[self.order], "maximum", 1e-10)
         if profile.compact:
             slope, height = -(widest ** (-1.0 if loop.shape.product else -2.0)), xp.ones_like(widest)
         else:
@@ -71,7 +71,8 @@ class Tree:
         shares = xp.exp(log_weights - peaks.repeat(self.leaf)[: len(log_weights)])
         return peaks + xp.log(self._per_leaf(shares, "add", 0.0))
 
-    def _reduced(self, values: Array, operation: str, empty: float) -> Array:
+    def reduced(self, values: Array, operation: str, empty: float) -> Array:
+        """Each node's minimum, maximum or sum along the last axis, which is in the tree's order."""
         return self._heap(self._per_leaf(values, operation, empty), operation, empty)
 
     def _per_leaf(self, values: Array, operation: str, empty: float) -> Array:

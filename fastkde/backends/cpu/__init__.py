@@ -8,6 +8,7 @@ import numpy as np
 from fastkde.arrays import Array, Namespace, slices
 from fastkde.backends.cpu.threads import map_in_order, usable_cores
 from fastkde.backends.protocol import (
+    BoxTree,
     Distance,
     Field,
     Frame,
@@ -99,3 +100,9 @@ class NumbaBackend:
         from fastkde.backends.cpu.scanlines import scan_band
 
         scan_band(scan, top, ranges, values, bounds)
+
+    def sum_boxes(self, tree: BoxTree, boxes: Array) -> Array:
+        """The weighted mass in each of (m, d, 2) boxes. Probabilities are found on the host."""
+        from fastkde.backends.cpu.boxes import sum_boxes
+
+        return sum_boxes(tree, boxes)

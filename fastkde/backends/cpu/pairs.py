@@ -54,7 +54,7 @@ def constants(loop: Loop, pruned: bool) -> Constants:
         rows=rows,
         pruned=pruned,
         # A known d gains only with few axes, and is worth a compilation each only for the usual kernel.
-        d=loop.d if loop.d <= 4 and (loop.shape.gaussian and loop.positive and not (loop.raw or loop.adaptive)) else 0,
+        d=loop.d if loop.d <= 4 and loop.shape.normal and not (loop.orders or loop.raw or loop.adaptive) else 0,
         **loop.switches,
         # A Gaussian's gradient needs only u itself, which is quicker to find again than to store.
         slotted=bool(

@@ -76,6 +76,8 @@ def _factor(c: Value, polynomials: Value, v: Value) -> Value:
             factor = where(inside > 0.0, factor, 0.0)
         for _ in range(c.power):
             factor *= inside
+        if c.rooted:
+            factor *= sqrt(inside)
     return factor
 
 

@@ -68,7 +68,6 @@ def points_per_thread(loop: Loop, pruned: bool) -> int:
 
 @functools.cache
 def pairs(loop: Loop, pruned: bool, excluding: bool, few_points: bool) -> Program:
-    polynomials = loop.expansion.polynomials if loop.expansion else np.array([loop.shape.profile.polynomial])
     macros = _running_sum(loop, excluding) | {name.upper(): value for name, value in loop.switches.items()}
     macros |= {
         "D": loop.d,
@@ -76,7 +75,7 @@ def pairs(loop: Loop, pruned: bool, excluding: bool, few_points: bool) -> Progra
         "SLICES": 32 if few_points else 1,
         "POINTS": 1 if few_points else points_per_thread(loop, pruned),
         "ROWS": 1 if loop.orders else 8 if loop.dtype == np.float32 else 4,
-        "COEFFICIENTS": polynomials.shape[1],
+        "COEFFICIENTS": loop.polynomials.shape[1],
         "AXES_PER_RUN": AXES_PER_RUN,
         "SMALLEST_FACTOR": SMALLEST_FACTOR,
         "SKIP_SHARE": SKIP_SHARE,

@@ -20,7 +20,7 @@ Factor = tuple[float, ...]  # a function of one axis: entry k multiplies the k-t
 Terms = tuple[tuple[Factor, ...], ...]  # a kernel: a sum of products with one factor per axis
 Channels = tuple[Terms, ...]
 
-_PHASES = 8  # positions per cell at which the error is tabulated
+PHASES = 8  # positions per cell at which the error is tabulated
 _BETWEEN_PHASES = 1.25  # the most that the error can exceed its table
 _LONGEST_REACH = 30.0  # in bandwidths; squares of the Gaussian's values stay in range
 FINEST = 30
@@ -77,7 +77,13 @@ def _taps(factor: Factor, step: float, half: int) -> Array:
 @functools.cache
 def _stencils() -> Array:
     """(phase, node) weights."""
-    return np.vander(np.arange(_PHASES) / _PHASES, STENCIL, increasing=True) @ spline_polynomials()
+    return np.vander(np.arange(PHASES) / PHASES, STENCIL, increasing=True) @ spline_polynomials()
+
+
+def between_splines(taps: Array) -> Array:
+    """What one sample adds to one point. Entry [k, a, b] has them at phases a and b, and the sample k cells further."""
+    windows = np.lib.stride_tricks.sliding_window_view
+    return _stencils() @ windows(windows(taps, STENCIL), STENCIL, axis=0)[:, :, ::-1] @ _stencils().T
 
 
 def _falling(values: Array) -> Array:
@@ -88,16 +94,13 @@ def _falling(values: Array) -> Array:
 
 @functools.cache
 def _one_axis(factor: Factor, level: int) -> tuple[Array, Array]:
-    """Covers of one term's size and of its error, at distances that are multiples of step / _PHASES."""
+    """Covers of one term's size and of its error, at distances that are multiples of step / PHASES."""
     step = step_at(level)
     cells = math.ceil(_LONGEST_REACH / step) + STENCIL
-    windows = np.lib.stride_tricks.sliding_window_view
-    # Entry [k, a, b] pairs a sample at phase a with a point at phase b, k cells before it.
-    couplings = windows(windows(_taps(factor, step, cells + STENCIL - 1), STENCIL), STENCIL, axis=0)[:, :, ::-1]
-    computed = _stencils() @ couplings @ _stencils().T
-    phases = np.arange(_PHASES)
-    index = _PHASES * np.arange(2 * cells + 1)[:, None, None] + phases[:, None] - phases + _PHASES
-    exact = _exact(factor, step * (np.arange(_PHASES * (2 * cells + 2) + 1) / _PHASES - cells - 1))
+    computed = between_splines(_taps(factor, step, cells + STENCIL - 1))
+    phases = np.arange(PHASES)
+    index = PHASES * np.arange(2 * cells + 1)[:, None, None] + phases[:, None] - phases + PHASES
+    exact = _exact(factor, step * (np.arange(PHASES * (2 * cells + 2) + 1) / PHASES - cells - 1))
     error = np.zeros_like(exact)
     np.maximum.at(error, index.ravel(), np.abs(computed - exact[index]).ravel())
     return _falling(np.abs(exact)), _BETWEEN_PHASES * _falling(error)
@@ -105,13 +108,13 @@ def _one_axis(factor: Factor, level: int) -> tuple[Array, Array]:
 
 def _covering_taps(cover: Array) -> Array:
     """One side of taps that, read at the middle of a pair of cells, exceed `cover` anywhere in the pair."""
-    widened = np.concatenate([np.full(_PHASES + 1, cover[0]), cover])
-    side = widened[::_PHASES]
+    widened = np.concatenate([np.full(PHASES + 1, cover[0]), cover])
+    side = widened[::PHASES]
     taps = np.concatenate([side[:0:-1], side])
     spread = np.lib.stride_tricks.sliding_window_view(taps, STENCIL) @ _stencils().T
-    distance = np.abs(np.arange(spread.size) - _PHASES * (len(side) - STENCIL // 2))
+    distance = np.abs(np.arange(spread.size) - PHASES * (len(side) - STENCIL // 2))
     wanted = widened[distance]
-    relevant = distance < len(cover) - 2 * STENCIL * _PHASES
+    relevant = distance < len(cover) - 2 * STENCIL * PHASES
     return side * np.max(wanted[relevant] / spread.ravel()[relevant])
 
 
@@ -119,12 +122,12 @@ def _floor_taps(factor: Factor, step: float, half: int) -> Array:
     """Taps that, read at the middle of a pair of cells, stay under |factor| anywhere in the pair."""
     windows = np.lib.stride_tricks.sliding_window_view
     signed = windows(
-        _exact(factor, step / _PHASES * np.arange(-(half + 1) * _PHASES, (half + 1) * _PHASES + 1)), 2 * _PHASES + 1
+        _exact(factor, step / PHASES * np.arange(-(half + 1) * PHASES, (half + 1) * PHASES + 1)), 2 * PHASES + 1
     )
     least = np.maximum(np.maximum(signed.min(axis=1), -signed.max(axis=1)), 0)
     # Spreading blurs the taps, so each is cut by the worst excess among the positions that it touches.
-    taps = least[::_PHASES].copy()
-    inner = least[(STENCIL // 2 - 1) * _PHASES : -STENCIL // 2 * _PHASES + _PHASES - 1].reshape(-1, _PHASES)
+    taps = least[::PHASES].copy()
+    inner = least[(STENCIL // 2 - 1) * PHASES : -STENCIL // 2 * PHASES + PHASES - 1].reshape(-1, PHASES)
     taps[windows(np.pad(taps, 3), 7).min(axis=1) == 0] = 0
     spread = windows(taps, STENCIL) @ _stencils().T
     allowed = np.where(spread > inner, inner / np.maximum(spread, 1e-300), 1.0).min(axis=1)
@@ -174,9 +177,9 @@ def design(channels: Channels, level: int, rtol: float, log_n: int) -> Design:
     relative = math.expm1(d * math.log1p(ratio))
     # Taps must reach past the farthest lone sample that the lattice can vouch for, by enough to hide the rest.
     size, error = tables[max(tables, key=len)]
-    farthest = step / _PHASES * np.count_nonzero(2 * d * error <= rtol * size)
+    farthest = step / PHASES * np.count_nonzero(2 * d * error <= rtol * size)
     hidden = size < size[0] * rtol * math.exp(-log_n - 2 - farthest**2 / 2)
-    half = min(math.ceil(np.count_nonzero(~hidden) / _PHASES) + 1, math.ceil(_LONGEST_REACH / step))
+    half = min(math.ceil(np.count_nonzero(~hidden) / PHASES) + 1, math.ceil(_LONGEST_REACH / step))
     filters, dropped = {}, 0.0
     for factor, (size, error) in tables.items():
         taps, side = _taps(factor, step, half + STENCIL), _covering_taps(np.maximum(size, error / ratio))
@@ -190,7 +193,7 @@ def design(channels: Channels, level: int, rtol: float, log_n: int) -> Design:
     # What the other axes can multiply one axis's factor by, at most.
     lowest = min(filter_.cover.max() for filter_ in filters.values())
     others = max(over_terms(terms, lambda filter_: filter_.cover.max()) for terms in channels) / lowest
-    falloff = others * np.max([size[::_PHASES] for size, _ in tables.values()], axis=0)
+    falloff = others * np.max([size[::PHASES] for size, _ in tables.values()], axis=0)
     found = Design(level, channels, filters, relative, d * others * dropped, 0.0, half * step, falloff)
     sizes = [
         over_terms(gauge, lambda f: f.floor.sum()) if gauge else (math.tau / step**2) ** (d / 2)
