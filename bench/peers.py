@@ -50,7 +50,8 @@ def _matmul(library: str) -> Callable[[Job], Call]:
         xp = pytest.importorskip(library)
         *rows, factor = whitened(job)
         data, points = map(xp.asarray, rows)
-        lift = 0.6 * data.shape[1]  # keeps float32 from underflowing, which is both slow and wrong
+        d = data.shape[1]
+        lift = max(0.6 * d, d - 4 * math.sqrt(2 * d))  # keeps float32 from underflowing, which is both slow and wrong
 
         def call() -> np.ndarray:
             own, theirs, total = (

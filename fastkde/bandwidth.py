@@ -12,6 +12,9 @@ from fastkde.caching import cached_property
 from fastkde.inputs import numeric
 from fastkde.kernels import CustomShape, Shape
 
+# SciPy's LAPACK is quicker to call than NumPy's. From this size it starts threads, which stall behind NumPy's own.
+THREADED_AXES = 128
+
 
 @dataclass(frozen=True)
 class Bandwidth:
@@ -44,11 +47,8 @@ class Bandwidth:
 
     def for_shape(self, shape: Shape | CustomShape) -> Self:
         """Any root of H serves a radial kernel; others need the symmetric one."""
-        return (
-            self
-            if isinstance(shape, Shape) and not shape.product
-            else type(self)(self.scales, self.core, symmetric=True)
-        )
+        radial = isinstance(shape, Shape) and not shape.product
+        return self if radial else type(self)(self.scales, self.core, symmetric=True)
 
     @property
     def H(self) -> Array:
@@ -108,8 +108,15 @@ class Bandwidth:
     @cached_property
     def _factors(self) -> tuple[Array, Array]:
         """The core's Cholesky root and its inverse, which is NaN unless the core is positive definite."""
-        root, failed = lapack.dpotrf(self.core, lower=True)
-        return root, np.full_like(root, np.nan) if failed else lapack.dtrtri(root, lower=True)[0]
+        assert self.core is not None
+        if self.d < THREADED_AXES:
+            root, failed = lapack.dpotrf(self.core, lower=True)
+            return root, np.full_like(root, np.nan) if failed else lapack.dtrtri(root, lower=True)[0]
+        try:
+            root = np.linalg.cholesky(self.core)
+        except np.linalg.LinAlgError:
+            return self.core, np.full_like(self.core, np.nan)
+        return root, np.linalg.inv(root.T).T  # an upper triangle needs no pivoting, so its zeros stay exact
 
     @property
     def _cholesky(self) -> Array:

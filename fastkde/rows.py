@@ -8,12 +8,18 @@ import numpy as np
 from fastkde.arrays import Array, Namespace, moved, namespace, spread_indices, to_host
 from fastkde.caching import cached_property
 
+LONG_ROW = 16  # with more numbers than this, arithmetic along a row vectorises
 _FOLD = 512
 
 
 def empty_columns(xp: Namespace, d: int, n: int) -> Array:
     """(d, n), laid out so that arithmetic runs along the longer stretch and long rows need no transposing."""
-    return xp.empty((n, d)).T if d > 16 else xp.empty((d, n))
+    return xp.empty((n, d)).T if d > LONG_ROW else xp.empty((d, n))
+
+
+def take_columns(columns: Array, index: Array) -> Array:
+    """`columns[:, index]`, in the same layout. `take` alone would first copy all of a transposed array."""
+    return columns.take(index, axis=1) if columns.flags.c_contiguous else columns.T.take(index, axis=0).T
 
 
 @dataclass(frozen=True)

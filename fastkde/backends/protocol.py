@@ -117,7 +117,7 @@ class Sources(NamedTuple):
     coordinates: Array  # (n, d), or (n, 2d) if split
     weights: Array  # (n,), or (1,) if all are equal: linear for a compact kernel, else log2
     narrowing: Array  # (n,) reciprocals of the factors; read by adaptive loops only
-    matrix: Array  # (d, d); read by raw loops only
+    matrix: Array  # (d, d) for a raw loop; others read only its length
     polynomials: Array  # one per row, in the scaled v
     moments: Array  # int32 `Expansion.moments`; no rows unless the loop has derivatives
 

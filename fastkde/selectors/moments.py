@@ -1,5 +1,6 @@
 """The samples' weighted mean and covariance, which every rule starts from."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from fastkde.arrays import Array, namespace, slices, to_host
-from fastkde.bandwidth import Bandwidth
+from fastkde.bandwidth import THREADED_AXES, Bandwidth
 from fastkde.inputs import Names, Table, column_label
 from fastkde.rows import Rows
 
@@ -110,7 +111,7 @@ def sample_moments(rows: Rows, weights: Array | None) -> Moments:
 def _sums(rows: Rows, weights: Array | None, origin: Array, units: Array | None) -> tuple[Array, Array]:
     """Of the offsets and of their products."""
     xp, n = namespace(rows.high), len(rows)
-    if n > (size := 2**15 if xp is np else 2**22):
+    if n > (size := max(2**15 // max(rows.d // 4, 1), 2048) if xp is np else 2**22):
         parts = [
             _sums(rows[block], None if weights is None else weights[block], origin, units) for block in slices(n, size)
         ]
@@ -128,11 +129,17 @@ def _sums(rows: Rows, weights: Array | None, origin: Array, units: Array | None)
 
 
 def _gram(columns: Array) -> Array:
-    if len(columns) > 4 or columns.shape[1] < 1000:
+    """In pieces too small to wake BLAS's threads, which would then spin on the cores that the sums need."""
+    d, n = columns.shape
+    if n * d < 2000 or d >= THREADED_AXES:
         return columns @ columns.T
-    # Dot products beat so thin a matrix product. Short ones leave BLAS's threads asleep, which would
-    # otherwise spin on the cores that the sums are about to need.
-    return sum(np.vecdot(columns[:, None, run], columns[:, run]) for run in slices(columns.shape[1], 8192))
+    if d <= 4:  # dot products beat so thin a matrix product
+        return sum(np.vecdot(columns[:, None, run], columns[:, run]) for run in slices(n, 8192))
+    gram, side = np.empty((d, d)), math.ceil(d / math.ceil(d / 32))
+    for i, j in itertools.combinations_with_replacement(slices(d, side), 2):
+        gram[i, j] = sum(columns[i, run] @ columns[j, run].T for run in slices(n, 2**18 // side**2))
+        gram[j, i] = gram[i, j].T
+    return gram
 
 
 def checked_covariance(moments: Moments, samples: Table, diagonal: bool) -> Bandwidth:

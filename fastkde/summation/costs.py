@@ -29,15 +29,12 @@ def pair_seconds(loop: Loop, backend: Backend) -> float:
     return operations * backend.speeds.operation[loop.dtype.itemsize]
 
 
-def all_pairs_seconds(loop: Loop, backend: Backend, n: int, m: int) -> float:
-    group, speeds = backend.group(loop), backend.speeds
-    preparing = 0.0 if loop.raw else 3 * speeds.call + (n + m) * loop.d * (5 + loop.d / 32) * speeds.element
-    return (
-        speeds.call
-        + preparing
-        + 50 * m * speeds.element
-        + n * math.ceil(m / group) * group * pair_seconds(loop, backend)
-    )
+def all_pairs_seconds(mixture: Mixture[Shape], loop: Loop, backend: Backend, m: int) -> float:
+    n, group, speeds = len(mixture), backend.group(loop), backend.speeds
+    per_number = 4 * speeds.element + (0 if mixture.bandwidth.diagonal else 2 * loop.d * speeds.operation[8])
+    preparing = 0.0 if loop.raw else 3 * speeds.call + (n + m) * loop.d * per_number
+    summing = n * math.ceil(m / group) * group * pair_seconds(loop, backend)
+    return speeds.call + preparing + 50 * m * speeds.element + summing
 
 
 def ordering_seconds(backend: Backend, n: int, d: int, leaf: int) -> float:
@@ -57,14 +54,19 @@ class PrunedEstimate:
         return self.building + m * self.per_point
 
 
+def estimating_seconds(d: int) -> float:
+    """What `estimate_pruned` itself takes, on the host."""
+    return 2e-9 * d * _PILOT_POINTS * _PILOT_SAMPLES
+
+
 def estimate_pruned(mixture: Mixture[Shape], query: Query, loop: Loop, backend: Backend) -> PrunedEstimate:
     """Counts, in a subsample, the samples that each point would have to visit. Picks the best leaf size."""
     n, m, d, profile, group = len(mixture), len(query), loop.d, loop.shape.profile, backend.group(loop)
     samples = mixture.whitened(mixture.rows.pilot(_PILOT_SAMPLES))
     points = mixture.whitened(query.points.pilot(_PILOT_POINTS + 1))
     distances = np.zeros((points.shape[1], samples.shape[1]))
-    for axis in range(d):
-        distances += np.square(points[axis, :, None] - samples[axis])
+    for point, sample in zip(points, np.ascontiguousarray(samples), strict=True):
+        distances += np.square(point[:, None] - sample)
     distances = np.sort(np.sqrt(distances), axis=1)
     # The ball out to the k-th neighbour gives the density, and with it the size of a leaf or a group.
     k = min(_NEIGHBOUR, samples.shape[1])

@@ -7,8 +7,10 @@ import numpy as np
 
 from fastkde.arrays import Array, slices
 from fastkde.backends.protocol import SPAN_MULTIPLE, Backend, Loop, Pruning, Sources
+from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
-from fastkde.mixture import Query
+from fastkde.mixture import Mixture, Query
+from fastkde.rows import take_columns
 from fastkde.summation import operands, rounding
 from fastkde.summation.blocks import reference_sum
 from fastkde.summation.costs import PrunedEstimate, all_pairs_seconds, pair_seconds
@@ -19,9 +21,9 @@ from fastkde.summation.workspace import Workspace
 _BLOCKS_PER_SPAN = 8  # all pairs go a span of samples at a time, which stays in the cache
 
 
-def worthwhile(loops: list[Loop], backend: Backend, n: int, m: int) -> list[Loop]:
+def worthwhile(mixture: Mixture[Shape], loops: list[Loop], backend: Backend, m: int) -> list[Loop]:
     """Drops the leading loops that a later, more accurate one beats, as for few points it can."""
-    seconds = [all_pairs_seconds(loop, backend, n, m) for loop in loops]
+    seconds = [all_pairs_seconds(mixture, loop, backend, m) for loop in loops]
     return loops[seconds.index(min(seconds)) :]
 
 
@@ -34,12 +36,9 @@ def direct_sum(workspace: Workspace, query: Query, loops: list[Loop], pruned: Pr
         columns = workspace.whitened(query.points)
         order = spatial_order(workspace, columns, backend.group(loops[0]))
         sums = query.no_sums()
-        sums[order] = _escalate(workspace, query[order], columns.take(order, axis=1), loops, pruned)
-    if (
-        mixture.shape.profile.compact
-        and not query.orders
-        and (mixture.log_weights is not None or mixture.shape.product)
-    ):
+        sums[order] = _escalate(workspace, query[order], take_columns(columns, order), loops, pruned)
+    floored = mixture.log_weights is not None or mixture.shape.product
+    if mixture.shape.profile.compact and floored and not query.orders:
         tiny = workspace.xp.flatnonzero(rounding.underflowed(sums))
         sums[tiny] = reference_sum(mixture, query[tiny])
     return sums
@@ -52,27 +51,24 @@ def _escalate(
     mixture, xp, (loop, *later) = workspace.mixture, workspace.xp, loops
     if loop.raw:
         return _run(workspace, query, columns, loop, pruned)
-    reach = xp.sqrt(xp.square(columns).sum(axis=0))
-    done = rounding.accurate(
-        loop, mixture, query.rtol or rounding.EXACT_RTOL, reach, rounding.likely_depth(loop, len(mixture), reach)
-    )
+    reach = xp.sqrt(operands.squared_norms(columns.T))
+    rtol = query.rtol or rounding.EXACT_RTOL
+    done = rounding.accurate(loop, mixture, rtol, reach, rounding.likely_depth(loop, len(mixture), reach))
     if done.all():
         sums = _run(workspace, query, columns, loop, pruned)
     else:
         sums, tried = query.no_sums(), xp.flatnonzero(done)
         if len(tried):
-            sums[tried] = _run(workspace, query[tried], columns.take(tried, axis=1), loop, pruned)
+            sums[tried] = _run(workspace, query[tried], take_columns(columns, tried), loop, pruned)
     if loop.positive:
         logs = sums.log()
         depth = xp.abs(math.log(mixture.total_weight) - xp.maximum(logs, query.log_atol))
-        rtol = xp.where(
-            logs < query.log_atol - 2, 1.0, query.rtol or rounding.EXACT_RTOL
-        )  # far below atol, any digit will do
-        done &= rounding.accurate(loop, mixture, rtol, reach, depth)
+        negligible = logs < query.log_atol - 2  # far below atol, any digit will do
+        done &= rounding.accurate(loop, mixture, xp.where(negligible, 1.0, rtol), reach, depth)
     if len(rest := xp.flatnonzero(~done)):
         if pruned is None:
-            later = worthwhile(later, workspace.backend, len(mixture), len(rest))
-        sums[rest] = _escalate(workspace, query[rest], columns.take(rest, axis=1), later, pruned)
+            later = worthwhile(mixture, later, workspace.backend, len(rest))
+        sums[rest] = _escalate(workspace, query[rest], take_columns(columns, rest), later, pruned)
     return sums
 
 
@@ -92,7 +88,7 @@ def _run(workspace: Workspace, query: Query, columns: Array, loop: Loop, pruned:
         pruning = Pruning(nodes, tree.leaf, rounding.SKIPPING * query.rtol / (4 if loop.orders else 1))
         if query.excluded is not None:
             query = replace(query, excluded=tree.rank(query.excluded))
-        span_size, visits = (n, math.ceil(n * max(pruned.worst_share, 1 / 32)))  # the estimate may be far too low
+        span_size, visits = n, math.ceil(n * max(pruned.worst_share, 1 / 32))  # the estimate may be far too low
     sources = workspace.kept(
         ("sources", loop.distance, loop.dtype), (loop, tree and tree.leaf), lambda: _sources(workspace, loop, tree)
     )
@@ -126,14 +122,15 @@ def _sources(workspace: Workspace, loop: Loop, tree: Tree | None) -> Sources:
     mixture, unit = workspace.mixture, operands.length_unit(loop.shape.profile)
     if loop.raw:
         coordinates = operands.raw_coordinates(mixture.rows[tree.order] if tree else mixture.rows, loop)
-    else:
+    elif tree:
         coordinates = workspace.xp.empty((len(mixture), loop.d), loop.dtype)
 
         def fill(block: slice) -> None:
-            columns = tree.columns[:, block] if tree else mixture.whitened(mixture.rows[block])
-            coordinates[block] = operands.narrowed(columns, unit, loop.dtype)
+            coordinates[block] = operands.narrowed(tree.columns[:, block], unit, loop.dtype)
 
         workspace.each(fill, workspace.blocks(len(mixture), loop.d))
+    else:
+        coordinates = workspace.coordinates(mixture.rows, unit, loop.dtype)
     if tree and not (mixture.log_weights is None and mixture.factors is None):
         mixture = mixture[tree.order]
     return workspace.backend.arranged(operands.sources(mixture, loop, coordinates))

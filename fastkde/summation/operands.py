@@ -10,11 +10,9 @@ from fastkde.arrays import Array, namespace, on_device
 from fastkde.backends.protocol import SMALLEST_FACTOR, Loop, Sources, Targets
 from fastkde.kernels import Profile, Shape
 from fastkde.logsum import LogSum
-from fastkde.mixture import Mixture, Query
+from fastkde.mixture import FARTHEST, Mixture, Query
 from fastkde.rows import Rows
 from fastkde.summation.rounding import SKIPPING
-
-FARTHEST_IN_FLOAT32 = 1e15
 
 
 def length_unit(profile: Profile) -> float:
@@ -22,18 +20,20 @@ def length_unit(profile: Profile) -> float:
     return 1.0 if profile.compact else (profile.rate / math.log(2)) ** (0.5 if profile.squared else 1.0)
 
 
+def farthest(unit: float, dtype: np.dtype[Any]) -> float:
+    """Where a loop's coordinates are cut off, so that their squares stay finite."""
+    return 1e15 if dtype == np.float32 else FARTHEST * abs(unit)
+
+
 def narrowed(columns: Array, unit: float, dtype: np.dtype[Any]) -> Array:
     """(d, n) whitened columns as (n, d) rows of a loop's units and dtype."""
     xp = namespace(columns)
     columns = columns * unit
     if dtype == np.float32:
-        columns = columns.clip(-FARTHEST_IN_FLOAT32, FARTHEST_IN_FLOAT32).astype(dtype)
+        columns = columns.clip(-farthest(unit, dtype), farthest(unit, dtype)).astype(dtype)
     # NumPy's transposing copy is slow where rows are short.
-    return (
-        xp.stack(list(columns), axis=1)
-        if 1 < len(columns) <= 4 and not on_device(columns)
-        else xp.ascontiguousarray(columns.T)
-    )
+    short = 1 < len(columns) <= 4 and not on_device(columns)
+    return xp.stack(list(columns), axis=1) if short else xp.ascontiguousarray(columns.T)
 
 
 def raw_coordinates(rows: Rows, loop: Loop) -> Array:
@@ -45,7 +45,7 @@ def raw_coordinates(rows: Rows, loop: Loop) -> Array:
 
 def squared_norms(coordinates: Array) -> Array:
     """What a dot product lacks of the exponent, from the coordinates as they were rounded."""
-    return namespace(coordinates).einsum("ij,ij->i", *[coordinates.astype(np.float64, copy=False)] * 2)
+    return namespace(coordinates).einsum("ij,ij->i", coordinates, coordinates, dtype=np.float64)
 
 
 def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
@@ -60,7 +60,7 @@ def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
     if loop.expanded:
         weights = weights - squared_norms(coordinates)
     narrowing = xp.ones(1) if mixture.factors is None else 1 / mixture.factors
-    matrix = mixture.bandwidth.whitening * unit if loop.raw else np.eye(loop.d)
+    matrix = mixture.bandwidth.whitening * unit if loop.raw else np.zeros((loop.d, 1))
     polynomials = loop.polynomials / (unit ** (2 if profile.squared else 1)) ** np.arange(loop.polynomials.shape[1])
     moments = loop.expansion.moments if loop.expansion else np.empty((0, 1), np.int32)
     real = functools.partial(xp.asarray, dtype=loop.dtype, order="C")

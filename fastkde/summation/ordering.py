@@ -6,6 +6,7 @@ import numpy as np
 
 from fastkde.arrays import Array, namespace, slices
 from fastkde.mixture import FARTHEST
+from fastkde.rows import take_columns
 from fastkde.summation.workspace import Workspace
 
 _PROBES = 32
@@ -49,7 +50,7 @@ def spatial_order(workspace: Workspace, columns: Array, leaf: int) -> Array:
     def refine(block: slice) -> None:
         count = block.stop - block.start
         padded = xp.full((d, math.ceil(count / sizes[0]) * sizes[0]), 4 * FARTHEST)  # padding sorts last
-        padded[:, :count] = columns.take(order[block], axis=1)
+        padded[:, :count] = take_columns(columns, order[block])
         within = xp.arange(padded.shape[1])
         for size in sizes[:-1]:
             step = _sorted_segments(padded, count, size)
@@ -67,7 +68,7 @@ def _sorted_segments(columns: Array, count: int, size: int) -> Array:
     xp = namespace(columns)
     starts = xp.arange(0, columns.shape[1], size)[:, None]
     lengths = xp.clip(count - starts, 1, size)
-    probes = columns.take(xp.minimum(starts + lengths * xp.arange(_PROBES) // _PROBES, count - 1), axis=1)
+    probes = columns[:, xp.minimum(starts + lengths * xp.arange(_PROBES) // _PROBES, count - 1)]
     segment, axis = xp.arange(len(starts)), (probes - probes[:, :, :1]).var(axis=2).argmax(axis=0)
     values = columns.reshape(len(columns), -1, size)[axis, segment]
     values -= probes[axis, segment, _PROBES // 2][:, None]  # keeps the bits that tell a far cluster's rows apart

@@ -12,7 +12,13 @@ from fastkde.backends.protocol import Backend, Loop
 from fastkde.kernels import Shape
 from fastkde.mixture import Mixture, Query
 from fastkde.summation import rounding
-from fastkde.summation.costs import PrunedEstimate, all_pairs_seconds, estimate_pruned, ordering_seconds
+from fastkde.summation.costs import (
+    PrunedEstimate,
+    all_pairs_seconds,
+    estimate_pruned,
+    estimating_seconds,
+    ordering_seconds,
+)
 from fastkde.summation.direct import worthwhile
 from fastkde.summation.lattice.filters import separable
 from fastkde.summation.lattice.layout import Demand, Layout, lay_out
@@ -56,8 +62,8 @@ class Planner:
         mixture, backend, demanded = self._mixture, self._backend, forced.get()
         n, m, d, shape = len(mixture), len(query), mixture.rows.d, mixture.shape
         loops = rounding.loops(mixture, query, backend, pruned=False)
-        loops = loops if demanded == "all pairs" else worthwhile(loops, backend, n, m)
-        found = [Plan("all pairs", all_pairs_seconds(loops[0], backend, n, m), loops)]
+        loops = loops if demanded == "all pairs" else worthwhile(mixture, loops, backend, m)
+        found = [Plan("all pairs", all_pairs_seconds(mixture, loops[0], backend, m), loops)]
         small = found[0].seconds < _WORTH_PLANNING * backend.speeds.call
         if demanded == "all pairs" or (small and not demanded) or not (query.rtol or shape.profile.compact):
             return found
@@ -72,7 +78,8 @@ class Planner:
             # A second lattice may well fail the same points again, so it must promise more.
             lattice_seconds = (layout.building + m * layout.per_point) * (1 + attempt)
         unbeatable = layout and not missed and lattice_seconds < ordering_seconds(backend, n + m, d, n // 16 + 1)
-        if demanded == "pruned tiles" or not (unbeatable or ordering_seconds(backend, n, d, n) > found[0].seconds):
+        hopeless = ordering_seconds(backend, n, d, n) + 20 * estimating_seconds(d) > found[0].seconds
+        if demanded == "pruned tiles" or not (unbeatable or hopeless):
             loops = rounding.loops(mixture, query, backend, pruned=True)
             estimate = estimate_pruned(mixture, query, loops[0], backend)
             found.append(Plan("pruned tiles", estimate.seconds(m), loops, pruned=estimate))

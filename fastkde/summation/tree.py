@@ -10,6 +10,7 @@ from fastkde.backends.protocol import Loop
 from fastkde.caching import cached_property
 from fastkde.kernels import Shape
 from fastkde.mixture import FARTHEST, Mixture
+from fastkde.rows import take_columns
 from fastkde.summation.operands import length_unit, narrowed
 from fastkde.summation.ordering import spatial_order
 from fastkde.summation.rounding import coordinate_error
@@ -26,7 +27,7 @@ class Tree:
     def build(cls, workspace: Workspace, leaf: int) -> "Tree":
         columns = workspace.whitened(workspace.mixture.rows)
         order = spatial_order(workspace, columns, leaf)
-        return cls(order, columns.take(order, axis=1), leaf)
+        return cls(order, take_columns(columns, order), leaf)
 
     @cached_property
     def _ranks(self) -> Array:

@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from fastkde.arrays import Array, finish_work, slices
 from fastkde.backends.protocol import Backend, Result, Task
 from fastkde.kernels import Shape
 from fastkde.mixture import Mixture
-from fastkde.rows import Rows, empty_columns
+from fastkde.rows import LONG_ROW, Rows, empty_columns
+from fastkde.summation.operands import farthest, narrowed
 from fastkde.summation.progress import with_bar
 
 Prepared = TypeVar("Prepared")
@@ -56,6 +59,8 @@ class Workspace:
 
     def whitened(self, rows: Rows, axes: int | None = None) -> Array:
         """`Mixture.whitened`, or its leading axes, on all cores."""
+        if self._in_one_pass(rows):
+            return self.coordinates(rows, 1.0, np.dtype(np.float64)).T[:axes]
         columns = empty_columns(self.xp, axes or rows.d, len(rows))
 
         def fill(block: slice) -> None:
@@ -63,3 +68,24 @@ class Workspace:
 
         self.each(fill, self.blocks(len(rows), rows.d))
         return columns
+
+    def coordinates(self, rows: Rows, unit: float, dtype: np.dtype[Any]) -> Array:
+        """The same, `narrowed`."""
+        mixture, result = self.mixture, self.xp.empty((len(rows), rows.d), dtype)
+        blocks = self.blocks(len(rows), rows.d)
+        if self._in_one_pass(rows):
+            from fastkde.backends.cpu.whitening import whitener
+
+            matrix = 1 / mixture.bandwidth.scales if mixture.bandwidth.diagonal else mixture.bandwidth.whitening
+            whiten = whitener(mixture.rows.middle, matrix * unit, farthest(unit, dtype))
+            self.each(lambda block: whiten(rows.high[block], result[block]), blocks)
+            return result
+
+        def fill(block: slice) -> None:
+            result[block] = narrowed(mixture.whitened(rows[block]), unit, dtype)
+
+        self.each(fill, blocks)
+        return result
+
+    def _in_one_pass(self, rows: Rows) -> bool:
+        return rows.d > LONG_ROW and rows.low is None and self.xp is np
