@@ -5,6 +5,7 @@ from helpers import METHODS, emulated, log_peak, random_matrix
 
 from fastkde import KDE, Kernel
 from fastkde.distribution import grids
+from fastkde.distribution.estimate import Estimate
 from fastkde.summation.planner import forcing
 
 
@@ -29,9 +30,7 @@ def assert_grid_meets_rule(data, H, size, extent, backend, methods, **options):
 def test_every_kernel_on_an_extent_that_cuts_the_data(compiled, kernel, size, rng):
     d, n = len(size), 60 if emulated(compiled) else 700
     data, extent = rng.standard_t(4, (n, d)), [(-0.5, 7)] * d
-    methods = (
-        [None] if emulated(compiled) else [None, "scan lines", *METHODS[1:] * (d == 2 or kernel == Kernel("gaussian"))]
-    )
+    methods = [None] if emulated(compiled) else [None, "grid", *METHODS[1:] * (d == 2 or kernel == Kernel("gaussian"))]
     axes, density = assert_grid_meets_rule(
         data, random_matrix(rng, d, 1.2), size, extent, compiled, methods, kernel=kernel, weights=rng.random(n)
     )
@@ -43,6 +42,33 @@ def test_every_kernel_on_an_extent_that_cuts_the_data(compiled, kernel, size, rn
 def test_the_default_extent_holds_the_mass(kernel, rng):
     axes, density = KDE(rng.standard_normal((5, 2)), random_matrix(rng, 2), kernel=kernel).grid(300)
     assert np.trapezoid(np.trapezoid(density, axes[1]), axes[0]) == pytest.approx(1, abs=2e-3)
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6, 1e-12])
+@pytest.mark.parametrize("h", [0.004, 0.1, 0.13, 30])
+@pytest.mark.parametrize("kernel", [Kernel(name, False, moments) for name in naive.PROFILES for moments in (1, 5)])
+def test_bins_with_samples_on_nodes_and_on_kinks(kernel, h, rtol, rng):
+    nodes = np.linspace(-2, 2, 81)
+    data = np.concatenate([nodes[:30], nodes[50:60] + h, np.full(500, 0.31), rng.standard_cauchy(99), [1e300]])
+    options = {"kernel": kernel, "weights": np.exp(5 * rng.standard_normal(len(data)))}
+    kde, exact = (
+        KDE(data, h, backend="numba", rtol=rtol, **options),
+        KDE(data, h, backend="numpy", **options).pdf(nodes),
+    )
+    sizes = KDE(data, h, kernel=lambda u: abs(kernel(u)), weights=options["weights"]).pdf(nodes)
+    allowed = rtol * (sizes + np.exp(log_peak(kde, kernel)) / len(data))
+    assert (abs(kde.grid(81, (-2, 2))[1] - exact) <= allowed).all()
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov", "triangular", "exponential"])
+def test_bins_serve_every_node_with_the_same_bits_on_any_threads(kernel, rng, monkeypatch):
+    data = rng.standard_normal(10**6)
+    monkeypatch.setattr(Estimate, "evaluate", None)
+    one, three = (KDE(data, kernel=kernel, backend="numba", threads=k).grid(500) for k in (1, 3))
+    np.testing.assert_array_equal(one[1], three[1])
+    monkeypatch.undo()
+    exact = KDE(data, kernel=kernel, backend="numpy").pdf(one[0][0][150:350:40])
+    np.testing.assert_allclose(one[1][150:350:40], exact, rtol=1e-6)
 
 
 def test_a_grid_in_blocks(rng, monkeypatch):

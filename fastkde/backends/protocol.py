@@ -30,6 +30,7 @@ SKIP_SHARE = 1 / 32  # the part of a point's unspent error budget that one skipp
 SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this
 SMALL_GROUP = 8  # samples side by side in the loop for small jobs
 BOX_LEAF = 192  # samples in a leaf of a `BoxTree`: a whole number of blocks
+POWERS = 8  # of a place, which a bin adds up: 0 to 7
 SCAN_ROWS = 8  # rows of a grid that are scanned together
 STENCIL = 8  # the B-splines' order: lattice nodes per axis that one sample or point touches
 
@@ -185,6 +186,16 @@ class Scan(NamedTuple):
     tile_width: float
     half_span: float  # how far from a tile's centre its samples reach
     error: float  # of one addition, per unit of weight
+
+
+class Bins(NamedTuple):
+    """Equal cells along a line, each cut into the same bins. A place t runs from -1 to 1 across its bin."""
+
+    origin: float
+    scale: float  # cells per unit of length
+    cells: int
+    starts: Array  # of the bins, as fractions of a cell
+    stretches: Array  # 2 over their widths
 
 
 class BoxTree(NamedTuple):

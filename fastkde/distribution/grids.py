@@ -54,10 +54,11 @@ def grid_density(estimate: Estimate, axes: list[Array], log_volume: float = 0.0,
 
     engine, log_factor = estimate.summation()
     tolerances = estimate.rtol, math.exp(log_atol - log_factor)
-    if estimate.domain is None and estimate.rtol and (scanned := engine.scanned(axes, *tolerances)):
-        density = LogSum.plain(scanned[0], log_factor).value(log_volume, overwrite=True)
-        rows, columns = np.unravel_index(scanned[1], density.shape)
-        density[rows, columns] = at(np.column_stack([axes[0][rows], axes[1][columns]]))
+    if estimate.domain is None and estimate.rtol and (found := engine.gridded(axes, *tolerances)):
+        density = LogSum.plain(found[0], log_factor).value(log_volume, overwrite=True)
+        if len(found[1]):
+            doubtful = np.unravel_index(found[1], density.shape)
+            density[doubtful] = at(np.column_stack([axis[index] for axis, index in zip(axes, doubtful, strict=True)]))
         return density
     density = xp.empty([len(axis) for axis in axes])
     for block in _blocks(density.shape):

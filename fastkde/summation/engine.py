@@ -15,7 +15,7 @@ from fastkde.backends.protocol import Backend
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
-from fastkde.summation import scanlines
+from fastkde.summation import binning, scanlines
 from fastkde.summation.blocks import reference_sum
 from fastkde.summation.costs import reference_seconds
 from fastkde.summation.planner import forced
@@ -107,18 +107,16 @@ class Engine:
     def _stays_on_numpy(self, m: int) -> bool:
         return bool(_spent_on_numpy[self._kind] + self._reference_seconds(m) < _COMPILE_SECONDS)
 
-    def scanned(self, axes: list[Array], rtol: float, atol: float) -> tuple[Array, Array] | None:
-        """See `scanlines.scan_grid`; None unless scan lines are the way to fill this grid."""
-        if not isinstance(self.mixture.shape, Shape) or forced.get() not in (None, "scan lines"):
-            return None
-        if (
-            on_device(self.mixture.rows.high)
-            or not self.uses_numba_for(math.prod(map(len, axes)))
-            or not scanlines.suits(self.mixture, axes)
-        ):
+    def gridded(self, axes: list[Array], rtol: float, atol: float) -> tuple[Array, Array] | None:
+        """The sums on a grid and the flat indices of those in doubt, if a method for grids suits this one."""
+        mixture, usable = self.mixture, isinstance(self.mixture.shape, Shape) and forced.get() in (None, "grid")
+        if not usable or on_device(mixture.rows.high) or not self.uses_numba_for(math.prod(map(len, axes))):
             return None
         backend = NumbaBackend(self.settings.threads)
-        return scanlines.scan_grid(Workspace(self.mixture, backend, self.settings.progress), backend, axes, rtol, atol)
+        workspace = Workspace(mixture, backend, self.settings.progress)
+        if binning.suits(mixture, axes, atol):
+            return binning.binned_grid(workspace, backend, axes, rtol, atol)
+        return scanlines.scan_grid(workspace, backend, axes, rtol, atol) if scanlines.suits(mixture, axes) else None
 
     def compiled_backend(self) -> Backend:
         """The backend for large jobs, wherever the settings allow one."""

@@ -23,7 +23,7 @@ from fastkde.summation.direct import worthwhile
 from fastkde.summation.lattice.filters import separable
 from fastkde.summation.lattice.layout import Demand, Layout, lay_out
 
-Method = Literal["all pairs", "pruned tiles", "lattice", "scan lines"]
+Method = Literal["all pairs", "pruned tiles", "lattice", "grid"]
 LATTICE_ATTEMPTS = 2
 _WORTH_PLANNING = 20  # all pairs must cost this many calls before a look at the data can pay
 forced: contextvars.ContextVar[Method | None] = contextvars.ContextVar("method", default=None)

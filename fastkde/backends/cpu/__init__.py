@@ -8,6 +8,7 @@ import numpy as np
 from fastkde.arrays import Array, Namespace, slices
 from fastkde.backends.cpu.threads import map_in_order, usable_cores
 from fastkde.backends.protocol import (
+    Bins,
     BoxTree,
     Distance,
     Field,
@@ -100,6 +101,12 @@ class NumbaBackend:
         from fastkde.backends.cpu.scanlines import scan_band
 
         scan_band(scan, top, ranges, values, bounds)
+
+    def bin_moments(self, values: Array, weights: Array | None, bins: Bins) -> Array:
+        """(bins, POWERS) weighted sums of the places' powers."""
+        from fastkde.backends.cpu.binning import bin_moments
+
+        return bin_moments(values, weights, bins)
 
     def sum_boxes(self, tree: BoxTree, boxes: Array) -> Array:
         """The weighted mass in each of (m, d, 2) boxes. Probabilities are found on the host."""

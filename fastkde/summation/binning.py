@@ -1,0 +1,96 @@
+"""One-dimensional grids, from the moments of the samples in small bins.
+
+Bins end wherever a kernel on a node has a kink. Across a bin each kernel is then one polynomial, or nearly so, and
+the bin's moments give its sum. The nodes are evenly spaced, so the same polynomials serve them all.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from fastkde.arrays import Array, slices
+from fastkde.backends.cpu import NumbaBackend
+from fastkde.backends.protocol import POWERS, Bins
+from fastkde.kernels import Shape
+from fastkde.mixture import Mixture
+from fastkde.summation.workspace import Workspace
+
+_EPS = float(np.finfo(np.float64).eps)
+_WIDEST_CELL = 0.3  # in bandwidths
+_MOST_CELLS = 2**16
+_FITTED, _CHECKED = chebyshev.chebpts1(POWERS), chebyshev.chebpts2(POWERS + 1)  # the error peaks near the latter
+_TO_POWERS = np.linalg.inv(np.vander(_FITTED, increasing=True)).T
+_CHECKED_POWERS = np.vander(_CHECKED, POWERS, increasing=True).T
+
+
+class _Cells(NamedTuple):
+    per_step: int
+    width: float  # in bandwidths
+    reach: float  # of the kernel, in cells
+
+    @classmethod
+    def of(cls, mixture: Mixture[Shape], axis: Array, atol: float) -> "_Cells":
+        shape, step = mixture.shape, (axis[-1] - axis[0]) / (len(axis) - 1) / mixture.bandwidth.scales[0]
+        per_step = math.ceil(min(step * shape.order / _WIDEST_CELL, _MOST_CELLS)) or 1
+        radius = 1.0
+        if not shape.profile.compact:  # beyond it, all the samples together add a quarter of atol
+            height, rate = shape.profile.ceiling
+            v = max(height + math.log(4 * mixture.total_weight / atol), 1.0) / rate
+            radius = math.sqrt(v) if shape.profile.squared else v
+        return cls(per_step, step / per_step, radius * per_step / step)
+
+
+def suits(mixture: Mixture[Shape], axes: list[Array], atol: float) -> bool:
+    (axis, *others), profile = axes, mixture.shape.profile
+    if others or mixture.factors is not None or mixture.rows.low is not None or profile.power == 0 or profile.rooted:
+        return False
+    cells = _Cells.of(mixture, axis, atol)
+    products = len(axis) * cells.reach * POWERS
+    return bool(len(axis) * cells.per_step + 2 * cells.reach < _MOST_CELLS and products < 1e6 + 10 * len(mixture))
+
+
+def _polynomials(shape: Shape, cells: _Cells, edges: Array) -> tuple[Array, Array, Array]:
+    """For each bin within reach of a node: the kernel's coefficients there, their error, and the kernel's size."""
+    half, t = math.ceil(cells.reach), (np.append(_FITTED, _CHECKED) + 1) / 2
+    u = (np.arange(-half, half)[:, None, None] + edges[:-1, None] + np.diff(edges)[:, None] * t) * cells.width
+    values = shape.terms(u.reshape(-1, 1)).value().reshape(-1, len(t))
+    coefficients = values[:, :POWERS] @ _TO_POWERS
+    powers = 1 + np.flatnonzero(np.abs(coefficients).max(axis=0) > 1e-13).max(initial=0)  # the rest are rounding
+    coefficients = coefficients[:, :powers]
+    errors = np.abs(coefficients @ _CHECKED_POWERS[:powers] - values[:, POWERS:]).max(axis=1)
+    return coefficients, 2 * errors, np.abs(coefficients).sum(axis=1)
+
+
+def binned_grid(
+    workspace: Workspace, backend: NumbaBackend, axes: list[Array], rtol: float, atol: float
+) -> tuple[Array, Array]:
+    """The mixture's sums at the nodes, and the indices of those that may be out of tolerance."""
+    mixture, (axis,), n = workspace.mixture, axes, len(workspace.mixture)
+    cells = _Cells.of(mixture, axis, atol)
+    kinks = [] if mixture.shape.gaussian else [cells.reach % 1, -cells.reach % 1]
+    edges, half = np.sort([0.0, *kinks, 1.0]), math.ceil(cells.reach)
+    length, count = cells.width * mixture.bandwidth.scales[0], (len(axis) - 1) * cells.per_step + 2 * half
+    bins = Bins(axis[0] - half * length, 1 / length, count, edges[:-1], 2 / np.maximum(np.diff(edges), _EPS))
+
+    def moments_of(piece: slice) -> Array:
+        weights = None if mixture.weights is None else mixture.weights[piece]
+        return backend.bin_moments(mixture.rows.high[piece, 0], weights, bins)
+
+    pieces = list(slices(n, math.ceil(n / 2 ** math.floor(math.log2(1 + n / (2**18 + 100 * count))))))
+    moments = functools.reduce(np.add, workspace.run(moments_of, pieces, "bins"))
+
+    def at_nodes(table: Array, taps: Array) -> Array:
+        windows = np.lib.stride_tricks.sliding_window_view(table.ravel(), taps.size)
+        return np.vecdot(windows[:: cells.per_step * table.size // count], taps.ravel())
+
+    coefficients, errors, sizes = _polynomials(mixture.shape, cells, edges)
+    slip = 4 * (max(abs(axis[0]), abs(axis[-1])) / length + count)  # of a position, in eps of a cell
+    rounding = _EPS * (pieces[0].stop + len(pieces) + coefficients.size + 4 * slip)
+    sums = at_nodes(moments[:, : coefficients.shape[1]], coefficients)
+    bounds = at_nodes(moments[:, 0], errors + rounding * sizes)
+    if mixture.shape.order == 1:
+        np.maximum(sums, 0.0, out=sums)
+    return sums, np.flatnonzero(~(2 * bounds <= rtol * np.abs(sums) + atol))
