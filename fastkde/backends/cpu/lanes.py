@@ -246,6 +246,17 @@ def row_numbers(call: _Call) -> list[Any]:
     return [call.result.vector([float(row)] * call.result.width) for row in range(call.result.rows)]
 
 
+@_primitive(lambda square: square)
+def transposed(call: _Call) -> list[Any]:
+    """For as many rows as lanes. Each round swaps one bit of the row's number with that bit of the lane's."""
+    rows, size = call.rows(0), call.result.width
+    for bit in (1 << k for k in range(size.bit_length() - 1)):
+        picks = [[lane & ~bit | own | size * bool(lane & bit) for lane in range(size)] for own in (0, bit)]
+        masks = [ir.VectorType(_INDEX, size)(each) for each in picks]
+        rows = [call.builder.shuffle_vector(rows[r & ~bit], rows[r | bit], masks[bool(r & bit)]) for r in range(size)]
+    return rows
+
+
 def _fold_rows(call: _Call, emit: Callable[..., Any]) -> list[Any]:
     rows = call.rows(0)
     while len(rows) > 1:  # pairwise, for a short chain of dependencies

@@ -22,6 +22,7 @@ from fastkde.backends.cpu.lanes import (
     store,
     sum_lanes,
     sum_rows,
+    transposed,
     where,
 )
 from fastkde.backends.protocol import STENCIL, Field, Frame, spline_polynomials
@@ -31,7 +32,12 @@ _OUTPUTS = 8 if WIDE else 6  # and nodes along each of them
 _SPLINES = aligned(STENCIL**2, np.float64)
 _SPLINES[:] = spline_polynomials().ravel()
 _BATCH = 64  # rows placed at a time
-_FILTER = Constants(row=Lanes(numba.float64, STRIP), block=Lanes(numba.float64, STRIP, _OUTPUTS))
+_SQUARE = 8
+_FILTER = Constants(
+    square=Lanes(numba.float64, _SQUARE, _SQUARE),
+    row=Lanes(numba.float64, STRIP),
+    block=Lanes(numba.float64, STRIP, _OUTPUTS),
+)
 
 
 @functools.cache
@@ -146,6 +152,35 @@ def gather_rows(
             )
 
 
+@inline
+def _copy_strip(c: Value, lines: Value, line: int, lanes: int, strip: Value, low: int, high: int, back: bool) -> None:
+    """Nodes `low` to `high` of some lines of an (outer, length, inner) array, into a strip's lanes or back."""
+    (_, length, inner), (outer, offset) = lines.shape, divmod(line, lines.shape[2])
+    if lanes == STRIP and offset + STRIP <= inner:
+        for k in range(low, high):
+            if back:
+                store(lines, (outer * length + k) * inner + offset, 0, load(c.row, strip, k * STRIP, 0))
+            else:
+                store(strip, k * STRIP, 0, load(c.row, lines, (outer * length + k) * inner + offset, 0))
+    elif lanes == STRIP and inner == 1 and high - low >= _SQUARE:
+        for lane in range(0, STRIP, _SQUARE):
+            for wanted in range(low, high, _SQUARE):
+                k = min(wanted, high - _SQUARE)
+                there, here = (line + lane) * length + k, k * STRIP + lane
+                if back:
+                    store(lines, there, length, transposed(load(c.square, strip, here, STRIP)))
+                else:
+                    store(strip, here, STRIP, transposed(load(c.square, lines, there, length)))
+    else:
+        for lane in range(lanes):
+            values = lines[(line + lane) // inner, :, (line + lane) % inner]
+            for k in range(low, high):
+                if back:
+                    values[k] = strip[k * STRIP + lane]
+                else:
+                    strip[k * STRIP + lane] = values[k]
+
+
 def filter_strips(
     c: Value, source: Array, target: Array, taps: Array, first: int, step: int, start: int, stop: int, scratch: Array
 ) -> None:
@@ -153,20 +188,12 @@ def filter_strips(
 
     `target` is either `source` or all zero.
     """
-    (_, length, inner), outputs, margin = source.shape, target.shape[1], _OUTPUTS * step
+    length, outputs, margin = source.shape[1], target.shape[1], _OUTPUTS * step
     half = len(taps) // 2 - margin
     strip, result = scratch[: length * STRIP], scratch[length * STRIP :]
     for line in range(start, stop, STRIP):
-        lanes, (outer, offset) = min(STRIP, stop - line), divmod(line, inner)
-        adjacent = lanes == STRIP and offset + STRIP <= inner
-        if adjacent:
-            for k in range(length):
-                store(strip, k * STRIP, 0, load(c.row, source, (outer * length + k) * inner + offset, 0))
-        else:
-            for lane in range(lanes):
-                values = source[(line + lane) // inner, :, (line + lane) % inner]
-                for k in range(length):
-                    strip[k * STRIP + lane] = values[k]
+        lanes = min(STRIP, stop - line)
+        _copy_strip(c, source, line, lanes, strip, 0, length, False)
         # Much of a lattice is empty, and only what is within reach of a mass needs any work.
         begin, end = 0, length
         while begin < end and not count(abs(load(c.row, strip, begin * STRIP, 0)) > 0.0):
@@ -181,14 +208,7 @@ def filter_strips(
                 weights = column(c.block, taps, k - node + half + margin, -step)
                 total = fma(weights, load(c.row, strip, k * STRIP, 0), total)
             store(result, output * STRIP, STRIP, total)
-        if adjacent:
-            for k in range(low, high):
-                store(target, (outer * outputs + k) * inner + offset, 0, load(c.row, result, k * STRIP, 0))
-        else:
-            for lane in range(lanes):
-                values = target[(line + lane) // inner, :, (line + lane) % inner]
-                for k in range(low, high):
-                    values[k] = result[k * STRIP + lane]
+        _copy_strip(c, target, line, lanes, result, low, high, True)
 
 
 def _scratch() -> tuple[Array, Array]:

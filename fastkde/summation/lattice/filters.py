@@ -119,19 +119,29 @@ def _covering_taps(cover: Array) -> Array:
 
 
 def _floor_taps(factor: Factor, step: float, half: int) -> Array:
-    """Taps that, read at the middle of a pair of cells, stay under |factor| anywhere in the pair."""
-    windows = np.lib.stride_tricks.sliding_window_view
-    signed = windows(
-        _exact(factor, step / PHASES * np.arange(-(half + 1) * PHASES, (half + 1) * PHASES + 1)), 2 * PHASES + 1
-    )
+    """Taps that, read at the middle of a pair of cells, stay under |factor| anywhere in the pair.
+
+    A derivative's may dip below zero at its roots, which wastes far less. A gauge has only one such factor.
+    """
+    windows, outer = np.lib.stride_tricks.sliding_window_view, half + STENCIL
+    u = step / PHASES * np.arange(-(outer + 1) * PHASES, (outer + 1) * PHASES + 1)
+    signed = windows(_exact(factor, u), 2 * PHASES + 1)
     least = np.maximum(np.maximum(signed.min(axis=1), -signed.max(axis=1)), 0)
-    # Spreading blurs the taps, so each is cut by the worst excess among the positions that it touches.
-    taps = least[::PHASES].copy()
-    inner = least[(STENCIL // 2 - 1) * PHASES : -STENCIL // 2 * PHASES + PHASES - 1].reshape(-1, PHASES)
-    taps[windows(np.pad(taps, 3), 7).min(axis=1) == 0] = 0
-    spread = windows(taps, STENCIL) @ _stencils().T
-    allowed = np.where(spread > inner, inner / np.maximum(spread, 1e-300), 1.0).min(axis=1)
-    return taps * windows(np.pad(allowed, STENCIL - 1), STENCIL).min(axis=1)
+    taps = np.pad(least[::PHASES][STENCIL:-STENCIL], STENCIL)
+    ceiling = least[(STENCIL // 2 - 1) * PHASES : -STENCIL // 2 * PHASES + PHASES - 1].reshape(-1, PHASES)
+
+    def spread() -> Array:
+        return windows(taps, STENCIL) @ _stencils().T
+
+    # Spreading blurs the taps, so in the end each is cut by the worst excess among the positions that it touches.
+    if factor[0]:
+        taps[windows(np.pad(taps, 3), 7).min(axis=1) == 0] = 0
+        allowed = np.where(spread() > ceiling, ceiling / np.maximum(spread(), 1e-300), 1.0).min(axis=1)
+        return taps * windows(np.pad(allowed, STENCIL - 1), STENCIL).min(axis=1)
+    for _ in range(20):
+        excess = (spread() - ceiling).max(axis=1).clip(0)
+        taps -= np.convolve(np.pad(excess, STENCIL // 2 - 1), [0.5, 0.5])
+    return taps - windows(np.pad((spread() - ceiling).max(axis=1).clip(0), STENCIL - 1), STENCIL).max(axis=1)
 
 
 class Filter(NamedTuple):
@@ -173,8 +183,8 @@ class Design:
 def design(channels: Channels, level: int, rtol: float, log_n: int) -> Design:
     step, d = step_at(level), len(channels[0][0])
     tables = {factor: _one_axis(factor, level) for terms in channels for term in terms for factor in term}
-    ratio = 1.5 * max(error[0] / size[0] for size, error in tables.values())
-    relative = math.expm1(d * math.log1p(ratio))
+    ratios = {factor: 1.5 * error[0] / size[0] for factor, (size, error) in tables.items()}
+    relative = max(math.expm1(sum(math.log1p(ratios[f]) for f in term)) for terms in channels for term in terms)
     # Taps must reach past the farthest lone sample that the lattice can vouch for, by enough to hide the rest.
     size, error = tables[max(tables, key=len)]
     farthest = step / PHASES * np.count_nonzero(2 * d * error <= rtol * size)
@@ -182,7 +192,7 @@ def design(channels: Channels, level: int, rtol: float, log_n: int) -> Design:
     half = min(math.ceil(np.count_nonzero(~hidden) / PHASES) + 1, math.ceil(_LONGEST_REACH / step))
     filters, dropped = {}, 0.0
     for factor, (size, error) in tables.items():
-        taps, side = _taps(factor, step, half + STENCIL), _covering_taps(np.maximum(size, error / ratio))
+        taps, side = _taps(factor, step, half + STENCIL), _covering_taps(np.maximum(size, error / ratios[factor]))
         dropped = max(dropped, np.abs(taps[-STENCIL:]).max() + relative * side[half + 1])
         cover = np.concatenate([side[half:0:-1], side[: half + 1]])
         filters[factor] = Filter(taps[STENCIL:-STENCIL], cover, _floor_taps(factor, step, half))
@@ -211,7 +221,7 @@ def coarsest_level(channels: Channels, rtol: float) -> int | None:
     """The largest cells with which ordinary points pass their certificate, if any are fine enough."""
     level = max(math.floor(6 / STENCIL * math.log2(4e-6 / rtol)), 0)
     while level <= FINEST:
-        excess = design(channels, level, rtol, 0).typical / (0.6 * rtol)
+        excess = design(channels, level, rtol, 0).typical / (0.75 * rtol)
         if excess <= 1:
             return level
         level += min(max(math.floor(math.log(excess, 4)), 1), 4)
