@@ -1,6 +1,7 @@
 """Pictures of an estimate, drawn with matplotlib. Each function takes a `KDE`, or data to make one from."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -125,7 +126,7 @@ def corner(
             panel.set(ylim=(0, None), yticks=[])
         else:
             axes, density = kde._refitted([column, row], bandwidth).grid(size, views[[column, row]])
-            heights = heights_holding(density, density * np.prod([axis[1] - axis[0] for axis in axes]), probabilities)
+            heights = heights_holding(density, math.prod(axis[1] - axis[0] for axis in axes), probabilities)
             _draw_contours(panel, axes, density, heights, True, style)
             panel.set(ylim=views[row])
             panel.set_ylabel(_name(kde, row) if column == 0 else "", parse_math=False)

@@ -94,7 +94,7 @@ def test_filters_bound_one_term_between_their_tabulated_positions(moments, order
         return np.floor(position).astype(int)[:, None] + np.arange(8), weights
 
     def tap(values, offsets):
-        return np.pad(values, 40)[offsets + half + 40]
+        return np.pad(values, 40)[offsets + len(values) // 2 + 40]
 
     (a, spread), (b, read) = stencil(sample), stencil(point)
     computed = np.einsum("ka,kab,kb->k", spread, tap(taps, a[:, :, None] - b[:, None, :]), read)

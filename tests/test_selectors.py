@@ -5,6 +5,7 @@ from scipy.linalg import eigvalsh
 from scipy.optimize import minimize_scalar
 
 from fastkde import KDE, select_bandwidth
+from fastkde.selectors.spectrum import Spectrum
 
 KS = stored("ks_values")
 ENTRIES = [
@@ -124,3 +125,12 @@ def test_ties_that_leave_no_answer_are_named(method, rng):
 def test_refusals(d, method, options, words, rng):
     with pytest.raises(ValueError, match=words):
         select_bandwidth(rng.standard_normal((50, d)), method, **options)
+
+
+@pytest.mark.parametrize("order", [0, 4, 14])
+@pytest.mark.parametrize("width", [1e-3, 0.25, 0.999, 40])
+def test_the_spectrum_gives_the_sums_over_pairs(width, order, rng):
+    values, shares = np.sort([*rng.standard_cauchy(300).round(2), -1e12]), rng.dirichlet(np.ones(301))
+    u = ((values[:, None] - values) / width).clip(-50, 50)
+    terms = np.polynomial.HermiteE.basis(order)(u) * np.exp(-u * u / 2) / np.sqrt(2 * np.pi) / width ** (order + 1)
+    assert Spectrum(values, shares).functional(order, width) == pytest.approx(abs(shares @ terms @ shares), rel=1e-7)

@@ -39,37 +39,37 @@ class Domain:
         part = type(self)(self.low[axes], self.high[axes], self.periodic[axes])
         return part if (part.hard | part.periodic).any() else None
 
+    @cached_property
+    def bounded(self) -> list[int]:
+        """The axes that have cells other than cell 0."""
+        return list(map(int, np.flatnonzero(self.hard | self.periodic)))
+
     def outside(self, rows: Rows) -> Array:
-        """(n, d): where an entry is beyond a hard bound."""
-        xp, values = namespace(rows.high), rows.rounded
-        return ((values < xp.asarray(self.low)) | (values > xp.asarray(self.high))) & xp.asarray(self.hard)
+        """(d, n): where an entry is beyond a hard bound."""
+        values, beyond = rows.rounded.T, namespace(rows.high).zeros((rows.d, len(rows)), bool)
+        for axis in np.flatnonzero(self.hard).tolist():
+            beyond[axis] = (values[axis] < float(self.low[axis])) | (values[axis] > float(self.high[axis]))
+        return beyond
 
     def wrapped(self, rows: Rows) -> Rows:
         """Finite rows, with their periodic coordinates in the domain."""
         xp, high, low = namespace(rows.high), rows.high, rows.low
         for axis in np.flatnonzero(self.periodic).tolist():
             start, period = float(self.low[axis]), float(self.length[axis])
-            astray = (high[:, axis] < start) | (high[:, axis] >= float(self.high[axis]))
-            if astray.any():
+            if len(astray := xp.flatnonzero((high[:, axis] < start) | (high[:, axis] >= float(self.high[axis])))):
                 high = high.copy() if high is rows.high else high
-                high[:, axis] = xp.where(astray, start + (high[:, axis] % period - start) % period, high[:, axis])
+                high[astray, axis] = start + (high[astray, axis] % period - start) % period
         return Rows(high, low)
 
     def unrolled(self, rows: Rows, weights: Array | None) -> Rows:
         """Each periodic coordinate within half a period of its circular mean, wherever the seam is."""
         xp, high = namespace(rows.high), rows.high.copy() if self.periodic.any() else rows.high
+        shares = 1.0 if weights is None else weights / weights.max()
         for axis in np.flatnonzero(self.periodic).tolist():
             period = float(self.length[axis])
-            turns, shares = (
-                (high[:, axis] - float(self.low[axis])) / period,
-                1.0 if weights is None else weights / weights.max(),
-            )
-            mean = (
-                math.atan2(*(float((shares * part(math.tau * turns)).sum()) for part in (xp.sin, xp.cos)))
-                / math.tau
-                % 1
-            )
-            high[:, axis] -= period * xp.rint(turns - mean)
+            turns = (high[:, axis] - float(self.low[axis])) / period
+            sine, cosine = (float((shares * part(math.tau * turns)).sum()) for part in (xp.sin, xp.cos))
+            high[:, axis] -= period * xp.rint(turns - math.atan2(sine, cosine) / math.tau % 1)
         return Rows(high, rows.low)
 
     def folded(self, values: Array) -> Array:
@@ -86,21 +86,37 @@ class Domain:
             values[:, axis] = np.where((column < low) | (column > high), inside.clip(low, high), column)
         return values
 
-    def image(self, points: Rows, cells: Array) -> tuple[Rows, Array]:
-        """Each point's image in the given (m, d) cells, without rounding; and -1 where it is mirrored, else 1."""
+    def signs(self, cells: Array) -> Array:
+        """For (d, m) cells: -1 along each axis on which they are mirrored, else 1."""
+        return 1 - 2 * (cells & namespace(cells).asarray(self.hard, cells.dtype)[:, None])
+
+    def image(self, points: Rows, cells: Array) -> Rows:
+        """Each point's image in the given (d, m) cells, without rounding."""
         xp, extra = namespace(cells), 0.0 if points.low is None else points.low
-        mirrored = (cells % 2 == 1) & xp.asarray(self.hard)
+        mirrored, cells = self.signs(cells).T.copy() < 0, cells.T.copy()
         wall = xp.where(cells > 0, xp.asarray(self.high), xp.asarray(self.low))
         shift = (cells - xp.where(mirrored, xp.sign(cells), 0)) * xp.asarray(self.length)
         anchor = xp.where(mirrored, wall, points.high)
-        return Rows(anchor, shift + xp.where(mirrored, wall - points.high - extra, extra)), 1.0 - 2.0 * mirrored
+        return Rows(anchor, shift + xp.where(mirrored, wall - points.high - extra, extra))
+
+    def rounded_image(self, axis: int, values: Array, cells: Array) -> Array:
+        """The same along one axis, with rounding as large as the bounds' last place. Many times faster."""
+        shifts = cells * float(self.length[axis])
+        if not self.hard[axis]:
+            return values + shifts
+        walls = [end for end in (self.low[axis], self.high[axis]) if math.isfinite(end)]
+        return values + (shifts + (cells & 1) * (float(walls[0] + walls[-1]) - 2 * values))
 
     def cells_reaching(self, lowest: Array, highest: Array) -> tuple[Array, Array]:
-        """The first and the last cell, as floats, that meet each interval. Cell 0 is always between them."""
+        """The first and the last cell, as floats, that meet each (d, ...) interval. Cell 0 is always between them."""
         xp = namespace(lowest)
-        low, high, length = (xp.asarray(a) for a in (self.low, self.high, np.where(self.closed, self.length, np.inf)))
-        first = xp.where(lowest < low, -1 - xp.floor(xp.fmax((low - lowest) / length, 0)), 0)
-        return first, xp.where(highest > high, 1 + xp.floor(xp.fmax((highest - high) / length, 0)), 0)
+        first, last = xp.zeros(lowest.shape), xp.zeros(lowest.shape)
+        for axis in self.bounded:
+            low, high, length = float(self.low[axis]), float(self.high[axis]), float(self.length[axis])
+            below, above = low - lowest[axis], highest[axis] - high
+            first[axis] -= xp.fmax(xp.ceil(below / length), 0) if length else below > 0
+            last[axis] += xp.fmax(xp.ceil(above / length), 0) if length else above > 0
+        return first, last
 
 
 def as_domain(bounds: Any, periodic: Any, samples: inputs.Table) -> Domain | None:
@@ -124,7 +140,7 @@ def as_domain(bounds: Any, periodic: Any, samples: inputs.Table) -> Domain | Non
     if unbounded := [axis for axis in wrapping if not domain.closed[axis]]:
         raise ValueError(f"periodic: axis {unbounded[0]} needs finite bounds (low, high), which set its period.")
     if (outside := domain.outside(samples.rows)).any():
-        row, axis = namespace(outside).argwhere(outside)[0].tolist()
+        row, axis = namespace(outside).argwhere(outside.T)[0].tolist()
         raise ValueError(
             f"data: row {row}, column {inputs.column_label(axis, samples.names)} is {samples.rows.rounded[row, axis]}, "
             f"outside the bounds [{low[axis]}, {high[axis]}]. Widen the bounds or drop such rows."

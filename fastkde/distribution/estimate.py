@@ -159,10 +159,11 @@ class Estimate:
     def reachable(self, points: Rows) -> Array | None:
         """The indices of the points that are finite and within the hard bounds; None if all are."""
         xp = namespace(points.high)
-        good = xp.isfinite(points.high)
+        finite = xp.isfinite(points.high)
+        good = xp.ones(1, bool) if finite.all() else finite.all(axis=1)
         if self.domain is not None:
-            good &= ~self.domain.outside(points)
-        return None if good.all() else xp.flatnonzero(good.all(axis=1))
+            good = good & ~self.domain.outside(points).any(axis=0)
+        return None if good.all() else xp.flatnonzero(good)
 
     def shortcut(self, m: int) -> Shortcut | None:
         """What finds the log-density at m points on the host, if the job is small enough."""

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastkde.arrays import Array, namespace, slices
+from fastkde.caching import cached_property
 from fastkde.derivatives import ceiling
 from fastkde.distribution.domain import Domain
 from fastkde.kernels import Shape
@@ -26,7 +27,7 @@ Evaluate = Callable[[Query, Array | None], LogSum]
 
 @dataclass(frozen=True)
 class Images:
-    """For each point, a box of cells: `first` and `sizes` are (m, d)."""
+    """For each point, a box of cells: `first` and `sizes` are (d, m)."""
 
     domain: Domain
     points: Rows
@@ -38,55 +39,60 @@ class Images:
     def near(cls, domain: Domain, mixture: Mixture[Any], query: Query, radii: Array) -> Self:
         """The images within `radii` bandwidths, one for each point, of the box around the samples."""
         xp, points = namespace(radii), query.points
-        margins = radii[:, None] * xp.asarray(mixture.spans)
-        lowest, highest = (
-            xp.asarray(mixture.rows.extremes[0]) - margins,
-            xp.asarray(mixture.rows.extremes[1]) + margins,
-        )
+        margins, (least, most) = xp.asarray(mixture.spans)[:, None] * radii, xp.asarray(mixture.rows.extremes)
+        lowest, highest = least[:, None] - margins, most[:, None] + margins
         first, last = domain.cells_reaching(lowest, highest)
-        check_count(float((last - first + 1).prod(axis=1).max()))
+        check_count(float((last - first + 1).prod(axis=0).max()))
         first, last = first.astype(np.int64), last.astype(np.int64)
-        first += (first < 0) & (domain.image(points, first)[0].rounded < lowest)
-        last -= (last > 0) & (domain.image(points, last)[0].rounded > highest)
         size = np.abs(np.nan_to_num([domain.low, domain.high], posinf=0, neginf=0)) / mixture.bandwidth.widths
-        delicate = size.max() * mixture.bandwidth.conditioning / mixture.least_factor * 1e-13 > (
-            query.rtol or EXACT_RTOL
-        )
-        return cls(domain, points, first, last - first + 1, bool(delicate) or points.low is not None)
+        slip = 1e-13 * size.max() * mixture.bandwidth.conditioning / mixture.least_factor
+        delicate = bool(slip > (query.rtol or EXACT_RTOL)) or points.low is not None
+        for axis in domain.bounded:
+            nearest, farthest = (
+                domain.rounded_image(axis, points.rounded[:, axis], end[axis]) for end in (first, last)
+            )
+            slack = 1e-15 * float(size[:, axis].max() * mixture.bandwidth.widths[axis]) * delicate
+            first[axis] += (first[axis] < 0) & (nearest < lowest[axis] - slack)
+            last[axis] -= (last[axis] > 0) & (farthest > highest[axis] + slack)
+        return cls(domain, points, first, last - first + 1, delicate)
 
-    @property
+    @cached_property
     def counts(self) -> Array:
-        return self.sizes.prod(axis=1)
+        return self.sizes.prod(axis=0)
 
     def cells(self, owners: Array, ordinals: Array) -> Array:
-        """The cell of each owner's image with that ordinal."""
-        cells, sizes = self.first[owners], self.sizes[owners]
-        for axis in range(self.points.d):
-            cells[:, axis] += ordinals % sizes[:, axis]
-            ordinals = ordinals // sizes[:, axis]
+        """(d, len(owners)): the cell of each owner's image with that ordinal."""
+        cells = self.first.take(owners, axis=1)
+        for axis in self.domain.bounded:
+            ordinals, steps = namespace(cells).divmod(ordinals, self.sizes[axis].take(owners))
+            cells[axis] += steps
         return cells
 
-    def at(self, owners: Array, cells: Array) -> tuple[Rows, Array]:
-        rows, signs = self.domain.image(self.points[owners], cells)
-        return rows if self.delicate else Rows(rows.rounded), signs
+    def at(self, owners: Array, cells: Array) -> Rows:
+        points = self.points[owners]
+        if self.delicate:
+            return self.domain.image(points, cells)
+        for axis in self.domain.bounded:
+            points.high[:, axis] = self.domain.rounded_image(axis, points.high[:, axis], cells[axis])
+        return points
 
     def others(self) -> Iterator[tuple[Array, Array]]:
         """Batches of (owners, cells) for every image but the points themselves."""
-        xp = namespace(self.first)
-        having = xp.flatnonzero(self.counts > 1)
-        counts = self.counts[having]
+        xp, own = namespace(self.first), 0
+        for axis in reversed(self.domain.bounded):
+            own = own * self.sizes[axis] - self.first[axis]
+        counts = self.counts - 1
         ends = xp.cumsum(counts)
-        for batch in slices(int(counts.sum()), _IMAGES_PER_CALL):
+        for batch in slices(int(ends[-1]), _IMAGES_PER_CALL):
             numbers = xp.arange(batch.start, batch.stop)
-            which = ends.searchsorted(numbers, side="right")
-            cells = self.cells(having[which], numbers - (ends - counts)[which])
-            if len(kept := xp.flatnonzero(cells.any(axis=1))):
-                yield having[which[kept]], cells[kept]
+            owners = ends.searchsorted(numbers, side="right")
+            ordinals = numbers - (ends - counts).take(owners)
+            yield owners, self.cells(owners, ordinals + (ordinals >= xp.take(own, owners)))
 
 
 def cells_between(first: Array, last: Array) -> Array:
-    """(count, d): every cell from `first` to `last`, on the host."""
-    return np.indices((last - first + 1).astype(int)).reshape(len(first), -1).T + first.astype(int)
+    """(d, count): every cell from `first` to `last`, on the host."""
+    return np.indices((last - first + 1).astype(int)).reshape(len(first), -1) + first.astype(int)[:, None]
 
 
 def check_count(images: float) -> None:
@@ -103,15 +109,14 @@ def radii(mixture: Mixture[Shape], domain: Domain, query: Query, log_negligible:
     if profile.compact:
         return xp.ones(len(query))
     height, rate = ceiling(mixture.shape, query.points.d, query.orders)
-    crowding = np.log(3 + 100 * mixture.spans / np.where(domain.closed, domain.length, np.inf))[
-        domain.hard | domain.periodic
-    ]
-    v = xp.maximum(math.log(mixture.total_weight) + height + crowding.sum() - log_negligible, 0) / rate
+    crowding = np.log(3 + 100 * mixture.spans / np.where(domain.closed, domain.length, np.inf))[domain.bounded].sum()
+    v = xp.maximum(math.log(mixture.total_weight) + height + crowding - log_negligible, 0) / rate
     squares = v if profile.squared else v * v
-    if mixture.bandwidth.diagonal:  # a point that is far along an open axis has all its images as far
-        low, high = (xp.asarray(end) for end in mixture.rows.extremes)
-        gaps = xp.maximum(xp.maximum(low - query.points.high, query.points.high - high), 0) / xp.asarray(mixture.spans)
-        squares = xp.fmax(squares - (xp.square(gaps) * xp.asarray(~(domain.hard | domain.periodic))).sum(axis=1), 0)
+    # A point that is far along an open axis has all its images as far.
+    for axis in sorted({*range(query.points.d)} - {*domain.bounded}) if mixture.bandwidth.diagonal else ():
+        (low, high), values = mixture.rows.extremes[:, axis].tolist(), query.points.high[:, axis]
+        gaps = xp.maximum(xp.maximum(low - values, values - high), 0) / float(mixture.spans[axis])
+        squares = xp.fmax(squares - gaps * gaps, 0)
     return xp.sqrt(squares)
 
 
@@ -135,9 +140,9 @@ def folded_sum(evaluate: Evaluate, mixture: Mixture[Any], domain: Domain, query:
         images, sums = Images.near(domain, mixture, query, radius), own.copy()
         log_atols = log_negligible - xp.log(images.counts.astype(np.float64))
         for owners, cells in images.others():
-            points, signs = images.at(owners, cells)
-            part = evaluate(replace(query[owners], points=points, log_atol=log_atols[owners]), signs)
-            which, added = part.grouped(owners)
+            excluded = None if query.excluded is None else query.excluded[owners]
+            part = replace(query, points=images.at(owners, cells), log_atol=log_atols[owners], excluded=excluded)
+            which, added = evaluate(part, domain.signs(cells).T if query.orders else None).grouped(owners)
             sums[which] += added
         return sums
 
@@ -148,9 +153,7 @@ def folded_sum(evaluate: Evaluate, mixture: Mixture[Any], domain: Domain, query:
     while True:
         previous, sums = sums, with_images(radius)
         change = (sums + LogSum(previous.scale, -previous.total)).log()
-        if (
-            radius[0] > 8
-            and (change <= xp.maximum(sums.log() + math.log(query.rtol or EXACT_RTOL) + share, log_negligible)).all()
-        ):
+        allowed = xp.maximum(sums.log() + math.log(query.rtol or EXACT_RTOL) + share, log_negligible)
+        if radius[0] > 8 and (change <= allowed).all():
             return sums
         radius *= 2

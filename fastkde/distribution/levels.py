@@ -17,11 +17,10 @@ _DRAWS_PER_ROUND, _MOST_DRAWS, _MOST_PAIRS = 2**16, 2**23, 1e11
 _PRECISION = 0.003  # the standard error at which drawing stops
 
 
-def heights_holding(densities: Array, masses: Array, probs: Array) -> Array:
-    """Given places with these densities and masses, the density above which each amount of mass lies."""
-    order = np.argsort(densities, axis=None)[::-1]
-    densities, masses = densities.ravel()[order], masses.ravel()[order]
-    return np.interp(probs, np.cumsum(masses) - masses / 2, densities)
+def heights_holding(densities: Array, volume: float, probs: Array) -> Array:
+    """Given cells of this volume with these densities, the density above which each amount of mass lies."""
+    densities = np.sort(densities, axis=None)[::-1]
+    return np.interp(probs / volume, np.cumsum(densities) - densities / 2, densities)
 
 
 def levels(estimate: Estimate, probs: Array) -> Array:
@@ -37,7 +36,7 @@ def levels(estimate: Estimate, probs: Array) -> Array:
             counts += 3 * np.arange(d) ** 2  # equal steps would give whole shells of nodes the same height
             axes = [a + (b - a) * (np.arange(k) + 0.5) / k for a, b, k in zip(low, high, counts, strict=True)]
             density = to_host(grid_density(estimate, axes))
-            return heights_holding(density, density / density.sum(), probs) * (probs < 1)
+            return heights_holding(density, 1 / density.sum(), probs) * (probs < 1)
     return _from_draws(estimate, probs) * (probs < 1)
 
 

@@ -9,9 +9,10 @@ from fastkde.arrays import Array, moved, spread_indices, to_host
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.slopes import log_slope, require_differentiable
 from fastkde.rows import Rows
+from fastkde.summation.planner import expecting
 
 MOST_STARTS = 20_000
-_MOST_ROUNDS = 1000
+_USUAL_ROUNDS, _MOST_ROUNDS = 30, 1000
 # Lengths are in the kernel's standard deviations.
 _CELL, _LONGEST_STEP, _SETTLED, _SAME = 0.7, 0.5, 1e-6, 0.02
 
@@ -28,7 +29,8 @@ def modes(estimate: Estimate) -> Array:
     points = _confined(
         estimate, points + 1e-3 * factors[:, None] * np.random.default_rng(0).standard_normal(points.shape) @ root.T
     )
-    heights = _climb(estimate, points, factors, root)
+    with expecting(_USUAL_ROUNDS):
+        heights = _climb(estimate, points, factors, root)
     return points[_distinct(estimate, points, heights, factors, whitening)]
 
 

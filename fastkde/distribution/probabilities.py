@@ -108,9 +108,9 @@ class Probabilities:
         check_count(np.prod(last - first + 1))
         low, cells = start, cells_between(first, last)
         total, real = np.zeros(len(low)), np.flatnonzero((low < high).all(axis=1))
-        for batch in slices(len(real) * len(cells), _BOXES_PER_CALL):
-            owners, cell = np.divmod(np.arange(batch.start, batch.stop), len(cells))
-            ends = [domain.image(Rows(corner[real[owners]]), cells[cell])[0].rounded for corner in (low, high)]
+        for batch in slices(len(real) * cells.shape[1], _BOXES_PER_CALL):
+            owners, cell = np.divmod(np.arange(batch.start, batch.stop), cells.shape[1])
+            ends = [domain.image(Rows(corner[real[owners]]), cells[:, cell]).rounded for corner in (low, high)]
             total += np.bincount(real[owners], self._unfolded_mass(np.minimum(*ends), np.maximum(*ends)), len(low))
         return total
 

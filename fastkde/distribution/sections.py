@@ -86,13 +86,10 @@ def _offsets_to_images(estimate: Estimate, given: list[int], values: Rows) -> tu
     if domain := estimate.domain and estimate.domain.of_axes(given):
         if domain.outside(values).any():
             raise ValueError("values: outside the bounds, where the density is 0.")
-        margins = (
-            domain.length
-            + estimate.built_in_shape("conditional").negligible_radius
-            * estimate.summation().engine.mixture.spans[given]
-        )
+        radius = estimate.built_in_shape("conditional").negligible_radius
+        margins = domain.length + radius * estimate.summation().engine.mixture.spans[given]
         first, last = domain.cells_reaching(domain.low - margins, domain.high + margins)
         check_count(np.prod(last - first + 1) * max(n * 1e7 / _MOST_IMAGE_SAMPLES, 1))
         cells = cells_between(first, last)
-        values, _ = domain.image(domain.wrapped(values)[np.zeros(len(cells), int)], cells)
+        values = domain.image(domain.wrapped(values)[np.zeros(cells.shape[1], int)], cells)
     return rows.offsets_from(values.moved(xp)).reshape(len(given), -1), xp.tile(xp.arange(n), len(values))

@@ -72,12 +72,12 @@ def _gaussian_squares(engine: Engine, images: Images, owners: Array, rtol: float
     """The product of a Gaussian's terms at two points is its square midway, times a factor for their distance."""
     xp, most, parts = namespace(owners), int(images.counts.max()), []
     first, second = (xp.asarray(ordinals) for ordinals in np.triu_indices(most))
-    whitening = xp.asarray(engine.mixture.bandwidth.whitening.T)
+    whitening = xp.asarray(engine.mixture.bandwidth.whitening)
     for chunk in slices(len(owners), 2**22 // len(first)):
         which, pair = xp.nonzero(second < images.counts[owners[chunk]][:, None])
         which = owners[chunk][which]
-        a, b = (images.at(which, images.cells(which, ordinals[pair]))[0].high for ordinals in (first, second))
-        log_factors = math.log(2) * (first[pair] < second[pair]) - xp.square((a - b) @ whitening).sum(axis=1) / 8
+        a, b = (images.at(which, images.cells(which, ordinals[pair])).high for ordinals in (first, second))
+        log_factors = math.log(2) * (first[pair] < second[pair]) - sum(xp.square(whitening @ (a - b).T)) / 8
         log_atol = log_least[which] + math.log((rtol or 1e-13) / len(first)) - log_factors
         parts.append(engine.run(Query(Rows((a + b) / 2), rtol, log_atol)).times_exp(log_factors).grouped(which)[1])
     return LogSum(xp.concatenate([part.scale for part in parts]), xp.concatenate([part.total for part in parts]))
@@ -89,7 +89,7 @@ def _folded_squares(mixture: Mixture[Any], images: Images, owners: Array) -> Log
 
     def block(chunk: slice, span: slice) -> LogSum:
         which, ordinals = owners[chunk].repeat(most), xp.tile(xp.arange(most), len(owners[chunk]))
-        points, _ = images.at(which, images.cells(which, ordinals))
+        points = images.at(which, images.cells(which, ordinals))
         terms = pair_terms(mixture, Query(points, 0.0), span)
         present = xp.where(ordinals < counts[chunk].repeat(most), 0.0, -np.inf)
         kernels = terms.times_exp(present).reshape(-1, most, span.stop - span.start).merged(axis=1)

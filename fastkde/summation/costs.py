@@ -31,7 +31,7 @@ def pair_seconds(loop: Loop, backend: Backend) -> float:
 
 def all_pairs_seconds(mixture: Mixture[Shape], loop: Loop, backend: Backend, m: int) -> float:
     n, group, speeds = len(mixture), backend.group(loop), backend.speeds
-    per_number = 4 * speeds.element + (0 if mixture.bandwidth.diagonal else 2 * loop.d * speeds.operation[8])
+    per_number = 6 * speeds.element + (0 if mixture.bandwidth.diagonal else 2 * loop.d * speeds.operation[8])
     preparing = 0.0 if loop.raw else 3 * speeds.call + (n + m) * loop.d * per_number
     summing = n * math.ceil(m / group) * group * pair_seconds(loop, backend)
     return speeds.call + preparing + 50 * m * speeds.element + summing

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -27,6 +27,7 @@ Method = Literal["all pairs", "pruned tiles", "lattice", "grid"]
 LATTICE_ATTEMPTS = 2
 _WORTH_PLANNING = 20  # all pairs must cost this many calls before a look at the data can pay
 forced: contextvars.ContextVar[Method | None] = contextvars.ContextVar("method", default=None)
+_calls = contextvars.ContextVar("calls", default=1)
 
 
 @contextlib.contextmanager
@@ -37,6 +38,16 @@ def forcing(method: Method | None) -> Iterator[None]:
         yield
     finally:
         forced.reset(token)
+
+
+@contextlib.contextmanager
+def expecting(calls: int) -> Iterator[None]:
+    """Plan each job as one of so many like it, which share what is prepared for the first."""
+    token = _calls.set(calls)
+    try:
+        yield
+    finally:
+        _calls.reset(token)
 
 
 @dataclass(frozen=True)
@@ -70,18 +81,19 @@ class Planner:
         layout, missed = None, 1.0
         channels = separable(shape, d, query.orders)
         if channels and mixture.factors is None and attempt < LATTICE_ATTEMPTS:
-            cheap = n * backend.speeds.stencil[d - 1] < found[0].seconds
+            cheap = n * backend.speeds.stencil[d - 1] / _calls.get() < found[0].seconds
             if demanded == "lattice" or (cheap and not demanded):
                 layout = self._layout(Demand.of(query, channels, attempt > 0, demanded == "lattice"))
         if layout:
             missed = 1 - layout.covered(mixture.whitened(query.points.pilot(128)))
             # A second lattice may well fail the same points again, so it must promise more.
-            lattice_seconds = (layout.building + m * layout.per_point) * (1 + attempt)
+            lattice_seconds = (layout.building / _calls.get() + m * layout.per_point) * (1 + attempt)
         unbeatable = layout and not missed and lattice_seconds < ordering_seconds(backend, n + m, d, n // 16 + 1)
-        hopeless = ordering_seconds(backend, n, d, n) + 20 * estimating_seconds(d) > found[0].seconds
+        hopeless = ordering_seconds(backend, n, d, n) / _calls.get() + 20 * estimating_seconds(d) > found[0].seconds
         if demanded == "pruned tiles" or not (unbeatable or hopeless):
             loops = rounding.loops(mixture, query, backend, pruned=True)
             estimate = estimate_pruned(mixture, query, loops[0], backend)
+            estimate = replace(estimate, building=estimate.building / _calls.get())
             found.append(Plan("pruned tiles", estimate.seconds(m), loops, pruned=estimate))
         if layout:
             rest = min(plan.pruned.seconds(missed * m) if plan.pruned else missed * plan.seconds for plan in found)

@@ -37,7 +37,7 @@ class NumbaBackend:
         element=5e-10,
         sort=1.2e-8,
         node=5e-10,
-        stencil=(2e-9, 6e-9, 3e-8),
+        stencil=(2e-9, 6e-9, 2.5e-8),
         tap=1.6e-11,
         task=0.02,
     )

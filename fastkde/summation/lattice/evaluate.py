@@ -12,8 +12,8 @@ from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.summation.lattice.fields import fields
-from fastkde.summation.lattice.layout import Layout, Patch
-from fastkde.summation.lattice.spreading import CACHED_CELLS, Sweep, in_frame, spread
+from fastkde.summation.lattice.layout import CACHED_CELLS, Layout, Patch
+from fastkde.summation.lattice.spreading import Sweep, in_frame, spread
 from fastkde.summation.workspace import Workspace
 
 _MOST_KEPT_CELLS = 2**26
@@ -40,11 +40,8 @@ def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -
     if not others and not (sweeping and _scattered(mixture, query)):
         values, done = read(first, query)
     else:
-        values, done, sweep = (
-            xp.zeros((channels, len(query))),
-            xp.zeros(len(query), bool),
-            Sweep.along(workspace, query.points),
-        )
+        values, done = xp.zeros((channels, len(query))), xp.zeros(len(query), bool)
+        sweep = Sweep.along(workspace, query.points)
         for patch in layout.patches:
             index = sweep.order[sweep.within(patch)]
             if len(index := index[~done.take(index)] if others else index):
@@ -64,10 +61,8 @@ def _read(workspace: Workspace, fields: Iterable[Field], channels: int, query: Q
     mixture, xp, speeds, m = workspace.mixture, workspace.xp, workspace.backend.speeds, len(query)
     values, certified = xp.empty((channels, m)), xp.empty((channels, m), bool)
     # The tolerance refers to the exact sum, which may be below the value by the bound.
-    rtol, atol = (
-        query.rtol / (1 + query.rtol),
-        xp.exp(xp.minimum(xp.asarray(query.log_atol), 700.0)).reshape(-1) / (1 + query.rtol),
-    )
+    rtol = query.rtol / (1 + query.rtol)
+    atol = xp.exp(xp.minimum(xp.asarray(query.log_atol), 700.0)).reshape(-1) / (1 + query.rtol)
     may_dip = mixture.shape.positive and not query.orders and atol.max() > 1e-200
 
     def read_block(channel: int, field: Field, block: slice) -> None:

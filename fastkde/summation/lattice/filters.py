@@ -138,6 +138,7 @@ def _floor_taps(factor: Factor, step: float, half: int) -> Array:
         taps[windows(np.pad(taps, 3), 7).min(axis=1) == 0] = 0
         allowed = np.where(spread() > ceiling, ceiling / np.maximum(spread(), 1e-300), 1.0).min(axis=1)
         return taps * windows(np.pad(allowed, STENCIL - 1), STENCIL).min(axis=1)
+    ceiling = windows(np.pad(ceiling.ravel(), 1), 3).min(axis=1).reshape(ceiling.shape)  # also between the phases
     for _ in range(20):
         excess = (spread() - ceiling).max(axis=1).clip(0)
         taps -= np.convolve(np.pad(excess, STENCIL // 2 - 1), [0.5, 0.5])
@@ -221,7 +222,7 @@ def coarsest_level(channels: Channels, rtol: float) -> int | None:
     """The largest cells with which ordinary points pass their certificate, if any are fine enough."""
     level = max(math.floor(6 / STENCIL * math.log2(4e-6 / rtol)), 0)
     while level <= FINEST:
-        excess = design(channels, level, rtol, 0).typical / (0.75 * rtol)
+        excess = design(channels, level, rtol, 0).typical / (0.8 * rtol)
         if excess <= 1:
             return level
         level += min(max(math.floor(math.log(excess, 4)), 1), 4)

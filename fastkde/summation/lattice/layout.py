@@ -21,6 +21,9 @@ from fastkde.summation.rounding import coordinate_error
 _UNIT_ROUNDOFF = 2.0**-53
 _SPARE_EFFORT = 0.3  # cells may add this much to the time spent on rows, if that leaves fewer points over
 _GROWTHS = (1.25, 1.6, 2.5, 5.0)  # of a subsample's box, to take in the rows that the subsample missed
+_BALL_IN_CUBE = (1.0, 0.8, 0.5)  # filters skip the empty corners
+_LONELY = 4.5  # bandwidths from any sample, where certificates fail
+CACHED_CELLS = 2**21  # a larger lattice is visited in sorted order, as it does not stay in the cache
 REFINEMENT = 10  # levels, for a second lattice under the points that the first could not vouch for
 
 
@@ -60,12 +63,18 @@ class Layout:
     per_point: float
     batch: int  # the most samples that may be added onto one lattice before rounding matters
     complete: bool  # whether the sums outside the patches are all negligible
+    samples: Array | None  # whitened, if they are so few that the gaps between them show
 
     def covered(self, columns: Array) -> float:
         """The share of whitened points that it serves."""
         inside = np.full(columns.shape[1], self.complete)
         for patch in self.patches:
             inside |= ((patch.low < columns.T) & (patch.high > columns.T)).all(axis=1)
+        if self.samples is not None and not self.complete:
+            squares = sum(
+                np.square(point[::4, None] - sample) for point, sample in zip(columns, self.samples, strict=True)
+            )
+            inside = inside[::4] & (np.min(squares, axis=1) < _LONELY**2)
         return float(inside.mean())
 
 
@@ -97,28 +106,19 @@ def lay_out(mixture: Mixture[Shape], demand: Demand, backend: Backend) -> Layout
     if not patches:
         return None
     speeds, n, d = backend.speeds, len(mixture), mixture.rows.d
-    sorting = (len(patches) > 1 or d == 3) * (speeds.sort + 5 * d * speeds.element)
+    sorting = (len(patches) > 1 or patches[0].cells > CACHED_CELLS) * (speeds.sort + 5 * d * speeds.element)
     per_row = speeds.stencil[d - 1] + sorting
     building = n * per_row + sum(map(search.seconds, patches))
-    return Layout(
-        tuple(patches),
-        building,
-        sorting + len(channels) * (speeds.stencil[d - 1] + 2 * speeds.element),
-        search.batch,
-        complete is not None,
-    )
+    per_point = sorting + len(channels) * (speeds.stencil[d - 1] + 2 * speeds.element)
+    samples = search.pilot if search.samples_each == 1 else None
+    return Layout(tuple(patches), building, per_point, search.batch, complete is not None, samples)
 
 
 class _Search:
     def __init__(self, mixture: Mixture[Shape], demand: Demand, backend: Backend, level: int) -> None:
         channels, rtol, m, _, _, forced = demand
-        self.mixture, self.channels, self.rtol, self.speeds, self.level = (
-            mixture,
-            channels,
-            rtol,
-            backend.speeds,
-            level,
-        )
+        self.mixture, self.channels, self.rtol = mixture, channels, rtol
+        self.speeds, self.level = backend.speeds, level
         n, d = len(mixture), mixture.rows.d
         self.rows = mixture.rows.pilot(min(max(n // 256, 1024), 16384))
         self.pilot = mixture.whitened(self.rows)
@@ -136,7 +136,8 @@ class _Search:
         speeds, plan = self.speeds, patch.design
         copies = len(self.mixture) / self.batch
         per_cell = 1.3 * plan.passes * (2 * plan.reach / plan.step * speeds.tap + speeds.element)
-        return (6 + 2 * plan.passes + copies) * speeds.call + patch.cells * (per_cell + (3 + copies) * speeds.element)
+        per_cell = _BALL_IN_CUBE[len(patch.low) - 1] * (per_cell + 3 * speeds.element) + copies * speeds.element
+        return (6 + 2 * plan.passes + copies) * speeds.call + patch.cells * per_cell
 
     @cached_property
     def direct_seconds(self) -> Array:
@@ -165,7 +166,9 @@ class _Search:
             if len(parts) > 1:
                 found = [self.cover(part) for part in parts]
                 options.append((sum(cost for cost, _ in found), [patch for _, some in found for patch in some]))
-        return min(options, key=lambda option: option[0])
+        # Whether to lay any lattice at all is for the planner, which knows more about direct sums.
+        usable = [option for option in options if option[0] < math.inf and option[1]] if whole else []
+        return min(usable or options, key=lambda option: option[0])
 
     def complete_patch(self, depth: int, budget: float) -> Patch | None:
         """One that holds every sample, with margins across which their kernels fall below exp(-depth)."""

@@ -12,12 +12,11 @@ import numpy as np
 from fastkde.arrays import Array, namespace, slices
 from fastkde.backends.protocol import STENCIL, Frame
 from fastkde.rows import Rows
-from fastkde.summation.lattice.layout import Patch
+from fastkde.summation.lattice.layout import CACHED_CELLS, Patch
 from fastkde.summation.ordering import rough_argsort, sorting_slack
 from fastkde.summation.rounding import coordinate_error
 from fastkde.summation.workspace import Workspace
 
-CACHED_CELLS = 2**21  # a larger lattice is visited in sorted order, as it does not stay in the cache
 _MOST_COPIES = 16
 Onto = Callable[[Array, slice], float]  # spreads some samples onto a lattice, and gives the weight outside it
 
