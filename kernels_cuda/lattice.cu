@@ -57,7 +57,7 @@ extern "C" __global__ void spread(
 
 extern "C" __global__ void gather(
     const double* rows, long long count, const double* frame, const double* lattice, const double* bounds, double rtol,
-    const double* atol, int atol_stride, double* values, bool* certified
+    double* atol, int atol_stride, double* values, bool* certified
 ) {
     const Stencil stencil(rows, count, frame);
     double value = 0;
@@ -66,8 +66,9 @@ extern "C" __global__ void gather(
     for (int step = STENCIL / 2; step; step /= 2) value += __shfl_down_sync(WHOLE_WARP, value, step, STENCIL);
     if (stencil.row >= count || threadIdx.x % STENCIL) return;
     value = values[stencil.row] += value;
-    const double bound = bounds[stencil.inside ? 1 + stencil.coarse : 0];
-    certified[stencil.row] = bound <= rtol * fabs(value) + atol[stencil.row * atol_stride];
+    const double spare = atol[stencil.row * atol_stride] - bounds[stencil.inside ? 1 + stencil.coarse : 0];
+    certified[stencil.row] = rtol * fabs(value) + spare >= 0;
+    if (atol_stride) atol[stencil.row] = spare;
 }
 
 // Along the middle axis of (outer, length, inner). Output k is centred on node `first + k * step`.

@@ -5,9 +5,15 @@ import pytest
 from helpers import assert_meets_rules, emulated, random_matrix
 
 from fastkde import KDE, Kernel
+from fastkde.backends.cpu import NumbaBackend
+from fastkde.bandwidth import Bandwidth
+from fastkde.mixture import Mixture
+from fastkde.rows import Rows
 from fastkde.summation import runner
-from fastkde.summation.lattice import evaluate, fields, filters
+from fastkde.summation.lattice import bands, evaluate, fields, filters
+from fastkde.summation.lattice.layout import Demand
 from fastkde.summation.planner import forcing
+from fastkde.summation.workspace import Workspace
 
 RTOLS = [1e-2, 1e-4, 1e-6, 1e-9, 1e-12]
 
@@ -71,6 +77,49 @@ def test_other_kernels(compiled, kernel, name, rng):
     data, points, bandwidth, weights = hostile(name, rng, *((200, 70) if emulated(compiled) else (2000, 200)), 2)
     methods = ["pruned tiles"] if emulated(compiled) else ["pruned tiles", "lattice"]
     assert_meets_rules(data, points, bandwidth, compiled, methods, [1e-2, 1e-7], kernel=kernel, weights=weights)
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+@pytest.mark.parametrize("d", [1, 2])
+def test_samples_with_bandwidths_of_their_own(compiled, d, name, rng):
+    if emulated(compiled) and d > 1:
+        pytest.skip("too large to emulate")
+    data, points, bandwidth, weights = hostile(name, rng, *((200, 70) if emulated(compiled) else (2000, 300)), d)
+    factors, rtols = np.exp(rng.normal(0, 0.4, len(data))), [1e-2] if emulated(compiled) else [1e-2, 1e-7]
+    assert_meets_rules(data, points, bandwidth, compiled, ["lattice"], rtols, weights=weights, adaptive=factors)
+
+
+@pytest.mark.parametrize("octaves", [0.25, 1])
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_a_band_s_bound_holds_for_one_sample(d, octaves, rng):
+    # The other two samples only set the band's range of widths.
+    data, points = rng.uniform(-1, 1, (3, d)), rng.standard_normal((2000, d)) * rng.uniform(0, 6, (2000, 1))
+    factors = 2 ** (min(octaves, 1 / (1 + (d == 3))) * np.array([0, 0.999, rng.random()]))
+    mixture = Mixture(
+        Rows(data), Bandwidth(np.ones(d)), Kernel("gaussian").shape(d), np.array([-99, -99, 0.0]), factors
+    )
+    backend, demand = NumbaBackend(1), Demand(filters.separable(mixture.shape, d, ()), 1e-3, 10**6, None, False, True)
+    (band,) = bands.band_samples(mixture, demand, backend).bands
+    values, spare = np.zeros((2, len(points)))
+    field = bands._field(Workspace(mixture, backend, False), band)
+    backend.gather(points, field, 0.0, spare, values, np.empty(len(points), bool))
+    errors = abs(values - np.exp(-np.square((points - data[2]) / factors[2]).sum(axis=1) / 2))
+    assert 1e-3 < (errors / -spare).max() <= 1
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_bands_keep_nearly_all_points(d, rng, monkeypatch):
+    data, points = rng.standard_t(5, (2, 100_000, d))
+    data[0] = 1e12
+    kde, flagged, original = KDE(data, 0.1, adaptive=True, backend="numba"), [], runner.banded_sum
+    monkeypatch.setattr(runner, "banded_sum", lambda *given: flagged.append(found := original(*given)) or found)
+    assert kde.verify(points) <= 1e-6
+    assert len(flagged[0][1]) < 0.01 * len(points)
+    chosen = np.argsort(abs(data).sum(axis=1))[[0, 50_000, -30, -3, -2]]
+    factors = kde._estimate.factors
+    rests = (KDE(np.delete(data, i, 0), 0.1, adaptive=np.delete(factors, i), backend="numpy") for i in chosen)
+    exact = [rest.logpdf(data[[i]]).item() for rest, i in zip(rests, chosen, strict=True)]
+    np.testing.assert_allclose(kde.logpdf_loo()[chosen], exact, rtol=0, atol=1e-6)
 
 
 def test_values_break_the_rule_without_the_certificate(compiled, rng, monkeypatch):

@@ -267,7 +267,7 @@ class Backend(Protocol):
     def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
         """Add the field's value at each row to `values`, and note if its bound is within rtol |sum| + atol.
 
-        `atol` has one entry, or one for each row.
+        `atol` has one entry, or one for each row. Each of those loses the bound, so that fields can be added in turn.
         """
 
 

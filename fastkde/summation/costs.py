@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastkde.arrays import spread_indices, to_host
 from fastkde.backends.protocol import Backend, Loop
 from fastkde.kernels import Shape
 from fastkde.mixture import Mixture, Query
@@ -67,7 +68,8 @@ def estimate_pruned(mixture: Mixture[Shape], query: Query, loop: Loop, backend: 
     distances = np.zeros((points.shape[1], samples.shape[1]))
     for point, sample in zip(points, np.ascontiguousarray(samples), strict=True):
         distances += np.square(point[:, None] - sample)
-    distances = np.sort(np.sqrt(distances), axis=1)
+    factors = 1.0 if mixture.factors is None else to_host(mixture.factors[spread_indices(n, _PILOT_SAMPLES)])
+    distances = np.sort(np.sqrt(distances) / factors, axis=1)
     # The ball out to the k-th neighbour gives the density, and with it the size of a leaf or a group.
     k = min(_NEIGHBOUR, samples.shape[1])
     ball, in_ball = distances[:, k - 1] + 1e-9, k * n / samples.shape[1]
@@ -86,6 +88,7 @@ def estimate_pruned(mixture: Mixture[Shape], query: Query, loop: Loop, backend: 
         visited = np.where(reach < ball, in_ball * (reach / ball) ** d, counted).clip(min(leaf, n), n)
         nodes = 3 * visited.mean() / leaf + 2 * math.log2(n)
         summing = visited.mean() * pair_seconds(loop, backend) + nodes * backend.speeds.node * (1 + d / 2)
+        summing *= 2.2 if loop.adaptive else 1  # a node reaches as far as its widest kernel
         per_point = summing * max(group / m, 1) + ordering_seconds(backend, m, d, group) / m
         building = ordering_seconds(backend, n, d, leaf) + n / leaf * 60 * d * backend.speeds.element
         best.append(PrunedEstimate(leaf, building, per_point, visited.max() / n))

@@ -3,15 +3,16 @@
 import math
 from dataclasses import replace
 
-from fastkde.arrays import namespace, slices
+from fastkde.arrays import Array, namespace, slices
 from fastkde.backends.protocol import Backend
 from fastkde.caching import cached_property
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.summation.direct import direct_sum
+from fastkde.summation.lattice.bands import DIRECT_SHARE, Banding, banded_sum
 from fastkde.summation.lattice.evaluate import lattice_sum
-from fastkde.summation.planner import Plan, Planner
+from fastkde.summation.planner import LATTICE_ATTEMPTS, Plan, Planner
 from fastkde.summation.workspace import Workspace
 
 
@@ -66,7 +67,20 @@ class Runner:
         plan = self._planner.plans(query, attempt)[0]
         if plan.layout is None:
             return direct_sum(self._workspace, query, plan.loops, plan.pruned)
-        sums, flagged = lattice_sum(self._workspace, query, plan.layout, f"lattice {attempt}")
+        if isinstance(plan.layout, Banding):
+            sums, flagged = banded_sum(self._workspace, query, plan.layout, self._unbanded(query, plan.layout))
+        else:
+            sums, flagged = lattice_sum(self._workspace, query, plan.layout, f"lattice {attempt}")
         if len(flagged):
             sums[flagged] = self._run_whole(query[flagged], attempt + 1)
         return sums
+
+    def _unbanded(self, query: Query, banding: Banding) -> Array:
+        """The sums over the samples in no band."""
+        if not len(banding.others):
+            return self.backend.xp.zeros(len(query))
+        mixture, top = self._mixture[banding.others].rescaled()
+        runner = self._workspace.kept("unbanded", banding, lambda: Runner(mixture, self.backend, self._progress))
+        return runner._run_whole(Query(query.points, DIRECT_SHARE * query.rtol, -top - 700.0), LATTICE_ATTEMPTS).value(
+            top
+        )

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fastkde.arrays import Array, finish_work, slices
+from fastkde.arrays import Array, finish_work, moved, slices
 from fastkde.backends.protocol import Backend, Result, Task
 from fastkde.kernels import Shape
 from fastkde.mixture import Mixture
@@ -24,6 +24,9 @@ class Workspace:
         self.mixture, self.backend, self.xp = mixture.moved(backend.xp), backend, backend.xp
         self._progress = progress
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
+
+    def of_samples(self, index: Array) -> "Workspace":
+        return Workspace(self.mixture[moved(index, self.xp)], self.backend, self._progress)
 
     def kept(self, slot: Hashable, key: Hashable, build: Callable[[], Prepared]) -> Prepared:
         """What `build` gives, remembered until the slot is wanted for another key."""

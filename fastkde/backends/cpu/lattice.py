@@ -123,7 +123,7 @@ def gather_rows(
     values: Array,
     certified: Array,
 ) -> None:
-    shape, atol_stride = lattice.shape, int(len(atol) > 1)
+    shape, atol_stride = lattice.shape, int(len(atol) == len(rows))
     line, plane = shape[-1], shape[-1] * shape[c.d // 2]
     for start in range(0, len(rows), _BATCH):
         size = min(_BATCH, len(rows) - start)
@@ -146,10 +146,10 @@ def gather_rows(
             if node >= 0:
                 value += sum_lanes(along * load(c.row, stencils, own + (c.d - 1) * STENCIL, 0))
             values[start + i] = value
-            certified[start + i] = (
-                bounds[np.uint64(int(places[c.d + 1, i]) + 1)]
-                <= rtol * abs(value) + atol[np.uint64((start + i) * atol_stride)]
-            )
+            spare = atol[np.uint64((start + i) * atol_stride)] - bounds[np.uint64(int(places[c.d + 1, i]) + 1)]
+            certified[start + i] = rtol * abs(value) + spare >= 0
+            if atol_stride:
+                atol[np.uint64(start + i)] = spare
 
 
 @inline

@@ -141,33 +141,23 @@ class CupyBackend:
         shape, length = list(lattice.shape), lattice.shape[axis]
         first, step, shape[axis] = (STENCIL // 2, 2, coarse_length(length)) if coarsen else (0, 1, length)
         result, inner = cupy.empty(shape), math.prod(shape[axis + 1 :])
-        arguments = (
-            lattice,
-            length,
-            inner,
-            cupy.asarray(taps),
-            len(taps) // 2,
-            first,
-            step,
+        source, window = (lattice, length, inner), (cupy.asarray(taps), len(taps) // 2, first, step)
+        launch(
+            programs.lattice(lattice.ndim),
+            "filter",
+            _grid(result.size),
+            *source,
+            *window,
             shape[axis],
             result.size,
             result,
         )
-        launch(programs.lattice(lattice.ndim), "filter", _grid(result.size), *arguments)
         return result
 
     def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
         arguments = rows, len(rows), _on_device(field.frame, field.values), field.values, field.bounds
-        tolerance = rtol, atol, len(atol) > 1
-        launch(
-            programs.lattice(rows.shape[1]),
-            "gather",
-            _grid(len(rows) * STENCIL),
-            *arguments,
-            *tolerance,
-            values,
-            certified,
-        )
+        results = rtol, atol, len(atol) == len(rows), values, certified
+        launch(programs.lattice(rows.shape[1]), "gather", _grid(len(rows) * STENCIL), *arguments, *results)
 
 
 def _grid(threads: int) -> tuple[int]:

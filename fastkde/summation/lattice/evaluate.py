@@ -11,12 +11,13 @@ from fastkde.backends.protocol import Field
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
+from fastkde.rows import Rows
 from fastkde.summation.lattice.fields import fields
 from fastkde.summation.lattice.layout import CACHED_CELLS, Layout, Patch
 from fastkde.summation.lattice.spreading import Sweep, in_frame, spread
 from fastkde.summation.workspace import Workspace
 
-_MOST_KEPT_CELLS = 2**26
+MOST_KEPT_CELLS = 2**26
 
 
 def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -> tuple[LogSum, Array]:
@@ -30,8 +31,9 @@ def lattice_sum(workspace: Workspace, query: Query, layout: Layout, slot: str) -
     def read(patch: Patch, points: Query) -> tuple[Array, Array]:
         found: Iterable[Field] | None = kept.get(patch)
         if found is None:
-            found = fields(workspace, patch, spread(workspace, patch, layout.batch, sorted_samples()), query.rtol)
-            if cells * channels <= _MOST_KEPT_CELLS:
+            masses = spread(workspace, mixture.weights, patch, layout.batch, sorted_samples())
+            found = fields(workspace, patch, masses, query.rtol)
+            if cells * channels <= MOST_KEPT_CELLS:
                 found = list(found)
                 finish_work(xp)
                 kept[patch] = found
@@ -58,36 +60,51 @@ def _scattered(mixture: Mixture[Shape], query: Query) -> bool:
 
 def _read(workspace: Workspace, fields: Iterable[Field], channels: int, query: Query) -> tuple[Array, Array]:
     """(channels, m) values, and whether all of a point's are certified."""
-    mixture, xp, speeds, m = workspace.mixture, workspace.xp, workspace.backend.speeds, len(query)
-    values, certified = xp.empty((channels, m)), xp.empty((channels, m), bool)
-    # The tolerance refers to the exact sum, which may be below the value by the bound.
-    rtol = query.rtol / (1 + query.rtol)
-    atol = xp.exp(xp.minimum(xp.asarray(query.log_atol), 700.0)).reshape(-1) / (1 + query.rtol)
+    mixture, xp, (rtol, atol) = workspace.mixture, workspace.xp, tolerances(query)
+    values, certified = xp.empty((channels, len(query))), xp.empty((channels, len(query)), bool)
     may_dip = mixture.shape.positive and not query.orders and atol.max() > 1e-200
 
     def read_block(channel: int, field: Field, block: slice) -> None:
         if channel == 0:
-            values[:, block] = (
-                0.0 if query.excluded is None else -_excluded_terms(mixture, query[block], query.excluded[block])
-            )
-        rows, frame = in_frame(query.points[block], field.frame)
-        row, allowed = values[channel, block], atol[block] if len(atol) > 1 else atol
-        workspace.backend.gather(rows, field._replace(frame=frame), rtol, allowed, row, certified[channel, block])
+            values[:, block] = 0.0 - excluded_terms(mixture, query[block])
+        row, allowed = values[channel, block], (atol[block] if len(atol) > 1 else atol).copy()
+        gather(workspace, query.points[block], field, rtol, allowed, row, certified[channel, block])
         if may_dip:
             xp.maximum(row, 0.0, out=row)
 
-    size = min(max(m / 2 / workspace.backend.workers, 2**15), speeds.task / 2 / speeds.stencil[query.points.d - 1])
     for channel, field in enumerate(fields):
-        workspace.each(
-            functools.partial(read_block, channel, field), list(slices(m, math.ceil(size))), "lattice: points"
-        )
+        workspace.each(functools.partial(read_block, channel, field), point_blocks(workspace, query), "lattice: points")
         del field  # before the next one is made
     return values, certified.all(axis=0) if channels > 1 else certified[0]
 
 
-def _excluded_terms(mixture: Mixture[Shape], query: Query, excluded: Array) -> Array:
+def tolerances(query: Query) -> tuple[float, Array]:
+    """For `Backend.gather`. The query's own refer to the exact sum, which may be below the value by the bound."""
+    xp, shrinking = namespace(query.points.high), 1 / (1 + query.rtol)
+    return query.rtol * shrinking, xp.exp(xp.minimum(xp.asarray(query.log_atol), 700.0)).reshape(-1) * shrinking
+
+
+def point_blocks(workspace: Workspace, query: Query) -> list[slice]:
+    m, speeds = len(query), workspace.backend.speeds
+    size = min(max(m / 2 / workspace.backend.workers, 2**15), speeds.task / 2 / speeds.stencil[query.points.d - 1])
+    return list(slices(m, math.ceil(size)))
+
+
+def gather(
+    workspace: Workspace, points: Rows, field: Field, rtol: float, atol: Array, values: Array, certified: Array
+) -> None:
+    rows, frame = in_frame(points, field.frame)
+    workspace.backend.gather(rows, field._replace(frame=frame), rtol, atol, values, certified)
+
+
+def excluded_terms(mixture: Mixture[Shape], query: Query) -> Array | float:
     """Each point's term from the sample that it leaves out, with the points along the last axis."""
-    xp, indices = namespace(excluded), excluded.clip(0, len(mixture) - 1)
+    if query.excluded is None:
+        return 0.0
+    xp, indices = namespace(query.excluded), query.excluded.clip(0, len(mixture) - 1)
     offsets = mixture.rows[indices].paired_offsets_from(query.points)
+    offsets = offsets if mixture.factors is None else offsets / mixture.factors[indices]
     terms = mixture.terms(offsets if offsets.any() else offsets[:, :1], query.orders).value().T
-    return terms * xp.where(indices == excluded, 1.0 if mixture.weights is None else mixture.weights[indices], 0.0)
+    return terms * xp.where(
+        indices == query.excluded, 1.0 if mixture.weights is None else mixture.weights[indices], 0.0
+    )

@@ -23,12 +23,12 @@ Channels = tuple[Terms, ...]
 PHASES = 8  # positions per cell at which the error is tabulated
 _BETWEEN_PHASES = 1.25  # the most that the error can exceed its table
 _LONGEST_REACH = 30.0  # in bandwidths; squares of the Gaussian's values stay in range
-FINEST = 30
+LEVELS_PER_OCTAVE, FINEST = 6, 30
 
 
-def step_at(level: int) -> float:
+def step_at(level: float) -> float:
     """The cell size, in bandwidths. One level finer divides the error by 2.5."""
-    return float(0.5 * 2 ** (-level / 6))
+    return float(0.5 * 2 ** (-level / LEVELS_PER_OCTAVE))
 
 
 @functools.cache
@@ -93,7 +93,7 @@ def _falling(values: Array) -> Array:
 
 
 @functools.cache
-def _one_axis(factor: Factor, level: int) -> tuple[Array, Array]:
+def _one_axis(factor: Factor, level: float) -> tuple[Array, Array]:
     """Covers of one term's size and of its error, at distances that are multiples of step / PHASES."""
     step = step_at(level)
     cells = math.ceil(_LONGEST_REACH / step) + STENCIL
@@ -116,6 +116,12 @@ def _covering_taps(cover: Array) -> Array:
     wanted = widened[distance]
     relevant = distance < len(cover) - 2 * STENCIL * PHASES
     return side * np.max(wanted[relevant] / spread.ravel()[relevant])
+
+
+def falling_taps(falling: Callable[[Array], Array], step: float, half: int) -> Array:
+    """Covering taps for a falling function of the distance."""
+    side = _covering_taps(falling(step / PHASES * np.arange(PHASES * (half + 3 * STENCIL))))
+    return np.concatenate([side[half:0:-1], side[: half + 1]])
 
 
 def _floor_taps(factor: Factor, step: float, half: int) -> Array:
@@ -155,7 +161,7 @@ class Filter(NamedTuple):
 class Design:
     """A channel's error at a point is at most `relative` times its covers' sum, plus `absolute` times the weight."""
 
-    level: int
+    level: float
     channels: Channels
     filters: dict[Factor, Filter]
     relative: float
@@ -181,7 +187,7 @@ class Design:
 
 
 @functools.lru_cache(maxsize=256)
-def design(channels: Channels, level: int, rtol: float, log_n: int) -> Design:
+def design(channels: Channels, level: float, rtol: float, log_n: int) -> Design:
     step, d = step_at(level), len(channels[0][0])
     tables = {factor: _one_axis(factor, level) for terms in channels for term in terms for factor in term}
     ratios = {factor: 1.5 * error[0] / size[0] for factor, (size, error) in tables.items()}

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastkde.arrays import Array
+from fastkde.arrays import Array, to_host
 from fastkde.backends.protocol import STENCIL, Backend, Frame
 from fastkde.caching import cached_property
 from fastkde.kernels import Shape
@@ -21,7 +21,7 @@ from fastkde.summation.rounding import coordinate_error
 _UNIT_ROUNDOFF = 2.0**-53
 _SPARE_EFFORT = 0.3  # cells may add this much to the time spent on rows, if that leaves fewer points over
 _GROWTHS = (1.25, 1.6, 2.5, 5.0)  # of a subsample's box, to take in the rows that the subsample missed
-_BALL_IN_CUBE = (1.0, 0.8, 0.5)  # filters skip the empty corners
+BALL_IN_CUBE = (1.0, 0.8, 0.5)  # filters skip the empty corners
 _LONELY = 4.5  # bandwidths from any sample, where certificates fail
 CACHED_CELLS = 2**21  # a larger lattice is visited in sorted order, as it does not stay in the cache
 REFINEMENT = 10  # levels, for a second lattice under the points that the first could not vouch for
@@ -44,16 +44,19 @@ class Patch:
     def cells(self) -> int:
         return math.prod(self.shape)
 
+    def holds(self, columns: Array) -> Array:
+        return ((self.low < columns.T) & (self.high > columns.T)).all(axis=1)
+
     def frame(self, mixture: Mixture[Shape]) -> Frame:
         """Measured from the anchor, so that a patch far from the centre loses no digits."""
         given, whitened = self.anchor
         return Frame(given, mixture.bandwidth.whitening / self.design.step, (whitened - self.low) / self.design.step)
 
-    def rounding(self, mixture: Mixture[Shape], additions: float) -> float:
-        """The rounding error relative to the covers' sum, after so many additions to one node."""
+    def rounding(self, mixture: Mixture[Shape], additions: float, width: float = 1.0) -> float:
+        """The rounding error relative to the covers' sum, after so many additions to one node, for so wide a kernel."""
         size = float(np.linalg.norm(self.high - self.low))
         positions = coordinate_error(np.dtype(np.float64), mixture.bandwidth) * size * self.design.reach / 2
-        return positions + _UNIT_ROUNDOFF * (additions + 64 * len(self.low))
+        return positions / width**2 + _UNIT_ROUNDOFF * (additions + 64 * len(self.low))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +72,7 @@ class Layout:
         """The share of whitened points that it serves."""
         inside = np.full(columns.shape[1], self.complete)
         for patch in self.patches:
-            inside |= ((patch.low < columns.T) & (patch.high > columns.T)).all(axis=1)
+            inside |= patch.holds(columns)
         if self.samples is not None and not self.complete:
             squares = sum(
                 np.square(point[::4, None] - sample) for point, sample in zip(columns, self.samples, strict=True)
@@ -93,6 +96,17 @@ class Demand(NamedTuple):
         generous = isinstance(query.log_atol, float) and query.log_atol > math.log(query.rtol) - 8
         depth = math.ceil(-min(query.log_atol, 0.0)) if generous else None
         return cls(channels, query.rtol, 4 ** round(math.log(len(query), 4)), depth, refined, forced)
+
+
+def most_cells(n: int, backend: Backend) -> float:
+    """In one patch."""
+    return min(max(2**25, min(100 * n, 2**27), 8 * n), backend.free_bytes() / 64)
+
+
+def anchor_at(mixture: Mixture[Shape], sample: Rows) -> tuple[Array, Array]:
+    """`Patch.anchor`, from one row."""
+    row = Rows(to_host(sample.high))
+    return row.high[0], mixture.whitened(row)[:, 0]
 
 
 def lay_out(mixture: Mixture[Shape], demand: Demand, backend: Backend) -> Layout | None:
@@ -123,7 +137,7 @@ class _Search:
         self.rows = mixture.rows.pilot(min(max(n // 256, 1024), 16384))
         self.pilot = mixture.whitened(self.rows)
         self.samples_each, self.points_each = n / len(self.rows), m / len(self.rows)
-        self.most_cells = min(max(2**25, min(100 * n, 2**27), 8 * n), backend.free_bytes() / 64)
+        self.most_cells = most_cells(n, backend)
         self.batch = min(max(int(rtol / 16 / _UNIT_ROUNDOFF), 256), 2**40)
         self.row_seconds = (self.samples_each + self.points_each * len(channels)) * backend.speeds.stencil[d - 1]
         self.forced = forced
@@ -136,7 +150,7 @@ class _Search:
         speeds, plan = self.speeds, patch.design
         copies = len(self.mixture) / self.batch
         per_cell = 1.3 * plan.passes * (2 * plan.reach / plan.step * speeds.tap + speeds.element)
-        per_cell = _BALL_IN_CUBE[len(patch.low) - 1] * (per_cell + 3 * speeds.element) + copies * speeds.element
+        per_cell = BALL_IN_CUBE[len(patch.low) - 1] * (per_cell + 3 * speeds.element) + copies * speeds.element
         return (6 + 2 * plan.passes + copies) * speeds.call + patch.cells * per_cell
 
     @cached_property
@@ -198,8 +212,7 @@ class _Search:
 
     def _patch(self, members: Array, budget: float, whole: bool) -> Patch:
         """The members' box, made larger and then finer for as long as that is cheap."""
-        columns, origin = self.pilot[:, members], Rows(self.rows.high[members[:1]])
-        anchor = origin.high[0], self.mixture.whitened(origin)[:, 0]
+        columns, anchor = self.pilot[:, members], anchor_at(self.mixture, self.rows[members[:1]])
         low, high = columns.min(axis=1), columns.max(axis=1)
         least, most = self._data_box
 

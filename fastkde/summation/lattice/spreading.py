@@ -56,7 +56,7 @@ class Masses(NamedTuple):
     additions: int  # the most that any one node has seen in a row
 
 
-def spread(workspace: Workspace, patch: Patch, batch: int, sweep: Sweep | None) -> Masses:
+def spread(workspace: Workspace, weights: Array | None, patch: Patch, batch: int, sweep: Sweep | None) -> Masses:
     """`batch` is the most samples that may be added onto one lattice."""
     mixture, xp, frame = workspace.mixture, workspace.xp, patch.frame(workspace.mixture)
     span = sweep.within(patch) if sweep else slice(0, len(mixture))
@@ -65,9 +65,7 @@ def spread(workspace: Workspace, patch: Patch, batch: int, sweep: Sweep | None) 
     def onto(lattice: Array, piece: slice) -> float:
         index = sweep.order[piece] if sweep else piece
         rows, local = in_frame(mixture.rows[index], frame)
-        return workspace.backend.spread(
-            rows, None if mixture.weights is None else mixture.weights[index], local, lattice
-        )
+        return workspace.backend.spread(rows, None if weights is None else weights[index], local, lattice)
 
     if sweep and xp is np and patch.cells > CACHED_CELLS and count <= batch:
         masses = _in_slabs(workspace, patch, sweep, span, onto)
