@@ -225,7 +225,8 @@ class CustomShape:
             )
         if not xp.isfinite(values).all():
             raise ValueError("kernel: the function returned NaN or infinity. Return 0 outside its support.")
-        values = values.reshape(len(u), -1)
+        if values.size == len(u):
+            return LogSum.plain(values.reshape(-1))
         return LogSum(xp.log(xp.abs(values)).sum(axis=-1), xp.sign(values).prod(axis=-1))
 
 

@@ -50,6 +50,8 @@ class LogSum:
 
     def merged(self, axis: int = 0) -> Self:
         """The sums along `axis`."""
+        if (shared := self._shared_scale) is not None:
+            return self.plain(self.total.sum(axis=axis), shared)
         aligned = self._aligned(axis)
         return type(self)(aligned.scale.squeeze(axis), aligned.total.sum(axis=axis))
 
@@ -69,9 +71,8 @@ class LogSum:
 
     def _aligned(self, axis: int) -> Self:
         xp = namespace(self.total)
-        scales = xp.where(self.total == 0, NO_SCALE, self.scale)
-        scale = xp.maximum(scales.max(axis=axis, keepdims=True), NO_SCALE)
-        return type(self)(scale, self.total * xp.exp(scales - scale))
+        scale = xp.maximum(xp.where(self.total == 0, NO_SCALE, self.scale).max(axis=axis, keepdims=True), NO_SCALE)
+        return type(self)(scale, self.total * xp.exp(xp.fmin(self.scale - scale, 0.0)))
 
     def times_exp(self, exponents: float | Array) -> Self:
         """Times the exponential of a number, or of an array whose axes are the leading ones."""

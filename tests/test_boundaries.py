@@ -118,6 +118,16 @@ def test_gaussian_stderr_near_walls(backend, h, rng):
     np.testing.assert_allclose(found, kernels.std(axis=1, ddof=1) / 200**0.5, rtol=2e-6)
 
 
+@pytest.mark.parametrize("kernel", ["epanechnikov", "exponential"])
+def test_stderr_near_walls_with_other_kernels(kernel, rng):
+    data, points, factors = rng.random((150, 2)), rng.random((200, 2)), rng.uniform(0.5, 1.5, 150)
+    options = {"bounds": [(0, 1)] * 2, "periodic": [1], "kernel": kernel, "backend": "numpy"}
+    h = 0.2 if kernel == "epanechnikov" else 0.02
+    kernels = np.array([KDE([x], h * factor, **options).pdf(points) for x, factor in zip(data, factors, strict=True)])
+    found = KDE(data, h, adaptive=factors, **options).stderr(points)
+    np.testing.assert_allclose(found, kernels.std(axis=0, ddof=1) / 150**0.5, rtol=3e-6)
+
+
 def test_a_rule_does_not_see_the_seam(rng):
     angles = rng.normal(0, 5, 300)
     assert pytest.approx(KDE(angles).H) == KDE(angles, bounds=(0, 360), periodic=[0]).H

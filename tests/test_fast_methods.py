@@ -9,7 +9,7 @@ from fastkde.backends.cpu import NumbaBackend
 from fastkde.bandwidth import Bandwidth
 from fastkde.mixture import Mixture
 from fastkde.rows import Rows
-from fastkde.summation import runner
+from fastkde.summation import layers, runner
 from fastkde.summation.lattice import bands, evaluate, fields, filters
 from fastkde.summation.lattice.layout import Demand
 from fastkde.summation.planner import forcing
@@ -40,7 +40,7 @@ def hostile(name, rng, n, m, d):
             H = np.full((d, d), 0.999999) + 1e-6 * np.eye(d)
             return 2 * normal @ np.linalg.cholesky(H).T, box @ np.linalg.cholesky(H).T, H / 4, None
         case "tiny bandwidth":
-            return normal, normal[:m] + 1e-4 * box, 1e-4, None
+            return normal[:m], normal[:m] + 1e-4 * box, 1e-4, None
         case "huge bandwidth":
             return normal, 1e4 * box, 1e4, None
         case "far outside":
@@ -120,6 +120,27 @@ def test_bands_keep_nearly_all_points(d, rng, monkeypatch):
     rests = (KDE(np.delete(data, i, 0), 0.1, adaptive=np.delete(factors, i), backend="numpy") for i in chosen)
     exact = [rest.logpdf(data[[i]]).item() for rest, i in zip(rests, chosen, strict=True)]
     np.testing.assert_allclose(kde.logpdf_loo()[chosen], exact, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("rtol", [1e-2, 1e-6, 1e-8])
+@pytest.mark.parametrize("radius", [1 / 32, 0.5, 2.0])
+def test_layers_add_up_to_the_exponential(radius, rtol, rng):
+    found, r = layers._layers(radius, rtol, 35), np.append(rng.uniform(0, 80, 20_000), rng.uniform(0, radius, 9000))
+    total = found.tip.at(r / radius).value() + np.exp(-np.square(r[:, None] / found.widths) / 2) @ found.heights
+    assert (abs(total * np.exp(r) - 1)[r <= 35] <= rtol / 4).all()
+    assert total[r > 35].max() <= 2 * np.exp(-35)
+
+
+def test_a_large_exponential_job_goes_by_layers(rng):
+    data, points = rng.standard_t(4, (2, 100_000))
+    points[:3], weights = [1e3, data.max(), data.min() - 2], rng.random(len(data))
+    kde, reference = (KDE(data, kernel="exponential", weights=weights, backend=name) for name in ("numba", "numpy"))
+    assert kde.explain(points).method == "lattice"
+    np.testing.assert_allclose(kde.logpdf(points)[:40], reference.logpdf(points[:40]), rtol=0, atol=1e-6)
+    chosen = [0, data.argmax(), data.argmin()]
+    rests = (KDE(np.delete(data, i), kde.H, kernel="exponential", weights=np.delete(weights, i)) for i in chosen)
+    exact = [rest.logpdf(data[i]) for rest, i in zip(rests, chosen, strict=True)]
+    np.testing.assert_allclose(kde.logpdf_loo()[chosen], exact, rtol=0, atol=2e-6)
 
 
 def test_values_break_the_rule_without_the_certificate(compiled, rng, monkeypatch):

@@ -15,10 +15,10 @@ def pair_terms(mixture: Mixture[Any], query: Query, span: slice) -> LogSum:
     offsets = samples.rows.offsets_from(query.points)  # (d, points, samples)
     if samples.factors is not None:
         offsets /= samples.factors
-    log_weights = xp.zeros(offsets.shape[1:])
+    terms = mixture.terms(offsets.reshape(len(offsets), -1), query.orders)
+    terms = terms.reshape(*offsets.shape[1:], *terms.total.shape[1:])
     if samples.log_weights is not None:
-        log_weights += samples.log_weights
+        terms = terms.times_exp(samples.log_weights[None])
     if query.excluded is not None:
-        log_weights[query.excluded[:, None] == xp.arange(span.start, span.stop)] = -np.inf
-    terms = mixture.terms(offsets.reshape(len(offsets), -1), query.orders).times_exp(log_weights.ravel())
-    return terms.reshape(*log_weights.shape, *terms.total.shape[1:])
+        terms = terms.times_exp(xp.where(query.excluded[:, None] == xp.arange(span.start, span.stop), -np.inf, 0.0))
+    return terms

@@ -25,6 +25,7 @@ class Sheet:
 
     def __init__(self, path: str, options: TextOptions) -> None:
         self._path, self._options, self._numbers = path, options, Columns()
+        self._casts: dict[str, Array] = {}
         self._unnamed_first: str | None = None
         self._saw_decimal_commas = False
         if not Path(path).is_file():
@@ -84,12 +85,14 @@ class Sheet:
 
     def _counts_rows(self, name: str) -> bool:
         """As the index that pandas and R write does."""
-        values = self._fetch(f"try_cast({quoted(name)} AS DOUBLE)")
+        values = self._cast(name)
         return bool((values % 1 == 0).all()) and len(np.unique(values)) == len(values)
 
     def _meant_as_numbers(self, name: str) -> bool:
         if self._types[name] != "varchar":
             return self._types[name] in {*_INTEGERS, "hugeint", "float", "double", "decimal"}
+        if len(values := self._cast(name)) and not np.ma.is_masked(values):
+            return True
         cell = quoted(name)
         number_like = f"{matches(cell, _NUMBER_LIKE)} AND NOT {matches(cell, _DATE)}"
         likely = f"CASE WHEN try_cast({cell} AS DOUBLE) IS NOT NULL THEN true ELSE {number_like} END"
@@ -131,7 +134,7 @@ class Sheet:
                 raise TypeError(f"{self._path}: column {name!r} holds {self._types[name]} values, not numbers.")
             values = self._fetch(cell if self._types[name] in {*_INTEGERS, "float"} else f"{cell}::DOUBLE")
             return np.ma.filled(values.astype(np.float64), np.nan) if np.ma.is_masked(values) else np.asarray(values)
-        values = self._fetch(f"try_cast({cell} AS DOUBLE)")
+        values = self._cast(name)
         if self._options.decimal == "," or (np.ma.is_masked(values) and self._has_decimal_commas(name)):
             values = self._fetch(
                 f"CASE WHEN NOT contains({cell}, '.') THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END"
@@ -170,6 +173,12 @@ class Sheet:
         """The rows, with the columns that were used as numbers."""
         untouched = ", ".join(quoted(name) for name in self.names if name not in self._numbers)
         return Rows(self.names, self._numbers, self._rows.select(untouched) if untouched else None)
+
+    def _cast(self, name: str) -> Array:
+        """Masked where a cell is not a plain number."""
+        if name not in self._casts:
+            self._casts[name] = self._fetch(f"try_cast({quoted(name)} AS DOUBLE)")
+        return self._casts[name]
 
     def _fetch(self, expression: str) -> Array:
         return self._rows.select(f"{expression} AS value").fetchnumpy()["value"]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.stats
+from scipy.linalg import blas
 
 from fastkde import inputs
 from fastkde.arrays import Array, Computing
@@ -14,7 +15,7 @@ from fastkde.kernels import Kernel
 from fastkde.summation.engine import Settings
 
 _GAUSSIAN, _SETTINGS = Kernel("gaussian"), Settings()
-_FEW_PAIRS = 5000  # SciPy has summed this many before an estimate of ours is prepared
+_FEW_PAIRS = 8000  # NumPy has summed this many before an estimate is prepared
 
 
 class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
@@ -36,9 +37,8 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         super().__init__(dataset, bw_method, weights)
 
     def evaluate(self, points: Any) -> Array:
-        if np.size(points) * self.n < _FEW_PAIRS * self.d and self._prepared is None:
-            return super().evaluate(points)
-        return self._sum(points, Estimate.pdf)
+        quick = self._few_pairs(points) if self._prepared is None else None
+        return self._sum(points, Estimate.pdf) if quick is None else quick
 
     __call__ = evaluate
 
@@ -55,6 +55,20 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         if "<" in getattr(state.get("covariance_factor"), "__qualname__", ""):
             state.update(covariance_factor=functools.partial(_constant, self.factor), _bw_method="use constant")
         return state
+
+    def _few_pairs(self, points: Any) -> Array | None:
+        """The formula as it stands, for a tiny job in float64 whose densities are all in range."""
+        plain = type(points) is np.ndarray and points.dtype == self.dataset.dtype == np.float64
+        if not (plain and points.ndim <= 2 and 0 < points.size * self.n < _FEW_PAIRS * self.d):
+            return None
+        if len(points := np.atleast_2d(points)) != self.d:
+            return None
+        with np.errstate(all="ignore"):
+            offsets = (points[:, :, None] - self.dataset[:, None]).reshape(self.d, -1)
+            u = blas.dtrsm(1.0, self.cho_cov, offsets.T, side=1, lower=True, trans_a=True, overwrite_b=True).T
+            exponents = -0.5 * (np.einsum("ij,ij->j", u, u) + self.log_det)
+            values = np.exp(exponents).reshape(-1, self.n) @ self.weights
+        return values if 1e-290 < values.min() <= values.max() < np.inf else None
 
     def _sum(self, points: Any, method: Any) -> Array:
         points = np.atleast_2d(points)

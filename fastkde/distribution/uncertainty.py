@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastkde.arrays import Array, namespace, slices, spread_indices
+from fastkde.backends.cpu import NumbaBackend
 from fastkde.backends.reference import pair_terms
 from fastkde.distribution.estimate import Estimate, Summation
 from fastkde.distribution.images import Images, radii
@@ -16,8 +17,11 @@ from fastkde.mixture import Mixture, Query
 from fastkde.rows import Rows
 from fastkde.summation.blocks import sum_in_blocks
 from fastkde.summation.engine import Engine, Settings
+from fastkde.summation.ordering import spatial_order
+from fastkde.summation.workspace import Workspace
 
 _MOST_PAIRED_IMAGES = 64
+_NEIGHBOURS = 64  # points that share a list of the samples near them
 _VERIFIED_PAIRS = 2 * 10**7
 
 
@@ -63,8 +67,8 @@ def _sum_of_squares(estimate: Estimate, query: Query) -> LogSum:
                 summation.engine, images, several, query.rtol, sums[index].log() - summation.log_factor
             )
             sums[index[several]] = added.times_exp(summation.log_factor)
-        else:
-            sums[index[several]] = _folded_squares(mixture.moved(xp), images, several).times_exp(2 * log_factor)
+        elif len(several):
+            sums[index[several]] += _cross_terms(mixture.moved(xp), images, several, reach).times_exp(2 * log_factor)
     return sums
 
 
@@ -83,19 +87,39 @@ def _gaussian_squares(engine: Engine, images: Images, owners: Array, rtol: float
     return LogSum(xp.concatenate([part.scale for part in parts]), xp.concatenate([part.total for part in parts]))
 
 
-def _folded_squares(mixture: Mixture[Any], images: Images, owners: Array) -> LogSum:
-    xp, counts = namespace(owners), images.counts[owners]
-    most = int(counts.max()) if len(owners) else 1
+def _cross_terms(mixture: Mixture[Any], images: Images, owners: Array, reach: Array) -> LogSum:
+    """What (sum K)^2 over a point's images has beyond sum K^2. Only samples near another image have any."""
+    xp, sums, columns = namespace(owners), LogSum.zeros(len(owners), namespace(owners)), mixture.rows.rounded.T.copy()
+    workspace = Workspace(mixture.moved(np), NumbaBackend(1), progress=False)
+    order = xp.asarray(
+        spatial_order(workspace, workspace.mixture.whitened(images.points[owners].moved(np)), _NEIGHBOURS)
+    )
+    for group in (order[chunk] for chunk in slices(len(owners), _NEIGHBOURS)):
+        counts = images.counts[owners[group]]
+        most = int(counts.max())
+        which, ordinals = owners[group].repeat(most), xp.tile(xp.arange(most), len(group))
+        cells, present = images.cells(which, ordinals), ordinals < counts.repeat(most)
+        points = images.at(which, cells)
+        others = points.rounded[present & cells.any(axis=0)]
+        margins = 1.001 * reach[which].max() * xp.asarray(mixture.spans) + 1e-15 * xp.abs(others).max(axis=0)
+        low, high = (others.min(axis=0) - margins)[:, None], (others.max(axis=0) + margins)[:, None]
+        if len(near := xp.flatnonzero(((columns >= low) & (columns <= high)).all(axis=0))):
+            sums[group] = _products(mixture[near], points, xp.where(present, 0.0, -np.inf), most)
+    return sums
+
+
+def _products(mixture: Mixture[Any], points: Rows, log_factors: Array, each: int) -> LogSum:
+    """For every run of `each` points, the sum over the samples and over ordered pairs of points of their two terms."""
+    xp = namespace(log_factors)
 
     def block(chunk: slice, span: slice) -> LogSum:
-        which, ordinals = owners[chunk].repeat(most), xp.tile(xp.arange(most), len(owners[chunk]))
-        points = images.at(which, images.cells(which, ordinals))
-        terms = pair_terms(mixture, Query(points, 0.0), span)
-        present = xp.where(ordinals < counts[chunk].repeat(most), 0.0, -np.inf)
-        kernels = terms.times_exp(present).reshape(-1, most, span.stop - span.start).merged(axis=1)
-        return LogSum(2 * kernels.scale, kernels.total**2).merged(axis=1)
+        rows = slice(chunk.start * each, chunk.stop * each)
+        terms = pair_terms(mixture, Query(points[rows], 0.0), span).times_exp(log_factors[rows])
+        terms = terms.reshape(-1, each, span.stop - span.start).on_row_scales()
+        products = xp.square(terms.total.sum(axis=1)) - xp.square(terms.total).sum(axis=1)
+        return LogSum(2 * terms.scale[:, 0], products).merged(axis=1)
 
-    return sum_in_blocks(block, LogSum.zeros(len(owners), xp), len(mixture), most * mixture.rows.d, progress=False)
+    return sum_in_blocks(block, LogSum.zeros(len(points) // each, xp), len(mixture), each * points.d, progress=False)
 
 
 def largest_error(estimate: Estimate, points: Rows) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from fastkde.backends.protocol import Backend, Loop
 from fastkde.kernels import Shape
 from fastkde.mixture import Mixture, Query
-from fastkde.summation import rounding
+from fastkde.summation import layers, rounding
 from fastkde.summation.costs import (
     PrunedEstimate,
     all_pairs_seconds,
@@ -24,6 +24,7 @@ from fastkde.summation.direct import worthwhile
 from fastkde.summation.lattice.bands import Banding, band_samples
 from fastkde.summation.lattice.filters import separable
 from fastkde.summation.lattice.layout import Demand, Layout, lay_out
+from fastkde.summation.layers import Layers
 
 Method = Literal["all pairs", "pruned tiles", "lattice", "grid"]
 LATTICE_ATTEMPTS = 2
@@ -58,7 +59,7 @@ class Plan:
     seconds: float  # estimated
     loops: list[Loop]  # for a direct sum, to be tried in turn
     pruned: PrunedEstimate | None = None
-    layout: Layout | Banding | None = None
+    layout: Layout | Banding | Layers | None = None
 
     @property
     def dtype(self) -> np.dtype[np.floating]:
@@ -92,6 +93,10 @@ class Planner:
         if layout:
             rest = min(plan.pruned.seconds(missed * m) if plan.pruned else missed * plan.seconds for plan in found)
             found.append(Plan("lattice", lattice_seconds + rest, [], layout=layout))
+        elif layers.suits(mixture, query) and not attempt and demanded in (None, "lattice"):
+            worthy = demanded or 2 * layers.least_seconds(n, m, d, backend) < min(plan.seconds for plan in found)
+            if worthy and (best := layers.best_layers(mixture, query, backend)):
+                found.append(Plan("lattice", best[0], [], layout=best[1]))
         return sorted(found, key=lambda plan: (plan.method != demanded, plan.seconds))
 
     def _pruned(self, query: Query) -> Plan:

@@ -12,6 +12,8 @@ from fastkde.mixture import Mixture, Query
 from fastkde.summation.direct import direct_sum
 from fastkde.summation.lattice.bands import DIRECT_SHARE, Banding, banded_sum
 from fastkde.summation.lattice.evaluate import lattice_sum
+from fastkde.summation.lattice.layout import Layout
+from fastkde.summation.layers import Layers, layered_sum
 from fastkde.summation.planner import LATTICE_ATTEMPTS, Plan, Planner
 from fastkde.summation.workspace import Workspace
 
@@ -64,16 +66,31 @@ class Runner:
     def _run_whole(self, query: Query, attempt: int = 0) -> LogSum:
         if not self._mixture.has_weight:
             return query.no_sums()
-        plan = self._planner.plans(query, attempt)[0]
-        if plan.layout is None:
-            return direct_sum(self._workspace, query, plan.loops, plan.pruned)
-        if isinstance(plan.layout, Banding):
-            sums, flagged = banded_sum(self._workspace, query, plan.layout, self._unbanded(query, plan.layout))
-        else:
-            sums, flagged = lattice_sum(self._workspace, query, plan.layout, f"lattice {attempt}")
+        sums, flagged = self._tried(query, attempt)
         if len(flagged):
             sums[flagged] = self._run_whole(query[flagged], attempt + 1)
         return sums
+
+    def _tried(self, query: Query, attempt: int) -> tuple[LogSum, Array]:
+        """The sums by the best plan, and the indices of the points that it cannot vouch for."""
+        plan = self._planner.plans(query, attempt)[0]
+        match plan.layout:
+            case Layout():
+                return lattice_sum(self._workspace, query, plan.layout, f"lattice {attempt}")
+            case Banding():
+                return banded_sum(self._workspace, query, plan.layout, self._unbanded(query, plan.layout))
+            case Layers():
+                return layered_sum(self._workspace.mixture, query, plan.layout, self._tried_layer)
+        return direct_sum(self._workspace, query, plan.loops, plan.pruned), self.backend.xp.arange(0)
+
+    def _tried_layer(self, layer: Mixture[Shape], query: Query) -> tuple[LogSum, Array]:
+        """A few points in doubt are left so, as it is cheaper to redo them once than in every layer."""
+        runner = Runner(layer, self.backend, self._progress)
+        sums, flagged = runner._tried(query, 0)
+        if len(flagged) < 0.05 * len(query):
+            return sums, flagged
+        sums[flagged] = runner._run_whole(query[flagged], 1)
+        return sums, flagged[:0]
 
     def _unbanded(self, query: Query, banding: Banding) -> Array:
         """The sums over the samples in no band."""

@@ -19,7 +19,7 @@ from fastkde.summation.lattice.filters import FINEST, Channels, Design, coarsest
 from fastkde.summation.rounding import coordinate_error
 
 _UNIT_ROUNDOFF = 2.0**-53
-_SPARE_EFFORT = 0.3  # cells may add this much to the time spent on rows, if that leaves fewer points over
+_SPARE_EFFORT = 0.2  # cells may add this much to the time spent on rows, if that leaves fewer points over
 _GROWTHS = (1.25, 1.6, 2.5, 5.0)  # of a subsample's box, to take in the rows that the subsample missed
 BALL_IN_CUBE = (1.0, 0.8, 0.5)  # filters skip the empty corners
 _LONELY = 4.5  # bandwidths from any sample, where certificates fail
