@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -41,6 +41,14 @@ class Mixture(Generic[AnyShape]):
         if self.log_weights is None or not self.has_weight or not (top := float(self.log_weights.max())):
             return self, 0.0
         return replace(self, log_weights=self.log_weights - top), top
+
+    def squared(self) -> Self:
+        """The mixture whose terms are the squares of these."""
+        shape, narrowing = self.shape.squared()
+        log_weights = None if self.log_weights is None else 2 * self.log_weights
+        return replace(
+            self, shape=cast(AnyShape, shape), bandwidth=self.bandwidth.scaled(narrowing), log_weights=log_weights
+        )
 
     def moved(self, xp: Namespace) -> Self:
         if resides(self.rows.high, xp):
@@ -120,6 +128,5 @@ class Query:
 
     def _mapped(self, points: Rows, function: Callable[[Array], Array]) -> Self:
         log_atol = self.log_atol if isinstance(self.log_atol, float) else function(self.log_atol)
-        return type(self)(
-            points, self.rtol, log_atol, None if self.excluded is None else function(self.excluded), self.orders
-        )
+        excluded = None if self.excluded is None else function(self.excluded)
+        return type(self)(points, self.rtol, log_atol, excluded, self.orders)

@@ -118,13 +118,17 @@ def test_gaussian_stderr_near_walls(backend, h, rng):
     np.testing.assert_allclose(found, kernels.std(axis=1, ddof=1) / 200**0.5, rtol=2e-6)
 
 
-@pytest.mark.parametrize("kernel", ["epanechnikov", "exponential"])
-def test_stderr_near_walls_with_other_kernels(kernel, rng):
+@pytest.mark.parametrize(
+    ("kernel", "h"), [("epanechnikov", 0.2), ("exponential", 0.02), ("gaussian", 0.05), (Kernel("biweight", True), 0.2)]
+)
+def test_stderr_near_walls_with_other_kernels(kernel, h, rng):
     data, points, factors = rng.random((150, 2)), rng.random((200, 2)), rng.uniform(0.5, 1.5, 150)
     options = {"bounds": [(0, 1)] * 2, "periodic": [1], "kernel": kernel, "backend": "numpy"}
-    h = 0.2 if kernel == "epanechnikov" else 0.02
-    kernels = np.array([KDE([x], h * factor, **options).pdf(points) for x, factor in zip(data, factors, strict=True)])
-    found = KDE(data, h, adaptive=factors, **options).stderr(points)
+    factors[:3], H = [2, 3, 7], h * h * np.array([[1, 0.4], [0.4, 1]])
+    kernels = np.array(
+        [KDE([x], H * factor**2, **options).pdf(points) for x, factor in zip(data, factors, strict=True)]
+    )
+    found = KDE(data, H, adaptive=factors, **options).stderr(points)
     np.testing.assert_allclose(found, kernels.std(axis=0, ddof=1) / 150**0.5, rtol=3e-6)
 
 

@@ -102,3 +102,11 @@ def test_pipelines_searches_and_joblib(rng, tmp_path):
 def test_other_metrics_are_refused():
     with pytest.raises(ValueError, match="only the Euclidean"):
         KernelDensity(metric="haversine").fit(np.eye(2))
+
+
+@pytest.mark.parametrize("offset", [0, 1e12])
+def test_a_tiny_job_is_as_accurate_as_a_large_one(offset, rng):
+    data, points = offset + rng.standard_normal((2, 2, 10))
+    kde = gaussian_kde(data)
+    np.testing.assert_allclose(kde(points), KDE(data.T, kde.covariance, backend="numpy").pdf(points.T), rtol=1e-10)
+    np.testing.assert_array_equal(gaussian_kde(data)(np.array([[np.nan, np.inf], [0, 0]])), [np.nan, 0])

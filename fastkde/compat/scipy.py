@@ -1,6 +1,7 @@
 """SciPy's estimator, with its sums done by the engine."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -57,18 +58,19 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         return state
 
     def _few_pairs(self, points: Any) -> Array | None:
-        """The formula as it stands, for a tiny job in float64 whose densities are all in range."""
-        plain = type(points) is np.ndarray and points.dtype == self.dataset.dtype == np.float64
-        if not (plain and points.ndim <= 2 and 0 < points.size * self.n < _FEW_PAIRS * self.d):
+        """The formula as it stands, for a tiny job in float64 that is near the origin and far from underflow."""
+        points = np.atleast_2d(points)
+        if points.shape[:-1] != (self.d,) or not 0 < points.shape[1] * self.n < _FEW_PAIRS:
             return None
-        if len(points := np.atleast_2d(points)) != self.d:
+        if np.result_type(points, self.covariance) != np.float64 or abs(self.log_det) > 1000:
             return None
-        with np.errstate(all="ignore"):
-            offsets = (points[:, :, None] - self.dataset[:, None]).reshape(self.d, -1)
-            u = blas.dtrsm(1.0, self.cho_cov, offsets.T, side=1, lower=True, trans_a=True, overwrite_b=True).T
-            exponents = -0.5 * (np.einsum("ij,ij->j", u, u) + self.log_det)
-            values = np.exp(exponents).reshape(-1, self.n) @ self.weights
-        return values if 1e-290 < values.min() <= values.max() < np.inf else None
+        whitened = blas.dtrsm(1.0, self.cho_cov, np.concatenate([points, self.dataset], axis=1), lower=True).copy()
+        if not np.abs(whitened).max() < 1e13 * self.rtol:
+            return None
+        u = whitened[:, : -self.n, None] - whitened[:, None, -self.n :]
+        with np.errstate(under="ignore"):
+            sums = np.exp(-0.5 * np.einsum("kij,kij->ij", u, u)) @ self.weights
+            return sums * math.exp(-self.log_det / 2) if sums.min() > 1e-290 else None
 
     def _sum(self, points: Any, method: Any) -> Array:
         points = np.atleast_2d(points)

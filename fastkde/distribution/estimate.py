@@ -107,9 +107,8 @@ class Estimate:
         if order not in self._summations:
             log_weights, bandwidth = self.log_weights, self.summed_bandwidth
             if self.factors is not None:
-                log_weights = (0 if log_weights is None else log_weights) - (self.rows.d + order) * self.xp.log(
-                    self.factors
-                )
+                log_volumes = (self.rows.d + order) * self.xp.log(self.factors)
+                log_weights = -log_volumes if log_weights is None else log_weights - log_volumes
             mixture = Mixture(self.rows, bandwidth, self.shape, log_weights, self.factors)
             log_factor = self.shape.log_normaliser - bandwidth.log_volume - math.log(self.total_weight)
             self._summations[order] = Summation.of(mixture, log_factor, self.settings)
@@ -118,11 +117,8 @@ class Estimate:
     def query(self, points: Rows, dtype: np.dtype[Any] | None = None) -> Query:
         """For the density. Given the result's dtype, terms too small to show in it need not be found."""
         log_atol = math.log(self.atol) if self.atol else -math.inf
-        return Query(
-            points,
-            self.rtol,
-            max(log_atol, -math.inf if dtype is None else math.log(np.finfo(dtype).smallest_subnormal)),
-        )
+        invisible = -math.inf if dtype is None else math.log(np.finfo(dtype).smallest_subnormal)
+        return Query(points, self.rtol, max(log_atol, invisible))
 
     def evaluate(
         self,
@@ -137,15 +133,13 @@ class Estimate:
         engine, log_factor = summation or self.summation(max(query.orders, default=0))
         xp, high = namespace(query.points.high), query.points.high
 
-        def at(points: Query, signs: Array | None) -> LogSum:
-            return convert(engine.run(points), signs) if convert else engine.run(points)
+        def at(part: Engine, points: Query, signs: Array | None) -> LogSum:
+            return convert(part.run(points), signs) if convert else part.run(points)
 
         def inside(points: Query) -> LogSum:
             if self.domain is None or not len(points):
-                return at(points, None)
-            return folded_sum(
-                at, engine.mixture, self.domain, replace(points, points=self.domain.wrapped(points.points))
-            )
+                return at(engine, points, None)
+            return folded_sum(at, engine, self.domain, replace(points, points=self.domain.wrapped(points.points)))
 
         query = query.with_atol(query.log_atol - log_factor)
         if (kept := self.reachable(query.points)) is None:
@@ -168,11 +162,8 @@ class Estimate:
     def shortcut(self, m: int) -> Shortcut | None:
         """What finds the log-density at m points on the host, if the job is small enough."""
         engine, _ = self.summation()
-        return (
-            self._shortcut
-            if self.domain is None and m <= most_points(engine.mixture) > 0 and engine.uses_numba_for(m)
-            else None
-        )
+        small = self.domain is None and m <= most_points(engine.mixture) > 0
+        return self._shortcut if small and engine.uses_numba_for(m) else None
 
     @cached_property
     def _shortcut(self) -> Shortcut:
@@ -224,9 +215,9 @@ class Estimate:
 
     def extent(self, radius: float | None = None) -> Array:
         """A (d, 2) box that holds the mass within `radius` bandwidths of a sample; by default, nearly all."""
-        kept = (
-            self if self.weights is None else self.of_samples(self.xp.flatnonzero(self.shares > 1e-13 / len(self.rows)))
-        )
+        kept = self
+        if self.weights is not None:
+            kept = self.of_samples(self.xp.flatnonzero(self.shares > 1e-13 / len(self.rows)))
         margins = (radius or self.shape.radius) * self.bandwidth.spans(self.shape.product)
         if kept.factors is None:
             low, high = kept.rows.extremes + np.outer([-1, 1], margins)

@@ -15,14 +15,15 @@ from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.rows import Rows
+from fastkde.summation.engine import Engine
 from fastkde.summation.rounding import EXACT_RTOL
 
 MOST_IMAGES = 10**7  # of one point
 _IMAGES_PER_CALL = 2**21
 _SHARE = 0.05  # of the tolerance for the images left out, and as much again for error in the others
 
-# Sums at some points. Its second argument is -1 along each axis on which a point is a mirror image, else 1.
-Evaluate = Callable[[Query, Array | None], LogSum]
+# Sums at some points. Its last argument is -1 along each axis on which a point is a mirror image, else 1.
+Evaluate = Callable[[Engine, Query, Array | None], LogSum]
 
 
 @dataclass(frozen=True)
@@ -125,35 +126,45 @@ def own_query(query: Query) -> Query:
     return replace(query, rtol=query.rtol * (1 - 2 * _SHARE), log_atol=query.log_atol + math.log(1 - 2 * _SHARE))
 
 
-def folded_sum(evaluate: Evaluate, mixture: Mixture[Any], domain: Domain, query: Query) -> LogSum:
-    """The points must be inside the domain."""
-    xp, share = namespace(query.points.high), math.log(_SHARE)
-    query = own_query(query)
-    own = evaluate(query, None)
-    sizes = own.log().reshape(len(query), -1)
+def folded_sum(evaluate: Evaluate, engine: Engine, domain: Domain, query: Query) -> LogSum:
+    """The points must be inside the domain. Wide kernels have many images, so they are summed on their own."""
+    xp, query = namespace(query.points.high), own_query(query)
+    sums = evaluate(engine, query, None).copy()
+    sizes = sums.log().reshape(len(query), -1)
     size = sizes.max(axis=1) if len(query.orders) < 2 else xp.minimum(sizes[:, 0], sizes[:, 1:].max(axis=1))
     # An exact zero says nothing of the scale, so the range of float64 stands in.
     size = xp.where(size > -np.inf, size, -750.0) + math.log(query.rtol or EXACT_RTOL)
-    log_negligible = xp.maximum(size, query.log_atol) + share
+    query = query.with_atol(xp.maximum(size, query.log_atol) + math.log(_SHARE / len(engine.strata)))
+    for stratum in engine.strata:
+        unit = stratum.log_weight
+        sums = _with_images(evaluate, stratum.engine, domain, stratum.narrowed(query), sums.times_exp(-unit)).times_exp(
+            unit
+        )
+    return sums
 
-    def with_images(radius: Array) -> LogSum:
+
+def _with_images(evaluate: Evaluate, engine: Engine, domain: Domain, query: Query, own: LogSum) -> LogSum:
+    """`own` plus the sums at the other images. What is left out, and the error in the rest, are each within atol."""
+    xp, mixture = namespace(query.points.high), engine.mixture
+
+    def within(radius: Array) -> LogSum:
         images, sums = Images.near(domain, mixture, query, radius), own.copy()
-        log_atols = log_negligible - xp.log(images.counts.astype(np.float64))
+        log_atols = query.log_atol - xp.log(images.counts.astype(np.float64))
         for owners, cells in images.others():
             excluded = None if query.excluded is None else query.excluded[owners]
             part = replace(query, points=images.at(owners, cells), log_atol=log_atols[owners], excluded=excluded)
-            which, added = evaluate(part, domain.signs(cells).T if query.orders else None).grouped(owners)
+            which, added = evaluate(engine, part, domain.signs(cells).T if query.orders else None).grouped(owners)
             sums[which] += added
         return sums
 
     if isinstance(mixture.shape, Shape):
-        return with_images(radii(mixture, domain, query, log_negligible))
+        return within(radii(mixture, domain, query, query.log_atol))
     # Of a function's tails nothing is known, so the radius doubles until that changes nothing.
     radius, sums = xp.full(len(query), 8.0), own
     while True:
-        previous, sums = sums, with_images(radius)
+        previous, sums = sums, within(radius)
         change = (sums + LogSum(previous.scale, -previous.total)).log()
-        allowed = xp.maximum(sums.log() + math.log(query.rtol or EXACT_RTOL) + share, log_negligible)
+        allowed = xp.maximum(sums.log() + math.log(_SHARE * (query.rtol or EXACT_RTOL)), query.log_atol)
         if radius[0] > 8 and (change <= allowed).all():
             return sums
         radius *= 2

@@ -3,15 +3,16 @@
 import math
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from fastkde import cuda
-from fastkde.arrays import Array, Namespace, namespace, on_device
+from fastkde.arrays import Array, Namespace, moved, namespace, on_device
 from fastkde.backends.cpu import NumbaBackend
 from fastkde.backends.protocol import Backend
+from fastkde.caching import cached_property
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
@@ -59,12 +60,40 @@ class Settings:
             warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=3)
 
 
+class Stratum(NamedTuple):
+    """Some of an engine's samples, with weights in units of exp(log_weight)."""
+
+    engine: "Engine"
+    log_weight: float = 0.0
+    ranks: Array | None = None  # of all the samples within it, or -1; None if it has them all
+
+    def narrowed(self, query: Query) -> Query:
+        """A query of the whole, as its engine should see it."""
+        excluded = query.excluded
+        if excluded is not None and self.ranks is not None:
+            excluded = moved(self.ranks, namespace(excluded))[excluded]
+        return replace(query, log_atol=query.log_atol - self.log_weight, excluded=excluded)
+
+
 class Engine:
     """Sums one mixture, and keeps what it prepares for the next call."""
 
     def __init__(self, mixture: Mixture[Any], settings: Settings) -> None:
         self.mixture, self.settings = mixture, settings
         self._runners: dict[int | None, Runner] = {}
+
+    @cached_property
+    def strata(self) -> list[Stratum]:
+        """The samples, with the unusually wide ones set apart by octave."""
+        factors, xp, found = self.mixture.factors, namespace(self.mixture.rows.high), []
+        if factors is None:
+            return [Stratum(self)]
+        octaves = xp.maximum(xp.floor(xp.log2(factors / xp.median(factors)) + 0.5), 0)
+        for chosen in (octaves == octave for octave in xp.unique(octaves).tolist()):
+            mixture, top = self.mixture[xp.flatnonzero(chosen)].rescaled()
+            if mixture.has_weight:
+                found.append(Stratum(Engine(mixture, self.settings), top, xp.where(chosen, xp.cumsum(chosen) - 1, -1)))
+        return found
 
     def explain(self, query: Query) -> Explanation:
         runner, xp, reason = self._choose(query)
