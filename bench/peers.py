@@ -137,6 +137,28 @@ def kdepy(size: int, interpolate: bool = False) -> Entry:
     return Entry("KDEpy + interpolation", set_up) if interpolate else Entry("KDEpy", set_up, grid_error)
 
 
+def _kdepy_tree(job: Job) -> Call:
+    library, data, points = pytest.importorskip("KDEpy"), job.data, job.points
+    widths = job.options["bandwidth"] * job.options["adaptive"]
+    return lambda: library.TreeKDE(bw=widths).fit(data).evaluate(points)
+
+
+def _kdepy_isj(job: Job) -> Call:
+    select, data = pytest.importorskip("KDEpy.bw_selection").improved_sheather_jones, job.data
+    return lambda: select(data)
+
+
+def _bare_loop(job: Job) -> Call:
+    kernel, h, data, points = job.options["kernel"], job.options["bandwidth"], job.data, job.points
+
+    def call() -> np.ndarray:
+        spans = np.array_split(data.T.copy() / h, math.ceil(job.n / 2**14), axis=1)
+        sums = [sum(kernel((span - point[:, None]).T).sum() for span in spans) for point in points / h]
+        return np.array(sums) / (job.n * h ** data.shape[1])
+
+    return call
+
+
 def grid_error(job: Job, result: tuple[list[Any], Any]) -> float:
     """At nodes among the samples."""
     axes, density = result
@@ -179,5 +201,8 @@ JAX = [Entry("jax.jit", _jax(_fused), points=2048), Entry("jax.jit, broadcast", 
 MATMUL = [Entry("NumPy matmul", _matmul("numpy")), Entry("PyTorch matmul", _matmul("torch"))]
 SCIPY = Entry("SciPy", scipy_call, points=512)
 SKLEARN = Entry("scikit-learn", _sklearn, points=1000, once=True)
+KDEPY_TREE = Entry("KDEpy's tree", _kdepy_tree, points=500, once=True)
+KDEPY_ISJ = Entry("KDEpy", _kdepy_isj, error=None)
+BARE_LOOP = Entry("a bare NumPy loop", _bare_loop)
 FINUFFT = Entry("FINUFFT", _finufft)
 FLASH = Entry("flash-sd-kde", _flash)

@@ -36,7 +36,10 @@ class Job:
         return _drawn(self.draw_points or self.draw, self.m, 1)
 
     def reference(self) -> KDE:
-        return KDE(self.data, **self.options | {"backend": "numpy"})
+        options = self.options | {"backend": "numpy"}
+        if options.get("adaptive") is True:  # the reference would take hours over the pilot
+            options["adaptive"] = KDE(self.data, **self.options)._estimate.factors
+        return KDE(self.data, **options)
 
 
 @functools.lru_cache(maxsize=2)

@@ -63,6 +63,9 @@ def races_with_ourselves(on_gpu):
     us, usual = ours(on_gpu=on_gpu), ours("normal data", on_gpu=on_gpu, job=Job(normal(2), N, N))
     for name, draw in (("Student t3", shapes.student), ("200 clusters", shapes.clusters)):
         yield Race(f"{name}, n = m = 10^6, d = 2", Job(draw, N, N), [us, usual], {("normal data",): 1 / 5}, on_gpu)
+    for name, options in (("adaptive", {"adaptive": True}), ("exponential", {"kernel": "exponential"})):
+        entries = [us, ours("plain pdf", on_gpu=on_gpu, job=Job(normal(2), N, N))]
+        yield Race(f"{name}, n = m = 10^6, d = 2", Job(normal(2), N, N, options), entries, on_gpu=on_gpu)
     job = Job(shapes.square, N, N, draw_points=shapes.around_the_square)
     every_pair = ours("our all pairs", method="all pairs", on_gpu=on_gpu, points=N // 10 if on_gpu else 8192)
     yield Race("hard edges, most points outside, n = m = 10^6", job, [us, every_pair], {("our all pairs",): 50}, on_gpu)

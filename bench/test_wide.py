@@ -1,8 +1,10 @@
 """Every method, kernel and option, on inputs that nothing was tuned on: beside a peer, else beside plain `pdf`."""
 
+from dataclasses import replace
+
 import numpy as np
 import shapes
-from peers import MATMUL, SCIPY, SKLEARN, grid_error, kdepy
+from peers import BARE_LOOP, KDEPY_ISJ, KDEPY_TREE, MATMUL, SCIPY, SKLEARN, grid_error, kdepy
 from race import Entry, Job, Race, normal, ours, racing
 
 from fastkde import KDE, Kernel, compat, select_bandwidth
@@ -29,11 +31,11 @@ def shapes_and_sizes():
             [ours(), kdepy(256, interpolate=True)],
             {("KDEpy + interpolation",): 1},
         )
-    for d, size in ((1, 1024), (2, 256), (3, 64)):
+    for d, n, size in ((1, 1009, 1024), (1, 300_007, 1024), (2, 300_007, 256), (3, 300_007, 64)):
         entries = [ours(use=lambda kde, _, size=size: kde.grid(size), error=grid_error), kdepy(size)]
         yield Race(
-            f"epanechnikov grid {size}^{d}, n = 300,007",
-            Job(normal(d), 300_007, 1, {"kernel": "epanechnikov"}),
+            f"epanechnikov grid {size}^{d}, n = {n:,}",
+            Job(normal(d), n, 1, {"kernel": "epanechnikov"}),
             entries,
             {("KDEpy",): 1},
         )
@@ -55,6 +57,26 @@ def drop_ins():
     )
 
 
+def slow_kinds():
+    """What costs many times a plain `pdf`, beside the peers that offer it."""
+    n = 100_003
+    for name, options, rival in [
+        ("exponential", {"kernel": "exponential"}, SKLEARN),
+        ("rtol = 1e-12", {"rtol": 1e-12}, SCIPY),
+        ("function", {"kernel": gaussian_function, "bandwidth": 0.2}, replace(BARE_LOOP, points=200)),
+        ("adaptive", {"adaptive": np.exp(np.random.default_rng(3).normal(0, 0.4, n)), "bandwidth": 0.15}, KDEPY_TREE),
+    ]:
+        entry, targets = ours(points=200 if name == "function" else None), {(rival.name,): 1}
+        yield Race(f"{name} beside a peer, n = m = {n:,}", Job(normal(2), n, n, options), [entry, rival], targets)
+    for n in (1009, 100_003):
+        entry = Entry("fastkde", lambda job: lambda: select_bandwidth(job.data, "isj"), error=None)
+        yield Race(f"isj, n = {n:,}", Job(normal(1), n, 1), [entry, KDEPY_ISJ], {("KDEpy",): 1})
+
+
+def gaussian_function(u):
+    return np.exp(-(u * u).sum(-1) / 2)
+
+
 def beside_pdf(n):
     job, weights = Job(normal(2), n, n), np.random.default_rng(2).exponential(size=n)
     options = {
@@ -67,16 +89,9 @@ def beside_pdf(n):
         "rtol = 1e-12": {"rtol": 1e-12},
     }
     for name, keywords in options.items():
-        yield f"{name}", ours(job=Job(job.draw, n, n, keywords), error=None)
-    yield "bounds", ours(job=Job(shapes.square, n, n, {"bounds": [(0, 1)] * 2}), error=None)
-    yield (
-        "function",
-        ours(
-            job=Job(job.draw, n, n, {"kernel": lambda u: np.exp(-(u * u).sum(-1) / 2), "bandwidth": 0.2}),
-            points=200,
-            error=None,
-        ),
-    )
+        yield name, ours(job=Job(job.draw, n, n, keywords), error=None)
+    walled = Job(shapes.square, n, n, {"bounds": [(0, 1)] * 2})
+    yield "bounds", ours(job=walled, error=None)
     uses = {
         "logpdf": KDE.logpdf,
         "stderr": KDE.stderr,
@@ -91,22 +106,18 @@ def beside_pdf(n):
     }
     for name, use in uses.items():
         yield name, ours(use=use)
-    yield (
-        "cdf, product biweight",
-        ours(use=KDE.cdf, kernel=Kernel("biweight", product=True), bandwidth=0.4, points=200),
-    )
-    yield ("stderr, bounds", ours(use=KDE.stderr, job=Job(shapes.square, n, n, {"bounds": [(0, 1)] * 2})))
-    for method in ("sj", "isj"):
-        yield (
-            f"{method}, d = 1",
-            Entry("fastkde", lambda job, method=method: lambda: select_bandwidth(job.data[:, 0], method), error=None),
-        )
+    yield "cdf, product biweight", ours(use=KDE.cdf, kernel=Kernel("biweight", product=True), bandwidth=0.4)
+    yield "epanechnikov marginal, pdf", ours(use=lambda kde, x: kde.marginal(0).pdf(x[:, 0]), kernel="epanechnikov")
+    yield "stderr, bounds", ours(use=KDE.stderr, job=walled)
+    yield "stderr, bounds, epanechnikov", ours(use=KDE.stderr, job=walled, kernel="epanechnikov")
+    yield "sj, d = 1", Entry("fastkde", lambda job: lambda: select_bandwidth(job.data[:, 0], "sj"), error=None)
 
 
 test_wide = racing(
     [
         *shapes_and_sizes(),
         *drop_ins(),
+        *slow_kinds(),
         *(
             Race(f"{name}, n = m = {n:,}", Job(normal(2), n, n), [entry, ours("plain pdf", error=None)])
             for n in (1009, 100_003)

@@ -10,7 +10,7 @@ from fastkde.bandwidth import Bandwidth
 from fastkde.mixture import Mixture
 from fastkde.rows import Rows
 from fastkde.summation import layers, runner
-from fastkde.summation.lattice import bands, evaluate, fields, filters
+from fastkde.summation.lattice import banded, bands, evaluate, fields, filters
 from fastkde.summation.lattice.layout import Demand
 from fastkde.summation.planner import forcing
 from fastkde.summation.workspace import Workspace
@@ -101,7 +101,7 @@ def test_a_band_s_bound_holds_for_one_sample(d, octaves, rng):
     backend, demand = NumbaBackend(1), Demand(filters.separable(mixture.shape, d, ()), 1e-3, 10**6, None, False, True)
     (band,) = bands.band_samples(mixture, demand, backend).bands
     values, spare = np.zeros((2, len(points)))
-    field = bands._field(Workspace(mixture, backend, False), band)
+    field = banded._field(Workspace(mixture, backend, False), band)
     backend.gather(points, field, 0.0, spare, values, np.empty(len(points), bool))
     errors = abs(values - np.exp(-np.square((points - data[2]) / factors[2]).sum(axis=1) / 2))
     assert 1e-3 < (errors / -spare).max() <= 1

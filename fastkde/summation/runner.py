@@ -10,7 +10,8 @@ from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.summation.direct import direct_sum
-from fastkde.summation.lattice.bands import DIRECT_SHARE, Banding, banded_sum
+from fastkde.summation.lattice.banded import DIRECT_SHARE, banded_sum
+from fastkde.summation.lattice.bands import Banding
 from fastkde.summation.lattice.evaluate import lattice_sum
 from fastkde.summation.lattice.layout import Layout
 from fastkde.summation.layers import Layers, layered_sum

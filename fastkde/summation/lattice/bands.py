@@ -1,29 +1,22 @@
-"""Samples with bandwidths of their own: one lattice for each band of similar widths, and one certificate for all."""
+"""Sorts samples with bandwidths of their own into bands of similar widths, and lays a lattice for each band."""
 
-import functools
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastkde.arrays import Array, finish_work, namespace, to_host
-from fastkde.backends.protocol import Backend, Field
+from fastkde.arrays import Array, namespace, to_host
+from fastkde.backends.protocol import Backend
 from fastkde.kernels import Shape
-from fastkde.logsum import LogSum
-from fastkde.mixture import Mixture, Query
+from fastkde.mixture import Mixture
 from fastkde.rows import take_columns
 from fastkde.summation.lattice.blends import Blend, blend
-from fastkde.summation.lattice.evaluate import MOST_KEPT_CELLS, excluded_terms, gather, point_blocks, tolerances
 from fastkde.summation.lattice.filters import LEVELS_PER_OCTAVE
-from fastkde.summation.lattice.layout import BALL_IN_CUBE, CACHED_CELLS, Demand, Patch, anchor_at, most_cells
-from fastkde.summation.lattice.spreading import Sweep, spread
+from fastkde.summation.lattice.layout import BALL_IN_CUBE, Demand, Patch, anchor_at, most_cells
 from fastkde.summation.rounding import coordinate_error
-from fastkde.summation.workspace import Workspace
 
-DIRECT_SHARE = 1 / 8  # of rtol, for the samples in no band
 _OCTAVES = (1.0, 1.0, 0.5)  # of widths in one band; margins fit the widest, and cost the most in three dimensions
 _MOST_SPLITS = 6
-_UNDERFLOW = 1e-280  # covers the weights that are too small for float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +66,9 @@ class _Search:
         """The cheapest way found to sum some samples of similar widths: its seconds, and its bands."""
         if not len(members):
             return 0.0, []
-        speeds, m, d, columns = (
-            self.backend.speeds,
-            self.demand.m,
-            len(self.columns),
-            take_columns(self.columns, members),
-        )
-        low, high, factors = to_host(columns.min(axis=1)), to_host(columns.max(axis=1)), self.factors[members]
+        speeds, m, d = self.backend.speeds, self.demand.m, len(self.columns)
+        columns, factors = take_columns(self.columns, members), self.factors[members]
+        low, high = to_host(columns.min(axis=1)), to_host(columns.max(axis=1))
         least, most = float(factors.min()), float(factors.max())
         reached = float(np.prod(np.minimum(12 * most / (high - low), 1.0)))
         options: list[tuple[float, list[Band]]] = [(len(members) * m * reached * 30 * speeds.operation[8], [])]
@@ -105,10 +94,9 @@ class _Search:
         patch = Patch(design, low - reach, high + reach, anchor_at(mixture, mixture.rows[members[:1]]))
         slip = patch.rounding(mixture, 0, width=least)
         blur = coordinate_error(np.dtype(np.float64), mixture.bandwidth) * np.abs([low, high]).sum()  # of the corners
-        fits = (
-            slip < found.rounding / 2 and blur < design.step and patch.cells <= most_cells(len(mixture), self.backend)
-        )
-        return Band(members, least, found, patch, int(found.rounding / 4 * 2**53)) if fits else None
+        if slip < found.rounding / 2 and blur < design.step and patch.cells <= most_cells(len(mixture), self.backend):
+            return Band(members, least, found, patch, batch=int(found.rounding / 4 * 2**53))
+        return None
 
     def building(self, band: Band) -> tuple[float, float]:
         """The seconds for its samples, and for its cells."""
@@ -117,43 +105,3 @@ class _Search:
         copies, widths = n // band.batch, len(band.blend.taps) + 1
         cells = band.patch.cells * (BALL_IN_CUBE[d - 1] * per_cell + widths * copies * speeds.element)
         return widths * (n * (speeds.stencil[d - 1] + 6 * speeds.element) + 4 * speeds.call), cells
-
-
-def banded_sum(workspace: Workspace, query: Query, banding: Banding, others: Array) -> tuple[LogSum, Array]:
-    """As `lattice_sum`. `others` are the sums over the samples in no band, with none left out."""
-    xp, (rtol, atol) = workspace.xp, tolerances(query)
-    values, certified = others - excluded_terms(workspace.mixture, query), xp.empty(len(query), bool)
-    spare = atol - (others * (DIRECT_SHARE * query.rtol) + _UNDERFLOW)
-
-    def add(field: Field, block: slice) -> None:
-        gather(workspace, query.points[block], field, rtol, spare[block], values[block], certified[block])
-
-    small = sum(band.patch.cells for band in banding.bands) <= MOST_KEPT_CELLS
-    kept: dict[Band, Field] = workspace.kept("bands", banding, dict) if small else {}
-    for band in banding.bands:
-        field = kept.get(band) or _field(workspace, band)
-        if small:
-            finish_work(xp)
-            kept[band] = field
-        workspace.each(functools.partial(add, field), point_blocks(workspace, query), "lattice: points")
-    return LogSum.plain(xp.maximum(values, 0.0, out=values)), xp.flatnonzero(~certified)
-
-
-def _field(whole: Workspace, band: Band) -> Field:
-    xp, patch, workspace = whole.xp, band.patch, whole.of_samples(band.members)
-    mixture, backend = workspace.mixture, workspace.backend
-    assert mixture.factors is not None
-    sweep = Sweep.along(workspace, mixture.rows) if patch.cells > CACHED_CELLS and xp is np else None
-
-    def filtered(weights: Array | None, taps: Array, coarsen: bool) -> Array:
-        lattice = spread(workspace, weights, patch, band.batch, sweep).lattice
-        for axis in range(lattice.ndim):
-            lattice = backend.filter(lattice, taps, axis, coarsen, overwrite=True)
-        return lattice
-
-    values = xp.zeros(patch.shape)
-    for share, taps in zip(band.blend.shares(mixture.factors / band.least_factor), band.blend.taps, strict=True):
-        values += filtered(share if mixture.weights is None else share * mixture.weights, taps, False)
-    covers = filtered(mixture.weights, band.blend.cover, True)
-    bounds = xp.concatenate([xp.zeros(1), covers.ravel()]) + band.blend.absolute * mixture.total_weight
-    return Field(patch.frame(mixture), values, bounds)

@@ -81,9 +81,8 @@ def blend(channels: Channels, octaves: float, rtol: float, depth: int) -> Blend 
     if (count := _widths_needed(octaves, d, _SHARE * rtol / 2)) is None:
         return None
     magnified = 1 + 2 / math.pi * math.log(count)  # bounds the sum of the shares' sizes
-    levels = (
-        each for each in range(FINEST) if 2 * magnified * design(channels, each, rtol, 0).typical <= _SHARE * rtol
-    )
+    typical = _SHARE * rtol / (2 * magnified)
+    levels = (each for each in range(FINEST) if design(channels, each, rtol, 0).typical <= typical)
     if (level := next(levels, None)) is None:
         return None
     finest = design(channels, level, rtol, depth)
@@ -100,6 +99,5 @@ def blend(channels: Channels, octaves: float, rtol: float, depth: int) -> Blend 
     parts.append(falling_taps(lambda distances: error(distances) ** (1 / d), finest.step, half))
     beyond = math.exp(-(((half - STENCIL) * finest.step / 2**octaves) ** 2) / 2)
     absolute = magnified * max(each.absolute for each in fixed) + (1 + magnified) * beyond
-    return Blend(
-        octaves, finest, [each.taps for each in filters], 2 ** (1 / d) * np.max(parts, axis=0), absolute, rounding
-    )
+    cover = 2 ** (1 / d) * np.max(parts, axis=0)
+    return Blend(octaves, finest, [each.taps for each in filters], cover, absolute, rounding)
