@@ -195,10 +195,8 @@ def as_boxes(low: Any, high: Any, samples: Table) -> tuple[list[Table], tuple[in
         raise ValueError(
             f"low, high: boxes of shapes {corners[0].shape} and {corners[1].shape} do not broadcast."
         ) from error
-    xp, dtype = (
-        namespace(next((c.rows.high for c in corners if on_device(c.rows.high)), None)),
-        np.result_type(*(c.dtype for c in corners)),
-    )
+    xp = namespace(next((corner.rows.high for corner in corners if on_device(corner.rows.high)), None))
+    dtype = np.result_type(*(corner.dtype for corner in corners))
     picks = (np.broadcast_to(np.arange(len(corner.rows)).reshape(corner.shape), shape).ravel() for corner in corners)
     corners = [
         replace(corner, rows=corner.rows[pick].moved(xp), dtype=dtype)

@@ -182,11 +182,9 @@ def _view(kde: KDE) -> Array:
     widest = 1.0 if estimate.factors is None else np.quantile(estimate.factors[pilot], 0.99)
     margin = np.maximum(0.15 * (high - low), widest * radius * estimate.bandwidth.spans(estimate.shape.product))
     view = np.column_stack([np.maximum(whole[:, 0], low - margin), np.minimum(whole[:, 1], high + margin)])
-    return (
-        view
-        if estimate.domain is None
-        else np.where((estimate.domain.periodic | (view[:, 0] >= view[:, 1]))[:, None], whole, view)
-    )
+    if estimate.domain is None:
+        return view
+    return np.where((estimate.domain.periodic | (view[:, 0] >= view[:, 1]))[:, None], whole, view)
 
 
 def _name(kde: KDE, axis: int) -> str:

@@ -79,9 +79,8 @@ class Sheet:
                 f"{self._path}: has no rows of numbers under {', '.join(self.names)}. "
                 "If those are not its columns, look for a stray quote or pass --delimiter."
             )
-        return (
-            names[1:] if len(names) > 1 and names[0] == self._unnamed_first and self._counts_rows(names[0]) else names
-        )
+        indexed = len(names) > 1 and names[0] == self._unnamed_first and self._counts_rows(names[0])
+        return names[1:] if indexed else names
 
     def _counts_rows(self, name: str) -> bool:
         """As the index that pandas and R write does."""

@@ -33,17 +33,12 @@ def template(data: Any) -> inputs.Table:
 def row_blocks(collection: Any) -> list[Any]:
     """Delayed pieces of whole rows. What is in memory is copied, as its owner may change it before the job runs."""
     if isinstance(collection, da.Array):
-        whole_rows = (
-            collection
-            if max(collection.numblocks[1:], default=1) == 1
-            else collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-        )
+        split = max(collection.numblocks[1:], default=1) > 1
+        whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1)) if split else collection
         return list(whole_rows.to_delayed().ravel())
-    return (
-        list(collection.to_delayed())
-        if is_frame(collection)
-        else [dask.delayed(copy.deepcopy(collection), traverse=False)]
-    )
+    if is_frame(collection):
+        return list(collection.to_delayed())
+    return [dask.delayed(copy.deepcopy(collection), traverse=False)]
 
 
 def sample_partitions(data: Any, weights: Any) -> list[Any]:

@@ -48,11 +48,8 @@ def _compact_tail(profile: Profile, power: float) -> Chebyshev:
 
     def quotient(r: Array) -> Array:
         at = r[:, None] + np.outer(1 - r, (nodes + 1) / 2)
-        smooth = (
-            horner(profile.polynomial, at * at) * (1 + at) ** power
-            if profile.squared
-            else horner(profile.polynomial, at)
-        )
+        v, other_root = (at * at, (1 + at) ** power) if profile.squared else (at, 1.0)
+        smooth = horner(profile.polynomial, v) * other_root
         return smooth @ weights / 2 ** (power + 1) / math.exp(profile.log_mass(1))
 
     return Chebyshev.interpolate(quotient, _MOST_DEGREE, domain=[0, 1]).trim(1e-14)

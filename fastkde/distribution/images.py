@@ -49,12 +49,10 @@ class Images:
         slip = 1e-13 * size.max() * mixture.bandwidth.conditioning / mixture.least_factor
         delicate = bool(slip > (query.rtol or EXACT_RTOL)) or points.low is not None
         for axis in domain.bounded:
-            nearest, farthest = (
-                domain.rounded_image(axis, points.rounded[:, axis], end[axis]) for end in (first, last)
-            )
+            below, above = (domain.rounded_image(axis, points.rounded[:, axis], end[axis]) for end in (first, last))
             slack = 1e-15 * float(size[:, axis].max() * mixture.bandwidth.widths[axis]) * delicate
-            first[axis] += (first[axis] < 0) & (nearest < lowest[axis] - slack)
-            last[axis] -= (last[axis] > 0) & (farthest > highest[axis] + slack)
+            first[axis] += (first[axis] < 0) & (below < lowest[axis] - slack)
+            last[axis] -= (last[axis] > 0) & (above > highest[axis] + slack)
         return cls(domain, points, first, last - first + 1, delicate)
 
     @cached_property

@@ -156,12 +156,9 @@ class Engine:
     @property
     def _kind(self) -> object:
         """What decides, in the main, which loop must be compiled."""
-        shape = self.mixture.shape
-        return (
-            (shape.profile.squared, shape.profile.power, shape.product, shape.order > 1)
-            if isinstance(shape, Shape)
-            else None
-        )
+        if not isinstance(shape := self.mixture.shape, Shape):
+            return None
+        return shape.profile.squared, shape.profile.power, shape.product, shape.order > 1
 
     def _reference_seconds(self, m: int) -> float:
         return reference_seconds(len(self.mixture) * m, self.mixture.rows.d)

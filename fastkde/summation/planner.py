@@ -109,11 +109,8 @@ class Planner:
         """Remembered, so that the next call finds the same layout, and with it the filtered lattice."""
         mixture, speeds, demanded = self._mixture, self._backend.speeds, forced.get()
         channels, adaptive = separable(mixture.shape, mixture.rows.d, query.orders), mixture.factors is not None
-        if (
-            not channels
-            or attempt >= LATTICE_ATTEMPTS
-            or (adaptive and (attempt or query.orders or not mixture.shape.normal))
-        ):
+        bandable = mixture.shape.normal and not (attempt or query.orders)
+        if not channels or attempt >= LATTICE_ATTEMPTS or (adaptive and not bandable):
             return None
         least = len(mixture) * speeds.stencil[mixture.rows.d - 1] / _calls.get()
         least = 30 * least + 200 * speeds.call if adaptive else least

@@ -79,10 +79,8 @@ def scan_grid(
 
     table, half_span = _table(mixture.shape.profile), tile_width / 2 + radii[1]
     sheared = abs(metric[1, 0]) * SCAN_ROWS / 2
-    farthest_z, farthest_t = (
-        0.5 + sheared + abs(metric[1, 0]) * (radii[0] + 1),
-        sheared + metric[1, 1] * (half_span + 1),
-    )
+    farthest_z = 0.5 + sheared + abs(metric[1, 0]) * (radii[0] + 1)
+    farthest_t = sheared + metric[1, 1] * (half_span + 1)
     largest = np.abs(table[:, :7, :7]).sum(axis=0) @ farthest_t ** np.arange(7) @ farthest_z ** np.arange(7)
     weights = np.ones(1) if mixture.weights is None else mixture.weights.take(order)
     scan = Scan(

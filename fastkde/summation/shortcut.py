@@ -56,6 +56,5 @@ class Shortcut:
 def _compiled(shape: Shape, d: int, mixing: bool) -> tuple["SmallSum", float]:
     from fastkde.backends.cpu.small import small_sum
 
-    return small_sum(Loop(shape, d, "raw", np.dtype(np.float64), TIGHTEST_EXP_ERROR, mixing=mixing)), length_unit(
-        shape.profile
-    )
+    loop = Loop(shape, d, "raw", np.dtype(np.float64), TIGHTEST_EXP_ERROR, mixing=mixing)
+    return small_sum(loop), length_unit(shape.profile)

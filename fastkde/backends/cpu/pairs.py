@@ -78,19 +78,24 @@ class Running(NamedTuple):
 
 
 @inline
+def _times_slots(c: Value, product: Value, slots: Value, chosen: Value) -> Value:
+    for slot in chosen:
+        if slot:
+            product *= read_slot(c, slots, slot)
+    return product
+
+
+@inline
 def _add_moments(c: Value, sources: Value, scratch: Value, first: int, envelope: Value) -> None:
     samples, _, _, matrix, _, factors = sources
     panel, _, slots, moments = scratch
     for moment in range(len(factors)):
-        if not c.slotted and factors[moment, 0]:
+        if c.slotted:
+            part = sum_rows(_times_slots(c, envelope, slots, factors[moment]))
+        elif factors[moment, 0]:
             part = dot_rows(envelope, difference(c, samples, panel, first, len(matrix), factors[moment, 0] - 1))
         else:
-            product = envelope
-            if c.slotted:
-                for slot in factors[moment]:
-                    if slot:
-                        product *= read_slot(c, slots, slot)
-            part = sum_rows(product)
+            part = sum_rows(envelope)
         store(moments, moment * c.width, 0, load(c.row, moments, moment * c.width, 0) + part)
 
 

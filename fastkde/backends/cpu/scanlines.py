@@ -46,12 +46,8 @@ def _find_chords(
     """
     positions, weights, metric, table = scan[:4]
     rows, middle = load(c.row, _ROW_NUMBERS, 0, 0), (SCAN_ROWS - 1) / 2
-    y, weight, shear, stretch = (
-        positions[i, 0] - top,
-        weights[i * int(len(weights) > 1)],
-        metric[1, 0],
-        1 / metric[1, 1],
-    )
+    y, weight = positions[i, 0] - top, weights[i * int(len(weights) > 1)]
+    shear, stretch = metric[1, 0], 1 / metric[1, 1]
     z, gap = shear * (y - middle) + metric[1, 1] * (positions[i, 1] - centre), (rows - y) * metric[0, 0]
     e = maximum(1.0 - gap * gap, 0.0)
     midpoint, half = (fma(rows - middle, -shear * stretch, z * stretch + (centre - left + 1)), sqrt(e) * stretch)
@@ -69,10 +65,8 @@ def _find_chords(
 @inline
 def _mark(c: Value, records: Value, at: int, changes: Value) -> None:
     """Adds a sample's polynomial where its chord begins in each row, and takes it off where that ends."""
-    e, polynomials = (
-        column(c.block, records, at + _E, 1),
-        full(c.block, load(c.row, records, at + _PARTS + c.degree * _SLOTS, 0)),
-    )
+    e = column(c.block, records, at + _E, 1)
+    polynomials = full(c.block, load(c.row, records, at + _PARTS + c.degree * _SLOTS, 0))
     for k in range(c.degree - 1, -1, -1):
         polynomials = fma(polynomials, e, load(c.row, records, at + _PARTS + k * _SLOTS, 0))
     scatter_add(changes, records, at + _BEGIN, polynomials)
