@@ -236,10 +236,10 @@ class Projection:
 
     profile: Profile
     order: int
-    variance: float
 
     def shape(self, d: int) -> Shape:
-        return Shape(self.profile, False, self.order, -self.profile.log_mass(d), self.variance)
+        base = self.profile if self.order == 1 else replace(self.profile, polynomial=(1.0,))
+        return Shape(self.profile, False, self.order, -self.profile.log_mass(d), base.variance(d))
 
     def __call__(self, u: Array) -> Array:
         return Kernel(self)(u)

@@ -45,7 +45,7 @@ LOOPS = [
     loop(6, "difference", orders=(6,)),
     loop(2, "raw", kernel=Kernel("exponential"), orders=(0, 1)),
     loop(2, "raw", kernel=Kernel("triweight", True), orders=(2,)),
-    loop(1, "difference", kernel=Kernel(Projection(PROFILES["biweight"].projected(1), 1, 1 / 8))),
+    loop(1, "difference", kernel=Kernel(Projection(PROFILES["biweight"].projected(1), 1))),
 ]
 
 

@@ -58,6 +58,8 @@ def test_no_value_breaks_the_rule(compiled, d, name, rng):
     # Where whitening is ill-conditioned, the reference itself is good to about 1e-12 only.
     rtols = RTOLS[:-1] if name == "thin H" else RTOLS
     assert_meets_rules(data, points, bandwidth, compiled, ["pruned tiles"], rtols, weights=weights)
+    if emulated(compiled) and d == 3 and name in ("heavy tails", "tiny bandwidth", "far outside"):
+        return  # their many lattices take minutes to emulate
     rtols = rtols[: ((5, 3, 1) if emulated(compiled) else (5, 5, 3))[d - 1]]  # finer lattices take too long
     assert_meets_rules(data, points, bandwidth, compiled, ["lattice"], rtols, weights=weights)
 

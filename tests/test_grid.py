@@ -71,6 +71,13 @@ def test_bins_serve_every_node_with_the_same_bits_on_any_threads(kernel, rng, mo
     np.testing.assert_allclose(one[1][150:350:40], exact, rtol=1e-6)
 
 
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov", "triangular"])
+@pytest.mark.parametrize(("offset", "unit"), [(1.7e9, 1.0), (1.7e18, 1e6)])
+def test_nodes_that_rounding_spaces_unevenly(offset, unit, kernel):
+    data = offset + np.repeat([0, unit], 500)
+    assert_grid_meets_rule(data, unit / 100, 256, None, "numba", [None], kernel=kernel)
+
+
 def test_a_grid_in_blocks(rng, monkeypatch):
     monkeypatch.setattr(grids, "_NODES_PER_CALL", 20)
     assert_grid_meets_rule(rng.standard_normal((50, 3)), 0.7, [3, 9, 5], None, "numpy", [None])

@@ -65,3 +65,9 @@ def test_views_follow_the_weight_and_show_whole_periods(frame, rng):
     assert x[0] < 0 < 77_777 < x[-1]
     x = plot.curve(KDE(rng.uniform(0, 10, 50), 5, bounds=(0, 360), periodic=[0])).line.get_xdata()
     assert (x[0], x[-1]) == (0, 360)
+
+
+def test_a_corner_plot_of_a_compact_marginal(frame):
+    marginal = KDE(frame, 1.0, kernel="epanechnikov").marginal([0, 1])
+    (line,) = plot.corner(marginal)[0, 0].lines
+    assert np.trapezoid(line.get_ydata(), line.get_xdata()) == pytest.approx(1, abs=0.03)

@@ -155,3 +155,13 @@ def test_correlated_boxes_from_a_tree(d, rng):
     data[0], low[1, 0], high = 1e200, -np.inf, low + rng.exponential(2, low.shape)
     high[2, 1], options = np.inf, {"weights": rng.random(400), "adaptive": rng.uniform(0.5, 3, 400)}
     assert_masses_match(data, random_matrix(rng, d, 0.3), low, high, 0, 30, **options)
+
+
+def test_a_table_leaves_out_samples_of_no_weight(rng):
+    data, low = rng.standard_normal(5000), rng.uniform(-3, 3, (1000, 1))
+    assert_masses_match(data, 0.3, low, low + 1, 1e-6, 50, kernel="epanechnikov", weights=abs(data - 1) < 1)
+
+
+def test_a_corner_on_a_very_far_sample(rng):
+    data = np.vstack([[1e300, 1e300], rng.standard_normal((199, 2))])
+    assert_masses_match(data, [[1, 0.7], [0.7, 1]], np.full_like(data, -np.inf), data, 1e-9, 5)

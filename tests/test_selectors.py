@@ -134,3 +134,18 @@ def test_the_spectrum_gives_the_sums_over_pairs(width, order, rng):
     u = ((values[:, None] - values) / width).clip(-50, 50)
     terms = np.polynomial.HermiteE.basis(order)(u) * np.exp(-u * u / 2) / np.sqrt(2 * np.pi) / width ** (order + 1)
     assert Spectrum(values, shares).functional(order, width) == pytest.approx(abs(shares @ terms @ shares), rel=1e-7)
+
+
+@pytest.mark.parametrize("n", [300, 40_000])
+@pytest.mark.parametrize("method", ["plugin", "sj", "isj"])
+def test_how_far_out_an_outlier_lies_does_not_matter(method, n, rng):
+    data = rng.standard_normal(n)
+    found = [select_bandwidth([outlier, *data], method).item() for outlier in (1e9, 1e20, 9.97e36, 1e100)]
+    np.testing.assert_allclose(found, found[0], rtol=1e-3)
+    with pytest.raises(ValueError, match="outlier"):
+        select_bandwidth([1e200, *data], method)
+
+
+def test_sj_with_all_the_weight_on_one_sample():
+    with pytest.raises(ValueError, match="no solution"):
+        select_bandwidth([0.0, 1, 2, 3, 5], "sj", weights=[1] + [1e-20] * 4)

@@ -81,9 +81,9 @@ class PrunedBoxes:
         estimate, bandwidth, total = self._estimate, self._estimate.bandwidth, np.zeros(corner.shape[1])
         columns, widths, plane = estimate.rows.high.T, bandwidth.widths[:, None], list(axes)
         samples, points = (((each - estimate.rows.middle[:, None]) / widths)[plane].T for each in (columns, corner))
-        finite = np.flatnonzero((np.abs(points) < FARTHEST).all(axis=1))
+        samples, points = samples.clip(-FARTHEST, FARTHEST), points.clip(-FARTHEST, FARTHEST)
+        finite = np.flatnonzero(np.isfinite(corner[plane]).all(axis=0))
         search = functools.partial(KDTree(points[finite]).query_ball_point, p=np.inf, return_sorted=False)
-        samples = samples.clip(-FARTHEST, FARTHEST)
         radii = self._corner_radius * self._factors + 1e-15 * np.abs(samples).sum(axis=1)
         counts = search(samples, radii, return_length=True)
 

@@ -53,9 +53,10 @@ def separable_plan(estimate: Estimate, face_error: float, most: float) -> TableP
     shape, host, widths = estimate.built_in_shape("cdf"), estimate.on_host(), estimate.bandwidth.widths
     radius, most = kernel_tail(shape, face_error / 16), min(most, MOST_NODES)
     extent, cells = estimate.extent(radius), []
-    for low, width, values in zip(extent[:, 0], widths, host.rows.high.T, strict=True):
-        longest = most / (2 * _MARGIN) ** (len(widths) - 1)
-        count = cells_needed(shape.profile, radius, (values - low) / width, host.shares, 0.8 * face_error, longest)
+    longest = most / (2 * _MARGIN) ** (len(widths) - 1)
+    for (low, high), width, values in zip(extent, widths, host.rows.high.T, strict=True):
+        places = (values.clip(low, high) - low) / width  # the extent leaves out samples of negligible weight
+        count = cells_needed(shape.profile, radius, places, host.shares, 0.8 * face_error, longest)
         if count is None:
             return None
         cells.append(count)

@@ -30,7 +30,7 @@ def marginal(estimate: Estimate, axes: list[int]) -> Estimate:
     if len(axes) < d and not (_separable(estimate, shape) or (shape.gaussian and not shape.product)):
         if shape.product or not shape.profile.squared:
             raise _refusal(estimate, "marginal")
-        kernel = Kernel(Projection(shape.profile.projected(d - len(axes)), shape.order, shape.variance))
+        kernel = Kernel(Projection(shape.profile.projected(d - len(axes)), shape.order))
     bandwidth = estimate.bandwidth.block(axes).for_shape(kernel.shape(len(axes)))
     domain = estimate.domain and estimate.domain.of_axes(axes)
     return replace(estimate, rows=estimate.rows.of_columns(axes), bandwidth=bandwidth, kernel=kernel, domain=domain)

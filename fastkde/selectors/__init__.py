@@ -70,7 +70,7 @@ def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
         )
     if form not in _FORMS:
         raise ValueError(f"form: unknown name {form!r}. Choose from {', '.join(_FORMS)}.")
-    if callable(kernel.name_or_function):
+    if not isinstance(kernel.shape(d), Shape):
         raise ValueError(
             f'bandwidth: a kernel function needs a numeric bandwidth, as "{method}" cannot know its width.'
         )
@@ -112,7 +112,7 @@ def _standardised(rows: Rows, weights: Array | None, moments: Moments, spread: B
     if weights is not None:
         kept = xp.flatnonzero(weights / weights.max())
         rows, weights = rows[kept], weights[kept]
-    columns = rows.columns_from(moments.origin)
+    columns = rows.columns_from(rows.middle)
     columns /= xp.asarray(units)[:, None]
     covariance = Bandwidth.of_matrix(spread.correlation)
     estimate = Estimate(Rows(columns.T.copy()), weights, covariance, Kernel("gaussian"), 1e-6, 0.0, settings)

@@ -48,6 +48,8 @@ def suits(mixture: Mixture[Shape], axes: list[Array], atol: float) -> bool:
     if others or mixture.factors is not None or mixture.rows.low is not None or profile.power == 0 or profile.rooted:
         return False
     cells = _Cells.of(mixture, axis, atol)
+    if profile.compact and max(abs(axis[0]), abs(axis[-1])) > 1e6 * cells.width * mixture.bandwidth.scales[0]:
+        return False  # rounding would move samples across the kernel's edge, where the bound does not see them
     products = len(axis) * cells.reach * POWERS
     return bool(len(axis) * cells.per_step + 2 * cells.reach < _MOST_CELLS and products < 1e6 + 10 * len(mixture))
 
