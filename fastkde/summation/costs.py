@@ -35,7 +35,7 @@ def all_pairs_seconds(mixture: Mixture[Shape], loop: Loop, backend: Backend, m: 
     per_number = 6 * speeds.element + (0 if mixture.bandwidth.diagonal else 2 * loop.d * speeds.operation[8])
     preparing = 0.0 if loop.raw else 3 * speeds.call + (n + m) * loop.d * per_number
     summing = n * math.ceil(m / group) * group * pair_seconds(loop, backend)
-    return speeds.call + preparing + 50 * m * speeds.element + summing
+    return speeds.call + preparing + 25 * m * speeds.element + summing
 
 
 def ordering_seconds(backend: Backend, n: int, d: int, leaf: int) -> float:

@@ -69,26 +69,29 @@ class Workspace:
         def fill(block: slice) -> None:
             columns[:, block] = self.mixture.whitened(rows[block])[:axes]
 
-        self.each(fill, self.blocks(len(rows), rows.d))
+        self.each(fill, self._whitening_blocks(rows))
         return columns
 
     def coordinates(self, rows: Rows, unit: float, dtype: np.dtype[Any]) -> Array:
         """The same, `narrowed`."""
         mixture, result = self.mixture, self.xp.empty((len(rows), rows.d), dtype)
-        blocks = self.blocks(len(rows), rows.d)
         if self._in_one_pass(rows):
             from fastkde.backends.cpu.whitening import whitener
 
             matrix = 1 / mixture.bandwidth.scales if mixture.bandwidth.diagonal else mixture.bandwidth.whitening
             whiten = whitener(mixture.rows.middle, matrix * unit, farthest(unit, dtype))
-            self.each(lambda block: whiten(rows.high[block], result[block]), blocks)
+            self.each(lambda block: whiten(rows.high[block], result[block]), self.blocks(len(rows), rows.d))
             return result
 
         def fill(block: slice) -> None:
             result[block] = narrowed(mixture.whitened(rows[block]), unit, dtype)
 
-        self.each(fill, blocks)
+        self.each(fill, self._whitening_blocks(rows))
         return result
+
+    def _whitening_blocks(self, rows: Rows) -> list[slice]:
+        """With products too small to wake BLAS's threads, which would then spin on the cores."""
+        return self.blocks(len(rows), rows.d * (math.ceil(rows.d / 4) if self.xp is np else 1))
 
     def _in_one_pass(self, rows: Rows) -> bool:
         return rows.d > LONG_ROW and rows.low is None and self.xp is np
