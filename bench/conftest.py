@@ -1,6 +1,8 @@
 """Prints the table of a benchmark run, draws its plot, and on request publishes both in the manual."""
 
+import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import report
@@ -28,3 +30,10 @@ def pytest_terminal_summary(terminalreporter, config):
             report.publish(name, rows)
     report.draw([row for rows in sections.values() for row in rows], OUT / "ratios.png")
     terminalreporter.write_line(f"\n{report.machine()}\nPlot: {OUT / 'ratios.png'}")
+
+
+@pytest.fixture(autouse=True)
+def _environment_restored():
+    """Dask sets OMP_NUM_THREADS to 1 for its workers, which would hold every later peer to one thread."""
+    with mock.patch.dict(os.environ):
+        yield

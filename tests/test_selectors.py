@@ -5,6 +5,7 @@ from scipy.linalg import eigvalsh
 from scipy.optimize import minimize_scalar
 
 from fastkde import KDE, select_bandwidth
+from fastkde.selectors import descent
 from fastkde.selectors.spectrum import Spectrum
 
 KS = stored("ks_values")
@@ -149,3 +150,10 @@ def test_how_far_out_an_outlier_lies_does_not_matter(method, n, rng):
 def test_sj_with_all_the_weight_on_one_sample():
     with pytest.raises(ValueError, match="no solution"):
         select_bandwidth([0.0, 1, 2, 3, 5], "sj", weights=[1] + [1e-20] * 4)
+
+
+def test_the_pilot_converges_where_its_biases_nearly_cancel(monkeypatch):
+    data = np.random.default_rng(0).standard_normal((10**6, 2))
+    patient = select_bandwidth(data, "plugin")
+    monkeypatch.setattr(descent, "_MOST_STEPS", 40)
+    np.testing.assert_array_equal(select_bandwidth(data, "plugin"), patient)

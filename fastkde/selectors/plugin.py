@@ -67,14 +67,12 @@ def _matrix_pilot(sample: Sample, smoothed: bool) -> Array:
     def squared_bias(pilot: Array, _: bool) -> tuple[float, Array]:
         precision, own = np.linalg.inv(pilot), own_weight * peak(pilot) / sample.n
         pairs = np.multiply.outer(precision, precision)
-        bias = own * (pairs + pairs.transpose(0, 2, 1, 3) + pairs.transpose(0, 2, 3, 1)) + smoothing * np.tensordot(
-            sixth, pilot
-        )
-        traced, total = np.tensordot(bias, precision), np.vdot(bias, bias)
-        slope = 2 * smoothing * np.tensordot(bias, sixth, 4) - 3 * own * (
-            np.vdot(traced, precision) * precision + 4 * precision @ traced @ precision
-        )
-        return math.log(total), slope / total
+        pairs = pairs + pairs.transpose(0, 2, 1, 3) + pairs.transpose(0, 2, 3, 1)
+        bias = own * pairs + smoothing * np.tensordot(sixth, pilot)
+        traced = np.tensordot(bias, precision)
+        own_slope = np.vdot(traced, precision) * precision + 4 * precision @ traced @ precision
+        # The biases can cancel almost wholly, and the logarithm would then be a funnel that descents crawl down.
+        return np.vdot(bias, bias), 2 * smoothing * np.tensordot(bias, sixth, 4) - 3 * own * own_slope
 
     start = shrink * sample.normal_scale(4)[0, 0] / sample.covariance[0, 0] * np.eye(d)
     return root @ _minimum(squared_bias, start, "full", _ALGEBRAIC) @ root.T

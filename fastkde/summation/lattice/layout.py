@@ -19,7 +19,7 @@ from fastkde.summation.lattice.filters import FINEST, Channels, Design, coarsest
 from fastkde.summation.rounding import coordinate_error
 
 _UNIT_ROUNDOFF = 2.0**-53
-_SPARE_EFFORT = 0.2  # cells may add this much to the time spent on rows, if that leaves fewer points over
+_SPARE_EFFORT = 0.25  # cells may add this much to the time spent on rows, if that leaves fewer points over
 _GROWTHS = (1.25, 1.6, 2.5, 5.0)  # of a subsample's box, to take in the rows that the subsample missed
 BALL_IN_CUBE = (1.0, 0.8, 0.5)  # filters skip the empty corners
 _LONELY = 4.5  # bandwidths from any sample, where certificates fail
@@ -113,6 +113,8 @@ def lay_out(mixture: Mixture[Shape], demand: Demand, backend: Backend) -> Layout
     channels = demand.channels
     if (level := coarsest_level(channels, demand.rtol)) is None:
         return None
+    if len(channels) > 1 and mixture.rows.d < 3:
+        level += 2  # cells are cheap here, and a point left over costs a direct sum of every derivative
     search = _Search(mixture, demand, backend, min(level + REFINEMENT * demand.refined, FINEST))
     seconds, patches = search.cover(np.arange(search.pilot.shape[1]), whole=True)
     complete = None if demand.depth is None else search.complete_patch(demand.depth, 2 * seconds)
