@@ -22,7 +22,10 @@ def reference_sum(mixture: Mixture[Any], query: Query, progress: bool = False) -
 
 def sum_in_blocks(block: Callable[[slice, slice], LogSum], sums: LogSum, n: int, width: int, progress: bool) -> LogSum:
     """Fills `sums` from `block(points, samples)`, whose arrays hold about `width` numbers for each pair."""
-    m, pairs = len(sums.total), max((2**24 if on_device(sums.total) else 2**17) // max(width, 4), 64)
+    m = len(sums.total)
+    # Larger blocks save calls, but a short job would not earn back the fresh memory.
+    numbers = 2**24 if on_device(sums.total) else 2**17 if n * m > 10**7 else 2**16
+    pairs = max(numbers // max(width, 4), 64)
     span_size = min(pairs // min(max(m, 1), 8), n)  # a few points share the work of laying out a span
     chunk_size = pairs // span_size
     tasks: Iterator[tuple[slice, slice]] = ((c, s) for c in slices(m, chunk_size) for s in slices(n, span_size))
