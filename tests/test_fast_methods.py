@@ -40,7 +40,7 @@ def hostile(name, rng, n, m, d):
             H = np.full((d, d), 0.999999) + 1e-6 * np.eye(d)
             return 2 * normal @ np.linalg.cholesky(H).T, box @ np.linalg.cholesky(H).T, H / 4, None
         case "tiny bandwidth":
-            return normal[:m], normal[:m] + 1e-4 * box, 1e-4, None
+            return normal[:30], normal[np.arange(m) % 30] + 1e-4 * box, 1e-4, None
         case "huge bandwidth":
             return normal, 1e4 * box, 1e4, None
         case "far outside":
