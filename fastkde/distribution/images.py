@@ -127,17 +127,16 @@ def own_query(query: Query) -> Query:
 def folded_sum(evaluate: Evaluate, engine: Engine, domain: Domain, query: Query) -> LogSum:
     """The points must be inside the domain. Wide kernels have many images, so they are summed on their own."""
     xp, query = namespace(query.points.high), own_query(query)
-    sums = evaluate(engine, query, None).copy()
+    sums = evaluate(engine, query, None)
     sizes = sums.log().reshape(len(query), -1)
     size = sizes.max(axis=1) if len(query.orders) < 2 else xp.minimum(sizes[:, 0], sizes[:, 1:].max(axis=1))
     # An exact zero says nothing of the scale, so the range of float64 stands in.
     size = xp.where(size > -np.inf, size, -750.0) + math.log(query.rtol or EXACT_RTOL)
     query = query.with_atol(xp.maximum(size, query.log_atol) + math.log(_SHARE / len(engine.strata)))
     for stratum in engine.strata:
-        unit = stratum.log_weight
-        sums = _with_images(evaluate, stratum.engine, domain, stratum.narrowed(query), sums.times_exp(-unit)).times_exp(
-            unit
-        )
+        so_far = sums.times_exp(-stratum.log_weight)
+        sums = _with_images(evaluate, stratum.engine, domain, stratum.narrowed(query), so_far)
+        sums = sums.times_exp(stratum.log_weight)
     return sums
 
 

@@ -46,12 +46,12 @@ class Sample:
         factor = 2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2)) if order else (4 / ((d + 2) * n)) ** (2 / (d + 4))
         return factor * self.covariance
 
-    def functionals(self, matrix: Array, orders: tuple[int, ...], rtol: float = 1e-6) -> list[Array]:
+    def functionals(self, matrix: Array, orders: tuple[int, ...]) -> list[Array]:
         """For each order r, the tensor sum_ij s_i s_j D^r phi_matrix(X_i - X_j), with i = j included."""
         estimate = replace(self.estimate, bandwidth=Bandwidth.of_matrix(matrix))
         # Isolated samples need no more accuracy than their own terms have.
-        log_atol = math.log(rtol * self.concentration * peak(matrix))
-        query = Query(estimate.rows, rtol, log_atol, orders=() if orders == (0,) else orders)
+        log_atol = math.log(estimate.rtol * self.concentration * peak(matrix))
+        query = Query(estimate.rows, estimate.rtol, log_atol, orders=() if orders == (0,) else orders)
         total = 0.0
         for chunk in slices(len(query), max(_NUMBERS_PER_CALL // len(partials(self.d, orders)), 1)):
             total += _column_means(estimate.evaluate(query[chunk]).value(overwrite=True), estimate.shares[chunk])

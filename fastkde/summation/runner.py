@@ -99,6 +99,5 @@ class Runner:
             return self.backend.xp.zeros(len(query))
         mixture, top = self._mixture[banding.others].rescaled()
         runner = self._workspace.kept("unbanded", banding, lambda: Runner(mixture, self.backend, self._progress))
-        return runner._run_whole(Query(query.points, DIRECT_SHARE * query.rtol, -top - 700.0), LATTICE_ATTEMPTS).value(
-            top
-        )
+        share = Query(query.points, DIRECT_SHARE * query.rtol, -top - 700.0)
+        return runner._run_whole(share, LATTICE_ATTEMPTS).value(top)

@@ -141,17 +141,9 @@ class CupyBackend:
         shape, length = list(lattice.shape), lattice.shape[axis]
         first, step, shape[axis] = (STENCIL // 2, 2, coarse_length(length)) if coarsen else (0, 1, length)
         result, inner = cupy.empty(shape), math.prod(shape[axis + 1 :])
-        source, window = (lattice, length, inner), (cupy.asarray(taps), len(taps) // 2, first, step)
-        launch(
-            programs.lattice(lattice.ndim),
-            "filter",
-            _grid(result.size),
-            *source,
-            *window,
-            shape[axis],
-            result.size,
-            result,
-        )
+        window = cupy.asarray(taps), len(taps) // 2, first, step
+        arguments = lattice, length, inner, *window, shape[axis], result.size, result
+        launch(programs.lattice(lattice.ndim), "filter", _grid(result.size), *arguments)
         return result
 
     def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:

@@ -106,11 +106,15 @@ def _one_axis(factor: Factor, level: float) -> tuple[Array, Array]:
     return _falling(np.abs(exact)), _BETWEEN_PHASES * _falling(error)
 
 
+def _mirrored(side: Array, half: int) -> Array:
+    return np.concatenate([side[half:0:-1], side[: half + 1]])
+
+
 def _covering_taps(cover: Array) -> Array:
     """One side of taps that, read at the middle of a pair of cells, exceed `cover` anywhere in the pair."""
     widened = np.concatenate([np.full(PHASES + 1, cover[0]), cover])
     side = widened[::PHASES]
-    taps = np.concatenate([side[:0:-1], side])
+    taps = _mirrored(side, len(side) - 1)
     spread = np.lib.stride_tricks.sliding_window_view(taps, STENCIL) @ _stencils().T
     distance = np.abs(np.arange(spread.size) - PHASES * (len(side) - STENCIL // 2))
     wanted = widened[distance]
@@ -121,7 +125,7 @@ def _covering_taps(cover: Array) -> Array:
 def falling_taps(falling: Callable[[Array], Array], step: float, half: int) -> Array:
     """Covering taps for a falling function of the distance."""
     side = _covering_taps(falling(step / PHASES * np.arange(PHASES * (half + 3 * STENCIL))))
-    return np.concatenate([side[half:0:-1], side[: half + 1]])
+    return _mirrored(side, half)
 
 
 def _floor_taps(factor: Factor, step: float, half: int) -> Array:
@@ -201,8 +205,7 @@ def design(channels: Channels, level: float, rtol: float, log_n: int) -> Design:
     for factor, (size, error) in tables.items():
         taps, side = _taps(factor, step, half + STENCIL), _covering_taps(np.maximum(size, error / ratios[factor]))
         dropped = max(dropped, np.abs(taps[-STENCIL:]).max() + relative * side[half + 1])
-        cover = np.concatenate([side[half:0:-1], side[: half + 1]])
-        filters[factor] = Filter(taps[STENCIL:-STENCIL], cover, _floor_taps(factor, step, half))
+        filters[factor] = Filter(taps[STENCIL:-STENCIL], _mirrored(side, half), _floor_taps(factor, step, half))
 
     def over_terms(terms: Terms, measure: Callable[[Filter], float]) -> float:
         return sum(math.prod(measure(filters[factor]) for factor in term) for term in terms)
