@@ -22,7 +22,7 @@ def _tensor(array: Array, like: torch.Tensor) -> torch.Tensor:
 
 
 def _rows(tensor: torch.Tensor) -> Rows:
-    return Rows(foreign.imported(tensor.contiguous()))
+    return Rows(foreign.imported(tensor.detach().contiguous()))
 
 
 class LogDensity(torch.autograd.Function):
@@ -70,13 +70,13 @@ def _pulls(estimate: Estimate, points: torch.Tensor, log_weights: torch.Tensor, 
     """At each sample, the weighted sum of the points' kernels, then of their gradients."""
     rows, top = _rows(points), float(log_weights.max())
     with Computing(rows.high):
-        mixture = Mixture(rows, estimate.bandwidth, estimate.shape, foreign.imported(log_weights - top))
+        mixture = Mixture(rows, estimate.bandwidth, estimate.shape, foreign.imported(log_weights.detach() - top))
         sums = Engine(mixture, estimate.settings).run(Query(_rows(samples), estimate.rtol, orders=(0, 1)))
         return _tensor(sums.value(top + estimate.shape.log_normaliser), samples)
 
 
 def logpdf_of_points(estimate: Estimate, samples: inputs.Table, points: torch.Tensor) -> torch.Tensor:
     """`KDE.logpdf`, differentiable in the points."""
-    table = inputs.as_points(points, samples)
+    table = inputs.as_points(points.detach(), samples)
     logs = log_density(points.reshape(-1, samples.rows.d).double(), None, None, estimate)
     return logs.reshape(table.shape).to(torch.float32 if samples.dtype == table.dtype == np.float32 else torch.float64)

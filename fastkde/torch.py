@@ -33,11 +33,11 @@ def logpdf(points: Any, data: Any, bandwidth: Any, weights: Any = None) -> torch
     points, data = (_as_tensor(value, name) for value, name in ((points, "points"), (data, "data")))
     width = _as_tensor(bandwidth, "bandwidth").to(data.device, torch.float64)
     width = (width + width.mT) / 2 if width.ndim == 2 and width.shape[0] == width.shape[1] else width
-    with Computing(foreign.imported(data)):
-        table = inputs.as_samples(data)
-        shape, d = inputs.as_points(points, table).shape, table.rows.d
-        checked_weights = inputs.as_weights(weights, table.rows)
-        as_bandwidth(width, d)
+    with Computing(foreign.imported(data.detach())):
+        table = inputs.as_samples(data.detach())
+        shape, d = inputs.as_points(points.detach(), table).shape, table.rows.d
+        checked_weights = inputs.as_weights(weights.detach() if foreign.is_tensor(weights) else weights, table.rows)
+        as_bandwidth(width.detach(), d)
         middle = torch.as_tensor(table.rows.middle, device=data.device)
 
     # PyTorch differentiates the whitening, so the kernel sums only ever see H = I.
@@ -51,7 +51,7 @@ def logpdf(points: Any, data: Any, bandwidth: Any, weights: Any = None) -> torch
 
     single = points.dtype == data.dtype == torch.float32
     rtol = 0.0 if len(queries) * len(samples) <= _EXACT_PAIRS else 1e-5 if single else 1e-6
-    rows = Rows(foreign.imported(samples.contiguous()))
+    rows = Rows(foreign.imported(samples.detach().contiguous()))
     estimate = Estimate(rows, checked_weights, Bandwidth(np.ones(d)), Kernel("gaussian"), rtol, 0.0, Settings())
     weights = None if weights is None else _as_tensor(weights, "weights").to(data.device, torch.float64)
     logs: torch.Tensor = log_density(queries, samples, weights, estimate) - log_volume
