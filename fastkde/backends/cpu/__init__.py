@@ -1,6 +1,8 @@
-"""The Numba backend. Numba itself loads only when a loop first runs, so planning is cheap."""
+"""The Numba backend. Numba itself is slow to load, so that waits until a job needs it."""
 
+import functools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -24,6 +26,21 @@ from fastkde.backends.protocol import (
     coarse_length,
 )
 from fastkde.logsum import LogSum
+
+
+@functools.cache
+def fault() -> str | None:
+    """Why Numba cannot run the loops, or None if it can. This loads Numba."""
+    try:
+        with warnings.catch_warnings():
+            # Numba prints a traceback for a thread count that is no number, but the loops never use its threads.
+            warnings.filterwarnings("ignore", message=".*NUMBA_NUM_THREADS")
+            import numba
+    except Exception as error:  # a broken install or setting raises anything from ImportError to ValueError
+        return f"Numba cannot be imported ({type(error).__name__}: {' '.join(str(error).split())})."
+    if numba.config.DISABLE_JIT:
+        return "NUMBA_DISABLE_JIT has switched Numba's compiler off."
+    return None
 
 
 class NumbaBackend:

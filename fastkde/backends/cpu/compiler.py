@@ -4,7 +4,6 @@ A loop is a plain function whose first argument is a `Constants`. Its attributes
 constants, like a C++ template's parameters, so branches on them cost nothing.
 """
 
-import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from numba.core.untyped_passes import IRProcessing
 from numba.extending import NativeValue, models, register_jitable, register_model, typeof_impl, unbox
 
 from fastkde.arrays import Array
+from fastkde.backends.cpu.disk_cache import enable_caching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -97,8 +97,7 @@ def _dispatcher(loop: Callable[..., Any], constants: Constants) -> Any:
     variant = FunctionType(loop.__code__, loop.__globals__)
     variant.__qualname__ = f"{loop.__name__}_{constants.name}"
     dispatcher = numba.njit(variant, nogil=True, **_OPTIONS)
-    with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
-        dispatcher.enable_caching()
+    enable_caching(dispatcher)
     return dispatcher
 
 

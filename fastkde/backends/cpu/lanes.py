@@ -10,18 +10,26 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 Value = Any  # a value inside compiled code
-_FEATURES = config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
-WIDE = "+avx512f" in _FEATURES  # 32 registers of 64 bytes; otherwise count on 16 of 32
-_HAS_FMA = "+fma" in _FEATURES or "+neon" in _FEATURES
 _INDEX = ir.IntType(32)
+# Switching any of these off takes AVX-512's registers with it.
+_AVX512_NEEDS = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "evex512")
+
+
+def _compiles_for_avx512() -> bool:
+    """Numba's settings, and its own caution on some virtual machines, can leave it fewer features than the CPU has."""
+    _triple, _cpu_name, listed = cpu_target.target_context.codegen().magic_tuple()
+    features = listed.split(",")
+    return "+avx512f" in features and not any(f"-{name}" in features for name in _AVX512_NEEDS)
+
+
+WIDE = _compiles_for_avx512()  # 32 registers of 64 bytes; otherwise count on 16 of 32
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -145,8 +153,7 @@ def _extreme(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
 
 
-def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return _llvm("fma")(builder, a, b, c) if _HAS_FMA else builder.fadd(builder.fmul(a, b), c)
+_fma = _llvm("fmuladd")  # LLVM fuses it on every target that has the instruction, reported as a feature or not
 
 
 def _power_of_two(builder: Any, vector: Any) -> Any:
