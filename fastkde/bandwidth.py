@@ -9,8 +9,9 @@ from scipy.linalg import lapack
 
 from fastkde.arrays import Array, to_host
 from fastkde.caching import cached_property
-from fastkde.inputs import numeric
 from fastkde.kernels import CustomShape, Shape
+from fastkde.labels import Names, matrix_or_per_axis
+from fastkde.reals import numeric
 
 # SciPy's LAPACK is quicker to call than NumPy's. From this size it starts threads, which stall behind NumPy's own.
 THREADED_AXES = 128
@@ -164,11 +165,11 @@ class Bandwidth:
         return float(np.sqrt(inflation * np.abs(self.correlation).sum(axis=0).max()))
 
 
-def as_bandwidth(value: Any, d: int) -> Bandwidth:
-    """From h, per-axis h, or H."""
+def as_bandwidth(value: Any, d: int, names: Names = None) -> Bandwidth:
+    """From h, per-axis h, or H. Labelled ones are matched to the names of the data's columns."""
     if isinstance(value, bool):
         raise TypeError("bandwidth: expected a rule's name, a number or an array, got a boolean.")
-    given = to_host(numeric(value, "bandwidth"))
+    given = to_host(numeric(matrix_or_per_axis(value, names, "bandwidth"), "bandwidth"))
     array = given.astype(np.float64)
     if array.shape not in ((), (d,), (d, d)):
         raise ValueError(

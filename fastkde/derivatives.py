@@ -23,6 +23,9 @@ from fastkde.caching import cached_property
 from fastkde.kernels import Profile, Shape, horner
 from fastkde.logsum import LogSum
 
+_FARTHEST_SQUARE = math.sqrt(np.finfo(np.float64).max)
+_FARTHEST_POWER = 1e15
+
 Partial = tuple[int, ...]  # the axes to differentiate along, in ascending order
 
 
@@ -66,10 +69,16 @@ class Expansion:
         axes = self.moments.shape[1] if self.envelope.product else 1
         return axes * math.log(1.01 * highest) + math.log(np.abs(self.mixing).sum(axis=0).max()), profile.rate - spared
 
+    @property
+    def _farthest(self) -> float:
+        """Beyond this a power of u could overflow, and meet an envelope of 0."""
+        is_linear = self.polynomials.shape[1] == 1 and self.degrees.max() <= 1
+        return _FARTHEST_SQUARE if is_linear else _FARTHEST_POWER
+
     def terms(self, u: Array) -> LogSum:
         """(pairs, partial derivatives) at each row of `u`."""
         xp, squared, envelope = namespace(u), self.envelope.profile.squared, self.envelope.terms(u)
-        u = xp.where(xp.abs(u) < 1e15, u, 0.0).T
+        u = xp.where(xp.abs(u) < self._farthest, u, 0.0).T
         v = u * u if self.envelope.product else (u * u).sum(axis=0)
         if not squared:
             v = xp.sqrt(v)

@@ -1,20 +1,22 @@
 """Conversion and validation of what users pass in."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from fastkde import labels, reals
 from fastkde.arrays import Array, moved, namespace, on_device, to_host
-from fastkde.foreign import imported
+from fastkde.labels import Names as Names
+from fastkde.reals import exact_rows as exact_rows
+from fastkde.reals import numeric as numeric
 from fastkde.rows import Rows
 
 TIGHTEST_RTOL = 1e-13
 FACTOR_RANGE = (1e-8, 1e8)
-Names = tuple[Hashable, ...] | None
 
 
 @dataclass(frozen=True)
@@ -25,87 +27,54 @@ class Table:
     dtype: np.dtype[Any]
     names: Names
     shape: tuple[int, ...]  # of one value per row
+    index: labels.RowIndex = None
 
 
-def numeric(value: Any, argument: str) -> Array:
-    """`value` as an array of real numbers in its own dtype, on the device if it was there."""
-    value = imported(value)
-    if on_device(value):
-        array = value
-    else:
-        try:
-            array = np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"{argument}: the rows differ in length. Pass a rectangular array.") from error
-        if array.dtype == object and not any(isinstance(entry, str | bytes) for entry in array.flat):
-            array = _objects_as_numbers(array, argument)
-        if np.ma.is_masked(value):
-            array = np.where(np.ma.getmaskarray(value), np.nan, array)
-    if array.dtype.kind not in "biuf":
-        way_out = "Convert times with .astype('int64')." if array.dtype.kind in "mM" else "Convert or drop them."
-        found = "text" if array.dtype.kind in "OSUT" else f"{array.dtype} values"
-        raise TypeError(f"{argument}: expected real numbers, got {found}. {way_out}")
-    return array
-
-
-def _objects_as_numbers(array: Array, argument: str) -> Array:
-    try:
-        return array.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{argument}: expected real numbers ({error}). Convert or drop the others.") from error
-
-
-def exact_rows(array: Array, copy: bool) -> Rows:
-    xp = namespace(array)
-    high = array.astype(np.float64, order="C", copy=copy)
-    if array.dtype.kind in "iu" and array.itemsize == 8 and array.size and xp.abs(high).max() >= 2**53:
-        low = array % 2048
-        return Rows((array - low).astype(np.float64, order="C"), low.astype(np.float64, order="C"))
-    if array.itemsize > 8:
-        return Rows(high, np.nan_to_num(array - high).astype(np.float64, order="C"))
-    return Rows(high)
-
-
-def _column_names(value: Any) -> Names:
-    return tuple(value.columns) if hasattr(value, "columns") else None
-
-
-def _frame(frame: Any, names: tuple[Hashable, ...], argument: str) -> Table:
+def _from_columns(columns: list[Any], names: Sequence[Hashable], argument: str) -> Table:
     """Column by column, as one array would round large integers that stand beside floats."""
     if not names or len(set(names)) < len(names):
-        raise ValueError(f"{argument}: needs at least one column, each with a name of its own; got {names}.")
-    columns = [numeric(frame[name], f"{argument}, column {name!r}") for name in names]
-    parts = [exact_rows(column[:, None], copy=False) for column in columns]
-    low = None
-    if any(part.low is not None for part in parts):
-        low = np.hstack([np.zeros_like(part.high) if part.low is None else part.low for part in parts])
-    rows = Rows(np.hstack([part.high for part in parts]), low)
-    return Table(rows, np.result_type(*columns), names, (len(rows),))
+        raise ValueError(f"{argument}: needs at least one column, each with a name of its own; got {tuple(names)}.")
+    parts = [reals.exact(column, f"{argument}, column {name!r}") for column, name in zip(columns, names, strict=True)]
+    numbers = reals.side_by_side(parts)
+    return Table(numbers.rows(len(names)), numbers.dtype, tuple(names), numbers.high.shape[:-1])
+
+
+def _from_frame(frame: labels.Labelled, argument: str) -> Table:
+    table = _from_columns([frame.entry(k) for k in range(len(frame.labels))], list(frame.labels), argument)
+    if len(table.shape) != 1:
+        raise ValueError(f"{argument}: each cell must hold one number. Give each coordinate a column of its own.")
+    return table
+
+
+def _from_array(data: Any) -> Table:
+    numbers = reals.exact(data, "data", copy=True)
+    shape = numbers.high.shape
+    if len(shape) not in (1, 2):
+        raise ValueError(f"data: expected shape (n, d), or (n,) in one dimension; got {shape}.")
+    d = math.prod(shape[1:])
+    if d == 0:
+        raise ValueError(f"data: is empty, with shape {shape}. Pass at least one sample and one column.")
+    return Table(numbers.rows(d), numbers.dtype, labels.series_name(data) if d == 1 else None, shape[:1])
 
 
 def as_samples(data: Any) -> Table:
     """A private, finite copy of the samples."""
-    if (names := _column_names(data)) is not None:
-        table = _frame(data, names, "data")
-    else:
-        array = numeric(data, "data")
-        if array.ndim not in (1, 2):
-            raise ValueError(f"data: expected shape (n, d), or (n,) in one dimension; got {array.shape}.")
-        rows = exact_rows(array[:, None] if array.ndim == 1 else array, copy=True)
-        name = getattr(data, "name", None)
-        table = Table(rows, array.dtype, (name,) if name else None, (len(rows),))
+    frame = labels.as_frame(data, "data")
+    table = _from_array(data) if frame is None else _from_frame(frame, "data")
     high = table.rows.high
+    xp = namespace(high)
     if high.size == 0:
         raise ValueError(f"data: is empty, with shape {high.shape}. Pass at least one sample and one column.")
-    if not namespace(high).isfinite(high).all():
-        faults = to_host(namespace(high).argwhere(~namespace(high).isfinite(high)))
+    if not xp.isfinite(high).all():
+        faults = to_host(xp.argwhere(~xp.isfinite(high)))
         row, column = faults[0]
         raise ValueError(
             f"data: row {row}, column {column_label(column, table.names)} is "
             f"{'NaN' if math.isnan(high[row, column]) else 'infinite'} ({len(faults)} values are not finite). "
             "Drop or fill those rows."
         )
-    return table
+    index = labels.row_index(data)
+    return table if index is None else replace(table, index=index)
 
 
 def column_label(column: int, names: Names) -> str:
@@ -128,25 +97,31 @@ def shape_mismatch(argument: str, shape: tuple[int, ...], d: int) -> ValueError:
 
 def as_points(points: Any, samples: Table, argument: str = "points") -> Table:
     """Points with the samples' columns. They may share memory with the caller's array."""
-    d, given = samples.rows.d, _column_names(points)
-    if given is not None and samples.names is not None:
-        if missing := [name for name in samples.names if name not in given]:
-            raise ValueError(f"{argument}: lacks the data's columns {missing}. Add them, or pass an array.")
-        return _frame(points, samples.names, argument)
-    if given is not None and len(given) == d:
-        return _frame(points, given, argument)
-    array = numeric(points, argument)
-    if (shape := shape_of_values(array.shape, d)) is None:
-        raise shape_mismatch(argument, array.shape, d)
-    return Table(exact_rows(array.reshape(-1, d), copy=False), array.dtype, None, shape)
+    d = samples.rows.d
+    if samples.names is not None:
+        columns = labels.by_column(points, samples.names, argument)
+        if columns is not None:
+            return _from_columns(columns, samples.names, argument)
+    frame = labels.as_frame(points, argument)
+    if frame is not None and len(frame.labels) == d:
+        return _from_frame(frame, argument)
+    numbers = reals.exact(points, argument)
+    shape = shape_of_values(numbers.high.shape, d)
+    if shape is None:
+        raise shape_mismatch(argument, numbers.high.shape, d)
+    return Table(numbers.rows(d), numbers.dtype, None, shape)
 
 
-def as_per_sample(values: Any, samples: Rows, argument: str) -> Array:
-    """One finite, non-negative float64 for each sample, where the samples live."""
+def as_per_sample(values: Any, samples: Table, argument: str) -> Array:
+    """One finite, non-negative float64 for each sample, where the samples live. A series is matched by its index."""
+    n = len(samples.rows)
     array = numeric(values, argument)
-    if array.shape != (len(samples),):
-        raise ValueError(f"{argument}: expected shape ({len(samples)},), one for each sample; got {array.shape}.")
-    xp = namespace(samples.high)
+    if array.shape != (n,):
+        raise ValueError(f"{argument}: expected shape ({n},), one for each sample; got {array.shape}.")
+    order = labels.row_order(values, samples.index, argument)
+    if order is not None:
+        array = array[order]
+    xp = namespace(samples.rows.high)
     array = moved(array, xp).astype(np.float64)
     if not (array.min() >= 0 and array.max() < np.inf):
         row = int(xp.argmin(xp.isfinite(array) & (array >= 0)))
@@ -155,7 +130,7 @@ def as_per_sample(values: Any, samples: Rows, argument: str) -> Array:
     return array
 
 
-def as_weights(weights: Any, samples: Rows) -> Array | None:
+def as_weights(weights: Any, samples: Table) -> Array | None:
     if weights is None:
         return None
     array = as_per_sample(weights, samples, "weights")
@@ -164,7 +139,7 @@ def as_weights(weights: Any, samples: Rows) -> Array | None:
     return array
 
 
-def as_factors(factors: Any, samples: Rows) -> Array:
+def as_factors(factors: Any, samples: Table) -> Array:
     array = as_per_sample(factors, samples, "adaptive")
     if not FACTOR_RANGE[0] <= array.min() <= array.max() <= FACTOR_RANGE[1]:
         raise ValueError(
@@ -202,24 +177,28 @@ def as_boxes(low: Any, high: Any, samples: Table) -> tuple[list[Table], tuple[in
         replace(corner, rows=corner.rows[pick].moved(xp), dtype=dtype)
         for corner, pick in zip(corners, picks, strict=True)
     ]
-    if (corners[0].rows.rounded > corners[1].rows.rounded).any():
+    if (corners[0].rows.paired_offsets_from(corners[1].rows) > 0).any():
         raise ValueError("low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high.")
     return corners, shape
 
 
 def as_condition(values: Any, samples: Table) -> tuple[list[int], Rows]:
     """The axes of `{axis: value}`, and the values as one row."""
+    if labels.is_instance(values, "pandas", "Series"):
+        # A series' labels are names first, even where they are integers.
+        positions = {name: axis for axis, name in enumerate(samples.names or ())}
+        values = {positions.get(label, label): value for label, value in values.items()}
     if not isinstance(values, Mapping):
         raise TypeError(f"values: expected a mapping such as {{0: 1.5}}, got {type(values).__name__}.")
     axes = as_axes(list(values), samples, "values")
     if not 0 < len(axes) < samples.rows.d:
         raise ValueError(f"values: must fix at least one of the {samples.rows.d} axes, and leave at least one.")
-    numbers = {
-        axis: to_host(numeric(value, "values")).reshape(-1) for axis, value in zip(axes, values.values(), strict=True)
-    }
-    if not all(number.shape == (1,) and np.isfinite(number).all() for number in numbers.values()):
+    numbers = [reals.exact(value, "values") for value in values.values()]
+    if not all(number.high.size == 1 and math.isfinite(number.high.item()) for number in numbers):
         raise ValueError(f"values: expected one finite number for each axis; got {values}.")
-    return axes, _frame(numbers, tuple(axes), "values").rows
+    high = [number.high.item() for number in numbers]
+    low = [0.0 if number.low is None else number.low.item() for number in numbers]
+    return axes, Rows(np.array([high]), np.array([low]) if any(low) else None)
 
 
 def as_tolerances(rtol: Any, atol: Any, dtype: np.dtype[Any]) -> tuple[float, float]:

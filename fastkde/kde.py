@@ -1,5 +1,6 @@
 """The public estimator. It converts arguments and results, and delegates the rest."""
 
+import functools
 import os
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
@@ -11,7 +12,8 @@ from fastkde import foreign, inputs, selectors, storage
 from fastkde.arrays import Array, Computing, moved, namespace
 from fastkde.bandwidth import Bandwidth, as_bandwidth
 from fastkde.distribution import grids, probabilities, scores, sections, slopes, uncertainty
-from fastkde.distribution.domain import Domain, as_domain
+from fastkde.distribution.bounds import as_domain
+from fastkde.distribution.domain import Domain
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.levels import levels
 from fastkde.distribution.modes import modes
@@ -55,6 +57,7 @@ class KDE:
     array([-18819.3])
     """
 
+    @foreign.eager
     def __init__(
         self,
         data: Any,
@@ -74,18 +77,20 @@ class KDE:
         kernel = as_kernel(kernel)
         settings = Settings(backend, None if threads is None else inputs.as_count(threads, "threads"), bool(progress))
         settings.warn_of_fallback()
-        export, data = foreign.exporter(data), foreign.imported(data)
+        export = foreign.exporter(data)
+        data = foreign.imported(data, "data")
         with Computing(data):
             samples = inputs.as_samples(data)
-            tolerances = inputs.as_tolerances(rtol, atol, samples.dtype)
-            weights = inputs.as_weights(weights, samples.rows)
-            if domain := as_domain(bounds, periodic, samples):
-                samples = replace(samples, rows=domain.wrapped(samples.rows))
+            rtol, atol = inputs.as_tolerances(rtol, atol, samples.dtype)
+            weights = inputs.as_weights(weights, samples)
+            domain = as_domain(bounds, periodic, samples)
+            factors = None if isinstance(adaptive, bool | np.bool_) else inputs.as_factors(adaptive, samples)
             matrix = _bandwidth_for(samples, weights, bandwidth, kernel, domain, settings)
-            estimate = Estimate(samples.rows, weights, matrix, kernel, *tolerances, settings, domain)
-            if not isinstance(adaptive, bool | np.bool_):
-                estimate = replace(estimate, factors=inputs.as_factors(adaptive, samples.rows))
-            elif adaptive:
+            rule = bandwidth if isinstance(bandwidth, str) else None
+            estimate = Estimate(samples.rows, weights, matrix, kernel, rtol, atol, settings, domain, factors, rule)
+            if domain is not None:
+                estimate = replace(estimate, rows=estimate.wrapped(samples.rows))
+            if factors is None and adaptive:
                 estimate = replace(estimate, factors=scores.abramson_factors(estimate))
         self._adopt(estimate, samples.dtype, samples.names, export)
 
@@ -104,15 +109,26 @@ class KDE:
         plain = self._export is None and self._estimate.xp is np
         return self if plain else object.__new__(type(self))._adopt(*self.__getstate__())
 
-    def _refitted(self, axes: list[int], bandwidth: Any) -> Self:
-        """A new estimate from some of the columns, with a fresh rule or the given numbers' block."""
+    def _refitted(self, axes: list[int], bandwidth: Any = None) -> Self:
+        """A new estimate from some of the columns, with a fresh rule or the given numbers' block.
+
+        With no `bandwidth`, it is chosen as this estimate's own was.
+        """
         whole = self._estimate
-        rows, domain = whole.rows.of_columns(axes), whole.domain and whole.domain.of_axes(axes)
-        part = self._derived(replace(whole, rows=rows, domain=domain), axes)
+        choice = whole.rule if bandwidth is None else bandwidth
+        rows = whole.rows.of_columns(axes)
+        domain = whole.domain and whole.domain.of_axes(axes)
         with self._on_data():
-            choice = bandwidth if isinstance(bandwidth, str) else as_bandwidth(bandwidth, self.d).block(axes).H
-            matrix = _bandwidth_for(part._samples, whole.weights, choice, whole.kernel, domain, whole.settings)
-        return self._derived(replace(part._estimate, bandwidth=matrix), axes)
+            if isinstance(choice, str):
+                # Errors name a column by its place in the whole data.
+                names = tuple((self.names or range(self.d))[axis] for axis in axes)
+                samples = replace(self._samples, rows=rows, names=names)
+                matrix = _bandwidth_for(samples, whole.weights, choice, whole.kernel, domain, whole.settings)
+            else:
+                numbers = whole.bandwidth if choice is None else as_bandwidth(choice, self.d, self.names)
+                matrix = numbers.block(axes).for_shape(whole.kernel.shape(len(axes)))
+        rule = choice if isinstance(choice, str) else None
+        return self._derived(replace(whole, rows=rows, bandwidth=matrix, domain=domain, rule=rule), axes)
 
     def __getstate__(self) -> tuple[Estimate, np.dtype[Any], inputs.Names]:
         return self._estimate.on_host(), self._samples.dtype, self.names
@@ -149,6 +165,7 @@ class KDE:
         """The data's column names, if it had any."""
         return self._samples.names
 
+    @foreign.eager
     def pdf(self, points: Any) -> Any:
         """The density: (..., d) -> (...), and in one dimension also (m,) -> (m,).
 
@@ -159,6 +176,7 @@ class KDE:
                 return np.exp(logs)
         return self._at(points, self._estimate.pdf)
 
+    @foreign.eager
     def logpdf(self, points: Any) -> Any:
         """The logarithm of the density, finite even where the density underflows.
 
@@ -172,11 +190,13 @@ class KDE:
             return logpdf_of_points(self._estimate, self._samples, points)
         return self._at(points, lambda rows, _: self._estimate.logpdf(rows))
 
+    @foreign.eager
     def logpdf_loo(self) -> Any:
         """(n,): the log-density at each sample, with that sample left out and H fixed."""
         with self._on_data():
             return self._like_data(scores.logpdf_loo(self._estimate))
 
+    @foreign.eager
     def grid(self, size: Any = 256, extent: Any = None) -> tuple[list[Any], Any]:
         """The density on a regular grid, within `rtol * (f + one average sample's peak)`.
 
@@ -188,26 +208,31 @@ class KDE:
             `axes` and `density`, where `density[i, j]` is the density at `(axes[0][i], axes[1][j])`.
         """
         with self._on_data():
-            axes = grids.grid_axes(self._estimate, size, extent)
+            axes = grids.grid_axes(self._estimate, size, extent, self.names)
             density = grids.grid_density(self._estimate, axes)
-            return [self._like_data(axis, _DOUBLE) for axis in axes], self._like_data(density)
+            return [self._coordinates(axis, _DOUBLE) for axis in axes], self._like_data(density)
 
+    @foreign.eager
     def gradient(self, points: Any) -> Any:
         """The density's gradient: (..., d) -> (..., d)."""
         return self._at(points, lambda rows, _: slopes.derivative(self._estimate, rows, 1))
 
+    @foreign.eager
     def hessian(self, points: Any) -> Any:
         """The density's second derivatives: (..., d) -> (..., d, d)."""
         return self._at(points, lambda rows, _: slopes.derivative(self._estimate, rows, 2))
 
+    @foreign.eager
     def log_gradient(self, points: Any) -> Any:
         """The gradient of `logpdf`, stable far in the tails. NaN where the density is exactly 0."""
         return self._at(points, lambda rows, _: slopes.log_slope(self._estimate, rows)[1])
 
+    @foreign.eager
     def stderr(self, points: Any) -> Any:
         """The standard error of `pdf` for independent samples. It leaves out the bias."""
         return self._at(points, lambda rows, _: uncertainty.standard_error(self._estimate, rows))
 
+    @foreign.eager
     def cdf(self, points: Any) -> Any:
         """The mass at or below each point on every axis, within `max(rtol, 1e-10)`."""
 
@@ -217,29 +242,40 @@ class KDE:
 
         return self._at(points, compute)
 
+    @foreign.eager
     def mass(self, low: Any, high: Any) -> Any:
         """The mass in the boxes from `low` to `high`, which broadcast and may be infinite. See `cdf`."""
-        boxes, shape = inputs.as_boxes(low, high, self._samples)
-        with Computing(boxes[0].rows.high, self._estimate.rows.high):
+        export = foreign.exporter(low) or foreign.exporter(high)
+        low = foreign.imported(low, "low")
+        high = foreign.imported(high, "high")
+        with Computing(low, high, self._estimate.rows.high):
+            boxes, shape = inputs.as_boxes(low, high, self._samples)
             law = probabilities.Probabilities(self._estimate, "mass", len(boxes[0].rows))
             values = law.mass(*(law.local(corner.rows) for corner in boxes))
-            return self._like_points(values.reshape(shape), boxes[0], foreign.exporter(low) or foreign.exporter(high))
+            return self._like_points(values.reshape(shape), boxes[0], export)
 
+    @foreign.eager
     def ppf(self, q: Any) -> Any:
         """In one dimension, the inverse of `cdf`."""
-        return self._of_probabilities(q, "q", probabilities.ppf)
+        with self._on_data():
+            q = inputs.as_probabilities(q, "q")
+            return self._coordinates(probabilities.ppf(self._estimate, q.ravel()).reshape(q.shape), _DOUBLE)
 
+    @foreign.eager
     def levels(self, probs: Any) -> Any:
         """For each probability, the height t such that the region where f >= t holds that much mass."""
-        return self._of_probabilities(probs, "probs", levels)
+        with self._on_data():
+            probs = inputs.as_probabilities(probs, "probs")
+            return self._like_data(levels(self._estimate, probs.ravel()).reshape(probs.shape), _DOUBLE)
 
+    @foreign.eager
     def sample(self, size: int, rng: Any = None) -> Any:
         """(size, d) independent draws. `rng` is a seed or a `numpy.random.Generator`."""
         with self._on_data():
-            return self._like_data(
-                draw(self._estimate, inputs.as_count(size, "size", least=0), np.random.default_rng(rng))
-            )
+            size = inputs.as_count(size, "size", least=0)
+            return self._coordinates(draw(self._estimate, size, np.random.default_rng(rng)))
 
+    @foreign.eager
     def marginal(self, axes: Any) -> Self:
         """The estimate's true marginal over the given axes, in that order. It keeps their block of H."""
         if not (kept := inputs.as_axes(axes, self._samples, "axes")):
@@ -247,6 +283,7 @@ class KDE:
         with self._on_data():
             return self._derived(sections.marginal(self._estimate, kept), kept)
 
+    @foreign.eager
     def conditional(self, values: Mapping[Hashable, float]) -> Self:
         """The estimate over the other axes, given `{axis: value}`."""
         given, point = inputs.as_condition(values, self._samples)
@@ -254,32 +291,39 @@ class KDE:
             estimate = sections.conditional(self._estimate, given, point)
             return self._derived(estimate, [axis for axis in range(self.d) if axis not in given])
 
+    @foreign.eager
     def modes(self) -> Any:
         """(k, d): the local maxima that mean shift reaches from the samples, highest first."""
         with self._on_data():
-            return self._like_data(modes(self._estimate))
+            return self._coordinates(modes(self._estimate))
 
+    @foreign.eager
     def entropy(self) -> float:
         """The differential entropy in nats: minus the weighted mean of `logpdf_loo`."""
         with self._on_data():
             return scores.entropy(self._estimate)
 
+    @foreign.eager
     def explain(self, points: Any) -> Explanation:
         """How `pdf(points)` would run: `.backend`, `.method`, `.dtype` and `.reason`. Sums nothing."""
-        rows = inputs.as_points(points, self._samples).rows
-        with Computing(rows.high, self._estimate.rows.high):
+        points = foreign.imported(points, "points")
+        with Computing(points, self._estimate.rows.high):
+            rows = inputs.as_points(points, self._samples).rows
             return self._estimate.explain(rows)
 
+    @foreign.eager
     def verify(self, points: Any) -> float:
         """The largest relative error of `pdf(points)` against the reference, beyond `atol`.
 
         Up to 256 of the points are checked, those of lowest density among them. Where terms can
         cancel, the error is relative to the sum of their magnitudes.
         """
-        rows = inputs.as_points(points, self._samples).rows
-        with Computing(rows.high, self._estimate.rows.high):
+        points = foreign.imported(points, "points")
+        with Computing(points, self._estimate.rows.high):
+            rows = inputs.as_points(points, self._samples).rows
             return uncertainty.largest_error(self._estimate, rows)
 
+    @foreign.eager
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the estimate to one file, atomically. `fastkde.load` reads it on any machine."""
         storage.write(path, *self.__getstate__())
@@ -306,17 +350,11 @@ class KDE:
             raise ValueError(
                 "points: require a gradient, which only logpdf passes on. Use logpdf(points).exp(), or detach them."
             )
-        export, points = foreign.exporter(points), foreign.imported(points)
+        export, points = foreign.exporter(points), foreign.imported(points, "points")
         with Computing(points, self._estimate.rows.high):
             table = inputs.as_points(points, self._samples)
             values = compute(table.rows, self._dtype(table.dtype))
             return self._like_points(values.reshape((*table.shape, *values.shape[1:])), table, export)
-
-    def _of_probabilities(self, given: Any, argument: str, compute: Callable[[Estimate, Array], Array]) -> Any:
-        array = inputs.numeric(given, argument)
-        with self._on_data():
-            values = compute(self._estimate, inputs.as_probabilities(array, argument).ravel()).reshape(array.shape)
-            return self._like_data(values, _DOUBLE)
 
     def _like_points(self, values: Array, points: inputs.Table, export: Any) -> Any:
         return _delivered(moved(values, namespace(points.rows.high)), self._dtype(points.dtype), export)
@@ -324,12 +362,17 @@ class KDE:
     def _like_data(self, values: Array, dtype: np.dtype[Any] | None = None) -> Any:
         return _delivered(moved(values, self._estimate.xp), dtype or self._dtype(_SINGLE), self._export)
 
+    def _coordinates(self, values: Array, dtype: np.dtype[Any] | None = None) -> Any:
+        """Like the data too, but never narrowed to suit their library."""
+        export = self._export and functools.partial(self._export, coordinates=True)
+        return _delivered(moved(values, self._estimate.xp), dtype or self._dtype(_SINGLE), export)
+
 
 def _bandwidth_for(
     samples: inputs.Table, weights: Array | None, choice: Any, kernel: Kernel, domain: Domain | None, settings: Settings
 ) -> Bandwidth:
     if not isinstance(choice, str):
-        return as_bandwidth(choice, samples.rows.d).for_shape(kernel.shape(samples.rows.d))
+        return as_bandwidth(choice, samples.rows.d, samples.names).for_shape(kernel.shape(samples.rows.d))
 
     samples = samples if domain is None else replace(samples, rows=domain.unrolled(samples.rows, weights))
     # Folding a correlated kernel at a wall would skew the corners.
@@ -343,6 +386,7 @@ def _delivered(values: Array, dtype: np.dtype[Any], export: Any) -> Any:
     return export(values) if export else values[()]
 
 
+@foreign.eager
 def load(path: str | os.PathLike[str]) -> KDE:
     """Read a file that `KDE.save` wrote. The samples come back on the host."""
     estimate, dtype, names = storage.read(path)
@@ -350,8 +394,15 @@ def load(path: str | os.PathLike[str]) -> KDE:
     return object.__new__(KDE)._adopt(estimate, dtype, names)
 
 
+@foreign.eager
 def select_bandwidth(
-    data: Any, method: str, *, weights: Any = None, form: Form = "full", kernel: KernelLike = "gaussian"
+    data: Any,
+    method: str,
+    *,
+    weights: Any = None,
+    form: Form = "full",
+    kernel: KernelLike = "gaussian",
+    backend: BackendName = "auto",
 ) -> Array:
     """Choose the (d, d) bandwidth matrix H from the data.
 
@@ -362,15 +413,17 @@ def select_bandwidth(
         weights: (n,) importance weights.
         form: "full", "diagonal", or "scalar" for h^2 I.
         kernel: H is chosen for the Gaussian, then rescaled to give this kernel the same variance.
+        backend: As for `KDE`.
 
     >>> select_bandwidth([0.0, 1.0, 2.0, 4.0], "scott").round(3)
     array([[1.675]])
     """
     if not isinstance(method, str):
         raise TypeError(f"method: expected a rule's name, got {type(method).__name__}.")
-    data = foreign.imported(data)
+    settings = Settings(backend)
+    settings.warn_of_fallback()
+    data = foreign.imported(data, "data")
     with Computing(data):
         samples = inputs.as_samples(data)
-        return selectors.select(
-            samples, inputs.as_weights(weights, samples.rows), method, form, as_kernel(kernel), Settings()
-        ).H
+        weights = inputs.as_weights(weights, samples)
+        return selectors.select(samples, weights, method, form, as_kernel(kernel), settings).H

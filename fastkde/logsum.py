@@ -48,6 +48,13 @@ class LogSum:
         both = type(self)(xp.stack([self.scale, other.scale]), xp.stack([self.total, other.total]))
         return both.merged()
 
+    def __sub__(self, other: Self) -> Self:
+        return self + type(self)(other.scale, -other.total)
+
+    def __mul__(self, other: Self) -> Self:
+        xp = namespace(self.total)
+        return type(self)(xp.fmax(self.log() + other.log(), NO_SCALE), xp.sign(self.total) * xp.sign(other.total))
+
     def merged(self, axis: int = 0) -> Self:
         """The sums along `axis`."""
         if (shared := self._shared_scale) is not None:

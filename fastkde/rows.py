@@ -22,6 +22,23 @@ def take_columns(columns: Array, index: Array) -> Array:
     return columns.take(index, axis=1) if columns.flags.c_contiguous else columns.T.take(index, axis=0).T
 
 
+def exact_sum(first: Array, *others: Array) -> tuple[Array, Array]:
+    """The rounded sum, and what rounding took from it."""
+    total = first
+    residual = 0.0
+    for term in others:
+        total, error = _two_sum(total, term)
+        residual = residual + error
+    return _two_sum(total, residual)
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """Knuth's error-free addition."""
+    total = a + b
+    b_as_added = total - a
+    return total, (a - (total - b_as_added)) + (b - b_as_added)
+
+
 @dataclass(frozen=True)
 class Rows:
     """An (n, d) table whose exact entries are `high + low`, both float64 and C-contiguous.
@@ -68,6 +85,27 @@ class Rows:
             columns += self.low.T
         return columns
 
+    def offsets_along(self, axis: int, origin: float, residual: float = 0.0) -> Array:
+        """(n,) offsets on one axis from `origin + residual`."""
+        offsets = self.high[:, axis] - origin
+        if self.low is not None:
+            offsets += self.low[:, axis] - residual
+        elif residual:
+            offsets -= residual
+        return offsets
+
+    def shifted(self, shifts: Array) -> Self:
+        """Finite rows plus `shifts`, with nothing rounded."""
+        terms = [shifts] if self.low is None else [shifts, self.low]
+        high, low = exact_sum(self.high, *terms)
+        return type(self)(high, low if low.any() else None)
+
+    def simplified(self, negligible: Array) -> Self:
+        """Without `low`, which slows the sums, if on each axis it is no more than a negligible length."""
+        if self.low is None or (abs(self.low) > namespace(self.low).asarray(negligible)).any():
+            return self
+        return type(self)(self.rounded)
+
     def offsets_from(self, points: "Rows") -> Array:
         """(d, m, n) offsets of every row from each of m points."""
         offsets = self.high.T.copy()[:, None, :] - points.high.T.copy()[:, :, None]
@@ -94,6 +132,15 @@ class Rows:
     def middle(self) -> Array:
         """A central value of each column, which outliers cannot move."""
         return np.sort(self.pilot(127).high, axis=0)[min(len(self), 127) // 2]
+
+    @cached_property
+    def exact_extremes(self) -> "Rows":
+        """`extremes`, with nothing rounded."""
+        if self.low is None:
+            return Rows(self.extremes)
+        least, greatest = self.extremes
+        residuals = [self.columns_from(least).min(axis=1), self.columns_from(greatest).max(axis=1)]
+        return Rows(self.extremes, np.array([to_host(residual) for residual in residuals]))
 
     @cached_property
     def extremes(self) -> Array:

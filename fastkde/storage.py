@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+import zlib
 from dataclasses import asdict
 from typing import Any
 
@@ -18,6 +19,7 @@ from fastkde.rows import Rows
 from fastkde.summation.engine import Settings
 
 FORMAT, VERSION = "fastkde", 1
+_SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError, OSError, RuntimeError)
 
 
 def write(path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any], names: inputs.Names) -> None:
@@ -29,7 +31,9 @@ def write(path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any]
             raise ValueError(
                 f"data: only column names that are text or numbers can be saved; got {names}. Rename them."
             )
-    kernel, bandwidth = estimate.kernel, estimate.bandwidth
+    kernel = estimate.kernel
+    bandwidth = estimate.bandwidth
+    domain = estimate.domain
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -39,17 +43,20 @@ def write(path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any]
         "symmetric_root": bandwidth.symmetric,
         "rtol": estimate.rtol,
         "atol": estimate.atol,
+        "rule": estimate.rule,
         "settings": asdict(estimate.settings),
     }
     arrays = {
         "samples": estimate.rows.high,
         "samples_low": estimate.rows.low,
         "weights": estimate.weights,
+        "log_weights": estimate.wide_log_weights,
         "factors": estimate.factors,
         "scales": bandwidth.scales,
         "core": bandwidth.core,
-        "bounds": estimate.domain and np.array([estimate.domain.low, estimate.domain.high]),
-        "periodic": estimate.domain and estimate.domain.periodic,
+        "bounds": domain and np.array([domain.low, domain.high]),
+        "bounds_low": domain.residuals if domain and domain.residuals.any() else None,
+        "periodic": domain and domain.periodic,
     }
     arrays = {name: array for name, array in arrays.items() if array is not None}
     # Listed, so that an entry lost from a damaged archive is not taken for an option left unset.
@@ -61,13 +68,17 @@ def write(path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any]
 def read(path: str | os.PathLike[str]) -> tuple[Estimate, np.dtype[Any], inputs.Names]:
     with open(path, "rb") as file:
         try:
+            # NumPy stops where an array's own header says, which may be before the checksum is reached.
+            damaged_entry = zipfile.ZipFile(file).testzip()
+            if damaged_entry is not None:
+                raise ValueError(f"{damaged_entry} fails its checksum")
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             header = json.loads(archive["header"].tobytes())
             if header["format"] != FORMAT:
                 raise KeyError("header")
             if header["version"] <= VERSION:
                 return _restored(header, {name: archive[name] for name in header["arrays"]})
-        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError, OSError, RuntimeError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise ValueError(f"{path}: is not a saved fastkde model, or is truncated or damaged ({error}).") from error
     raise ValueError(
         f"{path}: has format version {header['version']}, newer than this fastkde's {VERSION}. Upgrade fastkde."
@@ -78,21 +89,33 @@ def _restored(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Estimate,
     # Compiled loops check no bounds, so nothing reaches them on the file's word alone.
     samples = inputs.as_samples(arrays["samples"])
     n, d = samples.rows.high.shape
-    shapes = {"samples": (n, d), "samples_low": (n, d), "weights": (n,), "factors": (n,), "scales": (d,)}
-    shapes |= {"core": (d, d), "bounds": (2, d), "periodic": (d,)}
+    shapes = {
+        **dict.fromkeys(["samples", "samples_low"], (n, d)),
+        **dict.fromkeys(["weights", "log_weights", "factors"], (n,)),
+        **dict.fromkeys(["scales", "periodic"], (d,)),
+        **dict.fromkeys(["bounds", "bounds_low"], (2, d)),
+        "core": (d, d),
+    }
     for name, array in arrays.items():
         if array.shape != shapes[name]:
             raise ValueError(f"{name} has shape {array.shape}")
         arrays[name] = np.ascontiguousarray(array, bool if name == "periodic" else np.float64)
-    rows = Rows(samples.rows.high, arrays.get("samples_low"))
+    domain = None
+    if "bounds" in arrays:
+        low, high = arrays["bounds"]
+        domain = Domain(low, high, arrays["periodic"], arrays.get("bounds_low", np.zeros((2, d))))
+    rtol, atol = inputs.as_tolerances(header["rtol"], header["atol"], samples.dtype)
     estimate = Estimate(
-        rows,
-        inputs.as_weights(arrays.get("weights"), rows),
-        Bandwidth(arrays["scales"], arrays.get("core"), header["symmetric_root"]),
-        Kernel(*header["kernel"]),
-        *inputs.as_tolerances(header["rtol"], header["atol"], samples.dtype),
-        Settings(**header["settings"]),
-        Domain(arrays["bounds"][0], arrays["bounds"][1], arrays["periodic"]) if "bounds" in arrays else None,
-        inputs.as_factors(arrays["factors"], rows) if "factors" in arrays else None,
+        rows=Rows(samples.rows.high, arrays.get("samples_low")),
+        weights=inputs.as_weights(arrays.get("weights"), samples),
+        bandwidth=Bandwidth(arrays["scales"], arrays.get("core"), header["symmetric_root"]),
+        kernel=Kernel(*header["kernel"]),
+        rtol=rtol,
+        atol=atol,
+        settings=Settings(**header["settings"]),
+        domain=domain,
+        factors=inputs.as_factors(arrays["factors"], samples) if "factors" in arrays else None,
+        rule=header.get("rule"),
+        wide_log_weights=arrays.get("log_weights"),
     )
     return estimate, np.dtype(header["dtype"]), header["names"] and tuple(header["names"])

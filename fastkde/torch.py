@@ -36,7 +36,7 @@ def logpdf(points: Any, data: Any, bandwidth: Any, weights: Any = None) -> torch
     with Computing(foreign.imported(data.detach())):
         table = inputs.as_samples(data.detach())
         shape, d = inputs.as_points(points.detach(), table).shape, table.rows.d
-        checked_weights = inputs.as_weights(weights.detach() if foreign.is_tensor(weights) else weights, table.rows)
+        checked_weights = inputs.as_weights(weights.detach() if foreign.is_tensor(weights) else weights, table)
         as_bandwidth(width.detach(), d)
         middle = torch.as_tensor(table.rows.middle, device=data.device)
 

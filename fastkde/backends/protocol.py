@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 Distance = Literal["tensor", "expanded", "difference", "raw"]
 
 AXES_PER_RUN = 32  # distances add up in runs of this many axes, which keeps rounding from growing with d
-SMALLEST_FACTOR = 2.0**-500  # compact kernels raise smaller weights and products to this, to stay above 0
+SMALLEST_FACTOR = 2.0**-500  # compact product kernels raise smaller terms to this, to stay above 0
 SKIP_SHARE = 1 / 32  # the part of a point's unspent error budget that one skipped node may take
 SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this
 SMALL_GROUP = 8  # samples side by side in the loop for small jobs

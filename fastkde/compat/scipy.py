@@ -92,7 +92,8 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         ):
             return prepared[3]
         rows = inputs.exact_rows(dataset.T, copy=True)
-        unequal = None if (weights == weights[0]).all() else inputs.as_weights(weights, rows)
+        samples = inputs.Table(rows, dataset.dtype, None, (len(rows),))
+        unequal = None if (weights == weights[0]).all() else inputs.as_weights(weights, samples)
         estimate = Estimate(rows, unequal, Bandwidth.of_root(root), _GAUSSIAN, self.rtol, 0.0, _SETTINGS)
         self._prepared = dataset, weights, root, estimate
         return estimate

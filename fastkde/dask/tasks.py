@@ -25,11 +25,11 @@ def checked(block: Any, weights: Any, number: int) -> Partition:
         return None
     try:
         with Computing(block):
-            rows = inputs.as_samples(block).rows
-            weights = None if weights is None else inputs.as_per_sample(weights, rows, "weights")
+            samples = inputs.as_samples(block)
+            weights = None if weights is None else inputs.as_per_sample(weights, samples, "weights")
     except ValueError as error:
         raise ValueError(f"partition {number}: {error}") from None
-    return rows, weights
+    return samples.rows, weights
 
 
 def count(partition: Partition) -> int:

@@ -38,7 +38,7 @@ def cross_terms(engine: Engine, domain: Domain, query: Query, log_squares: Array
         if not len(owners := xp.flatnonzero(images.counts > 1)):
             continue
         separable = isinstance(shape, Shape) and (shape.normal or shape.product or mixture.rows.d == 1)
-        if separable and not images.delicate and len(mixture) >= _SAMPLES_PER_IMAGE * int(images.counts.max()):
+        if separable and len(mixture) >= _SAMPLES_PER_IMAGE * int(images.counts.max()):
             found = _by_pairs_of_images(part, images, owners, query.rtol, least + math.log(rtol))
         else:
             found = _by_samples(mixture.moved(xp), images, owners, reach)
@@ -58,11 +58,14 @@ def _by_pairs_of_images(engine: Engine, images: Images, owners: Array, rtol: flo
     for chunk in slices(len(owners), max(2**22 // len(first), 1)):
         which, pair = xp.nonzero(second < images.counts[owners[chunk]][:, None])
         which = owners[chunk][which]
-        a, b = (images.at(which, images.cells(which, ordinals[pair])).high for ordinals in (first, second))
+        a, b = (images.at(which, images.cells(which, ordinals[pair])) for ordinals in (first, second))
         log_factors = xp.full(len(which), math.log(2))
         if midway:
-            log_factors -= sum(xp.square(xp.asarray(mixture.bandwidth.whitening) @ (a - b).T)) / 4
-        points = Rows((a + b) / 2 if midway else xp.hstack([a, b]))
+            steps = b.paired_offsets_from(a)
+            log_factors -= sum(xp.square(xp.asarray(mixture.bandwidth.whitening) @ steps)) / 4
+            points = a.shifted(steps.T / 2) if images.delicate else Rows((a.high + b.high) / 2)
+        else:
+            points = Rows(xp.hstack([a.high, b.high]), xp.hstack([a.low, b.low]) if images.delicate else None)
         sums = paired.run(Query(points, rtol, log_atols[which] - math.log(len(first)) - log_factors))
         parts.append(sums.times_exp(log_factors).grouped(which)[1])
     return LogSum(xp.concatenate([part.scale for part in parts]), xp.concatenate([part.total for part in parts]))

@@ -1,7 +1,6 @@
 """The density that a mixture stands for: normalisation, tolerances, bounds, and points that are not finite."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -11,14 +10,16 @@ from fastkde.arrays import Array, Namespace, moved, namespace, on_device
 from fastkde.bandwidth import Bandwidth
 from fastkde.caching import cached_property
 from fastkde.distribution.domain import Domain
-from fastkde.distribution.images import folded_sum, own_query
+from fastkde.distribution.images import Evaluate, folded_sum, own_query
 from fastkde.kernels import CustomShape, Kernel, Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.rows import Rows
 from fastkde.summation.engine import Engine, Explanation, Settings
+from fastkde.summation.rounding import harmless_slip
 from fastkde.summation.shortcut import Shortcut, most_points
 
+_LOG_TINY = math.log(np.finfo(np.float64).tiny)
 _FLAT = 2.6  # a Gaussian this many times wider than a closed axis folds to a constant, within 1e-14
 
 
@@ -35,6 +36,10 @@ class Summation(NamedTuple):
         return cls(Engine(mixture, settings), log_factor + top)
 
 
+def _plain_sums(engine: Engine, query: Query, signs: Array | None) -> LogSum:
+    return engine.run(query)
+
+
 @dataclass(frozen=True)
 class Estimate:
     """Everything that defines a kernel density estimate, validated."""
@@ -48,6 +53,8 @@ class Estimate:
     settings: Settings
     domain: Domain | None = None
     factors: Array | None = None
+    rule: str | None = None  # the name of what chose the bandwidth, if the user gave no numbers
+    wide_log_weights: Array | None = None  # only where some of `weights` underflow; see `reweighted`
     _summations: dict[int, Summation] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -56,11 +63,43 @@ class Estimate:
 
     def on_host(self) -> Self:
         """A copy with nothing prepared and nothing on a device."""
-        return replace(self, rows=self.rows.moved(np), weights=moved(self.weights, np), factors=moved(self.factors, np))
+        return replace(
+            self,
+            rows=self.rows.moved(np),
+            weights=moved(self.weights, np),
+            factors=moved(self.factors, np),
+            wide_log_weights=moved(self.wide_log_weights, np),
+        )
 
     def of_samples(self, index: Array) -> Self:
-        weights, factors = (None if part is None else part[index] for part in (self.weights, self.factors))
-        return replace(self, rows=self.rows[index], weights=weights, factors=factors)
+        part = replace(
+            self,
+            rows=self.rows[index],
+            weights=None if self.weights is None else self.weights[index],
+            factors=None if self.factors is None else self.factors[index],
+            wide_log_weights=None,
+        )
+        if self.wide_log_weights is None or not len(index):
+            return part
+        return part.reweighted(self.wide_log_weights[index])
+
+    def reweighted(self, log_weights: Array) -> Self:
+        """With weights that may span more than the range of float64."""
+        log_weights = log_weights - log_weights.max()
+        underflows = (log_weights < _LOG_TINY) & (log_weights > -np.inf)
+        wide_log_weights = log_weights if underflows.any() else None
+        return replace(self, weights=self.xp.exp(log_weights), wide_log_weights=wide_log_weights)
+
+    def relative_to(self, origin: Array) -> Self:
+        """The same estimate in coordinates measured from a (d,) float64 origin."""
+        rows = self.rows.shifted(self.xp.asarray(-origin)).simplified(self.negligible_lengths)
+        return replace(self, rows=rows, domain=self.domain and self.domain.relative_to(origin))
+
+    def wrapped(self, rows: Rows) -> Rows:
+        """Finite rows, with their periodic coordinates in the domain."""
+        if self.domain is None or not self.domain.periodic.any():
+            return rows
+        return self.domain.wrapped(rows, self.negligible_lengths)
 
     @cached_property
     def shape(self) -> Shape | CustomShape:
@@ -69,11 +108,15 @@ class Estimate:
     @cached_property
     def log_weights(self) -> Array | None:
         """Relative to the heaviest. Ratios that would underflow still have logarithms."""
-        if self.weights is None:
-            return None
+        if self.weights is None or self.wide_log_weights is not None:
+            return self.wide_log_weights
         (mantissas, exponents), top = self.xp.frexp(self.weights), math.frexp(float(self.weights.max()))
         with np.errstate(divide="ignore"):
             return self.xp.log(mantissas / top[0]) + (exponents - top[1]) * math.log(2)
+
+    @property
+    def count_with_weight(self) -> int:
+        return len(self.rows) if self.log_weights is None else int((self.log_weights > -np.inf).sum())
 
     @cached_property
     def total_weight(self) -> float:
@@ -101,6 +144,11 @@ class Estimate:
         bandwidth, least = self.summed_bandwidth, 1.0 if self.factors is None else float(self.factors.min())
         return least * bandwidth.scales / np.linalg.norm(bandwidth.whitening * bandwidth.scales, axis=0)
 
+    @cached_property
+    def negligible_lengths(self) -> Array:
+        """How far along each axis a coordinate may be rounded."""
+        return harmless_slip(self.rtol) * self.finest_widths
+
     def summation(self, order: int = 0) -> Summation:
         """For the density, or for its derivatives of this order with respect to whitened coordinates."""
         order *= self.factors is not None  # only factors make the weights depend on it
@@ -120,26 +168,18 @@ class Estimate:
         invisible = -math.inf if dtype is None else math.log(np.finfo(dtype).smallest_subnormal)
         return Query(points, self.rtol, max(log_atol, invisible))
 
-    def evaluate(
-        self,
-        query: Query,
-        summation: Summation | None = None,
-        convert: Callable[[LogSum, Array | None], LogSum] | None = None,
-    ) -> LogSum:
+    def evaluate(self, query: Query, summation: Summation | None = None, sum_at: Evaluate = _plain_sums) -> LogSum:
         """The density, with `log_atol` in its units: NaN at a point with a NaN, else 0 outside the domain.
 
-        `convert` turns sums at images, given their mirror signs, into what adds up across images.
+        `sum_at` gives the sums at some images, in a form that adds up across images.
         """
         engine, log_factor = summation or self.summation(max(query.orders, default=0))
         xp, high = namespace(query.points.high), query.points.high
 
-        def at(part: Engine, points: Query, signs: Array | None) -> LogSum:
-            return convert(part.run(points), signs) if convert else part.run(points)
-
         def inside(points: Query) -> LogSum:
             if self.domain is None or not len(points):
-                return at(engine, points, None)
-            return folded_sum(at, engine, self.domain, replace(points, points=self.domain.wrapped(points.points)))
+                return sum_at(engine, points, None)
+            return folded_sum(sum_at, engine, self.domain, replace(points, points=self.wrapped(points.points)))
 
         query = query.with_atol(query.log_atol - log_factor)
         if (kept := self.reachable(query.points)) is None:
@@ -182,7 +222,7 @@ class Estimate:
         kept = self.reachable(points)
         query = query if kept is None else query[kept]
         if self.domain is not None:
-            query = own_query(replace(query, points=self.domain.wrapped(query.points)))
+            query = own_query(replace(query, points=self.wrapped(query.points)))
         return self.summation().engine.explain(query)
 
     def pdf(self, points: Rows, dtype: np.dtype[Any] | None = None) -> Array:
@@ -227,7 +267,7 @@ class Estimate:
         if self.domain is not None:
             # A conditional's kernels can lie beyond a wall, and then show on this side only as mirror images.
             low, high = np.fmin(low, 2 * self.domain.high - high), np.fmax(high, 2 * self.domain.low - low)
-            whole = self.domain.closed
-            low = np.where(whole, self.domain.low, np.maximum(low, self.domain.low))
-            high = np.where(whole, self.domain.high, np.minimum(high, self.domain.high))
+            least, greatest = self.domain.inner_ends
+            low = np.where(self.domain.closed, least, np.maximum(low, least))
+            high = np.where(self.domain.closed, greatest, np.minimum(high, greatest))
         return np.column_stack([low, high])

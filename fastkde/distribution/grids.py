@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkde import inputs
+from fastkde import inputs, labels
 from fastkde.arrays import Array, memory_bytes, slices, to_host
 from fastkde.distribution.estimate import Estimate
 from fastkde.kernels import Shape
@@ -15,9 +15,11 @@ from fastkde.rows import Rows
 _NODES_PER_CALL = 2**22
 
 
-def grid_axes(estimate: Estimate, size: Any, extent: Any) -> list[Array]:
+def grid_axes(estimate: Estimate, size: Any, extent: Any, names: labels.Names = None) -> list[Array]:
     """Each axis's nodes, on the host."""
     d = estimate.rows.d
+    size = labels.per_axis(size, names, "size")
+    extent = labels.per_axis(extent, names, "extent")
     sizes = [inputs.as_count(each, "size", least=2) for each in (size if np.ndim(size) else [size] * d)]
     if len(sizes) != d:
         raise ValueError(f"size: expected an integer, or one for each of the {d} axes; got {len(sizes)}.")

@@ -16,10 +16,11 @@ from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.rows import Rows
 from fastkde.summation.engine import Engine
-from fastkde.summation.rounding import EXACT_RTOL
+from fastkde.summation.rounding import EXACT_RTOL, harmless_slip
 
 MOST_IMAGES = 10**7  # of one point
 _IMAGES_PER_CALL = 2**21
+_IMAGE_ROUNDING = 2 * float(np.finfo(np.float64).eps)  # of `Domain.rounded_image`, relative to the bounds
 _SHARE = 0.05  # of the tolerance for the images left out, and as much again for error in the others
 
 # Sums at some points. Its last argument is -1 along each axis on which a point is a mirror image, else 1.
@@ -39,21 +40,21 @@ class Images:
     @classmethod
     def near(cls, domain: Domain, mixture: Mixture[Any], query: Query, radii: Array) -> Self:
         """The images within `radii` bandwidths, one for each point, of the box around the samples."""
-        xp, points = namespace(radii), query.points
-        margins, (least, most) = xp.asarray(mixture.spans)[:, None] * radii, xp.asarray(mixture.rows.extremes)
-        lowest, highest = least[:, None] - margins, most[:, None] + margins
-        first, last = domain.cells_reaching(lowest, highest)
-        check_count(float((last - first + 1).prod(axis=0).max()))
-        first, last = first.astype(np.int64), last.astype(np.int64)
-        size = np.abs(np.nan_to_num([domain.low, domain.high], posinf=0, neginf=0)) / mixture.bandwidth.widths
-        slip = 1e-13 * size.max() * mixture.bandwidth.conditioning / mixture.least_factor
-        delicate = bool(slip > (query.rtol or EXACT_RTOL)) or points.low is not None
+        xp = namespace(radii)
+        points = query.points
+        first = xp.zeros((points.d, len(points)), np.int64)
+        sizes = xp.ones((points.d, len(points)), np.int64)
+        counts = 1.0
         for axis in domain.bounded:
-            below, above = (domain.rounded_image(axis, points.rounded[:, axis], end[axis]) for end in (first, last))
-            slack = 1e-15 * float(size[:, axis].max() * mixture.bandwidth.widths[axis]) * delicate
-            first[axis] += (first[axis] < 0) & (below < lowest[axis] - slack)
-            last[axis] -= (last[axis] > 0) & (above > highest[axis] + slack)
-        return cls(domain, points, first, last - first + 1, delicate)
+            above_low, below_high = domain.clearances(mixture.rows.exact_extremes, axis)
+            margins = radii * float(mixture.spans[axis])
+            below = _count_beyond(domain, points, axis, -1, margins - float(above_low[0]))
+            above = _count_beyond(domain, points, axis, 1, margins - float(below_high[1]))
+            first[axis] = -below
+            sizes[axis] = below + above + 1
+            counts = counts * (below + above + 1.0)
+        check_count(float(xp.max(counts)))
+        return cls(domain, points, first, sizes, _is_delicate(domain, mixture, query))
 
     @cached_property
     def counts(self) -> Array:
@@ -89,6 +90,25 @@ class Images:
             yield owners, self.cells(owners, ordinals + (ordinals >= xp.take(own, owners)))
 
 
+def _count_beyond(domain: Domain, points: Rows, axis: int, side: int, reach: Array) -> Array:
+    """How many of each point's images lie within `reach` beyond the lower (side -1) or the upper (side 1) bound."""
+    counts = domain.cells_within(axis, reach)
+    check_count(float(counts.max()))
+    counts = counts.astype(np.int64)
+    if not counts.any():
+        return counts
+    last_is_too_far = (counts > 0) & (domain.overshoots(points, axis, side * counts) > reach)
+    return namespace(counts).where(last_is_too_far, counts - 1, counts)
+
+
+def _is_delicate(domain: Domain, mixture: Mixture[Any], query: Query) -> bool:
+    if query.points.low is not None:
+        return True
+    bandwidth = mixture.bandwidth
+    slip = _IMAGE_ROUNDING * float((domain.magnitudes / bandwidth.widths).max())
+    return slip * bandwidth.conditioning / mixture.least_factor > harmless_slip(query.rtol)
+
+
 def cells_between(first: Array, last: Array) -> Array:
     """(d, count): every cell from `first` to `last`, on the host."""
     return np.indices((last - first + 1).astype(int)).reshape(len(first), -1) + first.astype(int)[:, None]
@@ -113,10 +133,18 @@ def radii(mixture: Mixture[Shape], domain: Domain, query: Query, log_negligible:
     squares = v if profile.squared else v * v
     # A point that is far along an open axis has all its images as far.
     for axis in sorted({*range(query.points.d)} - {*domain.bounded}) if mixture.bandwidth.diagonal else ():
-        (low, high), values = mixture.rows.extremes[:, axis].tolist(), query.points.high[:, axis]
-        gaps = xp.maximum(xp.maximum(low - values, values - high), 0) / float(mixture.spans[axis])
+        gaps = _gaps(query.points, mixture.rows.exact_extremes, axis) / float(mixture.spans[axis])
         squares = xp.fmax(squares - gaps * gaps, 0)
     return xp.sqrt(squares)
+
+
+def _gaps(points: Rows, box: Rows, axis: int) -> Array:
+    """How far along one axis each point is from the box with these two corners."""
+    least, greatest = box.high[:, axis].tolist()
+    least_residual, greatest_residual = (0.0, 0.0) if box.low is None else box.low[:, axis].tolist()
+    below = -points.offsets_along(axis, least, least_residual)
+    above = points.offsets_along(axis, greatest, greatest_residual)
+    return namespace(below).maximum(below, above).clip(0, None)
 
 
 def own_query(query: Query) -> Query:
@@ -160,7 +188,7 @@ def _with_images(evaluate: Evaluate, engine: Engine, domain: Domain, query: Quer
     radius, sums = xp.full(len(query), 8.0), own
     while True:
         previous, sums = sums, within(radius)
-        change = (sums + LogSum(previous.scale, -previous.total)).log()
+        change = (sums - previous).log()
         allowed = xp.maximum(sums.log() + math.log(_SHARE * (query.rtol or EXACT_RTOL)), query.log_atol)
         if radius[0] > 8 and (change <= allowed).all():
             return sums

@@ -10,7 +10,6 @@ from fastkde.caching import cached_property
 from fastkde.distribution.box_terms import correlated_mass, face_error, kernel_cdf, separable_mass
 from fastkde.distribution.box_tree import PrunedBoxes
 from fastkde.distribution.cdf_table import CdfTable, TablePlan, gaussian_plan, separable_plan
-from fastkde.distribution.domain import Domain
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.images import cells_between, check_count
 from fastkde.logsum import LogSum
@@ -21,6 +20,7 @@ _TIGHTEST = 1e-10
 _BOXES_PER_CALL = 2**20
 _FEW_PAIRS = 2**13  # array code has summed this many before a tree is built
 _NODES_PER_PAIR = 0.005  # that cost as much on a table as a pair does in a tree
+_LEAST_OFFSET = 16  # times the samples' range; subtracting so large an offset is exact
 _TRIMS = (0.0, 1e-4, 1e-3, 1e-2, 0.04)  # shares of the samples that may stay off the table, beyond each of its faces
 
 
@@ -35,12 +35,17 @@ class Probabilities:
                 f"kernel: {action} needs one dimension, a gaussian or product kernel with a diagonal H, or the "
                 "gaussian in at most three dimensions. Pass per-axis bandwidths, or Kernel(..., product=True)."
             )
-        self.tolerance, self.domain = max(estimate.rtol, _TIGHTEST), estimate.domain
-        # Coordinates that float64 cannot hold are measured from the samples' middle.
-        self.origin = estimate.rows.middle if estimate.rows.low is not None else np.zeros(d)
-        rows = estimate.rows if estimate.rows.low is None else Rows(estimate.rows.columns_from(self.origin).T.copy())
+        self.tolerance = max(estimate.rtol, _TIGHTEST)
+        self.origin = _origin(estimate)
+        local = estimate.relative_to(self.origin) if self.origin.any() else estimate
+        self.domain = local.domain
         self._unfolded = replace(
-            estimate, rows=rows, bandwidth=estimate.summed_bandwidth, domain=None, rtol=self.tolerance / 4, atol=0.0
+            local,
+            rows=Rows(local.rows.rounded),
+            bandwidth=estimate.summed_bandwidth,
+            domain=None,
+            rtol=self.tolerance / 4,
+            atol=0.0,
         )
         self.support = self._unfolded.extent(self.shape.negligible_radius)
         self._table: CdfTable | None = None
@@ -50,15 +55,11 @@ class Probabilities:
             self._lay_table(boxes)
 
     @cached_property
-    def _local_domain(self) -> Domain:
-        assert self.domain is not None
-        return replace(self.domain, low=self.domain.low - self.origin, high=self.domain.high - self.origin)
-
-    @cached_property
     def _cell_range(self) -> tuple[Array, Array]:
         """The first and the last of the domain's cells that a box's images can have mass in."""
-        first, last = self._local_domain.cells_reaching(*self.support.T)
-        return first - self._local_domain.periodic, last
+        assert self.domain is not None
+        first, last = self.domain.cells_reaching(Rows(self.support.T), np.zeros(len(self.support)))
+        return first - self.domain.periodic, last
 
     @cached_property
     def _face_error(self) -> float:
@@ -90,7 +91,7 @@ class Probabilities:
         return points.moved(np).columns_from(self.origin).T
 
     def cdf(self, points: Array) -> Array:
-        upper = points if self.domain is None else np.minimum(points, self.domain.high - self.origin)
+        upper = points if self.domain is None else np.minimum(points, self.domain.high)
         return self.mass(np.full_like(points, -np.inf), upper)
 
     def mass(self, low: Array, high: Array) -> Array:
@@ -100,7 +101,9 @@ class Probabilities:
 
     def _folded_mass(self, low: Array, high: Array) -> Array:
         """The unfolded mass in all of a box's images."""
-        domain, (first, last) = self._local_domain, self._cell_range
+        domain = self.domain
+        assert domain is not None
+        first, last = self._cell_range
         # On a periodic axis, an interval with two finite ends may cross the seam, and covers at most one period.
         wraps = domain.periodic & np.isfinite(low) & np.isfinite(high)
         start = np.where(wraps, domain.low + (low - domain.low) % domain.length, np.maximum(low, domain.low))
@@ -151,6 +154,16 @@ class Probabilities:
         return sum_in_blocks(block, LogSum.zeros(m, np), n, d, estimate.settings.progress).value()
 
 
+def _origin(estimate: Estimate) -> Array:
+    """What to measure from, so that no digit is spent on an offset that all the samples share."""
+    rows = estimate.rows
+    if rows.low is not None:
+        return rows.middle
+    least, greatest = rows.extremes
+    is_offset = _LEAST_OFFSET * (greatest - least + estimate.bandwidth.widths) < np.abs(rows.middle)
+    return np.where(is_offset, rows.middle, 0.0)
+
+
 def ppf(estimate: Estimate, probs: Array) -> Array:
     from scipy.optimize.elementwise import find_root
 
@@ -159,11 +172,13 @@ def ppf(estimate: Estimate, probs: Array) -> Array:
     estimate.require_non_negative("ppf")
     law = Probabilities(replace(estimate, rtol=min(estimate.rtol, 1e-9)), "ppf", 16 * probs.size)
     ends = estimate.extent(law.shape.negligible_radius)[0]
-    low, high = law.support[0] if estimate.domain is None else ends - law.origin
+    low, high = law.support[0]
+    if law.domain is not None:
+        low, high = estimate.relative_to(law.origin).extent(law.shape.negligible_radius)[0]
     if estimate.domain is None and not law.shape.profile.compact:
         ends = np.array([-np.inf, np.inf])
     elif estimate.domain is not None and not law.shape.profile.compact:
-        ends = np.array([estimate.domain.low[0], estimate.domain.high[0]])
+        ends = np.concatenate(estimate.domain.inner_ends)
 
     def excess(x: Array, wanted: Array) -> Array:
         reached = law.cdf(x.reshape(-1, 1)).reshape(x.shape)

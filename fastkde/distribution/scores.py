@@ -12,7 +12,7 @@ from fastkde.logsum import LogSum
 def leave_one_out(estimate: Estimate, orders: tuple[int, ...] = ()) -> LogSum:
     """At each sample, the estimate from all the others."""
     xp, n = estimate.xp, len(estimate.rows)
-    if (n if estimate.weights is None else int(xp.count_nonzero(estimate.weights))) < 2:
+    if estimate.count_with_weight < 2:
         raise ValueError("data: leaving a sample out needs at least two samples with non-zero weight.")
     query = estimate.query(estimate.rows)
     query = replace(query, log_atol=query.log_atol - math.log(2), excluded=xp.arange(n), orders=orders)

@@ -65,19 +65,18 @@ def conditional(estimate: Estimate, given: list[int], values: Rows) -> Estimate:
         factors = (radii if factors is None else radii * factors).clip(*FACTOR_RANGE)
     if not log_weights.max() > -np.inf:
         raise ValueError("values: the density is 0 there, so there is nothing to condition on.")
-    weights, rows = xp.exp(log_weights - log_weights.max()), samples.rows.of_columns(kept)
-    if regression.any():
-        rows = Rows(rows.high - (xp.asarray(regression) @ offsets).T, rows.low)
-    domain = estimate.domain and estimate.domain.of_axes(kept)
     sliced = replace(
-        estimate,
-        rows=rows if domain is None else domain.wrapped(rows),
-        weights=weights,
+        samples,
+        rows=samples.rows.of_columns(kept),
         bandwidth=remaining,
-        domain=domain,
+        domain=estimate.domain and estimate.domain.of_axes(kept),
         factors=factors,
-    )
-    return sliced.of_samples(xp.flatnonzero(weights))
+        rule=None,
+    ).reweighted(log_weights)
+    if regression.any():
+        centres = sliced.rows.shifted(-(xp.asarray(regression) @ offsets).T).simplified(sliced.negligible_lengths)
+        sliced = replace(sliced, rows=sliced.wrapped(centres))
+    return sliced.of_samples(xp.flatnonzero(log_weights > -np.inf))
 
 
 def _offsets_to_images(estimate: Estimate, given: list[int], values: Rows) -> tuple[Array, Array]:
@@ -88,8 +87,8 @@ def _offsets_to_images(estimate: Estimate, given: list[int], values: Rows) -> tu
             raise ValueError("values: outside the bounds, where the density is 0.")
         radius = estimate.built_in_shape("conditional").negligible_radius
         margins = domain.length + radius * estimate.summation().engine.mixture.spans[given]
-        first, last = domain.cells_reaching(domain.low - margins, domain.high + margins)
+        first, last = domain.cells_reaching(Rows(np.array([domain.low, domain.high]), domain.residuals), margins)
         check_count(np.prod(last - first + 1) * max(n * 1e7 / _MOST_IMAGE_SAMPLES, 1))
         cells = cells_between(first, last)
-        values = domain.image(domain.wrapped(values)[np.zeros(cells.shape[1], int)], cells)
+        values = domain.image(domain.wrapped(values, np.zeros(len(given)))[np.zeros(cells.shape[1], int)], cells)
     return rows.offsets_from(values.moved(xp)).reshape(len(given), -1), xp.tile(xp.arange(n), len(values))

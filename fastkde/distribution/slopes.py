@@ -5,13 +5,20 @@ import math
 import numpy as np
 
 from fastkde.arrays import Array, namespace
+from fastkde.backends.reference import pair_terms
 from fastkde.derivatives import differentiable, symmetric_tensor
 from fastkde.distribution.estimate import Estimate
 from fastkde.logsum import LogSum
 from fastkde.mixture import Query
 from fastkde.rows import Rows
+from fastkde.summation.blocks import sum_in_blocks
+from fastkde.summation.engine import Engine
 
 MOST_HESSIAN_AXES = 64
+_WIDEST_AS_A_MATRIX = 64  # with up to this many partial derivatives, one product converts them all
+_LOOPS_DEPTH = 1e14  # compiled loops drop the slope of a pair that is 1e15 bandwidths apart
+_ROUNDING_PER_DEPTH = 32 * float(np.finfo(np.float64).eps)  # rule 1, for each of two sums
+_SHALLOW = 1e4  # above this depth, rule 1's rounding is as good as any tolerance
 
 
 def require_differentiable(estimate: Estimate, order: int, action: str) -> None:
@@ -29,7 +36,19 @@ def _log_unit(estimate: Estimate) -> float:
 
 def _sums(estimate: Estimate, points: Rows, orders: tuple[int, ...]) -> LogSum:
     """The density if `orders` has 0, then the flattened derivative tensor per `_log_unit`."""
-    xp, d, order, skipped = namespace(points.high), points.d, orders[-1], len(orders) - 1
+
+    def sum_at(engine: Engine, query: Query, signs: Array | None) -> LogSum:
+        return _along_data_axes(estimate, engine.run(query), orders, signs)
+
+    return estimate.evaluate(Query(points, estimate.rtol, orders=orders), sum_at=sum_at)
+
+
+def _along_data_axes(estimate: Estimate, sums: LogSum, orders: tuple[int, ...], signs: Array | None) -> LogSum:
+    """From partial derivatives in whitened coordinates, at images with these mirror signs."""
+    xp = namespace(sums.total)
+    d = estimate.rows.d
+    order = orders[-1]
+    skipped = len(orders) - 1
     whitening = xp.asarray(-estimate.summed_bandwidth.whitening * math.exp(_log_unit(estimate)))
 
     def unwhitened(partials: Array) -> Array:
@@ -38,15 +57,13 @@ def _sums(estimate: Estimate, points: Rows, orders: tuple[int, ...]) -> LogSum:
             tensor = (tensor.reshape(-1, d) @ whitening).reshape(tensor.shape).swapaxes(1, -1)
         return xp.hstack([partials[:, :skipped], tensor.reshape(len(tensor), d**order)])
 
-    def convert(sums: LogSum, signs: Array | None) -> LogSum:
-        sums, width = sums.on_row_scales(), sums.total.shape[1]
-        total = sums.total @ unwhitened(xp.eye(width)) if width <= 64 else unwhitened(sums.total)
-        if signs is not None:
-            total[:, skipped:] *= signs if order == 1 else (signs[:, None] * signs[:, :, None]).reshape(-1, d * d)
-        scale = xp.broadcast_to(sums.scale[:, :1], total.shape)
-        return LogSum(scale.copy() if any(scale.strides) else scale, total)
-
-    return estimate.evaluate(Query(points, estimate.rtol, orders=orders), convert=convert)
+    sums = sums.on_row_scales()
+    width = sums.total.shape[1]
+    total = sums.total @ unwhitened(xp.eye(width)) if width <= _WIDEST_AS_A_MATRIX else unwhitened(sums.total)
+    if signs is not None:
+        total[:, skipped:] *= signs if order == 1 else (signs[:, None] * signs[:, :, None]).reshape(-1, d * d)
+    scale = xp.broadcast_to(sums.scale[:, :1], total.shape)
+    return LogSum(scale.copy() if any(scale.strides) else scale, total)
 
 
 def derivative(estimate: Estimate, points: Rows, order: int) -> Array:
@@ -67,11 +84,48 @@ def log_slope(estimate: Estimate, points: Rows, action: str = "log_gradient") ->
         density, slopes = both[:, 0], both[:, 1:]
     else:
         density, slopes = estimate.evaluate(Query(points, estimate.rtol)), _sums(estimate, points, (1,))
-    xp, unit = namespace(points.high), math.exp(_log_unit(estimate))
-    ratios = xp.empty((len(points), points.d))
-    for axis in range(points.d):
+    logs = density.log()
+    ratios = _ratios(estimate, slopes, density)
+    log_peak = estimate.summation().log_factor
+    deep = namespace(logs).flatnonzero((logs < log_peak - _greatest_depth(estimate)) & (logs > -np.inf))
+    if len(deep):
+        both = _deep_sums(estimate, points[deep])
+        ratios[deep] = _ratios(estimate, both[:, 1:], both[:, 0])
+    return logs, ratios
+
+
+def _ratios(estimate: Estimate, slopes: LogSum, density: LogSum) -> Array:
+    xp = namespace(density.total)
+    ratios = xp.empty(slopes.total.shape)
+    for axis in range(estimate.rows.d):  # short rows would not vectorise
         xp.divide(slopes.total[:, axis], density.total, out=ratios[:, axis])
-    ratios /= unit
+    ratios /= math.exp(_log_unit(estimate))
     if any(slopes.scale.strides) or estimate.factors is not None:
         ratios *= xp.exp(slopes.scale - density.scale[:, None])
-    return density.log(), ratios
+    return ratios
+
+
+def _greatest_depth(estimate: Estimate) -> float:
+    """How far below a kernel's peak the log-density may be, for the engine's sums to give its gradient."""
+    if estimate.factors is None:
+        return _LOOPS_DEPTH
+    # With factors the density is a sum of its own, whose exponent rounds differently from the gradient's.
+    return max(estimate.rtol / _ROUNDING_PER_DEPTH, _SHALLOW)
+
+
+def _deep_sums(estimate: Estimate, points: Rows) -> LogSum:
+    """The density and its gradient in array code, with one exponent for both of a pair's terms."""
+
+    def sum_at(engine: Engine, query: Query, signs: Array | None) -> LogSum:
+        mixture = engine.mixture.moved(namespace(query.points.high))
+
+        def block(chunk: slice, span: slice) -> LogSum:
+            terms = pair_terms(mixture, query[chunk], span)
+            if mixture.factors is not None:
+                terms.total[:, :, 1:] /= mixture.factors[span, None]
+            return terms.merged(axis=1)
+
+        sums = sum_in_blocks(block, query.no_sums(), len(mixture), points.d + 1, progress=False)
+        return _along_data_axes(estimate, sums, query.orders, signs)
+
+    return estimate.evaluate(Query(points, estimate.rtol, orders=(0, 1)), estimate.summation(), sum_at)

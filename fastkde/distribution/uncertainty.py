@@ -19,18 +19,51 @@ _VERIFIED_PAIRS = 2 * 10**7
 
 def standard_error(estimate: Estimate, points: Rows) -> Array:
     """sqrt(sum s_i^2 (K_i - f)^2 / (1 - sum s_i^2)), for shares s_i and each sample's folded kernel K_i."""
-    xp, concentration = namespace(points.high), float((estimate.shares**2).sum())
-    if concentration >= 1:
+    if estimate.count_with_weight < 2:
         raise ValueError("data: stderr needs at least two samples with non-zero weight.")
-    query = Query(points, estimate.rtol / 4)  # the three sums partly cancel
-    density = estimate.evaluate(query)
-    cross = density if estimate.weights is None else replace(estimate, weights=estimate.shares**2).evaluate(query)
-    squares = _sum_of_squares(estimate, query)
-    # All three are taken relative to the sum of squares, which is the largest.
-    half = xp.where(squares.total > 0, squares.log(), 0.0) / 2 - math.log(concentration) / 2
-    f, g = density.times_exp(-half).value(), cross.times_exp(-half).value()
-    spread = xp.maximum((squares.total > 0) - 2 * f * g + f * f, 0.0) * concentration / (1 - concentration)
-    return LogSum(half, xp.sqrt(spread)).value()
+    query = Query(points, estimate.rtol / 4)  # the sums partly cancel
+    if estimate.weights is not None and estimate.total_weight < 2:
+        variance = _variance_beside_heaviest(estimate, query)
+    else:
+        density = estimate.evaluate(query)
+        variance = _scatter(estimate, query, density, density).times_exp(-math.log1p(-_concentration(estimate)))
+    return LogSum(variance.scale / 2, namespace(points.high).sqrt(variance.total.clip(0, None))).value()
+
+
+def _concentration(estimate: Estimate) -> float:
+    """sum s_i^2."""
+    return 1 / len(estimate.rows) if estimate.weights is None else float((estimate.shares**2).sum())
+
+
+def _scatter(estimate: Estimate, query: Query, density: LogSum, centre: LogSum) -> LogSum:
+    """sum s_i^2 (K_i - centre)^2, where `density` is sum s_i K_i."""
+    log_weights = estimate.log_weights
+    mean = density if log_weights is None else estimate.reweighted(2 * log_weights).evaluate(query)
+    beyond_squares = centre * (centre - mean.times_exp(math.log(2)))
+    return _sum_of_squares(estimate, query) + beyond_squares.times_exp(math.log(_concentration(estimate)))
+
+
+def _variance_beside_heaviest(estimate: Estimate, query: Query) -> LogSum:
+    """Where one sample holds most of the weight, both 1 - sum s_i^2 and its own K_i - f would cancel.
+
+    With its share s, and the others' share r, density g and concentration c, those are
+    r (2 s + r (1 - c)) and r (K_i - g).
+    """
+    xp = estimate.xp
+    log_weights = estimate.log_weights
+    assert log_weights is not None
+    is_heaviest = xp.arange(len(log_weights)) == log_weights.argmax()
+    others = estimate.of_samples(xp.flatnonzero(~is_heaviest))
+    log_share = -math.log(estimate.total_weight)
+    log_rest = log_share + float(log_weights[~is_heaviest].max()) + math.log(others.total_weight)
+
+    own_kernel = estimate.of_samples(xp.flatnonzero(is_heaviest)).evaluate(query)
+    others_density = others.evaluate(query)
+    density = own_kernel.times_exp(log_share) + others_density.times_exp(log_rest)
+    deviation = (own_kernel - others_density).times_exp(log_share)
+    scatter = deviation * deviation + _scatter(others, query, others_density, density)
+    divisor = 2 * math.exp(log_share) + math.exp(log_rest) * (1 - _concentration(others))
+    return scatter.times_exp(log_rest - math.log(divisor))
 
 
 def _sum_of_squares(estimate: Estimate, query: Query) -> LogSum:
@@ -40,7 +73,7 @@ def _sum_of_squares(estimate: Estimate, query: Query) -> LogSum:
     if estimate.domain is None:
         return sums
     if len(index := namespace(sums.total).flatnonzero(sums.total > 0)):
-        near = replace(query, points=estimate.domain.wrapped(query.points[index]))
+        near = replace(query, points=estimate.wrapped(query.points[index]))
         log_squares = sums[index].log() - 2 * log_factor
         sums[index] += cross_terms(engine, estimate.domain, near, log_squares).times_exp(2 * log_factor)
     return sums

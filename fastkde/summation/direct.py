@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastkde.arrays import Array, slices
+from fastkde.arrays import Array, namespace, slices
 from fastkde.backends.protocol import SPAN_MULTIPLE, Backend, Loop, Pruning, Sources
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
@@ -37,11 +37,19 @@ def direct_sum(workspace: Workspace, query: Query, loops: list[Loop], pruned: Pr
         order = spatial_order(workspace, columns, backend.group(loops[0]))
         sums = query.no_sums()
         sums[order] = _escalate(workspace, query[order], take_columns(columns, order), loops, pruned)
-    floored = mixture.log_weights is not None or mixture.shape.product
-    if mixture.shape.profile.compact and floored and not query.orders:
+    if mixture.shape.profile.compact and mixture.shape.product:
         tiny = workspace.xp.flatnonzero(rounding.underflowed(sums))
-        sums[tiny] = reference_sum(mixture, query[tiny])
+        if len(tiny):
+            sums[tiny] = reference_sum(_without_light_samples(mixture), query[tiny])
     return sums
+
+
+def _without_light_samples(mixture: Mixture[Shape]) -> Mixture[Shape]:
+    """What a compact kernel's loop sums."""
+    if mixture.log_weights is None:
+        return mixture
+    is_light = mixture.log_weights < rounding.LOG_LIGHTEST
+    return replace(mixture, log_weights=namespace(is_light).where(is_light, -np.inf, mixture.log_weights))
 
 
 def _escalate(

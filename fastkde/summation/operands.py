@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastkde.arrays import Array, namespace, on_device
-from fastkde.backends.protocol import SMALLEST_FACTOR, Loop, Sources, Targets
+from fastkde.backends.protocol import Loop, Sources, Targets
 from fastkde.kernels import Profile, Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import FARTHEST, Mixture, Query
 from fastkde.rows import Rows
-from fastkde.summation.rounding import SKIPPING
+from fastkde.summation.rounding import LOG_LIGHTEST, SKIPPING
 
 
 def length_unit(profile: Profile) -> float:
@@ -54,7 +54,7 @@ def sources(mixture: Mixture[Shape], loop: Loop, coordinates: Array) -> Sources:
     if mixture.log_weights is None:
         weights = xp.full(1, float(profile.compact))
     elif profile.compact:
-        weights = xp.where(mixture.log_weights > -np.inf, xp.maximum(mixture.weights, SMALLEST_FACTOR), 0.0)
+        weights = xp.where(mixture.log_weights >= LOG_LIGHTEST, mixture.weights, 0.0)  # the runner adds the others
     else:
         weights = mixture.log_weights / math.log(2)
     if loop.expanded:

@@ -20,6 +20,9 @@ SKIPPING, ROUNDING, EXPONENTIAL = 0.5, 0.3, 0.2
 EXACT_RTOL = 5e-13  # what rtol=0 aims at
 TIGHTEST_EXP_ERROR = 2e-14
 _EDGE_MARGIN = 1e4  # near an edge or a root, terms this many times smaller than the peak still meet rtol
+_SLIP_SHARE = 0.004  # of rtol, so that even 40 bandwidths out a slip costs a small part of it
+LOG_LIGHTEST = -300 * math.log(2)  # a compact kernel's loop has no exponent for weights below this
+_CLEAR_OF_THE_FLOOR = 2.0**120  # more than the number of samples, times a polynomial's size, over any rtol
 _EPS = float(np.finfo(np.float64).eps)
 
 
@@ -48,6 +51,13 @@ def coordinate_error(dtype: np.dtype[Any], bandwidth: Bandwidth) -> float:
     return float(np.finfo(dtype).eps) + 3 * _EPS * bandwidth.conditioning
 
 
+def harmless_slip(rtol: float) -> float:
+    """How far, in bandwidths, rounding may move a point or a sample without showing at any depth."""
+    rtol = rtol or EXACT_RTOL
+    # At r bandwidths the error is r times the slip, and rule 1 allows rtol + 8 eps r^2.
+    return min(_SLIP_SHARE * rtol, math.sqrt(_EPS * rtol))
+
+
 def accurate(loop: Loop, mixture: Mixture[Shape], rtol: float | Array, reach: Array, depth: Array) -> Array:
     """Whether a loop on whitened coordinates keeps rounding within its share, point by point."""
     xp, shape, eps = namespace(reach), loop.shape, float(np.finfo(loop.dtype).eps)
@@ -71,6 +81,16 @@ def likely_depth(loop: Loop, n: int, reach: Array) -> Array:
 
 
 def underflowed(sums: LogSum) -> Array:
-    """Where a compact kernel's sum is so small that terms raised to SMALLEST_FACTOR could matter."""
-    size = namespace(sums.total).abs(sums.total)
-    return (size > 0) & (size < SMALLEST_FACTOR * 2.0**100)
+    """Where a compact product kernel's sums are so small that terms raised to SMALLEST_FACTOR could matter."""
+    sizes = _sizes(sums).max(axis=1)
+    return (sizes > 0) & (sizes < SMALLEST_FACTOR * _CLEAR_OF_THE_FLOOR)
+
+
+def needs_light_samples(sums: LogSum) -> Array:
+    """Where one of a compact kernel's sums is so small that samples below LOG_LIGHTEST could add to it."""
+    return _sizes(sums).min(axis=1) < math.exp(LOG_LIGHTEST) * _CLEAR_OF_THE_FLOOR
+
+
+def _sizes(sums: LogSum) -> Array:
+    """A row for each point. A compact kernel's loop leaves every scale at 0."""
+    return namespace(sums.total).abs(sums.total).reshape(len(sums.total), -1)

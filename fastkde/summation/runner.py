@@ -9,6 +9,7 @@ from fastkde.caching import cached_property
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
+from fastkde.summation import rounding
 from fastkde.summation.direct import direct_sum
 from fastkde.summation.lattice.banded import DIRECT_SHARE, banded_sum
 from fastkde.summation.lattice.bands import Banding
@@ -82,7 +83,30 @@ class Runner:
                 return banded_sum(self._workspace, query, plan.layout, self._unbanded(query, plan.layout))
             case Layers():
                 return layered_sum(self._workspace.mixture, query, plan.layout, self._tried_layer)
-        return direct_sum(self._workspace, query, plan.loops, plan.pruned), self.backend.xp.arange(0)
+        sums = direct_sum(self._workspace, query, plan.loops, plan.pruned)
+        self._add_light_samples(query, sums)
+        return sums, self.backend.xp.arange(0)
+
+    @cached_property
+    def _light_part(self) -> tuple["Runner", float] | None:
+        """A runner for the samples too light for a compact kernel's loop, and the logarithm of its weights' unit."""
+        mixture = self._workspace.mixture
+        if mixture.log_weights is None or not mixture.shape.profile.compact:
+            return None
+        # The heavy samples stay, with no weight, so that a sample to leave out keeps its index.
+        is_light = mixture.log_weights < rounding.LOG_LIGHTEST
+        log_weights = self.backend.xp.where(is_light, mixture.log_weights, -math.inf)
+        light, top = replace(mixture, log_weights=log_weights).rescaled()
+        return (Runner(light, self.backend, self._progress), top) if light.has_weight else None
+
+    def _add_light_samples(self, query: Query, sums: LogSum) -> None:
+        if self._light_part is None:
+            return
+        runner, top = self._light_part
+        faint = self.backend.xp.flatnonzero(rounding.needs_light_samples(sums))
+        if len(faint):
+            share = query[faint]
+            sums[faint] += runner._run_whole(share.with_atol(share.log_atol - top)).times_exp(top)
 
     def _tried_layer(self, layer: Mixture[Shape], query: Query) -> tuple[LogSum, Array]:
         """A few points in doubt are left so, as it is cheaper to redo them once than in every layer."""
