@@ -37,6 +37,8 @@ def as_frame(value: Any, argument: str) -> Labelled | None:
         return None
     if is_instance(value, "xarray", "DataArray"):
         return _along_last_dimension(value) if value.ndim == 2 else None
+    if is_instance(value, "dask.dataframe", "DataFrame"):
+        value = value.compute()  # at once, as a shuffle could give each column an order of its own
     if not (hasattr(type(value), "columns") or hasattr(value, "columns")):
         return None
     import narwhals  # slow to import, and of no use to those who pass arrays
@@ -46,7 +48,7 @@ def as_frame(value: Any, argument: str) -> Labelled | None:
     except narwhals.exceptions.DuplicateError as error:
         raise ValueError(f"{argument}: each column needs a name of its own. {error}") from error
     if isinstance(frame, narwhals.LazyFrame):
-        frame = frame.collect()  # at once, as a shuffle could give each column an order of its own
+        frame = frame.collect()
     if isinstance(frame, narwhals.DataFrame):
         names = frame.columns
         return Labelled(names, lambda k: frame.get_column(names[k]).to_native(), is_frame=True)

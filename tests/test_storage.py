@@ -86,3 +86,23 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="function cannot be saved"):
         KDE([0], 1, kernel=abs).save(tmp_path / "model")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_no_flipped_bit_gives_another_model(rng, tmp_path):
+    # Large enough that NumPy need not read an array's entry to its end.
+    kde = KDE(rng.standard_normal(1500), 0.3, weights=rng.random(1500), backend="numpy")
+    path = tmp_path / "model"
+    kde.save(path)
+    whole = path.read_bytes()
+    first_array = whole.index(b"samples.npy")
+    directory = whole.index(b"PK\x01\x02")
+    places = [*range(first_array - 30, first_array + 130), *range(directory, len(whole)), *range(0, directory, 211)]
+    outcomes = set()
+    for place in places:
+        for bit in rng.permutation(8)[:3].tolist():
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+            try:
+                outcomes.add(float(load(path).pdf(0.5)))
+            except ValueError:
+                outcomes.add("refused")
+    assert outcomes == {"refused", float(kde.pdf(0.5))}
