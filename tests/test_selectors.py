@@ -157,3 +157,19 @@ def test_the_pilot_converges_where_its_biases_nearly_cancel(monkeypatch):
     patient = select_bandwidth(data, "plugin")
     monkeypatch.setattr(descent, "_MOST_STEPS", 40)
     np.testing.assert_array_equal(select_bandwidth(data, "plugin"), patient)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_a_constant_column_does_not_hide_a_collapse_onto_ties(rng, repeats):
+    data = np.column_stack([rng.standard_normal((150, 2)), np.ones(150)]).repeat(repeats, axis=0)
+    h = select_bandwidth(data, "mlcv", form="scalar", backend="numpy")[0, 0] ** 0.5
+    assert 0.1 < h < 1
+
+
+@pytest.mark.parametrize(("constant", "advice"), [(False, 'Use "scott",'), (True, "Use a numeric bandwidth")])
+def test_errors_advise_only_what_works(rng, constant, advice):
+    data = rng.standard_normal((50, 10))
+    if constant:
+        data[:, 4] = 0
+    with pytest.raises(ValueError, match=advice):
+        select_bandwidth(data, "plugin")

@@ -50,6 +50,7 @@ def select(
     moments = sample_moments(samples.rows, weights)
     if method in RULES:
         return by_rule(moments, samples, method, form, kernel)
+    _check_dimensions(method, form, moments, samples)
     if form == "scalar" and method == "mlcv":
         spread = _pooled_spread(moments)
     else:
@@ -59,7 +60,7 @@ def select(
     if matrix is None and (grouped := sample.without_duplicates()):
         matrix = SELECTORS[method].select(grouped, form)
     if matrix is None:
-        raise ValueError(_ties_message(sample, samples, method))
+        raise ValueError(_ties_message(sample, moments, samples, method))
     return _for_kernel(Bandwidth.of_matrix(matrix, sample.units), form, kernel)
 
 
@@ -74,13 +75,25 @@ def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
         raise ValueError(
             f'bandwidth: a kernel function needs a numeric bandwidth, as "{method}" cannot know its width.'
         )
-    if selector := SELECTORS.get(method):
-        most = selector.most_axes_scalar if form == "scalar" else selector.most_axes
-        if d > most:
-            raise ValueError(
-                f'bandwidth: "{method}" serves at most {most} dimension{"s" * (most > 1)} here, and the data have {d}. '
-                'Use "scott", or select_bandwidth(data, "mlcv", form="scalar").'
-            )
+
+
+def _check_dimensions(method: str, form: Form, moments: Moments, samples: Table) -> None:
+    selector = SELECTORS[method]
+    most = selector.most_axes_scalar if form == "scalar" else selector.most_axes
+    if samples.rows.d > most:
+        raise ValueError(
+            f'bandwidth: "{method}" serves at most {most} dimension{"s" if most > 1 else ""} here, and the data have '
+            f'{samples.rows.d}. Use {_what_works(moments, samples)}, or select_bandwidth(data, "mlcv", form="scalar").'
+        )
+
+
+def _what_works(moments: Moments, samples: Table) -> str:
+    """For error messages: choices of bandwidth that these data allow."""
+    try:
+        checked_covariance(moments, samples, diagonal=False)
+    except ValueError:
+        return "a numeric bandwidth"
+    return '"plugin" or "scott"' if samples.rows.d <= SELECTORS["plugin"].most_axes else '"scott"'
 
 
 def by_rule(moments: Moments, samples: Table, method: str, form: Form, kernel: Kernel) -> Bandwidth:
@@ -119,14 +132,16 @@ def _standardised(rows: Rows, weights: Array | None, moments: Moments, spread: B
     return Sample(estimate, moments.n_eff, units)
 
 
-def _ties_message(sample: Sample, samples: Table, method: str) -> str:
+def _ties_message(sample: Sample, moments: Moments, samples: Table, method: str) -> str:
     columns = sample.estimate.on_host().rows.high.T
+    n = columns.shape[1]
     distinct = [len(np.unique(column)) for column in columns]
-    worst = int(np.argmin(distinct))
-    if distinct[worst] == columns.shape[1]:
-        return f'bandwidth: "{method}" has no solution for these {columns.shape[1]} samples. Use "plugin" or "scott".'
+    varying = [axis for axis, count in enumerate(distinct) if count > 1]
+    worst = min(varying, key=distinct.__getitem__)
+    way_out = _what_works(moments, samples)
+    if distinct[worst] == n:
+        return f'bandwidth: "{method}" has no solution for these {n} samples. Use {way_out}.'
     return (
         f'bandwidth: "{method}" collapses onto ties: column {column_label(worst, samples.names)} has only '
-        f"{distinct[worst]} distinct values in {columns.shape[1]} rows. "
-        'Use "plugin" or "scott", or add noise as wide as the rounding.'
+        f"{distinct[worst]} distinct values in {n} rows. Use {way_out}, or add noise as wide as the rounding."
     )

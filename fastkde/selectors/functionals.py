@@ -17,6 +17,7 @@ from fastkde.rows import Rows
 
 _NUMBERS_PER_CALL = 2**24
 _SPIKE = 0.4  # a kernel narrower than this share of the gap between tied values resolves the rounding
+_NO_TIES = 1e-6  # the same share where no values are tied
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,13 @@ class Sample:
 
     @cached_property
     def spike_widths(self) -> Array:
-        """For each column, the width below which a kernel only shows its ties; tiny where it has none."""
+        """For each column, the width below which a kernel only shows its ties; tiny with none, infinite if constant."""
         xp, widths = self.estimate.xp, []
         for column in self.estimate.rows.high.T:
             gaps = xp.diff(xp.sort(column))
             distinct = gaps[gaps > 0]
-            widths.append(float(xp.median(distinct)) * (_SPIKE if len(distinct) < len(gaps) else 1e-6))
+            usual_gap = float(xp.median(distinct)) if len(distinct) else math.inf
+            widths.append(usual_gap * (_SPIKE if len(distinct) < len(gaps) else _NO_TIES))
         return np.array(widths)
 
     def without_duplicates(self) -> Self | None:
