@@ -1,11 +1,29 @@
 """`explain`, `verify`, and what the planner picks where the choice is plain."""
 
+import itertools
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
 import numpy as np
 import pytest
-from helpers import run_python
+from helpers import random_matrix, run_python
 
 from fastkde import KDE, Kernel, cuda
+from fastkde.backends import cpu
+from fastkde.mixture import Query
+from fastkde.rows import Rows
+from fastkde.summation import allowance, engine
 from fastkde.summation.engine import Engine
+
+
+@pytest.fixture
+def nothing_compiled(monkeypatch):
+    """The policy of "auto" as a new process has it."""
+    monkeypatch.setattr(engine, "_allowance", allowance.NumpyAllowance())
+
+
+def engine_of(data, bandwidth, **options):
+    return KDE(data, bandwidth, **options)._estimate.summation().engine
 
 
 @pytest.mark.parametrize(
@@ -41,6 +59,127 @@ def test_auto_compiles_only_once_numpy_has_cost_as_much():
     """).splitlines()
     assert (printed[0], printed[-1]) == ("numpy False", "numba True")
     assert set(printed) == {printed[0], printed[-1]}
+
+
+@pytest.mark.usefixtures("nothing_compiled")
+def test_auto_counts_the_time_that_numpy_really_takes(rng, monkeypatch):
+    clock = itertools.count(step=0.2)
+    monkeypatch.setattr(allowance, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    data = rng.standard_normal((10, 2))
+    kde = KDE(data)
+    for _ in range(3):
+        KDE(data, backend="numpy").pdf(data)  # was asked for, so it is no reason to compile
+        assert kde.explain(data).backend == "numpy"
+        kde.pdf(data)
+    assert kde.explain(data).backend == "numba"
+    assert KDE(data, kernel="epanechnikov").explain(data).backend == "numpy"
+
+
+@pytest.mark.usefixtures("nothing_compiled")
+@pytest.mark.parametrize(
+    ("n", "d", "kernel", "orders"),
+    [
+        (2000, 64, "gaussian", ()),
+        (400, 768, "gaussian", ()),
+        (2000, 16, Kernel("triweight", product=True), ()),
+        (3000, 2, "gaussian", (0, 1)),
+        (100, 64, "gaussian", (0, 1, 2)),
+        (500, 8, "gaussian", (4,)),
+    ],
+)
+def test_auto_sends_a_long_first_call_to_numba(n, d, kernel, orders, rng):
+    """Each of these takes a second or more on NumPy."""
+    data = rng.standard_normal((n, d))
+    sums = engine_of(data, random_matrix(rng, d), kernel=kernel)
+    assert sums.explain(Query(Rows(data), 1e-6, orders=orders)).backend == "numba"
+    assert sums.explain(Query(Rows(data[:2]), 1e-6, orders=orders)).backend == "numpy"
+
+
+@pytest.mark.usefixtures("nothing_compiled")
+@pytest.mark.parametrize(("n", "d", "correlation"), [(6000, 1, 0), (1500, 2, 0.5), (700, 3, 0.5)])
+def test_auto_sends_a_long_first_cdf_to_numba(n, d, correlation, rng):
+    sums = engine_of(rng.standard_normal((n, d)), np.eye(d) + correlation)
+    assert sums.compiles_for(n)
+    assert not sums.compiles_for(2)
+
+
+def test_without_a_compiler_every_method_runs_on_numpy():
+    code = """
+        import warnings, numpy as np
+        from fastkde import KDE, select_bandwidth
+        from fastkde.summation import allowance
+        warnings.simplefilter("error")
+        allowance._COMPILE_SECONDS = 0  # so that even these jobs want Numba
+        x = np.random.default_rng(0).random((150, 2))
+
+        def answers(backend):
+            plane = KDE(x, 0.1, kernel="biweight", backend=backend)
+            line = KDE(x[:, 0], "plugin", backend=backend)
+            walled = KDE(x, 0.2, kernel="epanechnikov", bounds=[(0, 1), (0, 1)], backend=backend)
+            adaptive = KDE(x, "lscv", adaptive=True, backend=backend)
+            return [
+                *(plane.pdf(x), plane.gradient(x), plane.grid(20)[-1], line.logpdf(x[:, 0]), line.grid(200)[-1]),
+                *(line.cdf(x[:, 0]), line.ppf([0.3]), walled.stderr(x), adaptive.logpdf_loo(), adaptive.cdf(x)),
+            ]
+
+        for found, exact in zip(answers("auto"), answers("numpy")):
+            np.testing.assert_allclose(found, exact, rtol=1e-6)
+        print(KDE(x).explain(x))
+    """
+    printed = run_python(code, NUMBA_DISABLE_JIT="1", NUMBA_NUM_THREADS="")
+    assert printed.startswith("all pairs on numpy")
+    assert "NUMBA_DISABLE_JIT" in printed
+
+
+def test_numba_falls_back_with_one_warning(rng, monkeypatch):
+    monkeypatch.setattr(cpu, "fault", lambda: "Numba is broken.")
+    data = rng.standard_normal((50, 2))
+    with pytest.warns(RuntimeWarning, match="falls back to NumPy: Numba is broken") as caught:
+        kde = KDE(data, backend="numba")
+    assert [warning.filename for warning in caught] == [__file__]
+    np.testing.assert_array_equal(kde.pdf(data), KDE(data, backend="numpy").pdf(data))
+    assert kde.explain(data).backend == "numpy"
+
+
+def test_auto_warns_before_a_long_job_that_numba_cannot_take(rng, monkeypatch):
+    monkeypatch.setattr(cpu, "fault", lambda: "Numba is broken.")
+    data = rng.standard_normal(50_000)
+    with pytest.raises(RuntimeWarning, match="Numba is broken"):  # warnings are errors here, so the job never starts
+        KDE(data).pdf(data)
+
+
+def test_a_numba_that_cannot_be_imported_is_named_as_the_cause():
+    code = "import fastkde; kde = fastkde.KDE([0, 1], backend='numba'); kde.pdf([0]); print(kde.explain([0]))"
+    assert "Numba cannot be imported (ValueError" in run_python(code, NUMBA_NUM_THREADS="0")
+
+
+@pytest.mark.parametrize(
+    ("capability", "nvrtc", "cause"),
+    [
+        ("52", 12, "5.2, and fastkde needs 6.0"),
+        ("52", 13, "5.2, and fastkde needs 6.0"),
+        ("61", 13, "fastkde-engine[cuda12]"),
+        ("70", 13, "CUDA 13 cannot compile"),
+        ("60", 12, None),
+        ("70", 12, None),
+        ("75", 13, None),
+        ("120", 13, None),
+    ],
+)
+def test_a_gpu_that_is_too_old_is_named_as_the_cause(capability, nvrtc, cause, monkeypatch):
+    cupy = MagicMock()
+    cupy.cuda.Device().compute_capability = capability
+    cupy.cuda.nvrtc.getVersion.return_value = (nvrtc, 0)
+    monkeypatch.setattr(cuda, "cupy", lambda: cupy)
+    monkeypatch.setattr(cuda, "installed", lambda: True)
+    monkeypatch.setattr(cuda, "fault", cuda.fault.__wrapped__)
+    if cause is None:
+        assert cuda.fault() is None
+        return
+    with pytest.warns(RuntimeWarning, match="falls back to the CPU"):
+        plan = KDE([0.0, 1.0], backend="cupy").explain([0.5])
+    assert plan.backend == "numba"
+    assert cause in plan.reason
 
 
 def test_cupy_falls_back_with_one_warning(rng, monkeypatch):

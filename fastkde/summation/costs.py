@@ -14,9 +14,42 @@ from fastkde.summation.ordering import segment_sizes
 LEAVES = (32, 128, 512, 4096)
 _PILOT_POINTS, _PILOT_SAMPLES, _NEIGHBOUR = 32, 512, 8
 
+# The reference's array code, as measured on one core from 1 to 768 dimensions. All but the first are for one pair.
+_REFERENCE_CALL = 1e-4
+_REFERENCE_PAIR = 1e-8
+_REFERENCE_AXIS = 3e-9
+_REFERENCE_COEFFICIENT = 2e-9  # of the profile's polynomial
+_REFERENCE_FACTOR = 2.5e-8  # one axis of a product kernel
+_REFERENCE_MATRIX_ENTRY = 5e-11  # in a product with a matrix
+_REFERENCE_DERIVATIVE = 4e-8
+_REFERENCE_BOX_AXIS = 4e-8
+_REFERENCE_CORRELATED_BOX = {2: 8e-7, 3: 8e-6}  # by dimension: a quadrature at each corner
 
-def reference_seconds(pairs: int, d: int) -> float:
-    return 1e-4 + pairs * (6e-9 + 1e-9 * d)
+
+def reference_seconds(mixture: Mixture[Shape], m: int, orders: tuple[int, ...] = ()) -> float:
+    """For the sums, or their derivatives of these orders, at m points on NumPy."""
+    d = mixture.rows.d
+    whitening = d * _REFERENCE_AXIS + d**2 * _REFERENCE_MATRIX_ENTRY
+    profile = len(mixture.shape.profile.polynomial) * _REFERENCE_COEFFICIENT
+    if mixture.shape.product:
+        profile = d * (profile + _REFERENCE_FACTOR)
+    per_pair = _REFERENCE_PAIR + whitening + profile
+    if orders:
+        # Each derivative is a product of a few numbers, or of one for each axis. A square matrix then mixes them.
+        derivatives = sum(math.comb(d + order - 1, order) for order in orders)
+        factors = d if mixture.shape.product else max(orders)
+        per_pair += derivatives * (_REFERENCE_DERIVATIVE + factors * _REFERENCE_AXIS)
+        per_pair += derivatives**2 * _REFERENCE_MATRIX_ENTRY
+    return _REFERENCE_CALL + len(mixture) * m * per_pair
+
+
+def reference_box_seconds(mixture: Mixture[Shape], boxes: int) -> float:
+    """For the mass in boxes on NumPy."""
+    d = mixture.rows.d
+    per_pair = d * _REFERENCE_BOX_AXIS
+    if not mixture.bandwidth.diagonal:
+        per_pair += _REFERENCE_CORRELATED_BOX[d]
+    return _REFERENCE_CALL + len(mixture) * boxes * per_pair
 
 
 def pair_seconds(loop: Loop, backend: Backend) -> float:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from fastkde import cuda
 from fastkde.arrays import Array, Namespace, moved, namespace, on_device
+from fastkde.backends import cpu
 from fastkde.backends.cpu import NumbaBackend
 from fastkde.backends.protocol import Backend
 from fastkde.caching import cached_property
@@ -17,19 +17,21 @@ from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
 from fastkde.mixture import Mixture, Query
 from fastkde.summation import binning, scanlines
+from fastkde.summation.allowance import NumpyAllowance
 from fastkde.summation.blocks import reference_sum
-from fastkde.summation.costs import reference_seconds
+from fastkde.summation.costs import reference_box_seconds, reference_seconds
 from fastkde.summation.planner import forced
 from fastkde.summation.runner import Runner
 from fastkde.summation.workspace import Workspace
 
 BackendName = Literal["auto", "numpy", "numba", "cupy"]
 _BACKENDS = get_args(BackendName)
-_COMPILE_SECONDS = 0.5
 _WORTH_A_GPU_SECONDS = 0.25  # below this, starting CUDA costs more than it can save
+_LEAST_NUMBA_GAIN = 50  # over NumPy, on a job that is large enough for a GPU
+_MEASURED_CORES = 2  # that the Numba backend's speeds are for
 _TRANSFER_BYTES_PER_SECOND = 8e9
-# For each kernel, the seconds spent on NumPy so as not to compile; infinite once it is compiled.
-_spent_on_numpy: defaultdict[object, float] = defaultdict(float)
+_WORTH_A_WARNING_SECONDS = 10.0  # on NumPy, for want of Numba
+_allowance = NumpyAllowance()
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Settings:
     def warn_of_fallback(self) -> None:
         if self.backend == "cupy" and (fault := cuda.fault()):
             warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=3)
+        if self.backend == "numba" and (fault := cpu.fault()):
+            warnings.warn(f'backend="numba" falls back to NumPy: {fault}', RuntimeWarning, stacklevel=3)
 
 
 class Stratum(NamedTuple):
@@ -111,8 +115,7 @@ class Engine:
             return query.no_sums()
         runner, xp, _ = self._choose(query)
         if runner is None:
-            _spent_on_numpy[self._kind] += self._reference_seconds(len(query))
-            return reference_sum(self.mixture.moved(xp), query.moved(xp), self.settings.progress).moved(home)
+            return self._reference_sum(query, xp).moved(home)
         if xp is np:
             self.note_compiled()
         return runner.run(query)
@@ -120,21 +123,21 @@ class Engine:
     def uses_numba_for(self, m: int) -> bool:
         """Whether a small job on the host would go to Numba."""
         backend = self.settings.backend
-        return backend == "numba" or (backend == "auto" and not self._stays_on_numpy(m))
+        wanted = backend == "numba" or (backend == "auto" and not self._stays_on_numpy(m))
+        return wanted and not cpu.fault()
 
-    def compiles_for(self, m: int) -> bool:
-        """Whether other work, with a term for each sample and each of m points, should use compiled loops."""
-        if self.settings.backend == "auto" and self._stays_on_numpy(m):
-            _spent_on_numpy[self._kind] += self._reference_seconds(m)
-            return False
-        return self.settings.backend != "numpy"
+    def compiles_for(self, boxes: int) -> bool:
+        """Whether the mass in so many boxes should be found by compiled loops. If not, NumPy is charged for it."""
+        if self.settings.backend == "auto":
+            seconds = reference_box_seconds(self.mixture, boxes)
+            if seconds < _allowance.left(self.mixture.shape):
+                _allowance.spend(self.mixture.shape, seconds)
+                return False
+        return self.settings.backend != "numpy" and not cpu.fault()
 
     def note_compiled(self) -> None:
         """From now on, small jobs with this kind of kernel gain nothing by staying on NumPy."""
-        _spent_on_numpy[self._kind] = math.inf
-
-    def _stays_on_numpy(self, m: int) -> bool:
-        return bool(_spent_on_numpy[self._kind] + self._reference_seconds(m) < _COMPILE_SECONDS)
+        _allowance.end(self.mixture.shape)
 
     def gridded(self, axes: list[Array], rtol: float, atol: float) -> tuple[Array, Array] | None:
         """The sums on a grid and the flat indices of those in doubt, if a method for grids suits this one."""
@@ -153,41 +156,52 @@ class Engine:
         wanted = asked == "cupy" or (asked == "auto" and on_device(self.mixture.rows.high))
         return self._runner("cupy" if wanted and not cuda.fault() else "numba").backend
 
-    @property
-    def _kind(self) -> object:
-        """What decides, in the main, which loop must be compiled."""
-        if not isinstance(shape := self.mixture.shape, Shape):
-            return None
-        return shape.profile.squared, shape.profile.power, shape.product, shape.order > 1
+    def _stays_on_numpy(self, m: int, orders: tuple[int, ...] = ()) -> bool:
+        left = _allowance.left(self.mixture.shape)
+        return left > 0 and reference_seconds(self.mixture, m, orders) < left
 
-    def _reference_seconds(self, m: int) -> float:
-        return reference_seconds(len(self.mixture) * m, self.mixture.rows.d)
+    def _reference_sum(self, query: Query, xp: Namespace) -> LogSum:
+        mixture = self.mixture.moved(xp)
+        if self.settings.backend != "auto" or not isinstance(mixture.shape, Shape):
+            return reference_sum(mixture, query.moved(xp), self.settings.progress)
+        seconds = reference_seconds(mixture, len(query), query.orders)
+        if seconds > _WORTH_A_WARNING_SECONDS:  # only a fault leaves so long a job here
+            warnings.warn(f"A long job falls back to NumPy: {cpu.fault()}", RuntimeWarning, stacklevel=2)
+        with _allowance.spending(mixture.shape):
+            return reference_sum(mixture, query.moved(xp), self.settings.progress)
 
     def _choose(self, query: Query) -> tuple[Runner | None, Namespace, str]:
         """A runner, or None for the reference's array code; the memory that it works in; and why."""
         asked = self.settings.backend
-        reason, use_gpu = f'backend="{asked}"', asked == "cupy"
+        reason = f'backend="{asked}"'
         if asked == "numpy":
             return None, np, reason
+        use_gpu = asked == "cupy"
         if asked == "auto" and (on_device(self.mixture.rows.high) or on_device(query.points.high)):
-            reason, use_gpu = "the arrays are on the GPU", True
+            use_gpu = True
+            reason = "the arrays are on the GPU"
         if use_gpu and (fault := cuda.fault()):
-            reason, use_gpu = f"fell back to the CPU, as {fault.rstrip('.')}", False
+            use_gpu = False
+            reason = f"fell back to the CPU, as {fault.rstrip('.')}"
         if not isinstance(self.mixture.shape, Shape):
             return None, cuda.cupy() if use_gpu else np, f"{reason}, but a kernel function runs as array code"
         if asked == "auto" and not use_gpu:
-            if self._stays_on_numpy(len(query)):
+            if self._stays_on_numpy(len(query), query.orders):
                 return None, np, "the job is too small to be worth compiling for"
             use_gpu = self._gpu_is_faster(query)
             reason = "the job is worth moving to the GPU" if use_gpu else "the arrays are on the host"
+        if not use_gpu and (fault := cpu.fault()):
+            return None, np, f"{reason}, but {fault.rstrip('.')}"
         runner = self._runner("cupy" if use_gpu else "numba")
         return runner, runner.backend.xp, reason
 
     def _gpu_is_faster(self, query: Query) -> bool:
-        if self._reference_seconds(len(query)) < 50 * _WORTH_A_GPU_SECONDS or not cuda.installed():
+        if not cuda.installed():
+            return False
+        if reference_seconds(self.mixture, len(query), query.orders) < _LEAST_NUMBA_GAIN * _WORTH_A_GPU_SECONDS:
             return False
         host = self._runner("numba")
-        seconds = host.plans(query)[0].seconds * 2 / host.backend.workers  # its speeds are those of two cores
+        seconds = host.plans(query)[0].seconds * _MEASURED_CORES / host.backend.workers
         if seconds < _WORTH_A_GPU_SECONDS or cuda.fault():
             return False
         transfer = (self.mixture.rows.high.nbytes + 2 * query.points.high.nbytes) / _TRANSFER_BYTES_PER_SECOND
