@@ -5,6 +5,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 from sklearn.model_selection import GridSearchCV
@@ -15,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastkde import KDE
 from fastkde.compat import KernelDensity, gaussian_kde
+from fastkde.summation import runner
 
 
 def test_scipys_own_tests_pass_against_our_class(tmp_path):
@@ -61,6 +63,26 @@ def test_scipy_idioms(rng):
     np.testing.assert_allclose(shapes(gaussian_kde), shapes(scipy.stats.gaussian_kde), rtol=1e-10)
 
 
+@pytest.mark.parametrize("n", [20, 900])
+@pytest.mark.parametrize("wrap", [np.matrix, pd.DataFrame, lambda array: np.ma.masked_greater(array, 0.5)])
+@pytest.mark.filterwarnings("ignore:the matrix subclass:PendingDeprecationWarning")
+def test_array_likes_are_read_as_scipy_reads_them(wrap, n, rng):
+    data = wrap(rng.standard_normal((2, n)))
+    points = wrap(rng.standard_normal((2, 30)))
+    weights = np.ma.array(rng.random(n))
+    theirs = scipy.stats.gaussian_kde(data, weights=weights)
+    ours = gaussian_kde(data, weights=weights)
+    for method in ("evaluate", "logpdf"):
+        found = getattr(ours, method)(points)
+        assert type(found) is np.ndarray
+        np.testing.assert_allclose(found, getattr(theirs, method)(points), rtol=1e-10, strict=True)
+
+
+def test_complex_points_get_scipys_error():
+    with pytest.raises(ValueError, match="complex"):
+        gaussian_kde([0.0, 1.0, 3.0])([1j])
+
+
 def test_a_zero_first_weight_and_a_looser_tolerance(rng):
     data = rng.standard_normal(50_000)
     kde, rest = (gaussian_kde(data, weights=np.arange(50_000) > 0, rtol=1e-3), scipy.stats.gaussian_kde(data[1:]))
@@ -85,6 +107,21 @@ def test_scikit_learns_numbers(bandwidth, kernel, rng):
     assert ours.bandwidth_ == pytest.approx(theirs.bandwidth_)
     np.testing.assert_allclose(ours.score_samples(data + 0.1), theirs.score_samples(data + 0.1), rtol=0, atol=1e-10)
     assert TheirKernelDensity().get_params().items() <= KernelDensity().get_params().items()
+
+
+@pytest.mark.parametrize("bandwidth", [1.0, "scott"])
+def test_scikit_learns_defaults_take_linear_time(bandwidth, rng, monkeypatch):
+    data = rng.standard_normal((100_000, 2))
+    direct_sum = runner.direct_sum
+
+    def only_for_a_few_points(workspace, query, *plan):
+        assert len(query) < 0.05 * len(data)
+        return direct_sum(workspace, query, *plan)
+
+    monkeypatch.setattr(runner, "direct_sum", only_for_a_few_points)
+    ours = KernelDensity(bandwidth=bandwidth).fit(data)
+    exact = KDE(data, ours.bandwidth_, backend="numpy").logpdf(data[:30])
+    np.testing.assert_allclose(ours.score_samples(data)[:30], exact, rtol=0, atol=1e-10)
 
 
 def test_pipelines_searches_and_joblib(rng, tmp_path):

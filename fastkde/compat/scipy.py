@@ -38,13 +38,14 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         super().__init__(dataset, bw_method, weights)
 
     def evaluate(self, points: Any) -> Array:
+        points = _as_columns(points)
         quick = self._few_pairs(points) if self._prepared is None else None
         return self._sum(points, Estimate.pdf) if quick is None else quick
 
     __call__ = evaluate
 
     def logpdf(self, x: Any) -> Array:
-        return self._sum(x, Estimate.logpdf)
+        return self._sum(_as_columns(x), Estimate.logpdf)
 
     def marginal(self, dimensions: Any) -> "gaussian_kde":
         theirs = super().marginal(dimensions)
@@ -57,26 +58,26 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
             state.update(covariance_factor=functools.partial(_constant, self.factor), _bw_method="use constant")
         return state
 
-    def _few_pairs(self, points: Any) -> Array | None:
+    def _few_pairs(self, points: Array) -> Array | None:
         """The formula as it stands, for a tiny job in float64 that is near the origin and far from underflow."""
-        points = np.atleast_2d(points)
         if points.shape[:-1] != (self.d,) or not 0 < points.shape[1] * self.n < _FEW_PAIRS:
             return None
-        if np.result_type(points, self.covariance) != np.float64 or abs(self.log_det) > 1000:
+        if np.common_type(self.covariance, points) != np.float64 or abs(self.log_det) > 1000:
             return None
         whitened = blas.dtrsm(1.0, self.cho_cov, np.concatenate([points, self.dataset], axis=1), lower=True).copy()
         if not np.abs(whitened).max() < 1e13 * self.rtol:
             return None
         u = whitened[:, : -self.n, None] - whitened[:, None, -self.n :]
         with np.errstate(under="ignore"):
-            sums = np.exp(-0.5 * np.einsum("kij,kij->ij", u, u)) @ self.weights
+            sums = np.exp(-0.5 * np.einsum("kij,kij->ij", u, u)) @ np.asarray(self.weights)
             return sums * math.exp(-self.log_det / 2) if sums.min() > 1e-290 else None
 
-    def _sum(self, points: Any, method: Any) -> Array:
-        points = np.atleast_2d(points)
-        if points.ndim != 2 or (len(points) != self.d and points.shape != (1, self.d)):
+    def _sum(self, points: Array, method: Any) -> Array:
+        well_shaped = points.ndim == 2 and (len(points) == self.d or points.shape == (1, self.d))
+        dtype = np.common_type(self.covariance, points)
+        if not well_shaped or issubclass(dtype, np.complexfloating):
             super().evaluate(points)  # raises SciPy's own error
-        dtype, estimate = np.common_type(self.covariance, points), self._estimate()
+        estimate = self._estimate()
         with Computing():
             values = method(estimate, inputs.exact_rows(points.T.reshape(-1, self.d), copy=False))
         return values.astype(dtype, copy=False)
@@ -91,12 +92,18 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
             and prepared[3].rtol == self.rtol
         ):
             return prepared[3]
-        rows = inputs.exact_rows(dataset.T, copy=True)
-        samples = inputs.Table(rows, dataset.dtype, None, (len(rows),))
-        unequal = None if (weights == weights[0]).all() else inputs.as_weights(weights, samples)
+        rows = inputs.exact_rows(_as_columns(dataset).T, copy=True)
+        samples = inputs.Table(rows, rows.high.dtype, None, (len(rows),))
+        shares = np.asarray(weights)
+        unequal = None if (shares == shares[0]).all() else inputs.as_weights(shares, samples)
         estimate = Estimate(rows, unequal, Bandwidth.of_root(root), _GAUSSIAN, self.rtol, 0.0, _SETTINGS)
         self._prepared = dataset, weights, root, estimate
         return estimate
+
+
+def _as_columns(points: Any) -> Array:
+    """As SciPy reads them: a plain array, without any mask or labels."""
+    return np.atleast_2d(np.asarray(points))
 
 
 def _constant(value: float) -> float:

@@ -14,7 +14,10 @@ from fastkde.kernels import KernelLike
 from fastkde.selectors import RULES
 from fastkde.summation.engine import BackendName
 
-_NEARLY_EXACT = 1e-12  # what summing every pair achieves; asking for it lets far pairs be skipped
+# For scikit-learn's default of 0. Below this the lattice's rounding bound fails, and the time grows with n · m.
+_NEARLY_EXACT = 1e-10
+_TIGHTEST_RTOL = 1e-12  # what summing every pair achieves
+_LOOSEST_RTOL = 0.5
 
 
 class KernelDensity(BaseEstimator):  # type: ignore[misc]
@@ -23,7 +26,8 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
     As there, "scott" and "silverman" give a bare factor that ignores the data's spread, and
     `score_samples` gives logarithms. `bandwidth` may also be per-axis lengths, a matrix H, or a selector's
     name such as "plugin"; `kernel` and `backend` may be any that `fastkde.KDE` takes. `algorithm`,
-    `breadth_first` and `leaf_size` are accepted, and change nothing.
+    `breadth_first` and `leaf_size` are accepted, and change nothing. The default `rtol` of 0 gives
+    densities within 1e-10 of the exact sums; an `rtol` down to 1e-12 is honoured, at a higher cost.
 
     Attributes:
         bandwidth_: The number h where there is one, else the matrix H.
@@ -74,7 +78,7 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
             bandwidth,
             kernel=self.kernel,
             weights=sample_weight,
-            rtol=_NEARLY_EXACT if 0 <= self.rtol < _NEARLY_EXACT else min(self.rtol, 0.5),
+            rtol=_engine_rtol(self.rtol),
             atol=self.atol,
             backend=self.backend,
             threads=self.threads,
@@ -94,3 +98,11 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
         check_is_fitted(self)
         return self.kde_.sample(n_samples, check_random_state(random_state).randint(2**31, size=4))
+
+
+def _engine_rtol(rtol: float) -> float:
+    if rtol == 0:
+        return _NEARLY_EXACT
+    if 0 < rtol < _TIGHTEST_RTOL:
+        return _TIGHTEST_RTOL
+    return min(rtol, _LOOSEST_RTOL)
