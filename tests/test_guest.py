@@ -1,9 +1,12 @@
 """Living inside other programs: memory, interrupts, threads, forks and start-up."""
 
+import math
+import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 from pathlib import Path
@@ -14,6 +17,8 @@ from helpers import METHODS, run_python
 
 import fastkde
 from fastkde import KDE
+from fastkde.backends import limits
+from fastkde.backends.cpu import threads
 from fastkde.summation.planner import forcing
 
 JOB = """
@@ -137,6 +142,127 @@ def test_thread_limits(before, options, environment, workers):
     assert int(run_python(code, **environment)) == workers
 
 
+@pytest.mark.parametrize("setting", ["", " ", "many", "1.5"])
+def test_a_thread_count_that_is_no_number_is_ignored(setting, monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    cores = threads.usable_cores()
+    monkeypatch.setenv("NUMBA_NUM_THREADS", setting)
+    assert threads.usable_cores() == cores
+
+
+@pytest.mark.parametrize(("quota", "cores"), [(0.2, 1), (2.0, 2), (2.5, 3), (100.0, 64), (math.inf, 64)])
+def test_a_cpu_quota_caps_the_threads(quota, cores, monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(limits, "cpu_quota", lambda: quota)
+    assert threads.usable_cores() == cores
+
+
+VERSION_1_GROUPS = "5:memory:/docker/abc\n4:cpuset:/\n3:cpu,cpuacct:/docker/abc\n0::/\n"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores", "memory"),
+    [
+        pytest.param("0::/\n", {"cpu.max": "150000 100000", "memory.max": "4096"}, 1.5, 4096, id="container"),
+        pytest.param("0::/\n", {"cpu.max": "max 100000", "memory.max": "max"}, math.inf, math.inf, id="no limits"),
+        pytest.param(
+            "0::/job/step\n",
+            {
+                "job/cpu.max": "200000 100000",
+                "job/step/cpu.max": "max 100000",
+                "job/memory.max": "8192",
+                "job/step/memory.max": "4096",
+                "other/memory.max": "1024",
+            },
+            2,
+            4096,
+            id="nested groups",
+        ),
+        pytest.param(
+            VERSION_1_GROUPS,
+            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "64"},
+            0.5,
+            64,
+            id="version 1, in a container",
+        ),
+        pytest.param(
+            VERSION_1_GROUPS,
+            {
+                "cpu/cpu.cfs_quota_us": "-1",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/docker/memory.limit_in_bytes": "64",
+            },
+            math.inf,
+            64,
+            id="version 1, on the host",
+        ),
+        pytest.param(None, {}, math.inf, math.inf, id="not Linux"),
+    ],
+)
+def test_limits_are_read_from_control_groups(groups, files, cores, memory, tmp_path):
+    contents = {f"sys/fs/cgroup/{name}": text + "\n" for name, text in files.items()}
+    if groups:
+        contents["proc/self/cgroup"] = groups
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert limits.cpu_quota(tmp_path) == cores
+    assert limits.memory_limit(tmp_path) == memory
+
+
+@pytest.mark.parametrize("startable", [0, 1])
+def test_each_task_runs_once_where_threads_cannot_be_started(startable, monkeypatch):
+    started = []
+    refused = threading.Event()
+    start = threading.Thread.start
+
+    def limited_start(thread):
+        if len(started) == startable:
+            refused.set()
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    def square(task):
+        assert refused.wait(30)  # a busy worker makes the pool try for another
+        ran.append(task)
+        return task**2
+
+    ran = []
+    threads._pool.cache_clear()
+    monkeypatch.setattr(threading.Thread, "start", limited_start)
+    assert list(threads.map_in_order(square, range(20), 4)) == [task**2 for task in range(20)]
+    for worker in started:
+        worker.join(30)  # it empties the pool's queue first
+    assert sorted(ran) == list(range(20))
+
+
+def test_a_workers_error_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        list(threads.map_in_order(lambda task: 1 / task, [2, 1, 0, 3], 2))
+
+
+@pytest.mark.parametrize("before", ["", "work()"], ids=["first", "later"])
+def test_large_jobs_run_while_the_interpreter_exits(before):
+    code = f"""
+        import atexit, threading, numpy as np
+        x = np.random.default_rng(0).standard_normal((5000, 2))
+        def work():
+            import fastkde
+            print(fastkde.KDE(x, backend="numba", rtol=0, threads=2).pdf(x).sum())
+        def outlive_the_main_thread():
+            threading.main_thread().join()
+            work()
+        {before}
+        atexit.register(work)
+        threading.Thread(target=outlive_the_main_thread).start()
+    """
+    x = np.random.default_rng(0).standard_normal((5000, 2))
+    expected = KDE(x, backend="numba", rtol=0).pdf(x).sum()
+    assert [float(line) for line in run_python(code).split()] == [expected] * (3 if before else 2)
+
+
 def test_import_and_a_small_job_load_no_compiler():
     code = """
         import sys, fastkde
@@ -179,3 +305,8 @@ def test_cpus_without_avx512():
     """
     )
     run_python(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2")
+
+
+def test_numba_with_avx_switched_off():
+    """Numba does this by itself on some virtual machines, whatever features the CPU reports."""
+    run_python(JOB + "        assert fastkde.KDE(x[:999], backend='numba').verify(x[:50]) < 1e-6", NUMBA_ENABLE_AVX="0")
