@@ -1,6 +1,7 @@
 """Chooses the backend for each job."""
 
 import math
+import sys
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args
@@ -31,6 +32,7 @@ _LEAST_NUMBA_GAIN = 50  # over NumPy, on a job that is large enough for a GPU
 _MEASURED_CORES = 2  # that the Numba backend's speeds are for
 _TRANSFER_BYTES_PER_SECOND = 8e9
 _WORTH_A_WARNING_SECONDS = 10.0  # on NumPy, for want of Numba
+_INNER_MODULES = ("fastkde.", "torch._dynamo.")  # the second wraps our entry points once it is loaded
 _allowance = NumpyAllowance()
 
 
@@ -59,9 +61,19 @@ class Settings:
 
     def warn_of_fallback(self) -> None:
         if self.backend == "cupy" and (fault := cuda.fault()):
-            warnings.warn(f'backend="cupy" falls back to the CPU: {fault}', RuntimeWarning, stacklevel=3)
+            _warn_caller(f'backend="cupy" falls back to the CPU: {fault}')
         if self.backend == "numba" and (fault := cpu.fault()):
-            warnings.warn(f'backend="numba" falls back to NumPy: {fault}', RuntimeWarning, stacklevel=3)
+            _warn_caller(f'backend="numba" falls back to NumPy: {fault}')
+
+
+def _warn_caller(message: str) -> None:
+    """Points the warning at the user's own line, however many calls lie between."""
+    frame = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_INNER_MODULES):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 class Stratum(NamedTuple):
@@ -166,7 +178,7 @@ class Engine:
             return reference_sum(mixture, query.moved(xp), self.settings.progress)
         seconds = reference_seconds(mixture, len(query), query.orders)
         if seconds > _WORTH_A_WARNING_SECONDS:  # only a fault leaves so long a job here
-            warnings.warn(f"A long job falls back to NumPy: {cpu.fault()}", RuntimeWarning, stacklevel=2)
+            _warn_caller(f"A long job falls back to NumPy: {cpu.fault()}")
         with _allowance.spending(mixture.shape):
             return reference_sum(mixture, query.moved(xp), self.settings.progress)
 
