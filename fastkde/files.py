@@ -4,13 +4,19 @@ import contextlib
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
+
+_PRIVATE = 0o600
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary path that takes the place of `path` if the block succeeds."""
+    """A temporary path that takes the place of `path` if the block succeeds.
+
+    It has the permissions of the file that it replaces, so write into it, and do not replace it.
+    """
     if os.path.exists(path) and not os.path.isfile(path):
         yield Path(path)  # a device or a pipe is written to, never replaced
         return
@@ -19,12 +25,26 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise FileNotFoundError(f"{path}: the folder {target.parent} does not exist.")
     draft = target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
     try:
-        draft.touch(exist_ok=False)
         if target.exists():
-            shutil.copymode(target, draft)
+            draft.touch(_PRIVATE, exist_ok=False)
+            _copy_access(target, draft)
+        else:
+            draft.touch(exist_ok=False)
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_access(target: Path, draft: Path) -> None:
+    """The owner, group, mode and access list, as far as this user may set them."""
+    old = target.stat()
+    if hasattr(os, "chown"):
+        with contextlib.suppress(OSError):
+            os.chown(draft, -1, old.st_gid)
+            os.chown(draft, old.st_uid, -1)
+    shutil.copystat(target, draft)
+    if draft.stat().st_gid != old.st_gid:  # another group must not gain the old one's rights
+        draft.chmod(stat.S_IMODE(old.st_mode) & ~stat.S_IRWXG)

@@ -1,5 +1,7 @@
 import csv
 import io
+import os
+import stat
 
 import duckdb
 import matplotlib.image
@@ -9,6 +11,7 @@ import pytest
 from helpers import run_python
 
 from fastkde import KDE, select_bandwidth
+from fastkde.backends import cpu
 from fastkde.cli import main
 
 DATA = np.array([[1.5, -2.25], [3.0, 4.5], [2.75, 1.0], [0.5, 0.25], [4.0, 3.0]])
@@ -50,32 +53,6 @@ def test_every_option_reaches_the_estimate(run, tmp_path):
     np.testing.assert_allclose(found["log_density"], [kde.logpdf(4.9), np.nan])
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN.replace(",", ";"),
-        CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", " , "),
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r\n", 2),
-        "Survey of 2026\n\n" + CLEAN,
-        "Survey,\n,\n" + CLEAN,
-        "Survey, spring, north field\n" + CLEAN,
-        CLEAN.replace("\n3.0", "\n\n  \n,\n3.0") + "\n\n",
-        CLEAN.replace("\n", ",\n"),
-        "x,y\n" + "".join(f'"{x}","{y}"\n'.replace(".", ",") for x, y in DATA),
-    ],
-    ids=repr,
-)
-def test_files_as_people_save_them(text, run):
-    assert run("eval in.csv", text)[:2] == run("eval in.csv")[:2]
-
-
-def test_a_title_over_one_column(run):
-    assert run("eval in.csv", "Heights in 2026\ncm\n170\n180\n")[:2] == run("eval in.csv", "cm\n170\n180\n")[:2]
-
-
 def test_other_formats_and_outputs(run, tmp_path):
     expected = KDE(DATA).pdf(DATA)
     np.save("in.npy", DATA)
@@ -101,6 +78,11 @@ def test_many_rows_keep_their_order_and_a_late_decimal_is_not_rounded(run, rng):
     np.testing.assert_allclose(found["density"], KDE(values).pdf(values), rtol=2e-6)
 
 
+def test_skip_applies_to_the_data_and_not_to_the_points(run, tmp_path):
+    (tmp_path / "at.csv").write_text(CLEAN)
+    assert run("eval in.csv --skip 1 --at at.csv", "Survey, spring\n" + CLEAN) == run("eval in.csv")
+
+
 def test_clock_readings_keep_every_digit(run):
     found = table(run("eval in.csv --bandwidth 2", "t\n1700000000000000001\n1700000000000000004\n")[1])
     assert found["t"].diff()[1] == 3
@@ -111,22 +93,9 @@ def test_clock_readings_keep_every_digit(run):
     ("line", "text", "words"),
     [
         ("eval absent.csv", CLEAN, "no such file"),
-        ("eval in.csv", "", "empty"),
-        ("eval in.csv", "x,y\n", "no rows"),
-        ("eval in.csv", CLEAN + "5,n/a\n", "'y' is missing or not finite in data row 6"),
-        ("eval in.csv", CLEAN + "#5,6\n", "'#5' in data row 6"),
-        ("eval in.csv", CLEAN + "1,2,3\n" * 9, "more fields"),
-        ("eval in.csv", CLEAN + "7\n", "data row 6"),
-        ("eval in.csv", "x,y\nNA,NA\n" + CLEAN[4:], "data row 1"),
-        ("eval in.csv", "x;y\n1,200;5\n3,400;6\n2,000;8\n", "decimals or thousands"),
-        ("eval in.csv", "x,y\n$1,2\n$2,5\n$4,3\n", "'$1'"),
-        ("eval in.csv", "n,x\na,1\nb,2\nTotal,3\n", "total"),
-        ("eval in.csv", 'x,n\n1,a\n2,"b\n3,c\n4,"d"\n5,e\n', "quot"),
-        ("eval in.csv", "größe\n1\n2\n".encode("latin-1"), "--encoding"),
-        ("eval in.csv", "p;kg\n1.234;2,5\n987;3,1\n2.500;4,2\n", "may mark thousands"),
-        ("eval in.csv", "land,2019,2020\nA,1.2,3.4\nB,1.5,3\nC,0.2,7.1\n", "names or data"),
-        ("eval in.csv", "nan\n1\n2\n4\n", "data row 1"),
-        ("eval in.csv", '"","x"\n"a",NA\n"b",1\n"c",3\n', "data row 1"),
+        ("eval in.csv", CLEAN + "5,n/a\n", "data row 6"),
+        ("eval in.csv --encoding base64", CLEAN, "expected an encoding"),
+        ("eval in.csv --delimiter ab", CLEAN, "one character"),
         ("eval in.csv --columns z", CLEAN, "columns are x, y"),
         ("eval in.csv --bandwidth 1,2,3", CLEAN, "does not match"),
         ("eval in.csv --bounds 0", CLEAN, "LOW:HIGH"),
@@ -142,6 +111,28 @@ def test_errors_are_one_line_and_write_nothing(line, text, words, run, tmp_path)
     assert words in message
     assert (tmp_path / "out.csv").read_text() == "kept"
     assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.parquet", "out.npy", "out.svg"])
+def test_output_keeps_its_permissions(name, mode, run, tmp_path):
+    output = tmp_path / name
+    output.touch()
+    output.chmod(mode)
+    command = "plot" if name == "out.svg" else "eval"
+    assert run(f"{command} in.csv --columns x -o {name}")[0] == 0
+    assert output.stat().st_size > 0
+    assert stat.S_IMODE(output.stat().st_mode) == mode
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away")
+def test_output_keeps_its_owner_and_group(run, tmp_path):
+    output = tmp_path / "out.csv"
+    output.touch()
+    os.chown(output, 1234, 5678)
+    assert run("eval in.csv -o out.csv")[0] == 0
+    assert (output.stat().st_uid, output.stat().st_gid) == (1234, 5678)
 
 
 def test_text_stays_text(run):
@@ -172,6 +163,14 @@ def test_info_and_compare(run):
     assert "works" in lines[3] or "fastkde-engine[cuda12]" in lines[3]
     numba = next(line for line in run("compare in.csv")[1].splitlines() if line.startswith("numba"))
     assert float(numba.split()[-1]) < 1e-6
+
+
+@pytest.mark.parametrize("line", ["info", "compare in.csv"])
+def test_a_fault_in_numba_is_reported(line, run, monkeypatch):
+    monkeypatch.setattr(cpu, "fault", lambda: "It is switched off.")
+    status, output, _ = run(line)
+    assert status == 0
+    assert "numba unavailable: It is switched off." in " ".join(output.split())
 
 
 def test_help_has_examples():

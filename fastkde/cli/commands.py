@@ -10,23 +10,24 @@ from typing import Any
 import numpy as np
 
 from fastkde import cuda
+from fastkde.backends import cpu
 from fastkde.backends.cpu.threads import usable_cores
 from fastkde.cli.comparison import print_comparison
+from fastkde.cli.layout import TextOptions
 from fastkde.cli.reading import Sheet
 from fastkde.cli.tables import Columns, Rows
-from fastkde.cli.text import TextOptions
 from fastkde.cli.writing import as_text_cell, check_output, write_table
 from fastkde.files import replacing
 from fastkde.kde import KDE, select_bandwidth
 
 
-def _sheet(path: str, options: Namespace) -> Sheet:
-    return Sheet(path, TextOptions(options.delimiter, options.decimal, options.header, options.encoding))
+def _sheet(path: str, options: Namespace, skip: int = 0) -> Sheet:
+    return Sheet(path, TextOptions(options.delimiter, options.decimal, options.header, options.encoding, skip))
 
 
 def _samples(options: Namespace) -> tuple[Sheet, Columns, dict[str, Any]]:
     """The file, its coordinates, and the keywords for `KDE`."""
-    sheet = _sheet(options.data, options)
+    sheet = _sheet(options.data, options, options.skip)
     weight = options.weights and sheet.resolve(options.weights)
     names = [sheet.resolve(name) for name in options.columns] if options.columns else sheet.numeric_names(weight)
     samples = sheet.columns(names)
@@ -134,12 +135,15 @@ def info(_: Namespace) -> None:
     """Which backends work here and, if one does not, why."""
     print(f"fastkde {importlib.metadata.version('fastkde-engine')}")
     print(f"numpy  works: NumPy {np.__version__}")
-    try:
+    if cpu.fault():
+        print(f"numba  unavailable: {cpu.fault()}")
+    else:
         KDE([0.0], 1.0, backend="numba").pdf([0.0])
         print(f"numba  works: Numba {importlib.metadata.version('numba')} on {usable_cores()} threads")
-    except ImportError as error:
-        print(f"numba  unavailable: {error}")
-    print(f"cupy   unavailable: {fault}" if (fault := cuda.fault()) else f"cupy   works: {cuda.description()}")
+    if cuda.fault():
+        print(f"cupy   unavailable: {cuda.fault()}")
+    else:
+        print(f"cupy   works: {cuda.description()}")
 
 
 def compare(options: Namespace) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastkde import cuda, inputs
 from fastkde.arrays import spread_indices
+from fastkde.backends import cpu
 from fastkde.kde import KDE
 from fastkde.summation.engine import BackendName
 
@@ -33,9 +34,9 @@ def print_comparison(data: Any, points: Any, bandwidth: Any = "scott", **keyword
     exact, seconds, _ = timed("numpy", points[subset])
     baseline, note = seconds * m / len(subset), f"  (scaled from {len(subset):,} points)" * (len(subset) < m)
     print(f"{'numpy':8} {'all pairs':13} {'':>11} {baseline:10.3g} {1:10,} {'reference':>9}{note}", flush=True)
-    backends: tuple[BackendName, ...] = ("numba", "cupy")
-    for backend in backends:
-        if backend == "cupy" and (fault := cuda.fault()):
+    faults: dict[BackendName, str | None] = {"numba": cpu.fault(), "cupy": cuda.fault()}
+    for backend, fault in faults.items():
+        if fault:
             print(f"{backend:8} unavailable: {fault}")
             continue
         (_, first, _), (values, seconds, fresh) = (timed(backend, points) for _ in range(2))

@@ -48,9 +48,30 @@ def _sizes(text: str) -> int | list[int]:
     return sizes if len(sizes) > 1 else sizes[0]
 
 
+def _delimiter(text: str) -> str:
+    character = text.replace("\\t", "\t")
+    if len(character) != 1 or character in '"\r\n':
+        raise argparse.ArgumentTypeError(f"expected one character, such as ';' or '\\t'; got {text!r}")
+    return character
+
+
+def _line_count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number; got {text!r}")
+    return int(text)
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, UnicodeError):
+        raise argparse.ArgumentTypeError(f"expected an encoding, such as cp1252 or utf-16; got {name!r}") from None
+    return name
+
+
 def _data_options() -> _Parser:
     parser = _Parser(add_help=False)
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, Parquet or .npy file, with one sample per row")
+    parser.add_argument("data", metavar="DATA", help="a text, Parquet or .npy file, with one sample per row")
     parser.add_argument(
         "--columns", type=_names, metavar="A,B", help="names or positions from 0 (default: the numeric columns)"
     )
@@ -59,10 +80,15 @@ def _data_options() -> _Parser:
         "--kernel", default="gaussian", choices=[*PROFILES, *ALIASES], metavar="NAME", help=", ".join(PROFILES)
     )
     text = parser.add_argument_group("text files, where the file leaves doubt")
-    text.add_argument("--delimiter", metavar="CHARACTER", help="between fields")
+    text.add_argument(
+        "--delimiter", type=_delimiter, metavar="CHARACTER", help="between fields; ' ' is any run of spaces"
+    )
     text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
     text.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
-    text.add_argument("--encoding", default="utf-8", choices=["utf-8", "utf-16", "latin-1"])
+    text.add_argument("--skip", type=_line_count, default=0, metavar="N", help="ignore the first N lines of DATA")
+    text.add_argument(
+        "--encoding", type=_encoding, default="utf-8", metavar="NAME", help="any that Python knows (default: utf-8)"
+    )
     return parser
 
 

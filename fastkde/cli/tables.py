@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -40,6 +40,14 @@ class Columns(dict[str, Array]):
         return database().view(name)
 
 
+class Source(NamedTuple):
+    """What a file holds."""
+
+    rows: duckdb.DuckDBPyRelation
+    named: bool  # whether the file names its columns
+    row_labels: list[str]  # the columns of a stored index
+
+
 class Rows(NamedTuple):
     """A table whose columns are partly arrays, and partly still in the database."""
 
@@ -57,6 +65,16 @@ def side_by_side(rows: duckdb.DuckDBPyRelation | None, numbers: Columns) -> duck
     # Such a join runs on one thread, so it is finished before the slow work of writing text begins.
     database().execute(f"CREATE TABLE {both} AS FROM {left} POSITIONAL JOIN {right}")
     return database().table(both)
+
+
+def fetch(rows: duckdb.DuckDBPyRelation, expression: str) -> Array:
+    """Masked where it is NULL."""
+    return rows.select(f"{expression} AS value").fetchnumpy()["value"]
+
+
+def aggregate(rows: duckdb.DuckDBPyRelation, expression: str) -> Any:
+    ((value,),) = rows.aggregate(expression).fetchall()
+    return value
 
 
 def matches(cell: str, pattern: str) -> str:

@@ -53,9 +53,10 @@ def write_table(rows: Rows, name: str, values: Array, path: str | None) -> None:
                 sys.stdout.flush()
                 shutil.copyfileobj(file, sys.stdout.buffer)
     else:
+        # DuckDB must write into the draft, which has the old file's permissions, and not rename a file over it.
         with replacing(path) as draft:
             if suffix in (".parquet", ".pq"):
-                table.write_parquet(str(draft))
+                table.write_parquet(str(draft), use_tmp_file=False)
             else:
                 _write_text(table, draft, "\t" if suffix == ".tsv" else ",")
 
@@ -70,4 +71,4 @@ def _write_text(table: duckdb.DuckDBPyRelation, path: Path, separator: str) -> N
             number = f"coalesce(isfinite(try_cast({text} AS DOUBLE)), false)"
             cell = f"CASE WHEN {formula} AND NOT {number} THEN '''' || {text} ELSE {text} END"
         cells.append(f"{cell} AS {quoted(as_text_cell(name))}")
-    table.select(", ".join(cells)).write_csv(str(path), sep=separator, header=True)
+    table.select(", ".join(cells)).write_csv(str(path), sep=separator, header=True, use_tmp_file=False)
