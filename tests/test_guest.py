@@ -1,5 +1,6 @@
 """Living inside other programs: memory, interrupts, threads, forks and start-up."""
 
+import gc
 import math
 import os
 import shutil
@@ -211,6 +212,14 @@ def test_limits_are_read_from_control_groups(groups, files, cores, memory, tmp_p
     assert limits.memory_limit(tmp_path) == memory
 
 
+def test_a_grid_beyond_the_memory_limit_is_refused(rng, monkeypatch):
+    kde = KDE(rng.standard_normal((10, 2)))
+    monkeypatch.setattr(limits, "memory_limit", lambda: 2**22)
+    kde.grid(64)
+    with pytest.raises(ValueError, match="does not fit"):
+        kde.grid(1024)
+
+
 @pytest.mark.parametrize("startable", [0, 1])
 def test_each_task_runs_once_where_threads_cannot_be_started(startable, monkeypatch):
     started = []
@@ -310,3 +319,25 @@ def test_cpus_without_avx512():
 def test_numba_with_avx_switched_off():
     """Numba does this by itself on some virtual machines, whatever features the CPU reports."""
     run_python(JOB + "        assert fastkde.KDE(x[:999], backend='numba').verify(x[:50]) < 1e-6", NUMBA_ENABLE_AVX="0")
+
+
+@pytest.mark.parametrize("options", [{}, {"bounds": (0, 1)}, {"bounds": (0, 1), "adaptive": True}])
+def test_an_estimator_is_freed_without_the_garbage_collector(options, rng):
+    data = rng.random(50_000)
+
+    def work():
+        kde = KDE(data, 0.01, backend="numba", **options)
+        kde.pdf(data)
+        kde.cdf(data)
+        kde.grid()
+
+    work()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        work()
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < data.nbytes / 2

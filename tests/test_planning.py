@@ -10,6 +10,7 @@ from helpers import random_matrix, run_python
 
 from fastkde import KDE, Kernel, cuda
 from fastkde.backends import cpu
+from fastkde.distribution.probabilities import Probabilities
 from fastkde.mixture import Query
 from fastkde.rows import Rows
 from fastkde.summation import allowance, engine
@@ -101,6 +102,12 @@ def test_auto_sends_a_long_first_cdf_to_numba(n, d, correlation, rng):
     sums = engine_of(rng.standard_normal((n, d)), np.eye(d) + correlation)
     assert sums.compiles_for(n)
     assert not sums.compiles_for(2)
+
+
+@pytest.mark.usefixtures("nothing_compiled")
+def test_auto_counts_the_images_of_a_box(rng):
+    kde = KDE(rng.random((1000, 2)), 0.5, bounds=[(0, 1), (0, 1)])
+    assert Probabilities(kde._estimate, "cdf", 1000)._compiled
 
 
 def test_without_a_compiler_every_method_runs_on_numpy():

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastkde import inputs, labels
 from fastkde.arrays import Array, memory_bytes, slices, to_host
+from fastkde.backends import limits
 from fastkde.distribution.estimate import Estimate
 from fastkde.kernels import Shape
 from fastkde.logsum import LogSum
@@ -23,11 +24,14 @@ def grid_axes(estimate: Estimate, size: Any, extent: Any, names: labels.Names = 
     sizes = [inputs.as_count(each, "size", least=2) for each in (size if np.ndim(size) else [size] * d)]
     if len(sizes) != d:
         raise ValueError(f"size: expected an integer, or one for each of the {d} axes; got {len(sizes)}.")
-    needed, available = 8 * math.prod(sizes), memory_bytes(estimate.xp)
+    needed = 8 * math.prod(sizes)
+    available = memory_bytes(estimate.xp)
+    if estimate.xp is np:
+        available = min(available, limits.memory_limit())
     if 2 * needed > available:
         raise ValueError(
             f"size: a grid of 10^{math.log10(needed // 8):.1f} nodes does not fit in half of the "
-            f"{available / 2**30:.0f} GiB of memory. Lower the size, or take a marginal of fewer axes."
+            f"{available / 2**30:.1f} GiB of memory. Lower the size, or take a marginal of fewer axes."
         )
     ends = estimate.extent() if extent is None else _as_extent(extent, d)
     return [np.linspace(low, high, count) for (low, high), count in zip(ends, sizes, strict=True)]

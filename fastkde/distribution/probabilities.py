@@ -50,7 +50,7 @@ class Probabilities:
         self.support = self._unfolded.extent(self.shape.negligible_radius)
         self._table: CdfTable | None = None
         self._table_share, self._rest = 0.0, self._unfolded
-        self._compiled = self._unfolded.summation().engine.compiles_for(boxes)
+        self._compiled = self._unfolded.summation().engine.compiles_for(boxes * self._images_per_box)
         if self._compiled and d <= 3 and estimate.rtol and (self.shape.gaussian or estimate.factors is None):
             self._lay_table(boxes)
 
@@ -60,6 +60,15 @@ class Probabilities:
         assert self.domain is not None
         first, last = self.domain.cells_reaching(Rows(self.support.T), np.zeros(len(self.support)))
         return first - self.domain.periodic, last
+
+    @property
+    def _images_per_box(self) -> int:
+        if self.domain is None:
+            return 1
+        first, last = self._cell_range
+        count = np.prod(last - first + 1)
+        check_count(count)
+        return int(count)
 
     @cached_property
     def _face_error(self) -> float:
@@ -108,7 +117,6 @@ class Probabilities:
         wraps = domain.periodic & np.isfinite(low) & np.isfinite(high)
         start = np.where(wraps, domain.low + (low - domain.low) % domain.length, np.maximum(low, domain.low))
         high = np.where(wraps, start + np.minimum(high - low, domain.length), np.minimum(high, domain.high))
-        check_count(np.prod(last - first + 1))
         low, cells = start, cells_between(first, last)
         total, real = np.zeros(len(low)), np.flatnonzero((low < high).all(axis=1))
         for batch in slices(len(real) * cells.shape[1], _BOXES_PER_CALL):

@@ -98,12 +98,17 @@ class Engine:
         self.mixture, self.settings = mixture, settings
         self._runners: dict[int | None, Runner] = {}
 
-    @cached_property
+    @property
     def strata(self) -> list[Stratum]:
         """The samples, with the unusually wide ones set apart by octave."""
-        factors, xp, found = self.mixture.factors, namespace(self.mixture.rows.high), []
-        if factors is None:
-            return [Stratum(self)]
+        # Were the first kept, the engine would refer to itself, and its memory would wait for the garbage collector.
+        return [Stratum(self)] if self.mixture.factors is None else self._strata_by_width
+
+    @cached_property
+    def _strata_by_width(self) -> list[Stratum]:
+        factors = self.mixture.factors
+        xp = namespace(factors)
+        found = []
         octaves = xp.maximum(xp.floor(xp.log2(factors / xp.median(factors)) + 0.5), 0)
         for chosen in (octaves == octave for octave in xp.unique(octaves).tolist()):
             mixture, top = self.mixture[xp.flatnonzero(chosen)].rescaled()
