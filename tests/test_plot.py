@@ -386,6 +386,9 @@ def test_contours_on_other_scales(scales, rng):
     (drawn,) = plot.corner(kde, [0.5], ax=panels, size=64)[1, 0].collections
     assert_holds_shares(drawn, kde, [0.5])
     assert_smooth_on_screen(drawn)
+    # The region goes on past the limits, so that widening them shows no false edge.
+    lowest = drawn.get_paths()[0].vertices.min(axis=0)
+    assert 0 < lowest[scales.index("log")] < 1e-6
 
 
 def test_a_falling_ridge_bends_on_a_logarithmic_axis(ax, rng):
@@ -400,7 +403,5 @@ def assert_smooth_on_screen(drawn):
     ax = drawn.axes
     (path,) = drawn.get_paths()
     on_screen = (ax.transData - ax.transAxes).transform(path.vertices)
-    assert on_screen.min() > -1e-6
-    assert on_screen.max() < 1 + 1e-6
     steps = np.abs(np.diff(on_screen, axis=0))[path.codes[1:] != Path.MOVETO]
     assert steps.max() < 0.03

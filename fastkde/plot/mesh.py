@@ -58,7 +58,7 @@ def _near_a_wall(estimate: Estimate, view: View) -> bool:
     if domain is None:
         return False
     least, greatest = domain.inner_ends
-    touching = (view.box[:, 0] <= least) | (view.box[:, 1] >= greatest)
+    touching = (view.outer_box[:, 0] <= least) | (view.outer_box[:, 1] >= greatest)
     return bool((domain.hard & touching).any())
 
 
@@ -150,7 +150,7 @@ class Mesh:
 
 def mesh_above(estimate: Estimate, height: float, view: View, sizes: list[int], draws: Array) -> Mesh | None:
     """None if it would take too many nodes. `draws` from the estimate find regions that hold no sample."""
-    kernels = Kernels.reaching(estimate, view.box, view.tail)
+    kernels = Kernels.reaching(estimate, view.outer_box, view.tail)
     seeds = np.concatenate([kernels.centres, draws])
     estimate = replace(estimate, atol=_UNSEEN_DENSITY * height)
     most = max(_MOST_NODES, _MOST_PER_SIZE * math.prod(sizes))
@@ -183,7 +183,8 @@ def _lattice(estimate: Estimate, kernels: Kernels, view: View, sizes: list[int],
             return None
         slanted = axis == 1 and shear.slope != 0
         if not slanted:
-            nodes = merged(scale.spaced(view.box[axis], sizes[axis]), nodes)
+            in_view = scale.spaced(view.box[axis], sizes[axis])
+            nodes = merged(view.outer_box[axis], np.concatenate([in_view, nodes]))
         lines.append(np.pad(nodes, 1, mode="edge"))
     columns, rows = lines
     return Lattice(columns, rows, shear)

@@ -23,10 +23,9 @@ def outlines(mesh: Mesh, levels: Array, filled: bool, extend: str, view: View) -
     trace = scratch.tricontourf if filled else scratch.tricontour
     traced = trace(indices[:, 0], indices[:, 1], triangles, density, levels=levels, extend=extend)
     paths = [Path(mesh.lattice.points(path.vertices), path.codes) for path in traced.get_paths()]
-    if mesh.lattice.shear.slope == 0:
-        return paths
-    # Slanted lines end outside the view, and are not spaced in its scale.
-    return [_bent(_clipped(path, view.box), view) if len(path) else path for path in paths]
+    if mesh.lattice.shear.slope != 0:  # slanted lines cross the box's sides
+        paths = [_clipped(path, view.outer_box) if len(path) else path for path in paths]
+    return [_bent(path, view) for path in paths]
 
 
 def _clipped(path: Path, box: Array) -> Path:

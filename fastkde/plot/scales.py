@@ -41,6 +41,13 @@ class Scale:
     def shows(self, values: Array) -> Array:
         return (values > self.floor) & (values < self.ceiling) & np.isfinite(self.positions(values))
 
+    def widened(self, ends: Array, share: float) -> Array:
+        """The ends, each moved out by this share of the distance between them, if the scale goes that far."""
+        first, last = self.positions(ends)
+        margin = share * (last - first)
+        outer = self.values(np.array([first - margin, last + margin]))
+        return np.where(self.shows(outer), outer, ends)
+
     def spaced(self, ends: Array, count: int) -> Array:
         """Values from one end to the other, at equal distances in the picture."""
         first, last = self.positions(ends)

@@ -15,7 +15,8 @@ _LEAST_TAIL = 1e-9
 _PILOTS_IN_TAIL = 10
 _MOST_PILOTS = 10**6
 _MARGIN = 0.15  # of the distance between the tails
-_LEAST_MARGIN = 0.03  # of the same, or a tight cluster would hide under the frame
+_OUTER_MARGIN = 2.0
+_LEAST_MARGIN = 0.03  # or a tight cluster would hide under the frame
 _VISIBLE_REACH = 0.8  # of a kernel with no edge, past the outermost sample
 
 
@@ -31,11 +32,12 @@ class Side:
 @dataclass(frozen=True)
 class View:
     box: Array  # (d, 2): the low and the high end of each axis
+    outer_box: Array  # the same for regions, which on a logarithmic axis go on far past nearly all their mass
     scales: list[Scale]
     tail: float  # the share of the mass that may lie beyond each end
 
     def holds(self, points: Array) -> Array:
-        return ((points >= self.box[:, 0]) & (points <= self.box[:, 1])).all(axis=1)
+        return ((points >= self.outer_box[:, 0]) & (points <= self.outer_box[:, 1])).all(axis=1)
 
     def side(self, axis: int) -> Side:
         low, high = self.box[axis]
@@ -60,6 +62,7 @@ def pilot_for(estimate: Estimate, tail: float) -> Array:
 def view_of(estimate: Estimate, scales: list[Scale], pilot: Array, tail: float) -> View:
     kernels = Kernels.at(estimate, pilot)
     box = _linear_box(estimate, kernels, tail)
+    outer_box = box.copy()
     for axis, scale in enumerate(scales):
         if scale.linear:
             continue
@@ -69,8 +72,9 @@ def view_of(estimate: Estimate, scales: list[Scale], pilot: Array, tail: float) 
                 f"ax: an axis's scale shows only values between {scale.floor} and {scale.ceiling}, "
                 "and the estimate has no mass there. Use a linear or a symlog scale."
             )
+        outer_box[axis] = scale.widened(ends, _OUTER_MARGIN).clip(*box[axis])
         box[axis] = ends.clip(*box[axis])
-    return View(box, scales, tail)
+    return View(box, outer_box, scales, tail)
 
 
 def log_start(estimate: Estimate, view: View, pilot: Array, axis: int) -> float:
@@ -93,11 +97,7 @@ def _ends_on_scale(estimate: Estimate, kernels: Kernels, axis: int, scale: Scale
     values = values[scale.shows(values)]
     if len(values) < 2:
         return None
-    low, high = np.quantile(scale.positions(values), [tail, 1 - tail])
-    margin = _MARGIN * (high - low)
-    inner = np.sort(scale.values(np.array([low, high])))
-    outer = np.sort(scale.values(np.array([low - margin, high + margin])))
-    return np.where(scale.shows(outer), outer, inner)
+    return scale.widened(np.quantile(values, [tail, 1 - tail]), _MARGIN)
 
 
 def _linear_box(estimate: Estimate, kernels: Kernels, tail: float) -> Array:
