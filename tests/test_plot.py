@@ -117,6 +117,8 @@ def test_bad_input(frame, ax):
         plot.contours(frame[["b", "c"]], [])
     with pytest.raises(ValueError, match=r"columns? 2"):
         plot.corner(frame.to_numpy() * [1, 1, 0])
+    with pytest.raises(ValueError, match="offset"):
+        plot.curve(KDE(1_700_000_000_000_000_000 + np.arange(5), 1.0))
     ax.set_xscale("log")
     with pytest.raises(ValueError, match="no mass"):
         plot.curve(frame["b"] - 100, ax=ax)

@@ -111,7 +111,6 @@ def contours(
     """
     kde = _as_kde(kde, "contours", d=2)
     probabilities = as_shares(probs)
-    heights = kde.levels(probabilities)
     ax = ax or plt.gca()
     if _order_on(ax, kde) != [0, 1]:
         kde = kde.marginal([1, 0])
@@ -119,6 +118,7 @@ def contours(
     tail = tail_for(probabilities)
     pilot = pilot_for(estimate, tail)
     view = view_of(estimate, scales_of(ax), pilot, tail)
+    heights = kde.levels(probabilities)
 
     overlaid = bool(colours.contour_sets(ax))
     family = colours.fresh_family([ax])

@@ -17,6 +17,7 @@ _MOST_PILOTS = 10**6
 _MARGIN = 0.15  # of the distance between the tails
 _OUTER_MARGIN = 2.0
 _LEAST_MARGIN = 0.03  # or a tight cluster would hide under the frame
+_NARROWEST = 1e-13  # relative to the limits themselves; matplotlib widens any that are closer
 _VISIBLE_REACH = 0.8  # of a kernel with no edge, past the outermost sample
 
 
@@ -62,6 +63,11 @@ def pilot_for(estimate: Estimate, tail: float) -> Array:
 def view_of(estimate: Estimate, scales: list[Scale], pilot: Array, tail: float) -> View:
     kernels = Kernels.at(estimate, pilot)
     box = _linear_box(estimate, kernels, tail)
+    if (np.ptp(box, axis=1) <= _NARROWEST * np.abs(box).max(axis=1)).any():
+        raise ValueError(
+            "kde: the mass lies in so narrow a range, for its distance from 0, that an axis cannot show it. "
+            "Subtract an offset from the data."
+        )
     outer_box = box.copy()
     for axis, scale in enumerate(scales):
         if scale.linear:
