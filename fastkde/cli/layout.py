@@ -116,8 +116,9 @@ def _header(rows: list[Row], comments: list[Row], width: int, told: bool | None)
     worded = [row for row in above if not _places_of_values(row)]
     if width > 1 and told:
         worded = [row for row in worded if any(row.cells[1:])]
-    if width == 1 and worded and " " in worded[0].cells[0]:
-        return worded[-1]  # over one column, only its spaces tell a title from a name
+    # Over one column, only its spaces tell a title from a name. "about 170" is neither.
+    if width == 1 and worded and " " in worded[0].cells[0] and not any(map(is_value, worded[-1].cells[0].split())):
+        return worded[-1]
     if worded:
         return max(worded, key=lambda row: (len(row.cells) == width, len([cell for cell in row.cells[1:] if cell])))
     for comment in reversed(comments):

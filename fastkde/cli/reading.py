@@ -15,7 +15,7 @@ import numpy as np
 from fastkde.arrays import Array
 from fastkde.cli.layout import TextOptions
 from fastkde.cli.numbers import TextColumn
-from fastkde.cli.tables import Columns, Rows, Source, database, fetch, quoted
+from fastkde.cli.tables import Columns, Rows, Source, database, fetch, quoted, shown
 from fastkde.cli.text import read_text
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -91,8 +91,12 @@ class Sheet:
             raise ValueError(f"column {name!r} holds {kind} values, not numbers.")
         finite = np.ma.filled(np.isfinite(values), False)
         if not allow_missing and not finite.all():
-            row = finite.argmin() + 1
-            raise ValueError(f"column {name!r} is missing or not finite in data row {row}. Fill it, or drop the row.")
+            row = int(finite.argmin())
+            (cells,) = self._rows.select("COLUMNS(*)::VARCHAR").limit(1, offset=row).fetchall()
+            raise ValueError(
+                f"column {name!r} is missing or not finite in data row {row + 1}, {shown(cells)}. "
+                "Fill it, or drop the row."
+            )
         is_masked_integer = np.ma.is_masked(values) and values.dtype.kind != "f"  # NaN would cost it digits
         return values if is_masked_integer else np.ma.filled(values, np.nan if values.dtype.kind == "f" else 0)
 

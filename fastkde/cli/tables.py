@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import duckdb
@@ -25,6 +26,11 @@ def database() -> duckdb.DuckDBPyConnection:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def shown(cells: Iterable[str | None]) -> str:
+    """The start of a row, for a message."""
+    return repr(" | ".join(cell for cell in cells if cell)[:60])
 
 
 class Columns(dict[str, Array]):

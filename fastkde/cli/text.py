@@ -6,13 +6,13 @@ import gzip
 import re
 import tempfile
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
 
 from fastkde.cli.layout import COMMENT, SPACES, Layout, TextOptions, find_layout, split, without_comments
-from fastkde.cli.tables import Source, aggregate, database, fresh_name, matches, quoted
+from fastkde.cli.tables import Source, aggregate, database, fresh_name, matches, quoted, shown
 
 _ADVICE = "Mend the row, or see --skip, --header, --delimiter and --decimal."
 _TOP_CHARACTERS = 2**20
@@ -35,6 +35,8 @@ def read_text(path: str, options: TextOptions) -> Source:
     top[: layout.header_line] = ["\n"] * layout.header_line
 
     text = without_comments("".join([*top, rest]), lambda line: _is_comment(line, layout))
+    if len(layout.names) == 1:  # there, this is how writers tell a missing value from a blank row
+        text = re.sub('\n""$', "\nNA", text, flags=re.MULTILINE)
     table = _load(text, layout)
     _check_end(table)
     rows = database().table(table)
@@ -96,13 +98,13 @@ def _check_end(table: str) -> None:
     """Also removes `_END`. After a quote that is never closed, DuckDB drops every row without a word."""
     tail = database().sql(f"SELECT rowid, * FROM {table} ORDER BY rowid DESC LIMIT 2").fetchall()
     if not tail or _END not in tail[0]:
-        place = _shown(tail[0][1:]) if tail else "at the top"
+        place = shown(tail[0][1:]) if tail else "at the top"
         raise ValueError(f"a quote in or just after the row {place} is never closed. Close it.")
     (end, *_), *last = tail
     database().execute(f"DELETE FROM {table} WHERE rowid = {end}")
     for _, *cells in last:
         if any(_TOTAL.fullmatch(cell or "") for cell in cells):
-            raise ValueError(f"its last row, {_shown(cells)}, looks like a total and not a sample. Remove it.")
+            raise ValueError(f"its last row, {shown(cells)}, looks like a total and not a sample. Remove it.")
 
 
 def _check_quotes(rows: duckdb.DuckDBPyRelation, delimiter: str) -> None:
@@ -111,8 +113,4 @@ def _check_quotes(rows: duckdb.DuckDBPyRelation, delimiter: str) -> None:
     next_row = rf"\n(.*{mark})? *[-+]?[.,]?\d[-+.,\deE]* *({mark}|\n|$)"
     enclose = [f"contains({field}, chr(10)) AND regexp_matches({field}, $${next_row}$$)" for field in rows.columns]
     for row in rows.filter(" OR ".join(enclose)).limit(1).fetchall():
-        raise ValueError(f"a quote in the row {_shown(row)} encloses lines that look like rows. Close it.")
-
-
-def _shown(cells: Iterable[str | None]) -> str:
-    return repr(" | ".join(cell for cell in cells if cell)[:60])
+        raise ValueError(f"a quote in the row {shown(row)} encloses lines that look like rows. Close it.")
