@@ -33,10 +33,10 @@ class Draws:
         rng = np.random.default_rng(0)
         with Computing():
             if isinstance(estimate.shape, Shape):
-                return cls(draw(estimate, _DRAWS, rng, stratified=True), np.ones(_DRAWS))
+                return cls(draw(estimate, _DRAWS, rng), np.ones(_DRAWS))
             # A kernel function cannot be drawn from, so Gaussians stand in for it.
             proposal = replace(estimate, kernel=Kernel("gaussian"))
-            points = draw(proposal, _DRAWS, rng, stratified=True)
+            points = draw(proposal, _DRAWS, rng)
         return cls(points, density_at(estimate, points).clip(min=0) / density_at(proposal, points))
 
     def heights_holding(self, density: Array, probabilities: Array) -> Array:
