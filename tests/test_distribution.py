@@ -1,4 +1,4 @@
-"""Sampling, levels, modes, errors, entropy, marginals and conditionals."""
+"""Sampling, errors, entropy, marginals and conditionals."""
 
 import re
 from pathlib import Path
@@ -6,12 +6,10 @@ from pathlib import Path
 import naive
 import numpy as np
 import pytest
-from helpers import random_matrix, stored
+from helpers import random_matrix
 from scipy import stats
 
 from fastkde import KDE, Kernel
-
-KS = stored("ks_values")
 
 
 @pytest.mark.parametrize("name", naive.PROFILES)
@@ -43,61 +41,6 @@ def test_a_seed_repeats_and_a_generator_moves_on(rng):
     np.testing.assert_array_equal(kde.sample(4, 7), kde.sample(4, np.random.default_rng(7)))
     assert (kde.sample(4, rng) != kde.sample(4, rng)).all()
     assert kde.sample(0).shape == (0, 1)
-
-
-@pytest.mark.parametrize("name", ["precip", "faithful", "spiral"])
-def test_levels_against_ks(name):
-    levels = KS[name]["levels"]
-    np.testing.assert_allclose(
-        KDE(KS[name]["data"], KS[name]["H"]).levels(levels["probs"]), levels["heights_mass"], rtol=0.01
-    )
-
-
-@pytest.mark.parametrize("d", [1, 2, 3, 5])
-@pytest.mark.parametrize("gap", [0, 1e9])
-def test_levels_of_normal_kernels(gap, d):
-    probs = np.array([0, 0.1, 0.5, 0.9, 1])[bool(gap or d > 3) :]
-    exact = np.exp(-stats.chi2.ppf(probs, d) / 2) / (2 * np.pi) ** (d / 2) / (2 if gap else 1)
-    np.testing.assert_allclose(KDE(np.outer([0, gap], np.ones(d)), 1.0).levels(probs), exact, rtol=0.01)
-
-
-def test_levels_within_bounds():
-    np.testing.assert_allclose(
-        KDE([0.0], 1.0, bounds=(0, None)).levels([0.5, 0.9]),
-        2 * stats.norm.pdf(stats.norm.ppf([0.75, 0.95])),
-        rtol=1e-3,
-    )
-
-
-@pytest.mark.parametrize("kernel", ["gaussian", "triweight"])
-@pytest.mark.parametrize("adaptive", [False, True])
-def test_modes_are_the_local_maxima_of_a_fine_grid(adaptive, kernel, rng):
-    data = rng.standard_normal((60, 2)) * [3, 100]
-    kde = KDE(
-        data,
-        np.multiply([0.7, 25], 3 if kernel == "triweight" else 1),
-        kernel=kernel,
-        weights=rng.uniform(0.5, 1, 60),
-        adaptive=adaptive,
-    )
-    (x, y), density = kde.grid(900)
-    neighbours = np.max(
-        [np.roll(density, (i, j), (0, 1)) for i in range(-3, 4) for j in range(-3, 4) if i or j], axis=0
-    )
-    i, j = np.nonzero((density > neighbours) & (density > 1e-3 * density.max()))
-    order = np.argsort(-density[i, j])
-    np.testing.assert_allclose(kde.modes() / [1, 35], np.column_stack([x[i], y[j] / 35])[order], atol=0.06)
-
-
-def test_modes_at_walls_seams_saddles_and_flat_tops(backend):
-    np.testing.assert_allclose(KDE([0.3], 1.0, bounds=(0, None), backend=backend).modes(), [[0]], atol=1e-4)
-    np.testing.assert_allclose(
-        KDE([350, 14], 30, bounds=(0, 360), periodic=[0], backend=backend).modes(), [[2]], atol=1e-2
-    )
-    assert len(KDE([-2, 0, 2], 1.0, weights=[1, 0.01, 1], backend=backend).modes()) == 2
-    np.testing.assert_allclose(
-        KDE(stats.norm.ppf(np.arange(1, 2000) / 2000), 0.3, backend=backend).modes(), [[0]], atol=1e-3
-    )
 
 
 @pytest.mark.parametrize(

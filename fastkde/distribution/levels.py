@@ -1,20 +1,18 @@
 """The heights whose regions hold given shares of the mass."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from fastkde.arrays import Array, moved, to_host
+from fastkde.arrays import Array
 from fastkde.distribution.estimate import Estimate
-from fastkde.distribution.grids import grid_density
-from fastkde.distribution.sampling import draw
-from fastkde.rows import Rows
+from fastkde.distribution.heights.draws import HEIGHT_TOLERANCE, levels_from_draws
+from fastkde.distribution.heights.quadrature import levels_on_grid
+from fastkde.distribution.terrain import Terrain
 
-_FEWEST_NODES, _MOST_NODES = 2**18, 2**23
-_STEPS = (0.02, 0.15, 0.5)  # of the grid, in the kernel's standard deviations, for d = 1, 2, 3
-_DRAWS_PER_ROUND, _MOST_DRAWS, _MOST_PAIRS = 2**16, 2**23, 1e11
-_PRECISION = 0.003  # the standard error at which drawing stops
+_RTOL = 1e-4
+# Below this, the spacing of float64 takes more than a tenth of the tolerance.
+_LEAST_HEIGHT = float(np.finfo(np.float64).smallest_subnormal) * 10 / HEIGHT_TOLERANCE
 
 
 def heights_holding(densities: Array, volume: float, probs: Array) -> Array:
@@ -24,29 +22,29 @@ def heights_holding(densities: Array, volume: float, probs: Array) -> Array:
 
 
 def levels(estimate: Estimate, probs: Array) -> Array:
-    """By quadrature where a grid can resolve the kernel, else from the density at repeatable random draws."""
+    """By quadrature where a grid can vouch for them, else from the density at repeatable draws."""
     estimate.require_non_negative("levels")
-    shape, d = estimate.built_in_shape("levels"), estimate.rows.d
-    estimate = replace(estimate, rtol=1e-4, atol=0.0)
-    if d <= len(_STEPS) and probs.size:
-        low, high = estimate.extent(None if shape.profile.compact else 1.5 * shape.radius).T
-        steps = _STEPS[d - 1] * math.sqrt(shape.variance) * estimate.finest_widths
-        if (nodes := np.prod(counts := (high - low) / steps)) <= _MOST_NODES:
-            counts = np.ceil(counts * max(_FEWEST_NODES * d / nodes, 1) ** (1 / d))
-            counts += 3 * np.arange(d) ** 2  # equal steps would give whole shells of nodes the same height
-            axes = [a + (b - a) * (np.arange(k) + 0.5) / k for a, b, k in zip(low, high, counts, strict=True)]
-            density = to_host(grid_density(estimate, axes))
-            return heights_holding(density, 1 / density.sum(), probs) * (probs < 1)
-    return _from_draws(estimate, probs) * (probs < 1)
+    shape = estimate.built_in_shape("levels")
+    terrain = Terrain.of(estimate, shape, _RTOL)
+    distinct, places = np.unique(probs, return_inverse=True)
+    wanted = distinct[distinct < 1]
+
+    log_heights = levels_on_grid(terrain.estimate, shape, wanted)
+    missing = np.isnan(log_heights)
+    if missing.any():
+        log_heights[missing] = levels_from_draws(terrain, wanted[missing])
+    heights = np.zeros(len(distinct))
+    # Neighbours that were found in different ways could be out of order.
+    heights[: len(wanted)] = np.minimum.accumulate(_in_range(log_heights, wanted))
+    return heights[places]
 
 
-def _from_draws(estimate: Estimate, probs: Array) -> Array:
-    rng, densities = np.random.default_rng(0), np.empty(0)
-    most = min(_MOST_DRAWS, _MOST_PAIRS / len(estimate.rows))
-    while True:
-        points = draw(estimate, max(_DRAWS_PER_ROUND, len(densities)), rng, stratified=True)
-        densities = np.append(densities, to_host(estimate.pdf(Rows(moved(points, estimate.xp)))))
-        doubt = np.sqrt(probs * (1 - probs) / len(densities))
-        below, heights, above = np.quantile(densities, 1 - (probs + np.multiply.outer([1, 0, -1], doubt)).clip(0, 1))
-        if len(densities) >= most or (above - below <= 2 * _PRECISION * heights).all():
-            return heights
+def _in_range(log_heights: Array, probs: Array) -> Array:
+    heights = np.exp(log_heights)
+    lost = np.flatnonzero((heights < _LEAST_HEIGHT) | np.isinf(heights))
+    if len(lost):
+        raise ValueError(
+            f"probs: the level for {probs[lost[0]]} is about 10^{log_heights[lost[0]] / math.log(10):.0f}, which "
+            "float64 cannot hold. Change the data's units: dividing them by s multiplies the density by s^d."
+        )
+    return heights
