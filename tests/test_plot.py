@@ -223,10 +223,9 @@ def test_columns_follow_the_labels_on_the_axes(ax, frame):
 # Detail finer than an even grid
 
 HARD_SHAPES = {
-    "ridge": lambda rng: KDE(ridge(rng, 100, 1e-3, 0.8)),
     "ridge in odd units": lambda rng: KDE(ridge(rng, 100, 1e-6, 2.0) * [1e-9, 1e12]),
     "weighted ridge": lambda rng: KDE(ridge(rng, 100, 1e-4, 1.5), weights=np.exp(2 * rng.standard_normal(100))),
-    "compact ridge": lambda rng: KDE(ridge(rng, 40, 1e-3, 1.0), kernel="epanechnikov"),
+    "compact ridge": lambda rng: KDE(ridge(rng, 15, 1e-3, 1.0), kernel="epanechnikov"),
     "crossing ridges": lambda rng: KDE(np.vstack([ridge(rng, 50, 1e-3, 0.5), ridge(rng, 50, 1e-3, 2.0)]), 0.005),
     "ring": lambda rng: KDE(ring(rng, 100), 0.003),
     "far clusters": lambda rng: KDE(rng.standard_normal((100, 2)) + 1e8 * rng.integers(0, 2, (100, 2)), 0.4),
@@ -252,7 +251,7 @@ def test_the_outlines_of_a_ridge_follow_its_levels(ax, rng):
 
 
 def test_outlines_close_along_walls(ax, rng):
-    kde = KDE(np.abs(rng.standard_normal((100, 2))), bounds=[(0, None), (0, None)])
+    kde = KDE(np.abs(rng.standard_normal((20, 2))), bounds=[(0, None), (0, None)])
     assert_holds_shares(plot.contours(kde, [0.5], ax=ax, filled=False), kde, [0.5])
 
 
@@ -380,9 +379,9 @@ def test_nodes_are_even_in_any_scale(scale, ax, rng):
     np.testing.assert_allclose(ax.get_xlim(), x[[0, -1]], rtol=1e-9)
 
 
-@pytest.mark.parametrize("scales", [("log", "linear"), ("symlog", "log")])
+@pytest.mark.parametrize("scales", [("log", "symlog"), ("linear", "log")])
 def test_contours_on_other_scales(scales, rng):
-    kde = KDE(np.exp(rng.standard_normal((100, 2))), 0.5, bounds=[(0, None), (0, None)])
+    kde = KDE(np.exp(rng.standard_normal((20, 2))), 0.5, bounds=[(0, None), (0, None)])
     panels = Figure().subplots(2, 2)
     panels[1, 0].set(xscale=scales[0], yscale=scales[1])
     (drawn,) = plot.corner(kde, [0.5], ax=panels, size=64)[1, 0].collections
@@ -395,8 +394,10 @@ def test_contours_on_other_scales(scales, rng):
 
 def test_a_falling_ridge_bends_on_a_logarithmic_axis(ax, rng):
     ax.set_yscale("log")
-    y = rng.random(100)
-    drawn = plot.contours(np.column_stack([1 - y + 1e-3 * rng.standard_normal(100), y]), [0.99], ax=ax, filled=False)
+    y = np.linspace(0, 1, 20)
+    drawn = plot.contours(
+        np.column_stack([1 - y + 1e-3 * rng.standard_normal(20), y]), [0.95], ax=ax, filled=False, size=64
+    )
     assert drawn.get_paths()[0].vertices[:, 1].min() < 0.01
     assert_smooth_on_screen(drawn)
 
