@@ -5,61 +5,76 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastkde import foreign, inputs
-from fastkde.arrays import Computing
-from fastkde.autograd import log_density
+from fastkde import autograd, foreign, inputs, labels
+from fastkde.arrays import Computing, to_host
 from fastkde.bandwidth import Bandwidth, as_bandwidth
 from fastkde.distribution.estimate import Estimate
 from fastkde.kernels import Kernel
-from fastkde.rows import Rows
-from fastkde.summation.engine import Settings
+from fastkde.summation.engine import BackendName, Settings
 
 __all__ = ["logpdf"]
 
 _EXACT_PAIRS = 10**6  # small jobs sum every pair, so that finite differences see a smooth function
+_SINGLE_RTOL = 1e-5
+_DOUBLE_RTOL = 1e-6
 
 
-def logpdf(points: Any, data: Any, bandwidth: Any, weights: Any = None) -> torch.Tensor:
-    """The log-density, once differentiable in all four arguments, in O(n + m) memory.
+@foreign.eager
+def logpdf(
+    points: Any,
+    data: Any,
+    bandwidth: Any,
+    weights: Any = None,
+    *,
+    rtol: float | None = None,
+    backend: BackendName = "auto",
+) -> torch.Tensor:
+    """The log-density, once differentiable in the first four arguments, in O(n + m) memory.
 
     Args:
         points: (..., d), or (m,) in one dimension.
         data: (n, d), or (n,).
         bandwidth: h, (d,) per-axis h, or the (d, d) matrix H, of which the symmetric part is used.
         weights: (n,) non-negative importance weights.
+        rtol: As for `KDE`, in both passes. By default 0 up to a million pairs, then 1e-6, or 1e-5 in float32.
+        backend: As for `KDE`.
 
-    The result is on the device of `points`, and is float32 only if the points and the data both are.
+    Returns:
+        One value for each point, on the device of `points`; float32 only if the points and the data both are.
+
+    Raises:
+        ValueError: For what `KDE` refuses, and for a list of tensors that track gradients.
+        RuntimeError: For forward mode, or when a gradient is differentiated again.
     """
-    points, data = (_as_tensor(value, name) for value, name in ((points, "points"), (data, "data")))
-    width = _as_tensor(bandwidth, "bandwidth").to(data.device, torch.float64)
-    width = (width + width.mT) / 2 if width.ndim == 2 and width.shape[0] == width.shape[1] else width
-    with Computing(foreign.imported(data.detach())):
-        table = inputs.as_samples(data.detach())
-        shape, d = inputs.as_points(points.detach(), table).shape, table.rows.d
-        checked_weights = inputs.as_weights(weights.detach() if foreign.is_tensor(weights) else weights, table)
-        as_bandwidth(width.detach(), d)
-        middle = torch.as_tensor(table.rows.middle, device=data.device)
-
-    # PyTorch differentiates the whitening, so the kernel sums only ever see H = I.
-    offsets = [part.to(data.device, torch.float64).reshape(-1, d) - middle for part in (points, data)]
-    if width.ndim == 2:
-        root = torch.linalg.cholesky(width)
-        queries, samples = (torch.linalg.solve_triangular(root.mT, part, upper=True, left=False) for part in offsets)
-        log_volume = root.diagonal().log().sum()
-    else:
-        (queries, samples), log_volume = (part / width for part in offsets), width.expand(d).log().sum()
-
-    single = points.dtype == data.dtype == torch.float32
-    rtol = 0.0 if len(queries) * len(samples) <= _EXACT_PAIRS else 1e-5 if single else 1e-6
-    rows = Rows(foreign.imported(samples.detach().contiguous()))
-    estimate = Estimate(rows, checked_weights, Bandwidth(np.ones(d)), Kernel("gaussian"), rtol, 0.0, Settings())
-    weights = None if weights is None else _as_tensor(weights, "weights").to(data.device, torch.float64)
-    logs: torch.Tensor = log_density(queries, samples, weights, estimate) - log_volume
-    return logs.reshape(shape).to(points.device, torch.float32 if single else torch.float64)
+    settings = Settings(backend)
+    settings.warn_of_fallback()
+    values = foreign.imported(_detached(data), "data")
+    with Computing(values):
+        samples = inputs.as_samples(values)
+        queries = autograd.as_points(points, samples)
+        checked_weights = inputs.as_weights(_detached(weights), samples)
+        matrix = _symmetric_bandwidth(_detached(bandwidth), samples)
+    if rtol is None:
+        rtol = _default_rtol(queries, samples)
+    rtol, atol = inputs.as_tolerances(rtol, 0.0, samples.dtype)
+    estimate = Estimate(samples.rows, checked_weights, matrix, Kernel("gaussian"), rtol, atol, settings)
+    return autograd.log_density(estimate, queries, data, weights, bandwidth)
 
 
-def _as_tensor(value: Any, argument: str) -> torch.Tensor:
-    if isinstance(value, torch.Tensor):
-        return value
-    array = inputs.numeric(value, argument)
-    return torch.utils.dlpack.from_dlpack(array.copy())
+def _detached(value: Any) -> Any:
+    return value.detach() if foreign.is_tensor(value) else value
+
+
+def _symmetric_bandwidth(bandwidth: Any, samples: inputs.Table) -> Bandwidth:
+    d = samples.rows.d
+    ordered = labels.matrix_or_per_axis(bandwidth, samples.names, "bandwidth")
+    numbers = to_host(inputs.numeric(ordered, "bandwidth")).astype(np.float64)
+    if numbers.shape == (d, d):
+        numbers = numbers / 2 + numbers.T / 2
+    return as_bandwidth(numbers, d)
+
+
+def _default_rtol(points: autograd.Points, samples: inputs.Table) -> float:
+    if len(points.high) * len(samples.rows) <= _EXACT_PAIRS:
+        return 0.0
+    return _SINGLE_RTOL if points.single else _DOUBLE_RTOL
