@@ -7,6 +7,8 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
 from helpers import log_peak
@@ -62,6 +64,137 @@ def test_frames(client, data, rng):
     np.testing.assert_allclose(
         KDE(lazy["x"]).pdf(lazy["y"]).compute(), fastkde.KDE(data[:, 0]).pdf(data[:, 1]), rtol=2e-6
     )
+
+
+PLACES = [[-1.0, 0.0], [1.0, 0.3]]
+XY = ["x", "y"]
+
+
+@pytest.fixture
+def table(rng):
+    """The weights depend on x, so that any wrong pairing shows."""
+    x, y = rng.standard_normal((2, 600))
+    return pd.DataFrame({"x": x, "y": y, "w": np.where(x > 0, 1.0, 0.01), "group": np.arange(600) % 20})
+
+
+@pytest.fixture
+def local_threads():
+    """Shuffles then go by way of the disk."""
+    with dask.config.set({"scheduler": "threads", "dataframe.shuffle.method": "disk"}):
+        yield
+
+
+def assert_weighted_like(table, data, weights):
+    found = KDE(data, 0.3, weights=weights, backend="numpy").pdf(PLACES).compute()
+    expected = fastkde.KDE(table[XY], 0.3, weights=table.w, backend="numpy").pdf(PLACES)
+    np.testing.assert_allclose(found, expected, rtol=2e-6)
+
+
+def merged(frame):
+    return frame.merge(dd.from_pandas(pd.DataFrame({"group": range(20)}), 2), on="group", broadcast=False)
+
+
+def from_parquet(frame, folder):
+    frame.to_parquet(folder, write_index=False)
+    return dd.read_parquet(folder)
+
+
+@pytest.mark.parametrize("step", ["shuffle", "merge", "sort", "set_index", "parquet"])
+def test_weights_from_the_frame_stay_with_their_rows(step, table, local_threads, tmp_path):
+    lazy = dd.from_pandas(table, 4)
+    frame = {
+        "shuffle": lambda: lazy.shuffle("group").repartition(npartitions=2).reset_index(drop=True),
+        "merge": lambda: merged(lazy),
+        "sort": lambda: lazy.sort_values("group"),
+        "set_index": lambda: lazy.set_index("group"),
+        "parquet": lambda: from_parquet(lazy, tmp_path),
+    }[step]()
+    assert_weighted_like(table, frame[["x", "w", "y"]], "w")
+    assert_weighted_like(table, frame[XY], frame.w)
+    kept = frame.y > 0
+    assert_weighted_like(table[table.y > 0], frame[XY][kept], (frame.w / frame.w.sum())[kept])
+
+
+def test_weights_stay_with_their_rows_through_a_shuffle_between_workers(client, table):
+    frame = merged(dd.from_pandas(table, 4))
+    assert_weighted_like(table, frame[XY], 2 * frame.w)
+    with pytest.raises(ValueError, match=r"weights: .*by position"):
+        KDE(frame[XY].values, 0.3, weights=frame.w.values)
+
+
+@pytest.mark.parametrize("label", [0, 2.5, ("w", 1)])
+def test_the_weights_column_may_have_any_label(label, table, local_threads):
+    frame = table[["x", "w", "y"]].set_axis(pd.Index(["x", label, "y"], tupleize_cols=False), axis=1)
+    assert_weighted_like(table, frame, label)
+    assert_weighted_like(table, dd.from_pandas(frame, 2), label)
+    with pytest.raises(ValueError, match="no column 7"):
+        KDE(frame, weights=7)
+
+
+def test_the_weights_column_of_other_libraries_frames(table, local_threads):
+    columns = table[["x", "w", "y"]].to_dict("list")
+    assert_weighted_like(table, pa.table(columns), "w")
+    assert_weighted_like(table, pl.DataFrame(columns), "w")
+
+
+def test_a_separate_series_is_aligned_by_its_index(table, local_threads):
+    lazy = dd.from_pandas(table, 3)
+    backwards = table.w[::-1]
+    assert_weighted_like(table, lazy[XY], backwards)
+    assert_weighted_like(table, lazy[XY], dd.from_pandas(table.w, 2))
+    assert_weighted_like(table, lazy.shuffle("group")[XY], lazy.w)
+    assert_weighted_like(table, table[XY], lazy.shuffle("group").w)
+    assert_weighted_like(table, table[XY], backwards)
+
+
+def test_arrays_from_one_run_of_a_shuffle_are_paired(table, local_threads):
+    array = dd.from_pandas(table, 3).shuffle("group").to_dask_array(lengths=True)
+    assert_weighted_like(table, array[:, :2], array[:, 2])
+
+
+def test_weights_that_cannot_be_paired_are_refused(table, local_threads):
+    lazy = dd.from_pandas(table, 3)
+    shuffled = lazy.shuffle("group")
+    renumbered = shuffled.repartition(npartitions=1).reset_index(drop=True)
+    for data, weights in [
+        (shuffled[XY], shuffled.w.values),
+        (shuffled[XY].values, shuffled.w),
+        (merged(lazy)[XY], lazy.w),
+        (renumbered[XY], table.w),
+        (lazy[XY], table.w.set_axis(table.index + 1)),
+        (lazy[XY][lazy.y > 0], lazy.w),
+        (lazy[XY], table.w.to_numpy()),
+        (lazy[XY], lazy[["w"]]),
+    ]:
+        with pytest.raises(ValueError, match="weights: "):
+            KDE(data, 0.3, weights=weights, backend="numpy").pdf(PLACES).compute()
+
+
+def test_results_at_a_frame_follow_its_rows_and_partitions(table, local_threads, tmp_path):
+    kde = KDE(table[XY], 0.3, backend="numpy")
+    expected = fastkde.KDE(table[XY], 0.3, backend="numpy").pdf(table)
+    points = from_parquet(dd.from_pandas(table, 6), tmp_path)[["y", "x"]]
+    found = kde.pdf(points)
+    assert found.npartitions == points.npartitions
+    np.testing.assert_allclose(found.compute(), expected, rtol=2e-6)
+    ordered = dd.from_pandas(table, 3).sort_values("x")
+    np.testing.assert_allclose(kde.pdf(ordered).compute(), expected[np.argsort(table.x)], rtol=2e-6)
+    with pytest.raises(ValueError, match="points: a series is one column"):
+        kde.pdf(points.x)
+
+
+def test_labelled_values_are_matched_by_name(table, local_threads):
+    lazy = dd.from_pandas(table[XY], 2)
+    kde = KDE(lazy, pd.Series({"y": 2.0, "x": 0.5}), backend="numpy")
+    np.testing.assert_allclose(kde.H, np.diag([0.25, 4]))
+    np.testing.assert_allclose(KDE(lazy, table[["y", "x"]].cov()).H, table[XY].cov())
+    expected = fastkde.KDE(table[XY], [0.5, 2.0]).pdf([0.0, 1.0])
+    np.testing.assert_allclose(kde.pdf(pd.Series({"y": 1.0, "x": 0.0})).compute(), expected, rtol=2e-6)
+    axes, _ = kde.grid(2, pd.DataFrame({"y": [2, 3], "x": [0, 1]}))
+    np.testing.assert_array_equal(axes, [[0, 1], [2, 3]])
+
+    swapped = lazy.map_partitions(lambda block: block[["y", "x"]], meta=lazy._meta, enforce_metadata=False)
+    np.testing.assert_allclose(KDE(swapped, [0.5, 2.0]).pdf([0.0, 1.0]).compute(), expected, rtol=2e-6)
 
 
 def test_nothing_runs_until_asked(data):

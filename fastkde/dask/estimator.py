@@ -26,7 +26,8 @@ class KDE:
 
     Args:
         bandwidth: "scott", "silverman" or numbers, as for `fastkde.KDE`.
-        weights: One per sample, in any kind of collection, or the name of a column of the data frame.
+        weights: The name of a column of the data frame, or one for each sample in any kind of collection. A series
+            is matched by its index and an array by position, or else refused.
         threads: For each task. Dask already runs a task on every core, hence the default.
     """
 
@@ -42,13 +43,10 @@ class KDE:
         backend: BackendName = "auto",
         threads: int = 1,
     ) -> None:
-        if isinstance(weights, str):
-            if weights not in getattr(data, "columns", ()):
-                raise ValueError(f"weights: the data have no column {weights!r}.")
-            data, weights = data[[name for name in data.columns if name != weights]], data[weights]
-        self._samples, self._weighted = partitions.template(data), weights is not None
-        self._partitions = partitions.sample_partitions(data, weights)
-        kernel, self.d = as_kernel(kernel), self._samples.rows.d
+        self._samples, self._partitions = partitions.as_samples(data, weights)
+        self._weighted = weights is not None
+        self.d = self._samples.rows.d
+        kernel = as_kernel(kernel)
         settings = Settings(backend, inputs.as_count(threads, "threads"))
         tolerances = inputs.as_tolerances(rtol, atol, self._samples.dtype)
         with Computing():
@@ -60,7 +58,7 @@ class KDE:
                 selectors.check_choice(bandwidth, "full", kernel, self.d)
                 matrix = selectors.by_rule(self._summary.moments, self._samples, bandwidth, "full", kernel)
             else:
-                matrix = as_bandwidth(bandwidth, self.d)
+                matrix = as_bandwidth(bandwidth, self.d, self._samples.names)
         # An estimate of a placeholder sample, which each task copies with its own.
         self._recipe = Estimate(
             self._samples.rows, None, matrix.for_shape(kernel.shape(self.d)), kernel, *tolerances, settings
@@ -89,7 +87,7 @@ class KDE:
         """The axes as NumPy arrays, and the density as a Dask array of one chunk."""
         spanned = replace(self._recipe, rows=Rows(self._summary.extremes)) if extent is None else self._recipe
         with Computing():
-            axes = grids.grid_axes(spanned, size, extent)
+            axes = grids.grid_axes(spanned, size, extent, self._samples.names)
         # Each partition's error must be small beside the peak of an average sample of them all.
         n = self.n if self._weighted or extent is None else None
         parts = [
@@ -115,20 +113,15 @@ class KDE:
         return self._first_pass[1]
 
     def _at(self, points: Any, logarithm: bool) -> Any:
-        chunks, shape, example = partitions.point_partitions(points, self._samples)
-        dtype, results = inputs.result_dtype(self._samples.dtype, example.dtype), []
-        for chunk, length in chunks:
-            rows = dask.delayed(tasks.point_rows)(chunk, self._samples)
+        given = partitions.as_points(points, self._samples)
+        dtype = inputs.result_dtype(self._samples.dtype, given.dtype)
+        density_dtype = None if logarithm else dtype
+        results = []
+        for rows, length in zip(given.chunks, given.lengths, strict=True):
             parts = [
-                dask.delayed(tasks.at_points)(self._recipe, part, rows, None if logarithm else dtype)
-                for part in self._partitions
+                dask.delayed(tasks.at_points)(self._recipe, part, rows, density_dtype) for part in self._partitions
             ]
-            results.append(
-                da.from_delayed(
-                    dask.delayed(tasks.finish)(partitions.tree_sum(parts), self._recipe, logarithm, dtype),
-                    (length,),
-                    dtype,
-                )
-            )
+            values = dask.delayed(tasks.finish)(partitions.tree_sum(parts), self._recipe, logarithm, dtype)
+            results.append(da.from_delayed(values, (length,), dtype))
         flat = da.concatenate(results)
-        return flat if len(shape) == 1 else flat.reshape(shape)
+        return flat if len(given.shape) == 1 else flat.reshape(given.shape)

@@ -1,88 +1,114 @@
-"""Cuts arrays and data frames, whether Dask's or in memory, into delayed blocks of whole rows."""
+"""The samples and the points, whether Dask's or in memory, as delayed partitions."""
 
 import copy
 import math
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 
-from fastkde import inputs
-from fastkde.dask import tasks
+from fastkde import foreign, inputs, labels
+from fastkde.dask import blocks, pairing, tasks
 from fastkde.rows import Rows
 
 _FAN_IN = 4
 
 
-def is_frame(collection: Any) -> bool:
-    return dask.is_dask_collection(collection) and not isinstance(collection, da.Array)
+class Samples(NamedTuple):
+    template: inputs.Table  # one sample of zeros, with the data's columns and dtype
+    partitions: list[Any]  # each a delayed `tasks.Partition`
 
 
-def template(data: Any) -> inputs.Table:
-    """One sample of zeros with the data's columns and dtype."""
-    if is_frame(data):
-        return inputs.as_samples(data._meta.reindex([0], fill_value=0))
-    if isinstance(data, da.Array):
-        return inputs.as_samples(np.zeros((1, *data.shape[1:]) if data.ndim else (), data.dtype))
-    table = inputs.as_samples(data)
-    return replace(table, rows=Rows(np.zeros((1, table.rows.d))))
+class Points(NamedTuple):
+    chunks: list[Any]  # each delayed `Rows`
+    lengths: list[float]  # NaN where unknown
+    shape: tuple[float, ...]  # of the result
+    dtype: np.dtype[Any]
 
 
-def row_blocks(collection: Any) -> list[Any]:
-    """Delayed pieces of whole rows. What is in memory is copied, as its owner may change it before the job runs."""
-    if isinstance(collection, da.Array):
-        split = max(collection.numblocks[1:], default=1) > 1
-        whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1)) if split else collection
-        return list(whole_rows.to_delayed().ravel())
-    if is_frame(collection):
-        return list(collection.to_delayed())
-    return [dask.delayed(copy.deepcopy(collection), traverse=False)]
+def as_samples(data: Any, weights: Any) -> Samples:
+    """What is in memory is copied, as its owner may change it before the job runs."""
+    weight_column = _weight_column(data, weights)
+    if weight_column is not None and not dask.is_dask_collection(data):
+        data, weights = tasks.split(data, weight_column)
+        weight_column = None
+    template = _template(data, weight_column)
 
-
-def sample_partitions(data: Any, weights: Any) -> list[Any]:
-    blocks = row_blocks(data)
-    if weights is not None and len(blocks) == 1 and dask.is_dask_collection(weights):
-        weights = weights.rechunk(-1) if isinstance(weights, da.Array) else weights.repartition(npartitions=1)
-    elif weights is not None and not is_frame(weights) and len(blocks) > 1:
-        known = isinstance(data, da.Array) and not math.isnan(len_of := data.shape[0])
-        if known and np.shape(weights) != (len_of,):
-            raise ValueError(f"weights: expected shape ({len_of},), one for each sample; got {np.shape(weights)}.")
-        if known:
-            weights = da.asarray(weights if dask.is_dask_collection(weights) else np.array(weights)).rechunk(
-                data.chunks[:1]
-            )
-    weight_blocks = [None] * len(blocks) if weights is None else row_blocks(weights)
-    if len(weight_blocks) != len(blocks):
-        raise ValueError(
-            f"weights: has {len(weight_blocks)} partitions and the data have {len(blocks)}. Partition them alike, "
-            "or make the weights a column of the data frame and pass its name."
-        )
-    return [
-        dask.delayed(tasks.checked)(*pair, number)
-        for number, pair in enumerate(zip(blocks, weight_blocks, strict=True))
+    # Split inside the task: two selections from one frame need not have their rows in the same order.
+    if weights is None or weight_column is not None:
+        data_blocks = blocks.row_blocks(data) if dask.is_dask_collection(data) else [_held(_copied(data, "data"))]
+        pairs = pairing.Pairs(data_blocks, [None] * len(data_blocks))
+    else:
+        pairs = pairing.paired(_copied(data, "data"), _copied(weights, "weights"))
+    reader = _held(tasks.Reader(template.names, weight_column, pairs.by_label))
+    partitions = [
+        dask.delayed(tasks.checked)(reader, block, block_weights, number)
+        for number, (block, block_weights) in enumerate(zip(pairs.data, pairs.weights, strict=True))
     ]
+    return Samples(template, partitions)
 
 
-def point_partitions(
-    points: Any, samples: inputs.Table
-) -> tuple[list[tuple[Any, float]], tuple[Any, ...], inputs.Table]:
-    """Each chunk with its length, the result's shape, and an example that has passed the checks."""
-    if is_frame(points):
-        return (
-            [(block, math.nan) for block in row_blocks(points)],
-            (math.nan,),
-            inputs.as_points(points._meta, samples),
-        )
-    if not isinstance(points, da.Array):
+def _held(value: Any) -> Any:
+    return dask.delayed(value, traverse=False)
+
+
+def _copied(value: Any, argument: str) -> Any:
+    return value if dask.is_dask_collection(value) else copy.deepcopy(foreign.imported(value, argument))
+
+
+def _weight_column(data: Any, weights: Any) -> Hashable | None:
+    """The column that `weights` names, if it is a name."""
+    if weights is None:
+        return None
+    is_scalar = np.isscalar(weights) or not hasattr(weights, "__len__")
+    if not (is_scalar or isinstance(weights, tuple)):
+        return None
+    frame = labels.as_frame(data._meta if blocks.is_frame(data) else data, "data")
+    if frame is not None and weights in list(frame.labels):
+        column: Hashable = weights
+        return column
+    if is_scalar:
+        raise ValueError(f"weights: the data have no column {weights!r}.")
+    return None
+
+
+def _template(data: Any, weight_column: Hashable | None) -> inputs.Table:
+    if blocks.is_frame(data):
+        empty = data._meta if weight_column is None else tasks.split(data._meta, weight_column)[0]
+        data = empty.reset_index(drop=True).reindex([0], fill_value=0)
+    elif isinstance(data, da.Array):
+        data = np.zeros((1, *data.shape[1:]) if data.ndim else (), data.dtype)
+    table = inputs.as_samples(data)
+    return replace(table, rows=Rows(np.zeros((1, table.rows.d))), shape=(1,), index=None)
+
+
+def as_points(points: Any, samples: inputs.Table) -> Points:
+    """A frame keeps its partitions, so that the results can be assigned to it."""
+    d = samples.rows.d
+    if not dask.is_dask_collection(points):
         table = inputs.as_points(points, samples)
-        return [(row_blocks(points)[0], len(table.rows))], table.shape, table
-    if (shape := inputs.shape_of_values(points.shape, samples.rows.d)) is None:
-        raise inputs.shape_mismatch("points", points.shape, samples.rows.d)
-    flat = points if len(shape) == 1 else points.reshape(-1, samples.rows.d)
-    example = inputs.as_points(np.empty((0, samples.rows.d), points.dtype), samples)
-    return list(zip(row_blocks(flat), flat.chunks[0], strict=True)), shape, example
+        return Points([_held(copy.deepcopy(table.rows))], [len(table.rows)], table.shape, table.dtype)
+
+    shape: tuple[float, ...] | None
+    if blocks.is_frame(points):
+        if points.ndim == 1 and d > 1:
+            raise ValueError(f"points: a series is one column, and the data have {d}. Pass a data frame.")
+        shape = (math.nan,)
+        example = points._meta
+        lengths = [math.nan] * points.npartitions
+    else:
+        shape = inputs.shape_of_values(points.shape, d)
+        if shape is None:
+            raise inputs.shape_mismatch("points", points.shape, d)
+        points = points if len(shape) == 1 else points.reshape(-1, d)
+        example = np.empty((0, d), points.dtype)
+        lengths = list(points.chunks[0])
+    dtype = inputs.as_points(example, samples).dtype
+    chunks = [dask.delayed(tasks.point_rows)(block, samples) for block in blocks.own_partitions(points)]
+    return Points(chunks, lengths, shape, dtype)
 
 
 def tree_sum(parts: list[Any]) -> Any:

@@ -3,12 +3,13 @@
 import functools
 import math
 import operator
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeGuard
 
 import numpy as np
 
-from fastkde import inputs
+from fastkde import inputs, labels
 from fastkde.arrays import Array, Computing, namespace, to_host
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.grids import grid_density
@@ -17,19 +18,51 @@ from fastkde.rows import Rows
 from fastkde.selectors.moments import Moments, sample_moments
 
 NO_SAMPLES = "data: is empty, or all its weights are zero. At least one sample must have weight."
+WAY_OUT = "Make the weights a column of the data frame and pass its name."
 Partition = tuple[Rows, Array | None] | None
 
 
-def checked(block: Any, weights: Any, number: int) -> Partition:
-    if not len(block):
-        return None
+def split(frame: Any, weight_column: Hashable) -> tuple[Any, Any]:
+    """The other columns of a frame in memory, and that one."""
+    columns = labels.as_frame(frame, "data")
+    assert columns is not None
+    kept = [name for name in columns.labels if name != weight_column]
+    (weights,) = columns.select([weight_column], "weights")
+    return frame.select(kept) if labels.is_instance(frame, "pyarrow", "Table") else frame[kept], weights
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How to take a block of the data and of the weights."""
+
+    names: labels.Names
+    weight_column: Hashable | None
+    by_label: bool  # whether the index alone ties a weight to its row
+
+    def read(self, block: Any, weights: Any) -> Partition:
+        if self.weight_column is not None:
+            block, weights = split(block, self.weight_column)
+        if weights is not None and (np.ndim(weights) != 1 or len(weights) != len(block)):
+            raise ValueError(
+                f"weights: expected shape ({len(block)},), one for each sample; got {np.shape(weights)}. {WAY_OUT}"
+            )
+        if not len(block):
+            return None
+        if self.by_label and not block.index.is_unique:
+            raise ValueError(f"weights: cannot be aligned with the data, whose index has repeated labels. {WAY_OUT}")
+        samples = inputs.as_samples(block)
+        rows = samples.rows
+        if self.names is not None and samples.names != self.names:  # as Dask does not check its frames' columns
+            rows = inputs.as_points(block, replace(samples, names=self.names), "data").rows
+        return rows, None if weights is None else inputs.as_per_sample(weights, samples, "weights")
+
+
+def checked(reader: Reader, block: Any, weights: Any, number: int) -> Partition:
     try:
         with Computing(block):
-            samples = inputs.as_samples(block)
-            weights = None if weights is None else inputs.as_per_sample(weights, samples, "weights")
+            return reader.read(block, weights)
     except ValueError as error:
         raise ValueError(f"partition {number}: {error}") from None
-    return samples.rows, weights
 
 
 def count(partition: Partition) -> int:
