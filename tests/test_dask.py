@@ -118,6 +118,7 @@ def test_weights_from_the_frame_stay_with_their_rows(step, table, local_threads,
 def test_weights_stay_with_their_rows_through_a_shuffle_between_workers(client, table):
     frame = merged(dd.from_pandas(table, 4))
     assert_weighted_like(table, frame[XY], 2 * frame.w)
+    assert_weighted_like(table, dd.from_pandas(table[XY], 2), table.w[::-1])
     with pytest.raises(ValueError, match=r"weights: .*by position"):
         KDE(frame[XY].values, 0.3, weights=frame.w.values)
 
@@ -145,6 +146,8 @@ def test_a_separate_series_is_aligned_by_its_index(table, local_threads):
     assert_weighted_like(table, lazy.shuffle("group")[XY], lazy.w)
     assert_weighted_like(table, table[XY], lazy.shuffle("group").w)
     assert_weighted_like(table, table[XY], backwards)
+    found = KDE(lazy.x, 0.3, weights=backwards, backend="numpy").pdf(0.5).compute()
+    np.testing.assert_allclose(found, fastkde.KDE(table.x, 0.3, weights=table.w).pdf(0.5), rtol=2e-6)
 
 
 def test_arrays_from_one_run_of_a_shuffle_are_paired(table, local_threads):

@@ -62,9 +62,16 @@ def _of_frames(data: Any, weights: Any) -> Pairs:
         _require_lasting_index(data)
         _require_lasting_index(weights)
     count = data.npartitions
-    data = data.shuffle(on_index=True, npartitions=count)
-    weights = weights.shuffle(on_index=True, npartitions=count)
-    return Pairs(blocks.own_partitions(data), blocks.own_partitions(weights), by_label=True)
+    return Pairs(_dealt_by_index(data, count), _dealt_by_index(weights, count), by_label=True)
+
+
+def _dealt_by_index(frame: Any, count: int) -> list[Any]:
+    """In `count` blocks, with each row in the one that its label's hash picks."""
+    if frame.ndim == 2:
+        return blocks.own_partitions(frame.shuffle(on_index=True, npartitions=count))
+    # Workers can only shuffle whole frames.
+    dealt = _dealt_by_index(frame.to_frame("values"), count)
+    return [block["values"] for block in dealt]
 
 
 def _require_lasting_index(frame: Any) -> None:
@@ -95,6 +102,9 @@ def _by_position(data: Any, weights: Any) -> Pairs:
         )
     else:
         pairs = Pairs(_blocks(data), _blocks(weights))
+    if len(pairs.weights) != len(pairs.data) and all(map(dask.is_dask_collection, (data, weights))):
+        # An array taken from a frame has the partitions of its fused reads.
+        pairs = Pairs(blocks.row_blocks(data), blocks.row_blocks(weights))
     if len(pairs.weights) != len(pairs.data):
         raise ValueError(
             f"weights: has {len(pairs.weights)} partitions and the data have {len(pairs.data)}. {WAY_OUT} "
