@@ -4,13 +4,15 @@ Below, u = W (point - sample) is a pair's whitened offset, and a sample's respon
 share of the density there.
 """
 
+import functools
 import math
+import operator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from fastkde.arrays import Array, slices
+from fastkde.arrays import Array, namespace, slices
 from fastkde.distribution.estimate import Estimate, Summation
 from fastkde.distribution.slopes import log_slope
 from fastkde.inputs import TIGHTEST_RTOL
@@ -32,8 +34,11 @@ class Loss:
     by_logs: Array  # the loss's derivative by each log-density
 
     def __getitem__(self, index: Array) -> Self:
-        slopes = None if self.slopes is None else self.slopes[index]
+        slopes = None if self.slopes is None else self.slopes.take(index, axis=0)
         return type(self)(self.points[index], self.logs[index], slopes, self.by_logs[index])
+
+    def where(self, chosen: Array) -> Self:
+        return self if chosen.all() else self[namespace(chosen).flatnonzero(chosen)]
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ def gradients(estimate: Estimate, loss: Loss, bandwidth_ndim: int | None) -> Gra
     `bandwidth_ndim` is that of h, per-axis h or H, or None if no gradient is wanted for the bandwidth.
     """
     xp = estimate.xp
-    loss = loss[xp.flatnonzero(loss.by_logs != 0)]
+    loss = loss.where(loss.by_logs != 0)
     if not len(loss.points):
         sums = _Sums.filled(estimate, 0.0)
     elif xp.isfinite(loss.logs).all() and xp.isfinite(loss.by_logs).all():
@@ -103,11 +108,12 @@ def _sums(estimate: Estimate, loss: Loss) -> _Sums:
     squared_distance = xp.maximum(2 * (_log_peak(estimate) - loss.logs), 1.0)  # in bandwidths, from the samples
     magnification = squared_distance
     if loss.slopes is not None:
-        magnification = squared_distance + xp.sqrt(squared_distance) * _reaches(estimate, loss.points)
-    remote = xp.flatnonzero(magnification > _MOST_MAGNIFICATION)
-    near = xp.flatnonzero(magnification <= _MOST_MAGNIFICATION)
+        reaches = _reaches(_whitened(estimate, loss.points, loss.points))
+        magnification = squared_distance + xp.sqrt(squared_distance) * reaches
+    near = magnification <= _MOST_MAGNIFICATION
+    remote = xp.flatnonzero(~near)
 
-    sums = _by_kernel_sums(estimate, loss[near]) if len(near) else _Sums.filled(estimate, 0.0)
+    sums = _by_kernel_sums(estimate, loss.where(near)) if near.any() else _Sums.filled(estimate, 0.0)
     for block in slices(len(remote), math.ceil(_BLOCK_ENTRIES / estimate.rows.high.size)):
         sums += _pair_by_pair(estimate, loss[remote[block]])
     return sums
@@ -127,9 +133,9 @@ def _whitened(estimate: Estimate, rows: Rows, points: Rows) -> Array:
     return Mixture(points, estimate.bandwidth, estimate.shape).whitened(rows)
 
 
-def _reaches(estimate: Estimate, points: Rows) -> Array:
+def _reaches(positions: Array) -> Array:
     """How many bandwidths each point lies from their middle."""
-    return abs(_whitened(estimate, points, points)).max(axis=0)
+    return abs(positions).max(axis=0)
 
 
 def _by_kernel_sums(estimate: Estimate, loss: Loss) -> _Sums:
@@ -138,8 +144,9 @@ def _by_kernel_sums(estimate: Estimate, loss: Loss) -> _Sums:
         return _swapped(estimate, loss)
 
     # The scatter is a difference of two sums over positions, which magnifies their errors by the reach.
+    positions = _whitened(estimate, loss.points, loss.points)
     importance = abs(loss.by_logs)
-    reach = float(importance @ _reaches(estimate, loss.points) / importance.sum())
+    reach = float(importance @ _reaches(positions) / importance.sum())
     if reach > _ORDINARY_REACH and estimate.rtol > 0:
         estimate = replace(estimate, rtol=max(estimate.rtol / reach, TIGHTEST_RTOL))
         logs, slopes = log_slope(estimate, loss.points)
@@ -147,7 +154,7 @@ def _by_kernel_sums(estimate: Estimate, loss: Loss) -> _Sums:
 
     sums = _swapped(estimate, loss)
     point_pulls = -loss.by_logs[:, None] * (loss.slopes @ xp.asarray(estimate.bandwidth.root))
-    of_points = _whitened(estimate, loss.points, loss.points) @ point_pulls
+    of_points = positions @ point_pulls
     of_samples = _whitened(estimate, estimate.rows, loss.points) @ sums.pulls
     return replace(sums, scatter=of_points - of_samples)
 
@@ -155,9 +162,9 @@ def _by_kernel_sums(estimate: Estimate, loss: Loss) -> _Sums:
 def _swapped(estimate: Estimate, loss: Loss) -> _Sums:
     """The ratios and pulls, as a kernel sum over the points at the samples, for one sign of loss at a time."""
     xp = estimate.xp
-    sums = _Sums.filled(estimate, 0.0)
+    parts = []
     for sign in (1, -1):
-        chosen = loss[xp.flatnonzero(sign * loss.by_logs > 0)]
+        chosen = loss.where(sign * loss.by_logs > 0)
         if not len(chosen.points):
             continue
         log_weights = xp.log(sign * chosen.by_logs) - chosen.logs
@@ -165,9 +172,11 @@ def _swapped(estimate: Estimate, loss: Loss) -> _Sums:
         engine, log_factor = Summation.of(mixture, _log_peak(estimate), estimate.settings)
         found = engine.run(Query(estimate.rows, estimate.rtol, orders=(0, 1)))
         ratios = found[:, 0].value(log_factor)
-        pulls = -found[:, 1:].times_exp(_log_shares(estimate)).value(log_factor)  # the kernel's slope is -u K
-        sums = replace(sums, ratios=sums.ratios + sign * ratios, pulls=sums.pulls + sign * pulls)
-    return sums
+        ratios *= sign
+        pulls = found[:, 1:].times_exp(_log_shares(estimate)).value(log_factor)
+        pulls *= -sign  # the kernel's slope is -u K
+        parts.append(_Sums(ratios, pulls, scatter=xp.zeros((estimate.rows.d, estimate.rows.d))))
+    return functools.reduce(operator.add, parts)
 
 
 def _pair_by_pair(estimate: Estimate, loss: Loss) -> _Sums:
