@@ -128,6 +128,13 @@ def test_the_level_for_no_mass_is_the_peak_between_the_samples():
     assert kde.levels(0.0) == pytest.approx(kde.pdf(np.full(8, 1 / 8)), rel=0.01)
 
 
+def test_the_level_for_no_mass_is_a_peak_to_which_no_sample_leads():
+    # Each sample is a peak of its own, but the four kernels add up to more in the middle.
+    corners = 0.8 * np.vstack([np.eye(2), -np.eye(2)])
+    kde = KDE(corners, 1.0, kernel="epanechnikov", backend="numpy")
+    assert kde.levels(0.0) == pytest.approx(kde.pdf([0, 0]), rel=0.01)
+
+
 def test_many_dimensions_take_little_memory_and_few_sums(monkeypatch, rng):
     sizes = []
     logpdf = Estimate.logpdf

@@ -35,7 +35,7 @@ def levels(estimate: Estimate, probs: Array) -> Array:
         log_heights[missing] = levels_from_draws(terrain, wanted[missing])
     heights = np.zeros(len(distinct))
     # Neighbours that were found in different ways could be out of order.
-    heights[: len(wanted)] = np.minimum.accumulate(_in_range(log_heights, wanted))
+    heights[: len(wanted)] = np.maximum.accumulate(_in_range(log_heights, wanted)[::-1])[::-1]
     return heights[places]
 
 

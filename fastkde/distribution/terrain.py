@@ -72,6 +72,10 @@ class Terrain:
         profile = self.shape.profile
         return profile.squared and (profile.power is None or profile.power >= 2)
 
+    def offsets_under(self, kernels: Array, u: Array) -> Array:
+        """From the centres with these indices, to where each kernel's argument is `u`."""
+        return u * (self.factors[kernels, None] / math.sqrt(self.shape.variance))
+
     def located(self, anchors: Rows, offsets: Array) -> Rows:
         """The places as points in the domain."""
         points, _ = self._folded(anchors, offsets)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
-from fastkde.arrays import Array, spread_indices
+from fastkde.arrays import Array, spread_indices, to_host
 from fastkde.caching import cached_property
 from fastkde.derivatives import differentiable
+from fastkde.distribution.heights.radii import kernel_offsets
 from fastkde.distribution.heights.strata import Strata, Tally
 from fastkde.distribution.peaks.ascent import ascend
 from fastkde.distribution.peaks.sites import Sites
@@ -32,6 +33,8 @@ _MOST_GROWTH = 16  # of a stratum's draws in one round, as an error from few dra
 _TRIAL_SHARE = 0.125  # of the budget, before a level may be given up
 _CHECKS_PER_LOG_ODDS = 10
 
+_SCOUTS = 2**15  # draws in search of the peak
+_MOST_SCOUT_NUMBERS = 2**20
 _CLIMBERS = 256
 _CLIMBING_ROUNDS = 50
 
@@ -79,18 +82,27 @@ class _Centres:
 
     @cached_property
     def peak(self) -> float:
-        """The greatest log-density that is reached from the highest centres."""
+        """The greatest log-density that is reached from the highest centres and draws."""
         terrain = self.terrain
-        anchors = terrain.centres[self.ranking[-_CLIMBERS:]]
-        points = terrain.located(anchors, np.zeros(anchors.high.shape))
-        heights = terrain.heights_at(points)
-        if differentiable(terrain.shape.profile, 1):
-            found = ascend(terrain, Sites(points, heights, terrain.widths(points)), _CLIMBING_ROUNDS).heights
-        else:
-            strata = Strata(terrain, self.ranking, np.array(ORDINARY))
-            strata.draw(_first_counts(strata, _FEWEST_DRAWS))
-            found = strata.tally().heights
-        return float(max(heights.max(), found.max()))
+        highest = terrain.centres[self.ranking[-_CLIMBERS:]]
+        points = terrain.located(highest, np.zeros(highest.high.shape))
+        sites = Sites(points, terrain.heights_at(points), terrain.widths(points))
+        # Where the edges of kernels overlap, there can be a peak to which no centre leads.
+        sites = sites.followed_by(_highest_draws(terrain))
+        if not differentiable(terrain.shape.profile, 1):
+            return float(sites.heights.max())
+        return float(max(sites.heights.max(), ascend(terrain, sites, _CLIMBING_ROUNDS).heights.max()))
+
+
+def _highest_draws(terrain: Terrain) -> Sites:
+    rng = np.random.default_rng(0)
+    d = terrain.centres.d
+    count = min(_SCOUTS, _MOST_SCOUT_NUMBERS // d)
+    kernels = rng.choice(len(terrain.centres), count, p=to_host(terrain.samples.shares))
+    offsets = terrain.offsets_under(kernels, kernel_offsets(terrain.shape, d, rng.logistic(size=count), rng))
+    heights = terrain.heights(terrain.centres[kernels], offsets)
+    highest = np.argsort(heights)[-_CLIMBERS:]
+    return Sites.at(terrain, terrain.centres[kernels[highest]], offsets[highest], heights[highest])
 
 
 def _levels_inside(centres: _Centres, probs: Array) -> Array:

@@ -113,7 +113,7 @@ class Strata:
         within = self._within[bands] + outwards * self._band_masses[bands]
         beyond = self._beyond[bands] + (1 - outwards) * self._band_masses[bands]
         u = kernel_offsets(terrain.shape, terrain.centres.d, np.log(within / beyond), self._rng)
-        offsets = u * (terrain.factors[kernels, None] / math.sqrt(terrain.shape.variance))
+        offsets = terrain.offsets_under(kernels, u)
         own_terms = terrain.own_peaks[kernels] + terrain.shape.terms(u).log()
         return terrain.heights(terrain.centres[kernels], offsets), own_terms
 
