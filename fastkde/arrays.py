@@ -12,6 +12,11 @@ Array: TypeAlias = Any  # a NumPy or a CuPy array
 Namespace: TypeAlias = Any  # the numpy or the cupy module
 
 
+def is_instance(value: object, module: str, kind: str) -> bool:
+    """`isinstance` that imports nothing: whoever holds such a value has imported its module already."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
+
+
 def on_device(array: object) -> bool:
     # Whoever holds a CuPy array has imported CuPy already.
     cupy = sys.modules.get("cupy")

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar, cast
 import numpy as np
 
 from fastkde import cuda
-from fastkde.arrays import Array, on_device, to_host
+from fastkde.arrays import Array, is_instance, on_device, to_host
 
 _DLPACK_CUDA = 2
 _DEEPEST_NESTING = 64  # NumPy's own limit on axes
@@ -28,20 +28,16 @@ class Export(Protocol):
     def __call__(self, array: Array, coordinates: bool = False) -> Any: ...
 
 
-def _is(value: object, module: str, kind: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
-
-
 def is_tensor(value: object) -> bool:
-    return _is(value, "torch", "Tensor")
+    return is_instance(value, "torch", "Tensor")
 
 
 def _is_jax(value: object) -> bool:
-    return _is(value, "jax", "Array")
+    return is_instance(value, "jax", "Array")
 
 
 def _is_tracer(value: object) -> bool:
-    return _is(value, "jax.core", "Tracer")
+    return is_instance(value, "jax.core", "Tracer")
 
 
 def eager(function: _Function) -> _Function:
@@ -78,7 +74,7 @@ def _arrays_in(value: Any) -> list[Any]:
     """PyTorch's and JAX's arrays in `value`, however deep in lists, tuples and arrays of objects."""
     if "torch" not in sys.modules and "jax" not in sys.modules:
         return []
-    if (isinstance(value, np.ndarray) or _is(value, "pandas", "Series")) and value.dtype == object:
+    if (isinstance(value, np.ndarray) or is_instance(value, "pandas", "Series")) and value.dtype == object:
         value = value.tolist()
     if not isinstance(value, list | tuple):
         return [value] if is_tensor(value) or _is_jax(value) else []

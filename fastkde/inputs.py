@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastkde import labels, reals
-from fastkde.arrays import Array, moved, namespace, on_device, to_host
+from fastkde.arrays import Array, is_instance, moved, namespace, on_device, to_host
 from fastkde.labels import Names as Names
 from fastkde.reals import exact_rows as exact_rows
 from fastkde.reals import numeric as numeric
@@ -184,7 +184,7 @@ def as_boxes(low: Any, high: Any, samples: Table) -> tuple[list[Table], tuple[in
 
 def as_condition(values: Any, samples: Table) -> tuple[list[int], Rows]:
     """The axes of `{axis: value}`, and the values as one row."""
-    if labels.is_instance(values, "pandas", "Series"):
+    if is_instance(values, "pandas", "Series"):
         # A series' labels are names first, even where they are integers.
         positions = {name: axis for axis, name in enumerate(samples.names or ())}
         values = {positions.get(label, label): value for label, value in values.items()}

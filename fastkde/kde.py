@@ -140,6 +140,7 @@ class KDE:
         return f"KDE(n={self.n}, d={self.d}, kernel={self._estimate.kernel!r})"
 
     @property
+    @foreign.eager
     def H(self) -> Array:
         """The (d, d) bandwidth matrix, as a NumPy array."""
         return self._estimate.bandwidth.H
@@ -155,6 +156,7 @@ class KDE:
         return self._estimate.rows.d
 
     @property
+    @foreign.eager
     def n_eff(self) -> float:
         """The effective number of samples, (sum w)^2 / sum w^2."""
         with self._on_data():
@@ -293,7 +295,7 @@ class KDE:
 
     @foreign.eager
     def modes(self) -> Any:
-        """(k, d): the local maxima that mean shift reaches from the samples, highest first."""
+        """(k, d): the local maxima that climbs from the samples reach, highest first. A plateau gives one."""
         with self._on_data():
             return self._coordinates(modes(self._estimate))
 

@@ -1,13 +1,12 @@
 """The labels of frames and series, by which values are matched to the data's columns and rows."""
 
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from numbers import Integral, Number
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastkde.arrays import Array
+from fastkde.arrays import Array, is_instance
 
 Names: TypeAlias = tuple[Hashable, ...] | None
 RowIndex: TypeAlias = Any  # a pandas index, or None
@@ -25,10 +24,6 @@ class Labelled(NamedTuple):
     def select(self, names: Sequence[Hashable], argument: str) -> list[Any]:
         """The entries with these labels, in this order."""
         return [self.entry(position) for position in _positions(self.labels, names, argument)]
-
-
-def is_instance(value: object, module: str, kind: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
 
 
 def as_frame(value: Any, argument: str) -> Labelled | None:

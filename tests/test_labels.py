@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastkde import KDE, select_bandwidth
+from fastkde.compat import KernelDensity
 
 VALUES = np.random.default_rng(0).standard_normal((40, 3)) @ [[1, 2, 0], [0, 10, 30], [0, 0, 100]]
 FRAME = pd.DataFrame(VALUES, columns=["a", "b", "c"], index=np.arange(40) * 7 % 41)
@@ -168,3 +169,9 @@ def test_weights_that_cannot_be_aligned_are_refused(data, weights):
 def test_only_a_single_column_takes_an_arrays_name():
     assert estimate(xr.DataArray(VALUES, name="v")).marginal([1]).names is None
     assert estimate(xr.DataArray(VALUES[:, 0], name="v"), 1.0).names == ("v",)
+
+
+def test_the_scikit_learn_drop_in_matches_a_bandwidth_by_name(rng):
+    frame = pd.DataFrame(rng.standard_normal((20, 2)), columns=["a", "b"])
+    fitted = KernelDensity(bandwidth=pd.Series({"b": 2.0, "a": 0.5})).fit(frame)
+    np.testing.assert_array_equal(fitted.bandwidth_, np.diag([0.25, 4.0]))

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from fastkde import labels
 from fastkde.arrays import Array
 from fastkde.kde import KDE
 from fastkde.kernels import KernelLike
@@ -67,10 +68,12 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
                 f"metric: only the Euclidean metric is supported; got {self.metric!r} with {self.metric_params}. "
                 "For a Mahalanobis distance, pass its covariance matrix as the bandwidth."
             )
+        frame = labels.as_frame(X, "X")
+        names = None if frame is None else tuple(frame.labels)
         X = validate_data(self, X, dtype=np.float64)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
-        bandwidth = self.bandwidth
+        bandwidth = labels.matrix_or_per_axis(self.bandwidth, names, "bandwidth")
         if isinstance(bandwidth, str) and bandwidth in RULES:
             bandwidth = RULES[bandwidth](*X.shape)
         self.kde_ = KDE(

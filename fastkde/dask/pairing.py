@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 
 from fastkde import inputs, labels
+from fastkde.arrays import is_instance
 from fastkde.dask import blocks
 from fastkde.dask.tasks import WAY_OUT
 
@@ -36,7 +37,7 @@ def paired(data: Any, weights: Any) -> Pairs:
     """
     if blocks.is_frame(weights) and weights.ndim != 1:
         raise ValueError("weights: expected one for each sample, got a data frame. Pass one of its columns.")
-    if blocks.is_frame(data) and (blocks.is_frame(weights) or labels.is_instance(weights, "pandas", "Series")):
+    if blocks.is_frame(data) and (blocks.is_frame(weights) or is_instance(weights, "pandas", "Series")):
         return _of_frames(data, weights)
     if blocks.is_frame(weights) and labels.row_index(data) is not None:
         _require_lasting_index(weights)

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeGuard
 import numpy as np
 
 from fastkde import inputs, labels
-from fastkde.arrays import Array, Computing, namespace, to_host
+from fastkde.arrays import Array, Computing, is_instance, namespace, to_host
 from fastkde.distribution.estimate import Estimate
 from fastkde.distribution.grids import grid_density
 from fastkde.logsum import LogSum
@@ -28,7 +28,7 @@ def split(frame: Any, weight_column: Hashable) -> tuple[Any, Any]:
     assert columns is not None
     kept = [name for name in columns.labels if name != weight_column]
     (weights,) = columns.select([weight_column], "weights")
-    return frame.select(kept) if labels.is_instance(frame, "pyarrow", "Table") else frame[kept], weights
+    return frame.select(kept) if is_instance(frame, "pyarrow", "Table") else frame[kept], weights
 
 
 @dataclass(frozen=True)
