@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pytest
 
-from fastkde import KDE, cuda
-from fastkde.arrays import to_host
-from fastkde.summation.planner import Method, forcing
+from fastkde import KDE
+from fastkde._engine.planner import Method, forcing
+from fastkde._util import cuda
+from fastkde._util.arrays import to_host
 
 CHECKED = 48  # points at which errors are measured
 Call = Callable[[], Any]
@@ -38,7 +39,7 @@ class Job:
     def reference(self) -> KDE:
         options = self.options | {"backend": "numpy"}
         if options.get("adaptive") is True:  # the reference would take hours over the pilot
-            options["adaptive"] = KDE(self.data, **self.options)._estimate.factors
+            options["adaptive"] = KDE(self.data, **self.options)._estimate.local_scales
         return KDE(self.data, **options)
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import matplotlib.pyplot as plt
 from llvmlite import binding
 
-from fastkde import cuda
-from fastkde.backends.cpu.threads import usable_cores
+from fastkde._backends.cpu.threads import usable_cores
+from fastkde._util import cuda
 
 MANUAL = Path(__file__).parents[1] / "docs/benchmarks.md"
 LIBRARIES = [

@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 
 from fastkde import KDE, plot
-from fastkde.cli.comparison import print_comparison
+from fastkde.cli._comparison import print_comparison
 from fastkde.datasets import spiral
 
 

@@ -1,6 +1,6 @@
 """Fast multivariate kernel density estimation, accurate in the tails."""
 
-from fastkde.kde import KDE, load, select_bandwidth
-from fastkde.kernels import Kernel
+from fastkde._api.kde import KDE, load, select_bandwidth
+from fastkde._model.kernels import Kernel
 
 __all__ = ["KDE", "Kernel", "load", "select_bandwidth"]

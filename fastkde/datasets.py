@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastkde.arrays import Array
-from fastkde.inputs import as_count
+from fastkde._inputs.parsing import as_count
+from fastkde._util.arrays import Array
 
 __all__ = ["spiral"]
 

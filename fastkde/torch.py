@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastkde import autograd, foreign, inputs, labels
-from fastkde.arrays import Computing, to_host
-from fastkde.bandwidth import Bandwidth, as_bandwidth
-from fastkde.distribution.estimate import Estimate
-from fastkde.kernels import Kernel
-from fastkde.summation.engine import BackendName, Settings
+from fastkde._api import autograd
+from fastkde._engine.engine import BackendName, Settings
+from fastkde._inputs import frameworks, labels, parsing
+from fastkde._inputs.bandwidths import as_bandwidth
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._model.kernels import Kernel
+from fastkde._statistics.estimate import Estimate
+from fastkde._util.arrays import Computing, to_host
 
 __all__ = ["logpdf"]
 
@@ -19,7 +21,7 @@ _SINGLE_RTOL = 1e-5
 _DOUBLE_RTOL = 1e-6
 
 
-@foreign.eager
+@frameworks.eager
 def logpdf(
     points: Any,
     data: Any,
@@ -48,33 +50,33 @@ def logpdf(
     """
     settings = Settings(backend)
     settings.warn_of_fallback()
-    values = foreign.imported(_detached(data), "data")
+    values = frameworks.imported(_detached(data), "data")
     with Computing(values):
-        samples = inputs.as_samples(values)
+        samples = parsing.as_samples(values)
         queries = autograd.as_points(points, samples)
-        checked_weights = inputs.as_weights(_detached(weights), samples)
+        checked_weights = parsing.as_weights(_detached(weights), samples)
         matrix = _symmetric_bandwidth(_detached(bandwidth), samples)
     if rtol is None:
         rtol = _default_rtol(queries, samples)
-    rtol, atol = inputs.as_tolerances(rtol, 0.0, samples.dtype)
-    estimate = Estimate(samples.rows, checked_weights, matrix, Kernel("gaussian"), rtol, atol, settings)
+    rtol, atol = parsing.as_tolerances(rtol, 0.0, samples.dtype)
+    estimate = Estimate(samples.coordinates, checked_weights, matrix, Kernel("gaussian"), rtol, atol, settings)
     return autograd.log_density(estimate, queries, data, weights, bandwidth)
 
 
 def _detached(value: Any) -> Any:
-    return value.detach() if foreign.is_tensor(value) else value
+    return value.detach() if frameworks.is_tensor(value) else value
 
 
-def _symmetric_bandwidth(bandwidth: Any, samples: inputs.Table) -> Bandwidth:
-    d = samples.rows.d
+def _symmetric_bandwidth(bandwidth: Any, samples: parsing.ParsedArray) -> BandwidthMatrix:
+    d = samples.coordinates.d
     ordered = labels.matrix_or_per_axis(bandwidth, samples.names, "bandwidth")
-    numbers = to_host(inputs.numeric(ordered, "bandwidth")).astype(np.float64)
+    numbers = to_host(parsing.numeric(ordered, "bandwidth")).astype(np.float64)
     if numbers.shape == (d, d):
         numbers = numbers / 2 + numbers.T / 2
     return as_bandwidth(numbers, d)
 
 
-def _default_rtol(points: autograd.Points, samples: inputs.Table) -> float:
-    if len(points.high) * len(samples.rows) <= _EXACT_PAIRS:
+def _default_rtol(points: autograd.Points, samples: parsing.ParsedArray) -> float:
+    if len(points.high) * len(samples.coordinates) <= _EXACT_PAIRS:
         return 0.0
     return _SINGLE_RTOL if points.single else _DOUBLE_RTOL

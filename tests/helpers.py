@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fastkde import KDE, Kernel, cuda
-from fastkde.summation.planner import forcing
+from fastkde import KDE, Kernel
+from fastkde._engine.planner import forcing
+from fastkde._util import cuda
 
 DATA = Path(__file__).parent / "data"
 METHODS = ["all pairs", "pruned tiles", "lattice"]

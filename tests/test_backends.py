@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_logs_close, assert_meets_rules, emulated, log_peak, random_matrix
 
 from fastkde import KDE, Kernel
-from fastkde.summation.planner import forcing
+from fastkde._engine.planner import forcing
 
 SIZES = [(1, 1), (7, 9), (63, 65), (385, 17), (257, 129), (1030, 50)]
 DIRECT = ["all pairs", "pruned tiles"]

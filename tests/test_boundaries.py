@@ -4,7 +4,7 @@ import pytest
 from helpers import METHODS, assert_logs_close, emulated, log_peak
 
 from fastkde import KDE, Kernel
-from fastkde.summation.planner import forcing
+from fastkde._engine.planner import forcing
 
 DOMAINS = {
     "box": ([(0, 1), (0, 2)], ()),

@@ -11,7 +11,7 @@ import pytest
 from helpers import run_python
 
 from fastkde import KDE, select_bandwidth
-from fastkde.backends import cpu
+from fastkde._backends import cpu
 from fastkde.cli import main
 
 DATA = np.array([[1.5, -2.25], [3.0, 4.5], [2.75, 1.0], [0.5, 0.25], [4.0, 3.0]])

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastkde.cli.layout import TextOptions
-from fastkde.cli.reading import Sheet
+from fastkde.cli._layout import TextOptions
+from fastkde.cli._reading import Sheet
 
 DATA = np.array([[1.5, -2.25], [13.0, 4.5], [2.75, 1.0], [0.5, 0.25], [4.0, 3.0]])
 DEFAULTS = TextOptions(delimiter=None, decimal=None, header=None, encoding="utf-8", skip=0)

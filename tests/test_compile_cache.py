@@ -6,7 +6,7 @@ import os
 import numba
 import pytest
 
-from fastkde.backends.cpu.disk_cache import enable_caching
+from fastkde._backends.cpu.disk_cache import enable_caching
 
 
 @pytest.fixture(autouse=True)

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 from fastkde import Kernel
-from fastkde.backends.gpu import programs
-from fastkde.backends.protocol import Loop
-from fastkde.kernels import PROFILES, Projection
+from fastkde._backends.gpu import programs
+from fastkde._backends.protocol import PairLoopSpec
+from fastkde._model.kernels import PROFILES, Projection
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is packaged for Linux only")
 GAUSSIAN = Kernel("gaussian")
 
 
 def loop(d, distance, dtype="f8", kernel=GAUSSIAN, **switches):
-    return Loop(kernel.shape(d), d, distance, np.dtype(dtype), 1e-5 if dtype == "f4" else 2e-14, **switches)
+    return PairLoopSpec(kernel.shape(d), d, distance, np.dtype(dtype), 1e-5 if dtype == "f4" else 2e-14, **switches)
 
 
 def compile_for(architecture, program):
@@ -38,13 +38,13 @@ LOOPS = [
     ),
     loop(2, "difference", "f4", Kernel("exponential", True), adaptive=True),
     loop(16, "difference", kernel=Kernel("gaussian", True, 7), adaptive=True),
-    loop(2, "raw", kernel=Kernel("biweight", False, 5)),
-    loop(8, "raw", mixing=True, split=True, adaptive=True),
-    loop(300, "raw", mixing=True),
+    loop(2, "subtract_first", kernel=Kernel("biweight", False, 5)),
+    loop(8, "subtract_first", mixing=True, split=True, adaptive=True),
+    loop(300, "subtract_first", mixing=True),
     loop(3, "difference", orders=(0, 2)),
     loop(6, "difference", orders=(6,)),
-    loop(2, "raw", kernel=Kernel("exponential"), orders=(0, 1)),
-    loop(2, "raw", kernel=Kernel("triweight", True), orders=(2,)),
+    loop(2, "subtract_first", kernel=Kernel("exponential"), orders=(0, 1)),
+    loop(2, "subtract_first", kernel=Kernel("triweight", True), orders=(2,)),
     loop(1, "difference", kernel=Kernel(Projection(PROFILES["biweight"].projected(1), 1))),
 ]
 

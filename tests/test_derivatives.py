@@ -3,7 +3,7 @@ import pytest
 from helpers import METHODS, emulated, random_matrix, stored
 
 from fastkde import KDE, Kernel
-from fastkde.summation.planner import forcing
+from fastkde._engine.planner import forcing
 
 KS = stored("ks_values")
 SMOOTH = [

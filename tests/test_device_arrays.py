@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from helpers import METHODS, needs_gpu
 
-from fastkde import KDE, cuda, select_bandwidth
-from fastkde.summation.planner import forcing
+from fastkde import KDE, select_bandwidth
+from fastkde._engine.planner import forcing
+from fastkde._util import cuda
 
 pytestmark = [needs_gpu, pytest.mark.gpu]
 
@@ -59,8 +60,8 @@ def test_selectors(method, d, rng):
 
 
 def test_the_launcher_refuses_wrong_arrays():
-    from fastkde.backends.gpu import programs
-    from fastkde.backends.gpu.launcher import launch
+    from fastkde._backends.gpu import programs
+    from fastkde._backends.gpu.launcher import launch
 
     good = cuda.cupy().zeros(8)
     for bad in (good.astype(np.float32), cuda.cupy().zeros(16)[::2], np.zeros(8)):

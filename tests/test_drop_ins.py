@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastkde import KDE
+from fastkde._engine import solver
 from fastkde.compat import KernelDensity, gaussian_kde
-from fastkde.summation import runner
 
 
 def test_scipys_own_tests_pass_against_our_class(tmp_path):
@@ -112,7 +112,7 @@ def test_scikit_learns_numbers(bandwidth, kernel, rng):
 @pytest.mark.parametrize("bandwidth", [1.0, "scott"])
 def test_scikit_learns_defaults_take_linear_time(bandwidth, rng, monkeypatch):
     data = rng.standard_normal((100_000, 2))
-    direct_sum = runner.direct_sum
+    direct_sum = solver.direct_sum
 
     def only_for_a_few_points(workspace, query, *plan):
         assert len(query) < 0.05 * len(data)

@@ -5,15 +5,15 @@ import pytest
 from helpers import assert_meets_rules, emulated, random_matrix
 
 from fastkde import KDE, Kernel
-from fastkde.backends.cpu import NumbaBackend
-from fastkde.bandwidth import Bandwidth
-from fastkde.mixture import Mixture
-from fastkde.rows import Rows
-from fastkde.summation import layers, runner
-from fastkde.summation.lattice import banded, bands, evaluate, fields, filters
-from fastkde.summation.lattice.layout import Demand
-from fastkde.summation.planner import forcing
-from fastkde.summation.workspace import Workspace
+from fastkde._backends.cpu import NumbaBackend
+from fastkde._engine import solver
+from fastkde._engine.planner import forcing
+from fastkde._methods.lattice import adaptive, bands, exponential, fields, filters
+from fastkde._methods.lattice.patches import LayoutKey
+from fastkde._methods.workspace import Workspace
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.kernel_sum import KernelSum
 
 RTOLS = [1e-2, 1e-4, 1e-6, 1e-9, 1e-12]
 
@@ -97,13 +97,16 @@ def test_a_band_s_bound_holds_for_one_sample(d, octaves, rng):
     # The other two samples only set the band's range of widths.
     data, points = rng.uniform(-1, 1, (3, d)), rng.standard_normal((2000, d)) * rng.uniform(0, 6, (2000, 1))
     factors = 2 ** (min(octaves, 1 / (1 + (d == 3))) * np.array([0, 0.999, rng.random()]))
-    mixture = Mixture(
-        Rows(data), Bandwidth(np.ones(d)), Kernel("gaussian").shape(d), np.array([-99, -99, 0.0]), factors
+    mixture = KernelSum(
+        Coordinates(data), BandwidthMatrix(np.ones(d)), Kernel("gaussian").spec(d), np.array([-99, -99, 0.0]), factors
     )
-    backend, demand = NumbaBackend(1), Demand(filters.separable(mixture.shape, d, ()), 1e-3, 10**6, None, False, True)
+    backend, demand = (
+        NumbaBackend(1),
+        LayoutKey(filters.separable(mixture.kernel, d, ()), 1e-3, 10**6, None, False, True),
+    )
     (band,) = bands.band_samples(mixture, demand, backend).bands
     values, spare = np.zeros((2, len(points)))
-    field = banded._field(Workspace(mixture, backend, False), band)
+    field = adaptive._field(Workspace(mixture, backend, False), band)
     backend.gather(points, field, 0.0, spare, values, np.empty(len(points), bool))
     errors = abs(values - np.exp(-np.square((points - data[2]) / factors[2]).sum(axis=1) / 2))
     assert 1e-3 < (errors / -spare).max() <= 1
@@ -113,12 +116,12 @@ def test_a_band_s_bound_holds_for_one_sample(d, octaves, rng):
 def test_bands_keep_nearly_all_points(d, rng, monkeypatch):
     data, points = rng.standard_t(5, (2, 100_000, d))
     data[0] = 1e12
-    kde, flagged, original = KDE(data, 0.1, adaptive=True, backend="numba"), [], runner.banded_sum
+    kde, flagged, original = KDE(data, 0.1, adaptive=True, backend="numba"), [], solver.banded_sum
     monkeypatch.setattr(runner, "banded_sum", lambda *given: flagged.append(found := original(*given)) or found)
     assert kde.verify(points) <= 1e-6
     assert len(flagged[0][1]) < 0.01 * len(points)
     chosen = np.argsort(abs(data).sum(axis=1))[[0, 50_000, -30, -3, -2]]
-    factors = kde._estimate.factors
+    factors = kde._estimate.local_scales
     rests = (KDE(np.delete(data, i, 0), 0.1, adaptive=np.delete(factors, i), backend="numpy") for i in chosen)
     exact = [rest.logpdf(data[[i]]).item() for rest, i in zip(rests, chosen, strict=True)]
     np.testing.assert_allclose(kde.logpdf_loo()[chosen], exact, rtol=0, atol=1e-6)
@@ -127,7 +130,10 @@ def test_bands_keep_nearly_all_points(d, rng, monkeypatch):
 @pytest.mark.parametrize("rtol", [1e-2, 1e-6, 1e-8])
 @pytest.mark.parametrize("radius", [1 / 32, 0.5, 2.0])
 def test_layers_add_up_to_the_exponential(radius, rtol, rng):
-    found, r = layers._layers(radius, rtol, 35), np.append(rng.uniform(0, 80, 20_000), rng.uniform(0, radius, 9000))
+    found, r = (
+        exponential._layers(radius, rtol, 35),
+        np.append(rng.uniform(0, 80, 20_000), rng.uniform(0, radius, 9000)),
+    )
     total = found.tip.at(r / radius).value() + np.exp(-np.square(r[:, None] / found.widths) / 2) @ found.heights
     assert (abs(total * np.exp(r) - 1)[r <= 35] <= rtol / 4).all()
     assert total[r > 35].max() <= 2 * np.exp(-35)
@@ -156,7 +162,7 @@ def test_values_break_the_rule_without_the_certificate(compiled, rng, monkeypatc
 @pytest.mark.parametrize("level", [0, 5, 12, 20])
 @pytest.mark.parametrize(("moments", "orders"), [(1, ()), (7, ()), (1, (1,)), (1, (6,))])
 def test_filters_bound_one_term_between_their_tabulated_positions(moments, orders, level, rng):
-    channels = filters.separable(Kernel("gaussian", vanishing_moments=moments).shape(1), 1, orders)
+    channels = filters.separable(Kernel("gaussian", vanishing_moments=moments).spec(1), 1, orders)
     design = filters.design(channels, level, 1e-6, 10)
     ((factor, (taps, cover, floor)),), half = design.filters.items(), round(design.reach / design.step)
     sample, point = rng.uniform(-half - 9, half + 9, 40_000), rng.uniform(0, 2, 40_000)
@@ -178,7 +184,7 @@ def test_filters_bound_one_term_between_their_tabulated_positions(moments, order
 
 
 def sent_to_direct_sums(monkeypatch, kde, points):
-    counts, original = [], runner.direct_sum
+    counts, original = [], solver.direct_sum
     monkeypatch.setattr(runner, "direct_sum", lambda *given: counts.append(len(given[1])) or original(*given))
     assert kde.explain(points).method == "lattice"
     assert kde.verify(points) <= 1e-6

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastkde import KDE, foreign, select_bandwidth
+from fastkde import KDE, select_bandwidth
+from fastkde._inputs import frameworks
 
 torch = pytest.importorskip("torch")
 logpdf = pytest.importorskip("fastkde.torch").logpdf
@@ -383,8 +384,8 @@ def test_a_caller_under_torch_compile(job):
 def test_a_device_with_no_float64_gets_float32_values_and_no_coordinates(monkeypatch):
     metal = SimpleNamespace(type="mps")
     monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: (tensor.dtype, device))
-    assert foreign.to_torch(metal, np.ones(2)) == (torch.float32, metal)
-    assert foreign.to_torch(metal, np.array([1.7e9 + 1]), coordinates=True).item() == 1.7e9 + 1
+    assert frameworks.to_torch(metal, np.ones(2)) == (torch.float32, metal)
+    assert frameworks.to_torch(metal, np.array([1.7e9 + 1]), coordinates=True).item() == 1.7e9 + 1
 
 
 def test_jax_tracers_are_refused():

@@ -4,9 +4,9 @@ import pytest
 from helpers import METHODS, emulated, log_peak, random_matrix
 
 from fastkde import KDE, Kernel
-from fastkde.distribution import grids
-from fastkde.distribution.estimate import Estimate
-from fastkde.summation.planner import forcing
+from fastkde._engine.planner import forcing
+from fastkde._statistics import grids
+from fastkde._statistics.estimate import Estimate
 
 
 def assert_grid_meets_rule(data, H, size, extent, backend, methods, **options):

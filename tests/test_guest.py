@@ -18,9 +18,9 @@ from helpers import METHODS, run_python
 
 import fastkde
 from fastkde import KDE
-from fastkde.backends import limits
-from fastkde.backends.cpu import threads
-from fastkde.summation.planner import forcing
+from fastkde._backends.cpu import threads
+from fastkde._engine.planner import forcing
+from fastkde._util import limits
 
 JOB = """
         import os, sys, threading, numpy as np, fastkde
@@ -306,7 +306,7 @@ def test_cpus_without_avx512():
     code = (
         JOB
         + """
-        from fastkde.summation.planner import forcing
+        from fastkde._engine.planner import forcing
         wide = np.random.default_rng(1).standard_normal((999, 12)).astype("f4")
         for method, data in [("lattice", x), ("pruned tiles", x), ("all pairs", wide)]:
             with forcing(method):

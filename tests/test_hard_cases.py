@@ -5,7 +5,7 @@ import pytest
 from helpers import METHODS, assert_logs_close, assert_meets_rules, emulated, log_peak, stored
 
 from fastkde import KDE, Kernel
-from fastkde.summation.planner import forcing
+from fastkde._engine.planner import forcing
 
 CASES = stored("hard_cases")
 DIRECT = METHODS[:2]

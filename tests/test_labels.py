@@ -20,7 +20,7 @@ TABLES = {
     "pandas": lambda frame: frame,
     "polars": pl.from_pandas,
     "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
-    "arrow": lambda frame: pa.Table.from_pandas(frame, preserve_index=False),
+    "arrow": lambda frame: pa.ParsedArray.from_pandas(frame, preserve_index=False),
     "record batch": lambda frame: pa.RecordBatch.from_pandas(frame, preserve_index=False),
     "xarray": xr.DataArray,
     "dask": lambda frame: dd.from_pandas(frame, npartitions=3, sort=False),

@@ -9,7 +9,7 @@ from helpers import stored
 from scipy import optimize, special, stats
 
 from fastkde import KDE, Kernel
-from fastkde.distribution.estimate import Estimate
+from fastkde._statistics.estimate import Estimate
 
 KS = stored("ks_values")
 BOTH_ENDS = np.array([0, 1e-9, 1e-4, 0.5, 0.997, 0.9999, 1 - 1e-6, 1 - 1e-12])
@@ -156,7 +156,7 @@ def test_many_dimensions_take_little_memory_and_few_sums(monkeypatch, rng):
 
 
 def test_where_the_budget_is_short_an_ordinary_level_holds_its_mass_and_an_extreme_one_is_refused(monkeypatch, rng):
-    monkeypatch.setattr("fastkde.distribution.heights.draws.most_draws", lambda n, d: 2**14)
+    monkeypatch.setattr("fastkde._statistics.heights.draws.most_draws", lambda n, d: 2**14)
     kde = KDE(rng.standard_normal((4, 20)), 2.5, backend="numpy")
     probs = np.array([0.5, 0.997])
     held = (kde.pdf(kde.sample(200_000, rng))[:, None] >= kde.levels(probs)).mean(axis=0)

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from helpers import random_matrix, run_python
 
-from fastkde import KDE, Kernel, cuda
-from fastkde.backends import cpu
-from fastkde.distribution.probabilities import Probabilities
-from fastkde.mixture import Query
-from fastkde.rows import Rows
-from fastkde.summation import allowance, engine
-from fastkde.summation.engine import Engine
+from fastkde import KDE, Kernel
+from fastkde._backends import cpu
+from fastkde._engine import allowance, engine
+from fastkde._engine.engine import Engine
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.jobs import PointsJob
+from fastkde._statistics.probabilities import Probabilities
+from fastkde._util import cuda
 
 
 @pytest.fixture
@@ -92,8 +93,8 @@ def test_auto_sends_a_long_first_call_to_numba(n, d, kernel, orders, rng):
     """Each of these takes a second or more on NumPy."""
     data = rng.standard_normal((n, d))
     sums = engine_of(data, random_matrix(rng, d), kernel=kernel)
-    assert sums.explain(Query(Rows(data), 1e-6, orders=orders)).backend == "numba"
-    assert sums.explain(Query(Rows(data[:2]), 1e-6, orders=orders)).backend == "numpy"
+    assert sums.explain(PointsJob(Coordinates(data), 1e-6, derivatives=orders)).backend == "numba"
+    assert sums.explain(PointsJob(Coordinates(data[:2]), 1e-6, derivatives=orders)).backend == "numpy"
 
 
 @pytest.mark.usefixtures("nothing_compiled")
@@ -113,8 +114,9 @@ def test_auto_counts_the_images_of_a_box(rng):
 def test_without_a_compiler_every_method_runs_on_numpy():
     code = """
         import warnings, numpy as np
-        from fastkde import KDE, select_bandwidth
-        from fastkde.summation import allowance
+        from fastkde import KDE
+        from fastkde import select_bandwidth
+        from fastkde._engine import allowance
         warnings.simplefilter("error")
         allowance._COMPILE_SECONDS = 0  # so that even these jobs want Numba
         x = np.random.default_rng(0).random((150, 2))

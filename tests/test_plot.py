@@ -8,7 +8,7 @@ from matplotlib.path import Path
 
 import fastkde
 from fastkde import KDE, plot
-from fastkde.plot import mesh, nodes
+from fastkde.plot import _mesh, _nodes
 
 
 @pytest.fixture(autouse=True)
@@ -257,7 +257,7 @@ def test_outlines_close_along_walls(ax, rng):
 
 @pytest.mark.parametrize("shape", ["ring", "adaptive", "walls"])
 def test_contours_hold_their_share_with_too_few_nodes(shape, rng, monkeypatch):
-    monkeypatch.setattr(mesh, "_MOST_NODES", 6000)
+    monkeypatch.setattr(_mesh, "_MOST_NODES", 6000)
     kde = HARD_SHAPES[shape](rng)
     assert_holds_shares(plot.contours(kde, [0.3, 0.9], ax=Figure().subplots(), size=32), kde, [0.3, 0.9])
 
@@ -289,7 +289,7 @@ def test_a_curve_misses_no_narrow_peak(keywords, ax, rng):
 
 
 def test_a_curve_with_more_peaks_than_nodes_reaches_the_tallest(ax, rng, monkeypatch):
-    monkeypatch.setattr(nodes, "_MOST_CURVE_NODES", 100)
+    monkeypatch.setattr(_nodes, "_MOST_CURVE_NODES", 100)
     samples = rng.standard_normal(300)
     kde = KDE(samples, 1e-7, weights=np.arange(300) ** 4)
     y = plot.curve(kde, ax=ax, band=False).line.get_ydata()

@@ -7,11 +7,11 @@ from scipy.special import ndtr
 from scipy.stats import multivariate_normal
 
 from fastkde import KDE, Kernel
-from fastkde.backends.protocol import spline_polynomials
-from fastkde.distribution import probabilities
-from fastkde.distribution.box_terms import kernel_cdf, kernel_tail
-from fastkde.distribution.cdf_filters import cdf_filter
-from fastkde.distribution.cdf_table import CdfTable
+from fastkde._backends.protocol import spline_polynomials
+from fastkde._methods.boxes.filters import cdf_filter
+from fastkde._methods.boxes.table import CdfTable
+from fastkde._methods.boxes.terms import kernel_cdf, kernel_tail
+from fastkde._statistics import probabilities
 
 KS = stored("ks_values")
 

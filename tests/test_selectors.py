@@ -5,8 +5,8 @@ from scipy.linalg import eigvalsh
 from scipy.optimize import minimize_scalar
 
 from fastkde import KDE, select_bandwidth
-from fastkde.selectors import descent
-from fastkde.selectors.spectrum import Spectrum
+from fastkde._bandwidth import descent
+from fastkde._bandwidth.spectrum import Spectrum
 
 KS = stored("ks_values")
 ENTRIES = [

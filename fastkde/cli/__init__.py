@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import duckdb
 
-from fastkde.cli.parser import parse
+from fastkde.cli._parser import parse
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastkde.compat.scipy import gaussian_kde
-    from fastkde.compat.sklearn import KernelDensity
+    from fastkde.compat._scipy import gaussian_kde
+    from fastkde.compat._sklearn import KernelDensity
 
 __all__ = ["KernelDensity", "gaussian_kde"]
 _HOMES = {"gaussian_kde": "scipy", "KernelDensity": "sklearn"}

@@ -1,5 +1,5 @@
 """Kernel density estimation over Dask collections."""
 
-from fastkde.dask.estimator import KDE
+from fastkde.dask._estimator import KDE
 
 __all__ = ["KDE"]

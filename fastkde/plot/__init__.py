@@ -5,8 +5,8 @@ try:
 except ImportError as error:
     raise ImportError("fastkde.plot needs matplotlib. Install fastkde-engine[plot].") from error
 
-from fastkde.plot.pictures import Curve as Curve
-from fastkde.plot.pictures import contours, curve, scatter
-from fastkde.plot.triangle import corner
+from fastkde.plot._pictures import Curve as Curve
+from fastkde.plot._pictures import contours, curve, scatter
+from fastkde.plot._triangle import corner
 
 __all__ = ["contours", "corner", "curve", "scatter"]

@@ -1,0 +1,1 @@
+"""The public estimator, its saved file and its PyTorch operation."""

@@ -1,0 +1,80 @@
+"""A thread pool for loops that release the GIL. Unlike Numba's own, it survives forks and many callers."""
+
+import concurrent.futures
+import contextvars
+import functools
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+
+from fastkde._backends.protocol import Result, Task
+from fastkde._util import limits
+
+_TASKS_AHEAD = 2  # for each thread: enough to keep it busy, and few results to hold
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, capped by its container's quota and by NUMBA_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        asked = int(os.environ["NUMBA_NUM_THREADS"])
+    except (KeyError, ValueError):
+        asked = cores
+    return max(math.ceil(min(cores, limits.cpu_quota(), asked)), 1)
+
+
+@functools.cache
+def _pool(threads: int) -> Executor:
+    # The class is looked up only now, as importing it fails once the interpreter has begun to exit.
+    return concurrent.futures.ThreadPoolExecutor(threads, thread_name_prefix="fastkde")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def map_in_order(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> Iterator[Result]:
+    """Each task's result. What no other thread can take runs on the calling one."""
+    if threads == 1 or len(tasks) == 1:
+        yield from map(function, tasks)
+        return
+    in_flight: deque[Future[Result]] = deque()
+    handed_over = 0
+    try:
+        for task in tasks:
+            future = _hand_over(function, task, threads)
+            if future is None:
+                break
+            handed_over += 1
+            in_flight.append(future)
+            if len(in_flight) > _TASKS_AHEAD * threads:
+                yield in_flight.popleft().result()
+        while in_flight:
+            yield in_flight.popleft().result()
+    finally:
+        for unfinished in in_flight:
+            unfinished.cancel()
+    yield from map(function, tasks[handed_over:])
+
+
+def _hand_over(function: Callable[[Task], Result], task: Task, threads: int) -> Future[Result] | None:
+    """None if the pool refuses, as it does while the interpreter exits, or where no thread can be started."""
+    # A pool that fails to start a thread has queued the task already. This future can still withdraw it.
+    future: Future[Result] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(task))
+            except BaseException as error:
+                future.set_exception(error)
+
+    try:
+        _pool(threads).submit(contextvars.copy_context().run, work)  # the context carries NumPy's error state
+    except RuntimeError:
+        _pool.cache_clear()  # or its queue would keep the task's arrays alive
+        if future.cancel():
+            return None
+    return future

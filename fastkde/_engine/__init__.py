@@ -1,0 +1,1 @@
+"""Chooses a device and a method for each job."""

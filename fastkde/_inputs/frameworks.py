@@ -1,0 +1,265 @@
+"""PyTorch's and JAX's arrays, in and out. On a GPU they go by DLPack, which orders the streams.
+
+Neither library is imported here: whoever holds one of its arrays has imported it already.
+"""
+
+import functools
+import inspect
+import itertools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar, cast
+
+import numpy as np
+
+from fastkde._util import cuda
+from fastkde._util.arrays import Array, is_instance, on_device, to_host
+
+_DLPACK_CUDA = 2
+_DEEPEST_NESTING = 64  # NumPy's own limit on axes
+_COMPILER = "torch._dynamo"  # torch.compile imports it
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Export(Protocol):
+    """Hands a result to another library. `coordinates` marks positions, which must keep every digit."""
+
+    def __call__(self, array: Array, coordinates: bool = False) -> Any: ...
+
+
+def is_tensor(value: object) -> bool:
+    return is_instance(value, "torch", "Tensor")
+
+
+def _is_jax(value: object) -> bool:
+    return is_instance(value, "jax", "Array")
+
+
+def _is_tracer(value: object) -> bool:
+    return is_instance(value, "jax.core", "Tracer")
+
+
+def eager(function: _Function) -> _Function:
+    """Keeps `torch.compile` from tracing into `function`, whose NumPy calls it would rewrite as PyTorch's."""
+    modules = sys.modules
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _COMPILER in modules and _compiling():
+            return modules["torch"].compiler.disable(function)(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    # Packing the arguments would add a tenth to the time of a call at one point.
+    def call_at_points(self: Any, points: Any) -> Any:
+        if _COMPILER in modules and _compiling():
+            return call(self, points)
+        return function(self, points)
+
+    takes_points = list(inspect.signature(function).parameters) == ["self", "points"]
+    return cast(_Function, functools.wraps(function)(call_at_points if takes_points else call))
+
+
+def _compiling() -> bool:
+    """Whether `torch.compile` is tracing this call, or is waiting to trace the next."""
+    if sys.modules["torch.compiler"].is_dynamo_compiling():
+        return True
+    # Setting the hook is the only way to read it that is sound in every release.
+    set_hook = sys.modules["torch._C._dynamo.eval_frame"].set_eval_frame
+    hook = set_hook(None)
+    set_hook(hook)
+    return hook is not None
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    """PyTorch's and JAX's arrays in `value`, however deep in lists, tuples and arrays of objects."""
+    if "torch" not in sys.modules and "jax" not in sys.modules:
+        return []
+    if (isinstance(value, np.ndarray) or is_instance(value, "pandas", "Series")) and value.dtype == object:
+        value = value.tolist()
+    if not isinstance(value, list | tuple):
+        return [value] if is_tensor(value) or _is_jax(value) else []
+    found = []
+    level = value
+    for _ in range(_DEEPEST_NESTING):
+        # Lists can be long, so the usual ones are told by their entries' types alone.
+        kinds = set(map(type, level))
+        if all(issubclass(kind, float | int | np.generic) for kind in kinds):
+            break
+        if not kinds <= {list, tuple}:
+            found += [entry for entry in level if is_tensor(entry) or _is_jax(entry)]
+            level = [entry for entry in level if isinstance(entry, list | tuple)]
+        level = list(itertools.chain.from_iterable(level))
+    return found
+
+
+def tracks_gradient(value: Any) -> bool:
+    """Whether `value` is or holds a tensor that needs a gradient, carries a tangent or is batched by `vmap`."""
+    return any(is_tensor(array) and _is_tracked(array) for array in _arrays_in(value))
+
+
+def _is_tracked(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    if torch._C._are_functorch_transforms_active():
+        return _probed(tensor).tracked
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+@dataclass
+class _Probing:
+    """What a tensor turns out to be beneath `torch.func`'s transforms."""
+
+    recording: bool  # whether the caller has gradients switched on
+    tracked: bool = False
+    values: Array = None
+
+
+def _probed(tensor: Any) -> _Probing:
+    probing = _Probing(recording=sys.modules["torch"].is_grad_enabled())
+    _probe().apply(tensor, probing)
+    return probing
+
+
+@functools.cache
+def _probe() -> Any:
+    torch = sys.modules["torch"]
+
+    class Probe(torch.autograd.Function):  # type: ignore[misc, name-defined]
+        """A tensor shows only what the innermost transform does with it, but an operation hears from them all."""
+
+        @staticmethod
+        def forward(tensor: Any, probing: _Probing) -> Any:
+            probing.values = _tensor_values(tensor)
+            return torch.zeros(())
+
+        @staticmethod
+        def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+            tensor, ctx.probing = inputs
+            if tensor.requires_grad and ctx.probing.recording:
+                ctx.probing.tracked = True
+
+        @staticmethod
+        def jvp(ctx: Any, *tangents: Any) -> Any:
+            ctx.probing.tracked = True
+            return torch.zeros(())
+
+        @staticmethod
+        def vmap(info: Any, in_dims: Any, tensor: Any, probing: _Probing) -> Any:
+            probing.tracked = True
+            return torch.zeros(()), None
+
+    return Probe
+
+
+def imported(value: Any, argument: str = "an argument") -> Any:
+    """A foreign array as a NumPy or CuPy array, on the same memory if it can be.
+
+    Those in a list come to the host. Anything else is returned as it is.
+
+    Raises:
+        ValueError: If PyTorch tracks a gradient through `value`, as that would be cut.
+        TypeError: If JAX is tracing `value`, or if it is on a GPU and CuPy cannot run.
+    """
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value
+    if is_tensor(value):
+        return _imported_tensor(value, argument)
+    if _is_jax(value):
+        return _imported_jax(value, argument)
+    arrays = _arrays_in(value)
+    if arrays and isinstance(value, list | tuple):
+        return [to_host(imported(entry, argument)) for entry in value]
+    for array in arrays:  # only checked, as their holder may have labels to keep
+        imported(array, argument)
+    return value
+
+
+def _imported_tensor(tensor: Any, argument: str) -> Array:
+    under_transforms = sys.modules["torch"]._C._are_functorch_transforms_active()
+    if _is_tracked(tensor):
+        batching = " or is batched by vmap" if under_transforms else ""
+        raise ValueError(
+            f"{argument}: tracks a gradient{batching}, which cannot be passed on from here. Detach it, or use "
+            "fastkde.torch.logpdf, which is differentiable in points, data, bandwidth and weights that are "
+            "each one tensor."
+        )
+    return _probed(tensor).values if under_transforms else _tensor_values(tensor)
+
+
+def _tensor_values(tensor: Any) -> Array:
+    tensor = tensor.detach()
+    if tensor.dtype == sys.modules["torch"].bfloat16:
+        tensor = tensor.float()
+    if tensor.is_cuda and _is_on_cuda(tensor):
+        return _as_cupy(tensor)
+    return tensor.numpy(force=True)
+
+
+def _imported_jax(array: Any, argument: str) -> Array:
+    if _is_tracer(array):
+        raise TypeError(
+            f"{argument}: is being traced by JAX, and fastkde can pass on neither a gradient nor a trace. "
+            "Call it outside jit, grad and vmap, or through jax.pure_callback."
+        )
+    device = _only_device(array)
+    if device is None or device.platform != "gpu" or not _is_on_cuda(array):
+        values = np.asarray(array)
+        return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+    return _as_cupy(array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+
+
+def _only_device(array: Any) -> Any:
+    """The device of a JAX array; None if it is sharded or traced."""
+    if _is_tracer(array) or len(array.devices()) > 1:
+        return None
+    return next(iter(array.devices()))
+
+
+def _is_on_cuda(array: Any) -> bool:
+    kind, _ = array.__dlpack_device__()
+    return bool(kind == _DLPACK_CUDA)
+
+
+def _as_cupy(array: Any) -> Array:
+    if fault := cuda.fault():
+        raise TypeError(f"an array is on a GPU, but {fault} Or move the array to the CPU.")
+    _, number = array.__dlpack_device__()
+    with cuda.cupy().cuda.Device(number):
+        return cuda.cupy().from_dlpack(array)
+
+
+def exporter(like: Any) -> Export | None:
+    """What turns a result into an array of `like`'s library on its device, unless it is one already."""
+    if is_tensor(like):
+        return functools.partial(to_torch, like.device)
+    if _is_jax(like):
+        return functools.partial(_to_jax, _only_device(like))
+    return None
+
+
+def holds_float64(device: Any) -> bool:
+    """Of a PyTorch device."""
+    return bool(device.type != "mps")
+
+
+def to_torch(device: Any, array: Array, coordinates: bool = False) -> Any:
+    """Where the device has no float64, values are narrowed and coordinates stay on the CPU."""
+    torch = sys.modules["torch"]
+    tensor = torch.from_dlpack(array) if on_device(array) else torch.as_tensor(array)
+    if tensor.dtype == torch.float64 and not holds_float64(device):
+        return tensor if coordinates else tensor.float().to(device)
+    return tensor.to(device)
+
+
+def _to_jax(device: Any, array: Array, coordinates: bool = False) -> Any:
+    """Without x64, values are narrowed and coordinates stay in NumPy.
+
+    With no device, the result is committed to none, and so combines with sharded arrays.
+    """
+    jax = sys.modules["jax"]
+    if coordinates and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+        return to_host(array)[()]
+    if on_device(array) and device is not None:
+        return jax.dlpack.from_dlpack(array)
+    return jax.device_put(to_host(array), device)

@@ -1,0 +1,1 @@
+"""The algorithms, each behind the interface in `base`, and the tools that they share."""

@@ -1,0 +1,1 @@
+"""Sums with a term for each pair that matters."""

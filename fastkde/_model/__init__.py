@@ -1,0 +1,1 @@
+"""What is summed and what is asked: kernels, bandwidths, coordinates and jobs."""

@@ -1,0 +1,89 @@
+"""The few things that differ between NumPy arrays on the host and CuPy arrays on a device."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array
+Namespace: TypeAlias = Any  # the numpy or the cupy module
+
+
+def is_instance(value: object, module: str, kind: str) -> bool:
+    """`isinstance` that imports nothing: whoever holds such a value has imported its module already."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
+
+
+def on_device(array: object) -> bool:
+    # Whoever holds a CuPy array has imported CuPy already.
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def namespace(array: object) -> Namespace:
+    return sys.modules["cupy"] if on_device(array) else np
+
+
+def to_host(array: Array) -> Array:
+    return array.get() if on_device(array) else array
+
+
+def resides(array: Array, xp: Namespace) -> bool:
+    """Whether `array` is in the memory that `xp` now works on."""
+    return namespace(array) is xp and (xp is np or array.device == xp.cuda.Device())
+
+
+def to_device(array: Array | None, xp: Namespace) -> Array:
+    """`array` in the memory that `xp` works on, copied only if it lives elsewhere."""
+    if array is None:
+        return None
+    return to_host(array) if xp is np else xp.asarray(array)
+
+
+class Computing:
+    """On the first device array's GPU, with NumPy's warnings off: log space runs on zeros and infinities."""
+
+    def __init__(self, *arrays: Array) -> None:
+        self._errors = np.errstate(all="ignore")
+        self._device: Any = nullcontext()
+        for array in arrays:
+            if on_device(array):
+                self._device = array.device
+                break
+
+    def __enter__(self) -> None:
+        self._errors.__enter__()
+        self._device.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._device.__exit__(*exception)
+        self._errors.__exit__(*exception)
+
+
+def finish_work(xp: Namespace) -> None:
+    """Wait for this thread's stream, so that what it built may be handed to threads on other streams."""
+    if xp is not np:
+        xp.cuda.get_current_stream().synchronize()
+
+
+def memory_bytes(xp: Namespace) -> float:
+    """The size of the memory that `xp` works on, where the system tells."""
+    if xp is not np:
+        return float(xp.cuda.Device().mem_info[1])
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2.0**40
+
+
+def slices(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def spread_indices(length: int, count: int) -> Array:
+    """Up to `count` distinct indices, one from each equal stretch, in step with no period in the data."""
+    if length <= count:
+        return np.arange(length)
+    edges = np.arange(count + 1) * length // count
+    jitter = np.arange(count) ** 2 * 0.6180339887498949 % 1
+    return edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
