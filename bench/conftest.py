@@ -11,16 +11,24 @@ OUT = Path(__file__).parent / "out"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--publish", action="store_true", help="write the sections that were run into docs/benchmarks.md")
+    parser.addoption(
+        "--publish",
+        action="store_true",
+        help="write the sections that were run into docs/benchmarks.md",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
     timed = [each for each in config._benchmarksession.benchmarks if each.extra_info]
-    config._benchmarksession.display = lambda _: None  # its own tables know nothing of rivals or errors
+    config._benchmarksession.display = lambda _: (
+        None
+    )  # its own tables know nothing of rivals or errors
     if not timed:
         return
-    sections = report.sections([report.Timing(each.group, each.stats.min, **each.extra_info) for each in timed])
+    sections = report.sections(
+        [report.Timing(each.group, each.stats.min, **each.extra_info) for each in timed]
+    )
     OUT.mkdir(exist_ok=True)
     for name, rows in sections.items():
         terminalreporter.section(name)

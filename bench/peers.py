@@ -12,13 +12,18 @@ from race import CHECKED, Call, Entry, Job, density_error
 def whitened(job: Job) -> tuple[np.ndarray, np.ndarray, float]:
     """Samples and points for a unit Gaussian, and the factor on their sum. Peers get these free of charge."""
     root = np.linalg.cholesky(job.reference().H)
-    data, points = (np.linalg.solve(root, rows.T).T.astype(rows.dtype, order="C") for rows in (job.data, job.points))
+    data, points = (
+        np.linalg.solve(root, rows.T).T.astype(rows.dtype, order="C")
+        for rows in (job.data, job.points)
+    )
     return data, points, math.exp(-np.log(root.diagonal() * math.sqrt(math.tau)).sum()) / job.n
 
 
 def _fused(xp: Any, columns: Any, points: Any) -> Any:
     # Axis by axis over transposed samples: twice as fast as a sum over a third array axis.
-    return xp.exp(-0.5 * sum((points[:, k, None] - columns[k]) ** 2 for k in range(len(columns)))).sum(1)
+    return xp.exp(
+        -0.5 * sum((points[:, k, None] - columns[k]) ** 2 for k in range(len(columns)))
+    ).sum(1)
 
 
 def _broadcast(xp: Any, columns: Any, points: Any) -> Any:
@@ -39,7 +44,10 @@ def _jax(formula: Callable[..., Any]) -> Callable[[Job], Call]:
         jax = pytest.importorskip("jax")
         jax.config.update("jax_enable_x64", True)
         data, points, factor = whitened(job)
-        compiled, arrays = (jax.jit(lambda *given: formula(jax.numpy, *given)), jax.device_put((data.T, points)))
+        compiled, arrays = (
+            jax.jit(lambda *given: formula(jax.numpy, *given)),
+            jax.device_put((data.T, points)),
+        )
         return lambda: np.asarray(compiled(*arrays), np.float64) * factor
 
     return set_up
@@ -51,7 +59,9 @@ def _matmul(library: str) -> Callable[[Job], Call]:
         *rows, factor = whitened(job)
         data, points = map(xp.asarray, rows)
         d = data.shape[1]
-        lift = max(0.6 * d, d - 4 * math.sqrt(2 * d))  # keeps float32 from underflowing, which is both slow and wrong
+        lift = max(
+            0.6 * d, d - 4 * math.sqrt(2 * d)
+        )  # keeps float32 from underflowing, which is both slow and wrong
 
         def call() -> np.ndarray:
             own, theirs, total = (
@@ -92,16 +102,27 @@ def _finufft(job: Job) -> Call:
     finufft = pytest.importorskip("finufft")
     data, points, factor = whitened(job)
     d, reach = data.shape[1], math.sqrt(-2 * math.log(1e-7))
-    periods = np.maximum(data.max(0), points.max(0)) - np.minimum(data.min(0), points.min(0)) + reach
+    periods = (
+        np.maximum(data.max(0), points.max(0)) - np.minimum(data.min(0), points.min(0)) + reach
+    )
     modes = tuple(2 * math.ceil(reach * period / math.tau) + 1 for period in periods)
-    angles = [[np.ascontiguousarray(rows[:, k] * math.tau / periods[k]) for k in range(d)] for rows in (data, points)]
+    angles = [
+        [np.ascontiguousarray(rows[:, k] * math.tau / periods[k]) for k in range(d)]
+        for rows in (data, points)
+    ]
     ones = np.ones(job.n, complex)
 
     def call() -> np.ndarray:
         spectrum = getattr(finufft, f"nufft{d}d1")(*angles[0], ones, modes, eps=1e-7, isign=-1)
         for k, frequency in enumerate(np.ix_(*(np.arange(count) - count // 2 for count in modes))):
-            spectrum *= np.exp(-((frequency * math.tau / periods[k]) ** 2) / 2) * math.sqrt(math.tau) / periods[k]
-        return getattr(finufft, f"nufft{d}d2")(*angles[1], spectrum, eps=1e-7, isign=1).real * factor
+            spectrum *= (
+                np.exp(-((frequency * math.tau / periods[k]) ** 2) / 2)
+                * math.sqrt(math.tau)
+                / periods[k]
+            )
+        return (
+            getattr(finufft, f"nufft{d}d2")(*angles[1], spectrum, eps=1e-7, isign=1).real * factor
+        )
 
     return call
 
@@ -112,12 +133,22 @@ def kdepy(size: int, interpolate: bool = False) -> Entry:
     def set_up(job: Job) -> Call:
         from scipy.interpolate import RegularGridInterpolator
 
-        library, data, points, d = pytest.importorskip("KDEpy"), job.data, job.points, job.data.shape[1]
+        library, data, points, d = (
+            pytest.importorskip("KDEpy"),
+            job.data,
+            job.points,
+            job.data.shape[1],
+        )
         kernel = job.options.get("kernel", "gaussian")
-        h = math.sqrt(np.diagonal(job.reference().H).mean() / {"gaussian": 1, "biweight": 7, "epanechnikov": 5}[kernel])
+        h = math.sqrt(
+            np.diagonal(job.reference().H).mean()
+            / {"gaussian": 1, "biweight": 7, "epanechnikov": 5}[kernel]
+        )
 
         def call() -> Any:
-            model = library.FFTKDE(kernel={"epanechnikov": "epa"}.get(kernel, kernel), bw=h).fit(data)
+            model = library.FFTKDE(kernel={"epanechnikov": "epa"}.get(kernel, kernel), bw=h).fit(
+                data
+            )
             nodes, density = model.evaluate(size if d == 1 else (size,) * d)
             nodes = nodes.reshape(-1, d)
             axes, density = (
@@ -134,7 +165,11 @@ def kdepy(size: int, interpolate: bool = False) -> Entry:
 
         return call
 
-    return Entry("KDEpy + interpolation", set_up) if interpolate else Entry("KDEpy", set_up, grid_error)
+    return (
+        Entry("KDEpy + interpolation", set_up)
+        if interpolate
+        else Entry("KDEpy", set_up, grid_error)
+    )
 
 
 def _kdepy_tree(job: Job) -> Call:
@@ -153,7 +188,9 @@ def _bare_loop(job: Job) -> Call:
 
     def call() -> np.ndarray:
         spans = np.array_split(data.T.copy() / h, math.ceil(job.n / 2**14), axis=1)
-        sums = [sum(kernel((span - point[:, None]).T).sum() for span in spans) for point in points / h]
+        sums = [
+            sum(kernel((span - point[:, None]).T).sum() for span in spans) for point in points / h
+        ]
         return np.array(sums) / (job.n * h ** data.shape[1])
 
     return call
@@ -166,7 +203,9 @@ def grid_error(job: Job, result: tuple[list[Any], Any]) -> float:
         np.searchsorted(axis, column).clip(max=len(axis) - 1)
         for axis, column in zip(axes, job.data[:CHECKED].T, strict=True)
     ]
-    exact = job.reference().pdf(np.column_stack([axis[at] for axis, at in zip(axes, index, strict=True)]))
+    exact = job.reference().pdf(
+        np.column_stack([axis[at] for axis, at in zip(axes, index, strict=True)])
+    )
     return float(np.max(abs(density[tuple(index)] / exact - 1)))
 
 
@@ -174,12 +213,16 @@ def keops(reduction: str = "exp().sum()", dtype: str | None = None) -> Entry:
     def set_up(job: Job) -> Call:
         torch, lazy = pytest.importorskip("torch"), pytest.importorskip("pykeops.torch").LazyTensor
         *rows, factor = whitened(job)
-        data, points = (torch.as_tensor(each.astype(dtype or each.dtype), device="cuda") for each in rows)
+        data, points = (
+            torch.as_tensor(each.astype(dtype or each.dtype), device="cuda") for each in rows
+        )
 
         def call() -> Any:
             exponents = -0.5 * lazy(points[:, None]).sqdist(lazy(data[None]))
             sums = (
-                exponents.logsumexp(1).double().exp() if reduction == "logsumexp" else exponents.exp().sum(1).double()
+                exponents.logsumexp(1).double().exp()
+                if reduction == "logsumexp"
+                else exponents.exp().sum(1).double()
             )
             return sums[:CHECKED, 0].cpu().numpy() * factor
 
@@ -197,7 +240,10 @@ def _flash(job: Job) -> Call:
 
 
 TORCH = Entry("torch.compile", _torch_compile)
-JAX = [Entry("jax.jit", _jax(_fused), points=2048), Entry("jax.jit, broadcast", _jax(_broadcast), points=512)]
+JAX = [
+    Entry("jax.jit", _jax(_fused), points=2048),
+    Entry("jax.jit, broadcast", _jax(_broadcast), points=512),
+]
 MATMUL = [Entry("NumPy matmul", _matmul("numpy")), Entry("PyTorch matmul", _matmul("torch"))]
 SCIPY = Entry("SciPy", scipy_call, points=512)
 SKLEARN = Entry("scikit-learn", _sklearn, points=1000, once=True)

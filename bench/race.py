@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fastkde import KDE
-from fastkde._engine.planner import Method, forcing
+from fastkde._engine import pinned
 from fastkde._util import cuda
 from fastkde._util.arrays import to_host
 
@@ -44,7 +44,9 @@ class Job:
 
 
 @functools.lru_cache(maxsize=2)
-def _drawn(draw: Callable[[np.random.Generator, int], np.ndarray], count: int, seed: int) -> np.ndarray:
+def _drawn(
+    draw: Callable[[np.random.Generator, int], np.ndarray], count: int, seed: int
+) -> np.ndarray:
     return draw(np.random.default_rng(seed), count)
 
 
@@ -84,13 +86,15 @@ class Race:
 def ours(
     name: str = "fastkde",
     use: Callable[[KDE, Any], Any] = KDE.pdf,
-    method: Method | None = None,
+    method: str | None = None,
     *,
     on_gpu: bool = False,
     **keywords: Any,
 ) -> Entry:
     """Construction included. On a GPU, from device array to device array."""
-    entry = {key: keywords.pop(key) for key in ("error", "points", "job", "once") if key in keywords}
+    entry = {
+        key: keywords.pop(key) for key in ("error", "points", "job", "once") if key in keywords
+    }
 
     def set_up(job: Job) -> Call:
         xp = cuda.cupy() if on_gpu else np
@@ -98,7 +102,7 @@ def ours(
         options = {"backend": "cupy" if on_gpu else "numba"} | job.options | keywords
 
         def call() -> Any:
-            with forcing(method):
+            with pinned(method):
                 result = use(KDE(data, **options), points)
             if on_gpu:
                 xp.cuda.Device().synchronize()
@@ -129,7 +133,9 @@ def racing(races: list[Race]) -> Callable[..., None]:
         job = (
             whole
             if entry.points is None
-            else Job(whole.draw, whole.n, min(entry.points, whole.m), whole.options, whole.draw_points)
+            else Job(
+                whole.draw, whole.n, min(entry.points, whole.m), whole.options, whole.draw_points
+            )
         )
         call, seconds = entry.set_up(job), 1.0
         for _ in range(0 if entry.once else 2):
@@ -140,7 +146,9 @@ def racing(races: list[Race]) -> Callable[..., None]:
                 break
         time.sleep(0.15)  # lets the last contender's spinning threads go to sleep
         rounds = 1 if entry.once else int(np.clip(0.6 / seconds, 2, 15))
-        result = benchmark.pedantic(call, rounds=rounds, iterations=int(np.clip(2e-3 / seconds, 1, 1000)))
+        result = benchmark.pedantic(
+            call, rounds=rounds, iterations=int(np.clip(2e-3 / seconds, 1, 1000))
+        )
         benchmark.extra_info.update(
             section=request.module.__name__.removeprefix("test_") + "_gpu" * race.on_gpu,
             name=entry.name,

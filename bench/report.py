@@ -53,7 +53,9 @@ class Row(NamedTuple):
 
 def sections(timings: list[Timing]) -> dict[str, list[Row]]:
     found: dict[str, list[Row]] = {}
-    for (section, _), group in itertools.groupby(timings, lambda timing: (timing.section, timing.work)):
+    for (section, _), group in itertools.groupby(
+        timings, lambda timing: (timing.section, timing.work)
+    ):
         ours, *rivals = group
         if not ours.ours:
             continue
@@ -61,8 +63,12 @@ def sections(timings: list[Timing]) -> dict[str, list[Row]]:
         for names, factor in ours.targets:
             if present := [rival for rival in rivals if rival.name in names]:
                 targets[min(present, key=lambda rival: rival.seconds * rival.scale).name] = factor
-        rows = [Row(ours, rival, targets.get(rival.name)) for rival in rivals] or [Row(ours, None, None)]
-        found.setdefault(section + "_avx2" * (os.environ.get("NUMBA_CPU_NAME") == "haswell"), []).extend(rows)
+        rows = [Row(ours, rival, targets.get(rival.name)) for rival in rivals] or [
+            Row(ours, None, None)
+        ]
+        found.setdefault(
+            section + "_avx2" * (os.environ.get("NUMBA_CPU_NAME") == "haswell"), []
+        ).extend(rows)
     return found
 
 
@@ -75,18 +81,29 @@ def _cells(timing: Timing | None) -> list[str]:
         return ["", ""]
     seconds = timing.seconds * timing.scale
     unit, size = next(
-        (unit, size) for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= size or unit == "µs"
+        (unit, size)
+        for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6))
+        if seconds >= size or unit == "µs"
     )
     scaled = f" (from {timing.timed_points:,} points)" * (timing.scale > 1)
-    return [f"{_figure(seconds / size)} {unit}{scaled}", "" if timing.error is None else f"{timing.error:.0e}"]
+    return [
+        f"{_figure(seconds / size)} {unit}{scaled}",
+        "" if timing.error is None else f"{timing.error:.0e}",
+    ]
 
 
 def table(rows: list[Row]) -> str:
     lines = [["Work", "Ours", "Error", "Against", "Time", "Error", "Speed-up", "Target"]]
     for previous, row in zip([None, *rows], rows, strict=False):
-        ours = ["", "", ""] if previous and previous.ours is row.ours else [row.ours.work, *_cells(row.ours)]
+        ours = (
+            ["", "", ""]
+            if previous and previous.ours is row.ours
+            else [row.ours.work, *_cells(row.ours)]
+        )
         verdict = (
-            "" if row.target is None else f"{_figure(row.target)}: {'met' if row.ratio >= row.target else '**missed**'}"
+            ""
+            if row.target is None
+            else f"{_figure(row.target)}: {'met' if row.ratio >= row.target else '**missed**'}"
         )
         lines.append(
             [
@@ -104,7 +121,9 @@ def table(rows: list[Row]) -> str:
 
 def machine() -> str:
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
-    versions = ", ".join(f"{name} {installed[name.lower()]}" for name in LIBRARIES if name.lower() in installed)
+    versions = ", ".join(
+        f"{name} {installed[name.lower()]}" for name in LIBRARIES if name.lower() in installed
+    )
     device = "no GPU" if cuda.fault() else cuda.description()
     return f"{usable_cores()} cores ({binding.get_host_cpu_name()}), {device}; {versions}."
 
@@ -114,13 +133,19 @@ def publish(section: str, rows: list[Row]) -> None:
     contested = [
         row
         for row in rows
-        if row.target or not any(row.rival and row.rival.name in names for names, _ in row.ours.targets)
+        if row.target
+        or not any(row.rival and row.rival.name in names for names, _ in row.ours.targets)
     ]
     compact = re.sub(r"-{4,}", "---", re.sub(" +", " ", table(contested)))
     text = MANUAL.read_text(encoding="utf-8")
-    for name, content in ((section, compact), ("machine_gpu" if section.endswith("_gpu") else "machine", machine())):
+    for name, content in (
+        (section, compact),
+        ("machine_gpu" if section.endswith("_gpu") else "machine", machine()),
+    ):
         text, found = re.subn(
-            rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", lambda m, new=content: f"{m[1]}{new}\n{m[2]}", text
+            rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)",
+            lambda m, new=content: f"{m[1]}{new}\n{m[2]}",
+            text,
         )
         if not found:
             raise LookupError(f"{MANUAL} has no block for {name}")
@@ -133,7 +158,9 @@ def draw(rows: list[Row], path: Path) -> None:
     colours = ["tab:blue" if row.ratio >= (row.target or 0) else "tab:red" for row in rows]
     ax.barh(range(len(rows)), [row.ratio - 1 for row in rows], left=1, color=colours)
     ax.plot([row.target or float("nan") for row in rows], range(len(rows)), "k|", label="target")
-    ax.set_yticks(range(len(rows)), [f"{row.ours.work}, against {row.rival.name}" for row in rows], fontsize=7)
+    ax.set_yticks(
+        range(len(rows)), [f"{row.ours.work}, against {row.rival.name}" for row in rows], fontsize=7
+    )
     ax.set(xscale="log", xlabel="speed-up", ylim=(len(rows), -1))
     ax.legend()
     figure.savefig(path, dpi=110)

@@ -11,7 +11,10 @@ DTYPES = {"float64": {"rtol": 0}, "float32": {}}
 
 
 def cpu_race(d, dtype):
-    job, entry = (Job(normal(d, dtype), 2**15, 2**13 if d <= 16 else 2**12, DTYPES[dtype]), ours(method="all pairs"))
+    job, entry = (
+        Job(normal(d, dtype), 2**15, 2**13 if d <= 16 else 2**12, DTYPES[dtype]),
+        ours(method="all pairs"),
+    )
     work = f"d = {d}, {dtype}"
     if d <= 8:
         fused = [TORCH, *JAX]
@@ -22,16 +25,31 @@ def cpu_race(d, dtype):
             [entry, *fused, SCIPY, *[reference] * (d == 2)],
             {tuple(e.name for e in fused): 2, ("SciPy",): 20},
         )
-    rivals = [*MATMUL, replace(TORCH, points=8192 if d == 16 else 512), *[replace(JAX[1], points=64)] * (d == 16)]
-    return Race(work, job, [entry, *rivals], {tuple(e.name for e in rivals): {16: 2, 64: 1.7, 256: 1.2}[d]})
+    rivals = [
+        *MATMUL,
+        replace(TORCH, points=8192 if d == 16 else 512),
+        *[replace(JAX[1], points=64)] * (d == 16),
+    ]
+    return Race(
+        work, job, [entry, *rivals], {tuple(e.name for e in rivals): {16: 2, 64: 1.7, 256: 1.2}[d]}
+    )
 
 
 def gpu_race(d, dtype):
     target = 2 if dtype == "float64" else {8: 2, 16: 5, 64: 8, 128: 8}.get(d, 1.2)
-    entries = [ours(method="all pairs", on_gpu=True), keops(), keops("logsumexp"), *[FLASH] * (d == 16)]
+    entries = [
+        ours(method="all pairs", on_gpu=True),
+        keops(),
+        keops("logsumexp"),
+        *[FLASH] * (d == 16),
+    ]
     job = Job(normal(d, dtype), 2**18, 2**18, DTYPES[dtype])
     return Race(
-        f"d = {d}, {dtype}", job, entries, {("KeOps exp().sum()",): target, ("flash-sd-kde",): 1.5}, on_gpu=True
+        f"d = {d}, {dtype}",
+        job,
+        entries,
+        {("KeOps exp().sum()",): target, ("flash-sd-kde",): 1.5},
+        on_gpu=True,
     )
 
 
@@ -47,9 +65,16 @@ def few_points(m, on_gpu):
     """Busy hardware shows on a CPU as the gain from its threads, and on a GPU as the rate of a large job."""
     work, job = f"n = 10^7, m = {m}, d = 2, construction apart", Job(normal(2), 10**7, m)
     if on_gpu:
-        large = replace(prepared("as many pairs at m = 10^4", backend="cupy"), job=Job(normal(2), 1000 * m, 10**4))
+        large = replace(
+            prepared("as many pairs at m = 10^4", backend="cupy"),
+            job=Job(normal(2), 1000 * m, 10**4),
+        )
         return Race(work, job, [prepared("fastkde", backend="cupy"), large], on_gpu=True)
-    return Race(work, job, [prepared("fastkde", backend="numba"), prepared("one thread", backend="numba", threads=1)])
+    return Race(
+        work,
+        job,
+        [prepared("fastkde", backend="numba"), prepared("one thread", backend="numba", threads=1)],
+    )
 
 
 test_all_pairs = racing(

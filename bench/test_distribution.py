@@ -21,11 +21,11 @@ def ks(function):
         if not shutil.which("Rscript"):
             pytest.skip("needs R with ks")
         np.savetxt(path := Path(tempfile.mkdtemp()) / "data.txt", job.data)
-        script = (
-            f'suppressMessages(library(ks)); x <- as.matrix(read.table("{path}")); cat("ready\\n"); flush(stdout())\n'
-        )
+        script = f'suppressMessages(library(ks)); x <- as.matrix(read.table("{path}")); cat("ready\\n"); flush(stdout())\n'
         script += f'invisible(readLines("stdin", 1)); H <- {function}(x); cat("done\\n")'
-        process = subprocess.Popen(["Rscript", "-e", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            ["Rscript", "-e", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
         ready = process.stdout.readline()  # so that R's start-up is not timed
         shutil.rmtree(path.parent)
         if not ready:
@@ -52,7 +52,9 @@ def races():
     yield Race("mlcv, n = 2,000, d = 2", Job(normal(2), 2000, 1), entries, {("statsmodels",): 100})
     for method in ("plugin", "scv", "lscv", "mlcv"):
         entries, target = [selector(method), ours("pdf")], 1 / 10 if method == "plugin" else 1 / 100
-        yield Race(f"{method}, n = 10^6, d = 2", Job(normal(2), 10**6, 10**6), entries, {("pdf",): target})
+        yield Race(
+            f"{method}, n = 10^6, d = 2", Job(normal(2), 10**6, 10**6), entries, {("pdf",): target}
+        )
     for n in (10**4, 10**6):
         for d in (1, 2, 3):
             for use in (KDE.gradient, KDE.log_gradient, KDE.hessian):

@@ -39,18 +39,31 @@ def small_jobs():
 
         return set_up
 
-    mine = untested("fastkde", warm(lambda data, points: functools.partial(KDE(data).logpdf, points[0])))
-    theirs = untested(
-        "SciPy", lambda job: functools.partial(scipy.stats.gaussian_kde(job.data.T).logpdf, job.points[0])
+    mine = untested(
+        "fastkde", warm(lambda data, points: functools.partial(KDE(data).logpdf, points[0]))
     )
-    yield Race("logpdf of one point, n = 1,000, d = 4", Job(normal(4), 1000, 1), [mine, theirs], {("SciPy",): 10})
+    theirs = untested(
+        "SciPy",
+        lambda job: functools.partial(scipy.stats.gaussian_kde(job.data.T).logpdf, job.points[0]),
+    )
+    yield Race(
+        "logpdf of one point, n = 1,000, d = 4",
+        Job(normal(4), 1000, 1),
+        [mine, theirs],
+        {("SciPy",): 10},
+    )
     plain = Entry("fastkde", warm(lambda data, points: lambda: KDE(data).pdf(points)))
-    drop_in = Entry("fastkde", warm(lambda data, points: lambda: compat.gaussian_kde(data.T)(points.T)))
+    drop_in = Entry(
+        "fastkde", warm(lambda data, points: lambda: compat.gaussian_kde(data.T)(points.T))
+    )
     for (kind, entry), n in itertools.product(
         {"KDE": plain, "compat.gaussian_kde": drop_in}.items(), (10, 30, 100, 1000)
     ):
         yield Race(
-            f"{kind}, n = m = {n}, d = 2", Job(normal(2), n, n), [entry, Entry("SciPy", scipy_call)], {("SciPy",): 1}
+            f"{kind}, n = m = {n}, d = 2",
+            Job(normal(2), n, n),
+            [entry, Entry("SciPy", scipy_call)],
+            {("SciPy",): 1},
         )
 
 
@@ -86,10 +99,10 @@ def seconds(count):
 def interrupted(_):
     code = "import numpy as np, fastkde, signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
     code += "x = np.random.rand(10**6, 5)\n"
-    code += (
-        "kde = fastkde.KDE(x)\nkde.pdf(x[:4000])\ntry:\n print(flush=True)\n kde.pdf(x)\nfinally:\n print(flush=True)"
+    code += "kde = fastkde.KDE(x)\nkde.pdf(x[:4000])\ntry:\n print(flush=True)\n kde.pdf(x)\nfinally:\n print(flush=True)"
+    child = subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     )
-    child = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     child.stdout.readline()
     time.sleep(2)
     return lambda: (child.send_signal(signal.SIGINT), child.stdout.readline(), child.wait())
@@ -111,10 +124,16 @@ def start_up():
         yield Race(f"first job, n = m = {n}", NOTHING, entries, {("SciPy",): 1 / 4})
     large = "fastkde.KDE(x).pdf(y)", "import fastkde\nx, y = rng.standard_t(3, (2, 10**6, 2))"
     yield Race(
-        "first large job on a machine", NOTHING, [process("fastkde", *large, cached=False), seconds(10)], {("10 s",): 1}
+        "first large job on a machine",
+        NOTHING,
+        [process("fastkde", *large, cached=False), seconds(10)],
+        {("10 s",): 1},
     )
     yield Race(
-        "first large job in a later process", NOTHING, [process("fastkde", *large), seconds(1.5)], {("1.5 s",): 1}
+        "first large job in a later process",
+        NOTHING,
+        [process("fastkde", *large), seconds(1.5)],
+        {("1.5 s",): 1},
     )
     yield Race(
         "Ctrl-C until the process has gone",
@@ -128,7 +147,8 @@ def backward(name, device):
     def set_up(job):
         torch = pytest.importorskip("torch")
         tensors = [
-            torch.tensor(each, device=device, requires_grad=True) for each in (job.points, job.data, np.float32(0.5))
+            torch.tensor(each, device=device, requires_grad=True)
+            for each in (job.points, job.data, np.float32(0.5))
         ]
         if name == "fastkde":
             logpdf = pytest.importorskip("fastkde.torch").logpdf
@@ -136,7 +156,9 @@ def backward(name, device):
             lazy = pytest.importorskip("pykeops.torch").LazyTensor
 
             def logpdf(points, data, h):
-                return (-0.5 * lazy((points / h)[:, None]).sqdist(lazy((data / h)[None]))).logsumexp(1)
+                return (
+                    -0.5 * lazy((points / h)[:, None]).sqdist(lazy((data / h)[None]))
+                ).logsumexp(1)
         else:
 
             def logpdf(points, data, h):
@@ -149,7 +171,10 @@ def backward(name, device):
 
 def pytorch():
     for d in (2, 16):
-        for rival, device, n, target in (("plain PyTorch", "cpu", 10**4, 10), ("KeOps", "cuda", 2**17, 2)):
+        for rival, device, n, target in (
+            ("plain PyTorch", "cpu", 10**4, 10),
+            ("KeOps", "cuda", 2**17, 2),
+        ):
             entries = [backward(name, device) for name in ("fastkde", rival)]
             yield Race(
                 f"torch.logpdf and backward, n = m = {n:,}, d = {d}",
@@ -164,9 +189,9 @@ def pytorch():
 def parquet_folder():
     (folder := FOLDER / "samples").mkdir()
     for k in range(100):
-        pd.DataFrame(np.random.default_rng(k).standard_normal((10**6, 2)), columns=["x", "y"]).to_parquet(
-            folder / f"{k}.parquet", use_dictionary=False
-        )
+        pd.DataFrame(
+            np.random.default_rng(k).standard_normal((10**6, 2)), columns=["x", "y"]
+        ).to_parquet(folder / f"{k}.parquet", use_dictionary=False)
     return folder
 
 
@@ -175,13 +200,23 @@ CLUSTER = contextlib.ExitStack()
 
 def dask_workers(count):
     def set_up(_):
-        distributed, frames = pytest.importorskip("distributed"), pytest.importorskip("dask.dataframe")
+        distributed, frames = (
+            pytest.importorskip("distributed"),
+            pytest.importorskip("dask.dataframe"),
+        )
         from fastkde.dask import KDE as DaskKDE
 
         CLUSTER.close()
-        options = {"threads_per_worker": 1, "memory_limit": "700MB", "host": "127.0.0.1", "dashboard_address": None}
+        options = {
+            "threads_per_worker": 1,
+            "memory_limit": "700MB",
+            "host": "127.0.0.1",
+            "dashboard_address": None,
+        }
         CLUSTER.enter_context(distributed.Client(n_workers=count, **options))
-        return lambda: DaskKDE(frames.read_parquet(parquet_folder()), backend="numba").grid(256)[1].compute()
+        return lambda: (
+            DaskKDE(frames.read_parquet(parquet_folder()), backend="numba").grid(256)[1].compute()
+        )
 
     return untested(f"{count} worker{'s' * (count > 1)}", set_up)
 
@@ -202,7 +237,10 @@ def corner(job):
 
 
 def plain_grids(job):
-    weights, pairs = (np.random.default_rng(0).random(job.n), itertools.combinations_with_replacement(range(10), 2))
+    weights, pairs = (
+        np.random.default_rng(0).random(job.n),
+        itertools.combinations_with_replacement(range(10), 2),
+    )
     columns = [job.data[:, sorted({*pair})].copy() for pair in pairs]
     return lambda: [KDE(each, weights=weights).grid() for each in columns]
 

@@ -31,7 +31,9 @@ def cpu_races():
         )
     for d, kernel in ((4, "gaussian"), (2, "epanechnikov"), (3, "epanechnikov")):
         job = Job(normal(d), 10**5, 10**5, {"kernel": kernel})
-        yield Race(f"{kernel}, n = m = 10^5, d = {d}", job, [ours(), SKLEARN], {("scikit-learn",): 100})
+        yield Race(
+            f"{kernel}, n = m = 10^5, d = {d}", job, [ours(), SKLEARN], {("scikit-learn",): 100}
+        )
     job = Job(normal(2), N, 1, {"kernel": "biweight", "bandwidth": 20 * 10.4 / 1023})
     yield Race(
         "biweight heat map 1024^2, radius 20, n = 10^6",
@@ -62,19 +64,49 @@ def gpu_races():
 def races_with_ourselves(on_gpu):
     us, usual = ours(on_gpu=on_gpu), ours("normal data", on_gpu=on_gpu, job=Job(normal(2), N, N))
     for name, draw in (("Student t3", shapes.student), ("200 clusters", shapes.clusters)):
-        yield Race(f"{name}, n = m = 10^6, d = 2", Job(draw, N, N), [us, usual], {("normal data",): 1 / 5}, on_gpu)
-    for name, options in (("adaptive", {"adaptive": True}), ("exponential", {"kernel": "exponential"})):
+        yield Race(
+            f"{name}, n = m = 10^6, d = 2",
+            Job(draw, N, N),
+            [us, usual],
+            {("normal data",): 1 / 5},
+            on_gpu,
+        )
+    for name, options in (
+        ("adaptive", {"adaptive": True}),
+        ("exponential", {"kernel": "exponential"}),
+    ):
         entries = [us, ours("plain pdf", on_gpu=on_gpu, job=Job(normal(2), N, N))]
-        yield Race(f"{name}, n = m = 10^6, d = 2", Job(normal(2), N, N, options), entries, on_gpu=on_gpu)
+        yield Race(
+            f"{name}, n = m = 10^6, d = 2", Job(normal(2), N, N, options), entries, on_gpu=on_gpu
+        )
     job = Job(shapes.square, N, N, draw_points=shapes.around_the_square)
-    every_pair = ours("our all pairs", method="all pairs", on_gpu=on_gpu, points=N // 10 if on_gpu else 8192)
-    yield Race("hard edges, most points outside, n = m = 10^6", job, [us, every_pair], {("our all pairs",): 50}, on_gpu)
+    every_pair = ours(
+        "our all pairs", method="all pairs", on_gpu=on_gpu, points=N // 10 if on_gpu else 8192
+    )
+    yield Race(
+        "hard edges, most points outside, n = m = 10^6",
+        job,
+        [us, every_pair],
+        {("our all pairs",): 50},
+        on_gpu,
+    )
     for d in (1, 2, 3):
-        entries = [ours(on_gpu=on_gpu, error=None), ours("10^6", on_gpu=on_gpu, job=Job(normal(d), N, N), error=None)]
-        yield Race(f"pdf, n = m = 10^7, d = {d}", Job(normal(d), 10 * N, 10 * N), entries, {("10^6",): 1 / 13}, on_gpu)
+        entries = [
+            ours(on_gpu=on_gpu, error=None),
+            ours("10^6", on_gpu=on_gpu, job=Job(normal(d), N, N), error=None),
+        ]
+        yield Race(
+            f"pdf, n = m = 10^7, d = {d}",
+            Job(normal(d), 10 * N, 10 * N),
+            entries,
+            {("10^6",): 1 / 13},
+            on_gpu,
+        )
 
 
-test_linear_time = racing([*cpu_races(), *races_with_ourselves(False), *gpu_races(), *races_with_ourselves(True)])
+test_linear_time = racing(
+    [*cpu_races(), *races_with_ourselves(False), *gpu_races(), *races_with_ourselves(True)]
+)
 
 
 def test_peak_memory_is_under_four_times_the_inputs(capsys):

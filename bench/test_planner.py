@@ -9,8 +9,17 @@ def race(n, m, d, h, on_gpu):
     scale = 16 if on_gpu else 1
     job = Job(normal(d), n * scale, m * scale, {"bandwidth": h})
     methods = ["all pairs", "pruned tiles", *["lattice"] * (d <= 3 and (h != 0.01 or d < 3))]
-    entries = [ours(on_gpu=on_gpu), *(ours(method, method=method, on_gpu=on_gpu) for method in methods)]
-    return Race(f"n = {job.n:,}, m = {job.m:,}, d = {d}, h = {h}", job, entries, {tuple(methods): 1 / 1.5}, on_gpu)
+    entries = [
+        ours(on_gpu=on_gpu),
+        *(ours(method, method=method, on_gpu=on_gpu) for method in methods),
+    ]
+    return Race(
+        f"n = {job.n:,}, m = {job.m:,}, d = {d}, h = {h}",
+        job,
+        entries,
+        {tuple(methods): 1 / 1.5},
+        on_gpu,
+    )
 
 
 test_planner = racing(

@@ -12,7 +12,13 @@ from fastkde._model.kernels import PROFILES
 
 
 def shapes_and_sizes():
-    for d, n, m in [(5, 3001, 2999), (7, 30_011, 9973), (13, 30_011, 9973), (100, 9973, 3001), (768, 3001, 997)]:
+    for d, n, m in [
+        (5, 3001, 2999),
+        (7, 30_011, 9973),
+        (13, 30_011, 9973),
+        (100, 9973, 3001),
+        (768, 3001, 997),
+    ]:
         for dtype in ("float64", "float32"):
             rivals = [MATMUL[0], *[SCIPY] * (d < 100)]
             yield Race(
@@ -23,8 +29,14 @@ def shapes_and_sizes():
             )
     for d, n, m in [(3, 2_000_003, 11), (3, 37, 2_000_003), (7, 300_007, 3), (40, 100_003, 1)]:
         rival = Entry("SciPy", SCIPY.set_up, points=200_000)
-        yield Race(f"n = {n:,}, m = {m:,}, d = {d}", Job(normal(d), n, m), [ours(), rival], {("SciPy",): 1})
-    for name, draw in (("skewed", shapes.skewed), ("clustered", shapes.clusters), ("strided", shapes.strided)):
+        yield Race(
+            f"n = {n:,}, m = {m:,}, d = {d}", Job(normal(d), n, m), [ours(), rival], {("SciPy",): 1}
+        )
+    for name, draw in (
+        ("skewed", shapes.skewed),
+        ("clustered", shapes.clusters),
+        ("strided", shapes.strided),
+    ):
         yield Race(
             f"{name}, n = m = 300,007",
             Job(draw, 300_007, 300_007),
@@ -32,7 +44,10 @@ def shapes_and_sizes():
             {("KDEpy + interpolation",): 1},
         )
     for d, n, size in ((1, 1009, 1024), (1, 300_007, 1024), (2, 300_007, 256), (3, 300_007, 64)):
-        entries = [ours(use=lambda kde, _, size=size: kde.grid(size), error=grid_error), kdepy(size)]
+        entries = [
+            ours(use=lambda kde, _, size=size: kde.grid(size), error=grid_error),
+            kdepy(size),
+        ]
         yield Race(
             f"epanechnikov grid {size}^{d}, n = {n:,}",
             Job(normal(d), n, 1, {"kernel": "epanechnikov"}),
@@ -47,7 +62,11 @@ def drop_ins():
     yield Race("compat.gaussian_kde, n = m = 100,003", job, [scipy_like, SCIPY], {("SciPy",): 1})
     sklearn_like = Entry(
         "fastkde",
-        lambda job: lambda: np.exp(compat.KernelDensity(bandwidth=0.2).fit(job.data).score_samples(job.points)),
+        lambda job: (
+            lambda: np.exp(
+                compat.KernelDensity(bandwidth=0.2).fit(job.data).score_samples(job.points)
+            )
+        ),
     )
     yield Race(
         "compat.KernelDensity, n = m = 100,003",
@@ -63,11 +82,24 @@ def slow_kinds():
     for name, options, rival in [
         ("exponential", {"kernel": "exponential"}, SKLEARN),
         ("rtol = 1e-12", {"rtol": 1e-12}, SCIPY),
-        ("function", {"kernel": gaussian_function, "bandwidth": 0.2}, replace(BARE_LOOP, points=200)),
-        ("adaptive", {"adaptive": np.exp(np.random.default_rng(3).normal(0, 0.4, n)), "bandwidth": 0.15}, KDEPY_TREE),
+        (
+            "function",
+            {"kernel": gaussian_function, "bandwidth": 0.2},
+            replace(BARE_LOOP, points=200),
+        ),
+        (
+            "adaptive",
+            {"adaptive": np.exp(np.random.default_rng(3).normal(0, 0.4, n)), "bandwidth": 0.15},
+            KDEPY_TREE,
+        ),
     ]:
         entry, targets = ours(points=200 if name == "function" else None), {(rival.name,): 1}
-        yield Race(f"{name} beside a peer, n = m = {n:,}", Job(normal(2), n, n, options), [entry, rival], targets)
+        yield Race(
+            f"{name} beside a peer, n = m = {n:,}",
+            Job(normal(2), n, n, options),
+            [entry, rival],
+            targets,
+        )
     for n in (1009, 100_003):
         entry = Entry("fastkde", lambda job: lambda: select_bandwidth(job.data, "isj"), error=None)
         yield Race(f"isj, n = {n:,}", Job(normal(1), n, 1), [entry, KDEPY_ISJ], {("KDEpy",): 1})
@@ -106,11 +138,20 @@ def beside_pdf(n):
     }
     for name, use in uses.items():
         yield name, ours(use=use)
-    yield "cdf, product biweight", ours(use=KDE.cdf, kernel=Kernel("biweight", product=True), bandwidth=0.4)
-    yield "epanechnikov marginal, pdf", ours(use=lambda kde, x: kde.marginal(0).pdf(x[:, 0]), kernel="epanechnikov")
+    yield (
+        "cdf, product biweight",
+        ours(use=KDE.cdf, kernel=Kernel("biweight", product=True), bandwidth=0.4),
+    )
+    yield (
+        "epanechnikov marginal, pdf",
+        ours(use=lambda kde, x: kde.marginal(0).pdf(x[:, 0]), kernel="epanechnikov"),
+    )
     yield "stderr, bounds", ours(use=KDE.stderr, job=walled)
     yield "stderr, bounds, epanechnikov", ours(use=KDE.stderr, job=walled, kernel="epanechnikov")
-    yield "sj, d = 1", Entry("fastkde", lambda job: lambda: select_bandwidth(job.data[:, 0], "sj"), error=None)
+    yield (
+        "sj, d = 1",
+        Entry("fastkde", lambda job: lambda: select_bandwidth(job.data[:, 0], "sj"), error=None),
+    )
 
 
 test_wide = racing(
@@ -119,7 +160,11 @@ test_wide = racing(
         *drop_ins(),
         *slow_kinds(),
         *(
-            Race(f"{name}, n = m = {n:,}", Job(normal(2), n, n), [entry, ours("plain pdf", error=None)])
+            Race(
+                f"{name}, n = m = {n:,}",
+                Job(normal(2), n, n),
+                [entry, ours("plain pdf", error=None)],
+            )
             for n in (1009, 100_003)
             for name, entry in beside_pdf(n)
         ),

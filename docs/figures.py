@@ -45,18 +45,32 @@ def rates() -> plt.Figure:
     rng, sizes = np.random.default_rng(0), np.array([100, 300, 1000, 3000, 10_000, 30_000])
     for beta, d in [(2, 3), (2, 2), (2, 1), (4, 1)]:
         truth, kernel = (2 * np.pi) ** (-d / 2), Kernel("gaussian", vanishing_moments=beta - 1)
-        widths = theory.optimal_bandwidth(sizes, d, beta=beta, L=truth * (beta - 1), f_max=truth, kernel=kernel)
+        widths = theory.optimal_bandwidth(
+            sizes, d, beta=beta, L=truth * (beta - 1), f_max=truth, kernel=kernel
+        )
         errors = []
         for n, h in zip(sizes, widths, strict=True):
-            values = [KDE(rng.standard_normal((n, d)), h, kernel=kernel).pdf(np.zeros(d)) for _ in range(400)]
+            values = [
+                KDE(rng.standard_normal((n, d)), h, kernel=kernel).pdf(np.zeros(d))
+                for _ in range(400)
+            ]
             errors.append(np.mean(np.square(np.array(values) / truth - 1)))
         rate, measured = theory.mse_rate(beta, d), -np.polyfit(np.log(sizes), np.log(errors), 1)[0]
         (dots,) = ax.loglog(
-            sizes, errors, "o", label=f"β = {beta}, d = {d}: {measured:.2f} measured, {rate:.2f} predicted"
+            sizes,
+            errors,
+            "o",
+            label=f"β = {beta}, d = {d}: {measured:.2f} measured, {rate:.2f} predicted",
         )
-        ax.loglog(sizes, np.exp(np.mean(np.log(errors * sizes**rate))) / sizes**rate, color=dots.get_color())
+        ax.loglog(
+            sizes,
+            np.exp(np.mean(np.log(errors * sizes**rate))) / sizes**rate,
+            color=dots.get_color(),
+        )
     ax.set(
-        xlabel="n", ylabel="MSE / f² at the mode of a normal", title="Measured errors, and lines of the predicted slope"
+        xlabel="n",
+        ylabel="MSE / f² at the mode of a normal",
+        title="Measured errors, and lines of the predicted slope",
     )
     ax.legend(fontsize=8)
     return figure
@@ -66,7 +80,9 @@ def neighbours() -> plt.Figure:
     figure, ax = plt.subplots(figsize=(6, 4), layout="constrained")
     rng, dimensions = np.random.default_rng(0), [1, 2, 3, 5, 10, 20, 50, 100]
     for n in (100, 10_000):
-        measured = [cdist(rng.random((500, d)), rng.random((n, d))).min(axis=1).mean() for d in dimensions]
+        measured = [
+            cdist(rng.random((500, d)), rng.random((n, d))).min(axis=1).mean() for d in dimensions
+        ]
         (dots,) = ax.plot(dimensions, measured, "o", label=f"n = {n:,}, measured")
         ax.plot(
             dimensions,

@@ -21,4 +21,6 @@ def spiral(n: int = 500, rng: Any = None) -> Array:
     n, generator = as_count(n, "n", least=0), np.random.default_rng(rng)
     angle = generator.uniform(0, 2 * np.pi, n)
     radius = generator.choice([-1.0, 1.0], n) * np.exp(angle / 2)
-    return radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)]) + generator.standard_normal((n, 2))
+    return radius[:, None] * np.column_stack(
+        [np.cos(angle), np.sin(angle)]
+    ) + generator.standard_normal((n, 2))

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from fastkde._api import autograd
-from fastkde._engine.engine import BackendName, Settings
+from fastkde._engine import warn_of_fallback
 from fastkde._inputs import frameworks, labels, parsing
 from fastkde._inputs.bandwidths import as_bandwidth
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel
+from fastkde._model.settings import BackendName, Settings
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Computing, to_host
 
@@ -49,7 +50,7 @@ def logpdf(
         RuntimeError: For forward mode, or when a gradient is differentiated again.
     """
     settings = Settings(backend)
-    settings.warn_of_fallback()
+    warn_of_fallback(settings)
     values = frameworks.imported(_detached(data), "data")
     with Computing(values):
         samples = parsing.as_samples(values)
@@ -59,7 +60,9 @@ def logpdf(
     if rtol is None:
         rtol = _default_rtol(queries, samples)
     rtol, atol = parsing.as_tolerances(rtol, 0.0, samples.dtype)
-    estimate = Estimate(samples.coordinates, checked_weights, matrix, Kernel("gaussian"), rtol, atol, settings)
+    estimate = Estimate(
+        samples.coordinates, checked_weights, matrix, Kernel("gaussian"), rtol, atol, settings
+    )
     return autograd.log_density(estimate, queries, data, weights, bandwidth)
 
 

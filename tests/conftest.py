@@ -31,5 +31,7 @@ def pytest_make_parametrize_id(val):
 
 def pytest_terminal_summary(terminalreporter):
     """One line for each reason to skip, where `-rs` would give one for each test."""
-    for reason, count in Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])).items():
+    for reason, count in Counter(
+        report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])
+    ).items():
         terminalreporter.write_line(f"{count} x {reason}")

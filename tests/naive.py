@@ -23,7 +23,9 @@ def kernel(name, u, product=False):
     if product:
         return np.prod(kernel(name, u[..., None]), axis=-1)
     d, profile = u.shape[-1], PROFILES[name]
-    ray = quad(lambda r: profile(r) * r ** (d - 1), 0, 1 if name in COMPACT else 90, epsabs=0, epsrel=1e-13)[0]
+    ray = quad(
+        lambda r: profile(r) * r ** (d - 1), 0, 1 if name in COMPACT else 90, epsabs=0, epsrel=1e-13
+    )[0]
     return profile(np.linalg.norm(u, axis=-1)) / (ray * 2 * math.pi ** (d / 2) / math.gamma(d / 2))
 
 
@@ -48,7 +50,13 @@ def images(points, bounds, periodic=(), reach=6):
         elif axis in periodic:
             moves = [(1, k * (high - low)) for k in range(-2 * reach, 2 * reach + 1)]
         else:
-            moves = [(s, (1 - s) * low + 2 * k * (high - low)) for k in range(-reach, reach + 1) for s in (1, -1)]
+            moves = [
+                (s, (1 - s) * low + 2 * k * (high - low))
+                for k in range(-reach, reach + 1)
+                for s in (1, -1)
+            ]
         along = np.arange(points.shape[1]) == axis
-        found = [np.where(along, sign * some + shift, some) for some in found for sign, shift in moves]
+        found = [
+            np.where(along, sign * some + shift, some) for some in found for sign, shift in moves
+        ]
     return found

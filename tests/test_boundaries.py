@@ -4,7 +4,7 @@ import pytest
 from helpers import METHODS, assert_logs_close, emulated, log_peak
 
 from fastkde import KDE, Kernel
-from fastkde._engine.planner import forcing
+from fastkde._engine import pinned
 
 DOMAINS = {
     "box": ([(0, 1), (0, 2)], ()),
@@ -16,7 +16,9 @@ H = np.array([[0.04, 0.03], [0.03, 0.09]])
 
 
 @pytest.mark.parametrize("domain", DOMAINS)
-@pytest.mark.parametrize("kernel", [Kernel("gaussian"), Kernel("biweight", True), Kernel("exponential")])
+@pytest.mark.parametrize(
+    "kernel", [Kernel("gaussian"), Kernel("biweight", True), Kernel("exponential")]
+)
 @pytest.mark.parametrize("width", [0.3, 1, 6])
 def test_against_the_sum_over_images(backend, width, kernel, domain, rng):
     (bounds, periodic), name = DOMAINS[domain], kernel.name_or_function
@@ -27,7 +29,13 @@ def test_against_the_sum_over_images(backend, width, kernel, domain, rng):
         rng.uniform(0.6, 1, 30),
         H * (width / (1 + 5 * (name == "exponential"))) ** 2,
     )
-    options = {"kernel": kernel, "weights": weights, "adaptive": factors, "bounds": bounds, "periodic": periodic}
+    options = {
+        "kernel": kernel,
+        "weights": weights,
+        "adaptive": factors,
+        "bounds": bounds,
+        "periodic": periodic,
+    }
     kde = KDE(data, matrix, backend=backend, **options)
 
     def terms(at):
@@ -41,20 +49,29 @@ def test_against_the_sum_over_images(backend, width, kernel, domain, rng):
     kernels, shares = terms(points), weights / weights.sum()
     np.testing.assert_allclose(kde.pdf(points), density := kernels @ shares, rtol=1e-6)
     np.testing.assert_allclose(
-        np.exp(kde.logpdf_loo()), (terms(data) * (1 - np.eye(30))) @ shares / (1 - shares), rtol=1e-6
+        np.exp(kde.logpdf_loo()),
+        (terms(data) * (1 - np.eye(30))) @ shares / (1 - shares),
+        rtol=1e-6,
     )
     variance = (kernels - density[:, None]) ** 2 @ shares**2 / (1 - shares @ shares)
-    np.testing.assert_allclose(kde.stderr(points) ** 2, variance, rtol=1e-5, atol=1e-7 * density.max() ** 2)
+    np.testing.assert_allclose(
+        kde.stderr(points) ** 2, variance, rtol=1e-5, atol=1e-7 * density.max() ** 2
+    )
 
 
 @pytest.mark.parametrize(
-    "kernel", [*naive.PROFILES, Kernel("gaussian", vanishing_moments=3), lambda u: np.exp(-2 * abs(u[:, 0]))]
+    "kernel",
+    [*naive.PROFILES, Kernel("gaussian", vanishing_moments=3), lambda u: np.exp(-2 * abs(u[:, 0]))],
 )
 @pytest.mark.parametrize("periodic", [(), (0,)])
 @pytest.mark.parametrize("h", [0.1, 7.3])
 def test_mass_is_one(h, periodic, kernel, rng):
-    kde = KDE(rng.beta(0.5, 2, 12), h, kernel=kernel, bounds=(0, 1), periodic=periodic, backend="numpy")
-    assert kde.pdf((np.arange(1000) + 0.5) / 1000).mean() == pytest.approx(1, abs=2e-3 if kernel == "uniform" else 2e-5)
+    kde = KDE(
+        rng.beta(0.5, 2, 12), h, kernel=kernel, bounds=(0, 1), periodic=periodic, backend="numpy"
+    )
+    assert kde.pdf((np.arange(1000) + 0.5) / 1000).mean() == pytest.approx(
+        1, abs=2e-3 if kernel == "uniform" else 2e-5
+    )
 
 
 def test_a_uniform_sample_stays_flat_into_the_corners(compiled):
@@ -66,7 +83,13 @@ def test_a_uniform_sample_stays_flat_into_the_corners(compiled):
 
 
 def test_outside_is_zero_and_periodic_coordinates_wrap(backend):
-    kde = KDE([[10, 1], [-5, 2], [725, 3]], [20, 1], bounds=[(0, 360), (0, None)], periodic=[0], backend=backend)
+    kde = KDE(
+        [[10, 1], [-5, 2], [725, 3]],
+        [20, 1],
+        bounds=[(0, 360), (0, None)],
+        periodic=[0],
+        backend=backend,
+    )
     values = kde.pdf([[355, 1], [-5, 1], [3955, 1], [355, -1e-9], [np.inf, 1], [np.nan, 1]])
     np.testing.assert_allclose(values, [values[0]] * 3 + [0, 0, np.nan], rtol=1e-12)
     assert values[0] > kde.pdf([180, 1]) * 1e10
@@ -75,16 +98,21 @@ def test_outside_is_zero_and_periodic_coordinates_wrap(backend):
 
 def test_tails_across_a_seam(compiled, rng):
     data, points = rng.uniform(0.05, 0.1, 2000), np.linspace(0, 1, 300)
-    images = np.array([KDE(data, 0.002, backend="numpy").logpdf(points + shift) for shift in (-1, 0, 1)])
+    images = np.array(
+        [KDE(data, 0.002, backend="numpy").logpdf(points + shift) for shift in (-1, 0, 1)]
+    )
     for method in METHODS:
-        with forcing(method):
+        with pinned(method):
             kde = KDE(data, 0.002, bounds=(0, 1), periodic=[0], backend=compiled)
             assert_logs_close(kde.logpdf(points), np.logaddexp.reduce(images), 1e-6, log_peak(kde))
 
 
 def test_a_wall_far_from_zero(backend, rng):
     ticks, probes = rng.integers(0, 64, 40) / 8, np.arange(9.0)
-    late, early = (KDE(start + ticks, 0.3, bounds=(start, start + 8.25), backend=backend) for start in (2.0**49 - 4, 0))
+    late, early = (
+        KDE(start + ticks, 0.3, bounds=(start, start + 8.25), backend=backend)
+        for start in (2.0**49 - 4, 0)
+    )
     np.testing.assert_allclose(late.pdf(2.0**49 - 4 + probes), early.pdf(probes), rtol=2e-6)
 
 
@@ -101,7 +129,11 @@ def test_too_many_images_are_refused():
 
 
 def test_abramsons_law(backend, rng):
-    data, points, weights = rng.standard_t(3, (200, 1)), np.linspace(-9, 9, 19)[:, None], rng.random(200)
+    data, points, weights = (
+        rng.standard_t(3, (200, 1)),
+        np.linspace(-9, 9, 19)[:, None],
+        rng.random(200),
+    )
     pilot = naive.pdf(data, data, np.eye(1) / 4, weights=weights)
     factors = (pilot / np.exp(np.average(np.log(pilot), weights=weights))) ** -0.5
     found = KDE(data, 0.5, weights=weights, adaptive=True, backend=backend).pdf(points)
@@ -112,21 +144,37 @@ def test_abramsons_law(backend, rng):
 
 @pytest.mark.parametrize("h", [0.05, 0.2])
 def test_gaussian_stderr_near_walls(backend, h, rng):
-    data, points, matrix = rng.random((200, 2)), rng.random((30, 2)), h * h * np.array([[1, 0.5], [0.5, 1]])
-    kernels = sum(naive.terms(data, image, matrix) for image in naive.images(points, [(0, 1)] * 2, [1], reach=2))
+    data, points, matrix = (
+        rng.random((200, 2)),
+        rng.random((30, 2)),
+        h * h * np.array([[1, 0.5], [0.5, 1]]),
+    )
+    kernels = sum(
+        naive.terms(data, image, matrix)
+        for image in naive.images(points, [(0, 1)] * 2, [1], reach=2)
+    )
     found = KDE(data, matrix, bounds=[(0, 1)] * 2, periodic=[1], backend=backend).stderr(points)
     np.testing.assert_allclose(found, kernels.std(axis=1, ddof=1) / 200**0.5, rtol=2e-6)
 
 
 @pytest.mark.parametrize(
-    ("kernel", "h"), [("epanechnikov", 0.2), ("exponential", 0.02), ("gaussian", 0.05), (Kernel("biweight", True), 0.2)]
+    ("kernel", "h"),
+    [
+        ("epanechnikov", 0.2),
+        ("exponential", 0.02),
+        ("gaussian", 0.05),
+        (Kernel("biweight", True), 0.2),
+    ],
 )
 def test_stderr_near_walls_with_other_kernels(kernel, h, rng):
     data, points, factors = rng.random((150, 2)), rng.random((200, 2)), rng.uniform(0.5, 1.5, 150)
     options = {"bounds": [(0, 1)] * 2, "periodic": [1], "kernel": kernel, "backend": "numpy"}
     factors[:3], H = [2, 3, 7], h * h * np.array([[1, 0.4], [0.4, 1]])
     kernels = np.array(
-        [KDE([x], H * factor**2, **options).pdf(points) for x, factor in zip(data, factors, strict=True)]
+        [
+            KDE([x], H * factor**2, **options).pdf(points)
+            for x, factor in zip(data, factors, strict=True)
+        ]
     )
     found = KDE(data, H, adaptive=factors, **options).stderr(points)
     np.testing.assert_allclose(found, kernels.std(axis=0, ddof=1) / 150**0.5, rtol=3e-6)

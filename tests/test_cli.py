@@ -38,7 +38,9 @@ def table(output):
 
 
 def test_eval(run):
-    status, output, notes = run("eval in.csv", "id,x,y\n" + "".join(f"p{i},{x},{y}\n" for i, (x, y) in enumerate(DATA)))
+    status, output, notes = run(
+        "eval in.csv", "id,x,y\n" + "".join(f"p{i},{x},{y}\n" for i, (x, y) in enumerate(DATA))
+    )
     assert (status, notes) == (0, "fastkde: using columns x, y; left out: id\n")
     assert list(table(output)) == ["id", "x", "y", "density"]
     np.testing.assert_allclose(table(output)["density"], KDE(DATA).pdf(DATA), rtol=1e-6)
@@ -72,7 +74,9 @@ def test_other_formats_and_outputs(run, tmp_path):
 
 def test_many_rows_keep_their_order_and_a_late_decimal_is_not_rounded(run, rng):
     values = np.append(rng.integers(0, 99, 300_000), 0.5)
-    found = table(run("eval in.csv", "id,v\n" + "".join(f"r{i},{v:g}\n" for i, v in enumerate(values)))[1])
+    found = table(
+        run("eval in.csv", "id,v\n" + "".join(f"r{i},{v:g}\n" for i, v in enumerate(values)))[1]
+    )
     np.testing.assert_array_equal(found["v"], values)
     np.testing.assert_array_equal(found["id"], [f"r{i}" for i in range(len(values))])
     np.testing.assert_allclose(found["density"], KDE(values).pdf(values), rtol=2e-6)
@@ -84,7 +88,9 @@ def test_skip_applies_to_the_data_and_not_to_the_points(run, tmp_path):
 
 
 def test_clock_readings_keep_every_digit(run):
-    found = table(run("eval in.csv --bandwidth 2", "t\n1700000000000000001\n1700000000000000004\n")[1])
+    found = table(
+        run("eval in.csv --bandwidth 2", "t\n1700000000000000001\n1700000000000000004\n")[1]
+    )
     assert found["t"].diff()[1] == 3
     np.testing.assert_allclose(found["density"], KDE([1, 4], 2).pdf([1, 4]))
 
@@ -126,7 +132,9 @@ def test_output_keeps_its_permissions(name, mode, run, tmp_path):
     assert stat.S_IMODE(output.stat().st_mode) == mode
 
 
-@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.skipif(
+    os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away"
+)
 def test_output_keeps_its_owner_and_group(run, tmp_path):
     output = tmp_path / "out.csv"
     output.touch()
@@ -146,12 +154,16 @@ def test_text_stays_text(run):
 def test_grid_and_bandwidth(run):
     found = table(run("grid in.csv --size 3,4 --extent -1:1,0:3")[1])
     assert found.iloc[5, :2].tolist() == [0, 1]
-    np.testing.assert_allclose(found["density"], KDE(DATA).pdf(found.to_numpy()[:, :2]), rtol=1e-5, atol=1e-8)
+    np.testing.assert_allclose(
+        found["density"], KDE(DATA).pdf(found.to_numpy()[:, :2]), rtol=1e-5, atol=1e-8
+    )
     found = table(run("bandwidth in.csv --bandwidth plugin --form diagonal")[1])
     np.testing.assert_allclose(found, select_bandwidth(DATA, "plugin", form="diagonal"), rtol=1e-4)
 
 
-@pytest.mark.parametrize("options", ["", "--columns x --log", "--kind corner", "--kind scatter --log"])
+@pytest.mark.parametrize(
+    "options", ["", "--columns x --log", "--kind corner", "--kind scatter --log"]
+)
 def test_plot(options, run):
     assert run(f"plot in.csv -o out.png {options}")[0] == 0
     assert matplotlib.image.imread("out.png")[..., :3].std() > 0.02

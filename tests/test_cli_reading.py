@@ -28,7 +28,9 @@ CLEAN = "x,y\n" + BARE
 
 def numbers_in(path, **options):
     sheet = Sheet(str(path), DEFAULTS._replace(**options))
-    return {name: values.tolist() for name, values in sheet.columns(sheet.numeric_names(None)).items()}
+    return {
+        name: values.tolist() for name, values in sheet.columns(sheet.numeric_names(None)).items()
+    }
 
 
 def expected(first="x", second="y"):
@@ -57,7 +59,8 @@ NAMED = {
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "no last line end": CLEAN.rstrip(),
     "title": "Survey of 2026\n\n" + CLEAN,
-    "title over many columns": "Survey\nsite,date,note,x,y\n" + rows("North,2024-01-05,dry,{x},{y}"),
+    "title over many columns": "Survey\nsite,date,note,x,y\n"
+    + rows("North,2024-01-05,dry,{x},{y}"),
     "padded title": "Survey,\n,\n" + CLEAN,
     "wide title": "Survey, spring, north field\n" + CLEAN,
     "details above": "Rows,5\nsite,x,y\n" + rows("a,{x},{y}"),
@@ -65,7 +68,9 @@ NAMED = {
     "blank rows": CLEAN.replace("\n13.0", "\n\n  \n,\n13.0") + "\n\n",
     "delimiter ends each row": CLEAN.replace("\n", ",\n"),
     "delimiter ends each row of data": "x,y\n" + rows("{x},{y},"),
-    "Stan": "# model = m\n#   seed = 1\nx,y\n# Step size\n# 0.4, 0.5\n" + BARE + "# \n#  Elapsed: 1 s, in all\n",
+    "Stan": "# model = m\n#   seed = 1\nx,y\n# Step size\n# 0.4, 0.5\n"
+    + BARE
+    + "# \n#  Elapsed: 1 s, in all\n",
     "comments among labels": "site,x,y\n# step size, 0.4\n" + rows("a,{x},{y}") + "#\n# done\n",
     "labels that start with #": "id,x,y\n" + rows("#{k},{x},{y}"),
     "a label like a comment": "id,x,y\n" + rows("a,{x},{y}").replace("a", "# of eggs", 1),
@@ -119,7 +124,12 @@ def test_one_column(top, name, read):
         ("cm\n1,5\n2,25\n", {"delimiter": ";"}, "--delimiter", {"cm": [1.5, 2.25]}),
         ("x y\n" + with_commas(rows("{x} {y}")), {"decimal": ","}, "--decimal", expected()),
         ("2019,2020\n" + BARE, {"header": True}, "--header", expected("2019", "2020")),
-        ("Survey\nland,2019,2020\n" + rows("a,{x},{y}"), {"header": True}, "--header", expected("2019", "2020")),
+        (
+            "Survey\nland,2019,2020\n" + rows("a,{x},{y}"),
+            {"header": True},
+            "--header",
+            expected("2019", "2020"),
+        ),
         (",0,1\n" + rows("{k},{x},{y}"), {"header": True}, "--header", expected("0", "1")),
         ("0,1\n2,3\n", {"header": False}, "--no-header", {"column0": [0, 2], "column1": [1, 3]}),
         ("Survey, spring\n" + CLEAN, {"skip": 1}, "--skip", expected()),
@@ -179,7 +189,8 @@ def test_an_odd_row_far_down_is_not_lost(delimiter, odd, words, read):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "name"), [("utf-16", "größe"), ("cp1252", "5 € \u2013 cup"), ("shift_jis", "表ソ"), ("latin-1", "é")]
+    ("encoding", "name"),
+    [("utf-16", "größe"), ("cp1252", "5 € \u2013 cup"), ("shift_jis", "表ソ"), ("latin-1", "é")],
 )
 def test_any_encoding_can_be_named(encoding, name, read):
     content = f"{name},y\n{BARE}".encode(encoding)
@@ -205,7 +216,8 @@ def test_a_path_is_only_a_path(stem, read, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "index", [pd.RangeIndex(5), pd.Index([9, 4, 1, 0, 7], name="id"), pd.MultiIndex.from_arrays(DATA.T)]
+    "index",
+    [pd.RangeIndex(5), pd.Index([9, 4, 1, 0, 7], name="id"), pd.MultiIndex.from_arrays(DATA.T)],
 )
 def test_the_index_that_pandas_stores_is_left_out(index, read):
     assert read(pd.DataFrame(expected(), index=index).to_parquet(), "in.parquet") == expected()
@@ -221,4 +233,7 @@ def test_large_integers_keep_their_digits(large, read, tmp_path):
     assert read(f"t\n{large}\n1\n") == {"t": [large, 1]}
     path = tmp_path / "points.csv"
     path.write_text(f"note,t\na,{large}\nb,\n")
-    assert Sheet(str(path), DEFAULTS).columns(["t"], allow_missing=True)["t"].tolist() == [large, None]
+    assert Sheet(str(path), DEFAULTS).columns(["t"], allow_missing=True)["t"].tolist() == [
+        large,
+        None,
+    ]

@@ -14,14 +14,20 @@ GAUSSIAN = Kernel("gaussian")
 
 
 def loop(d, distance, dtype="f8", kernel=GAUSSIAN, **switches):
-    return PairLoopSpec(kernel.shape(d), d, distance, np.dtype(dtype), 1e-5 if dtype == "f4" else 2e-14, **switches)
+    return PairLoopSpec(
+        kernel.shape(d), d, distance, np.dtype(dtype), 1e-5 if dtype == "f4" else 2e-14, **switches
+    )
 
 
 def compile_for(architecture, program):
     _, handle = nvrtc.nvrtcCreateProgram(program.source.encode(), program.file.encode(), 0, [], [])
-    options = [option.encode() for option in (*programs.OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    options = [
+        option.encode() for option in (*programs.OPTIONS, "-ftz=true", f"-arch={architecture}")
+    ]
     (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(handle)[1])  # NVRTC writes into it, and short `bytes` are shared
+    log = bytearray(
+        nvrtc.nvrtcGetProgramLogSize(handle)[1]
+    )  # NVRTC writes into it, and short `bytes` are shared
     nvrtc.nvrtcGetProgramLog(handle, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
     assert nvrtc.nvrtcGetCUBINSize(handle)[1] > 0
@@ -29,7 +35,11 @@ def compile_for(architecture, program):
 
 
 LOOPS = [
-    *(loop(3, "difference", kernel=Kernel(name, product)) for name in naive.PROFILES for product in (False, True)),
+    *(
+        loop(3, "difference", kernel=Kernel(name, product))
+        for name in naive.PROFILES
+        for product in (False, True)
+    ),
     *(
         loop(d, distance, dtype)
         for d in (1, 16, 768)
@@ -52,8 +62,13 @@ LOOPS = [
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("number", range(len(LOOPS)))
 def test_direct_sums(number, architecture):
-    compile_for(architecture, programs.pairs(LOOPS[number], not LOOPS[number].expanded, number % 2 == 0, False))
-    compile_for(architecture, programs.pairs(LOOPS[number], False, number % 2 == 1, number % 3 == 0))
+    compile_for(
+        architecture,
+        programs.pairs(LOOPS[number], not LOOPS[number].expanded, number % 2 == 0, False),
+    )
+    compile_for(
+        architecture, programs.pairs(LOOPS[number], False, number % 2 == 1, number % 3 == 0)
+    )
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
@@ -62,7 +77,9 @@ def test_lattice(d, architecture):
     compile_for(architecture, programs.lattice(d))
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])  # older GPUs are never given this program
+@pytest.mark.parametrize(
+    "architecture", ["sm_80", "sm_90"]
+)  # older GPUs are never given this program
 @pytest.mark.parametrize("d", [5, 32, 33, 100, programs.MOST_TENSOR_AXES])
 def test_tensor_cores(d, architecture):
     compile_for(architecture, programs.tensor(loop(d, "tensor", "f4"), d % 2 == 0))

@@ -16,7 +16,10 @@ from helpers import log_peak
 import fastkde
 from fastkde.dask import KDE
 
-pytestmark = [pytest.mark.filterwarnings("ignore::ResourceWarning"), pytest.mark.xdist_group("cluster")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ResourceWarning"),
+    pytest.mark.xdist_group("cluster"),
+]
 CHUNKS = (700, 0, 1, 40, 0, 259)
 
 
@@ -49,17 +52,29 @@ def test_uneven_and_empty_partitions(client, kernel, weighted, data, rng):
     assert (kde.n, kde.n_eff) == (1000, pytest.approx(local.n_eff))
     np.testing.assert_allclose(kde.pdf(points).compute(), local.pdf(points), rtol=1e-6)
     np.testing.assert_allclose(
-        kde.logpdf(da.from_array(points, ((5, 0, 17), 2))).compute(), local.logpdf(points), rtol=1e-9, atol=1e-6
+        kde.logpdf(da.from_array(points, ((5, 0, 17), 2))).compute(),
+        local.logpdf(points),
+        rtol=1e-9,
+        atol=1e-6,
     )
     (axes, density), (exact_axes, exact) = kde.grid([9, 12]), local.grid([9, 12])
     np.testing.assert_allclose(axes[1], exact_axes[1], rtol=1e-14)
-    assert (abs(density.compute() - exact) <= 1e-6 * (exact + np.exp(log_peak(local, kernel)) / 1000)).all()
+    assert (
+        abs(density.compute() - exact) <= 1e-6 * (exact + np.exp(log_peak(local, kernel)) / 1000)
+    ).all()
 
 
 def test_frames(client, data, rng):
     frame = pd.DataFrame({"x": data[:, 0], "w": rng.random(1000), "y": data[:, 1]})
-    lazy, expected = dd.from_pandas(frame, npartitions=3), fastkde.KDE(data, weights=frame["w"]).pdf(data)
-    for kde in (KDE(lazy, weights="w"), KDE(lazy[["x", "y"]], weights=lazy["w"]), KDE(frame, weights="w")):
+    lazy, expected = (
+        dd.from_pandas(frame, npartitions=3),
+        fastkde.KDE(data, weights=frame["w"]).pdf(data),
+    )
+    for kde in (
+        KDE(lazy, weights="w"),
+        KDE(lazy[["x", "y"]], weights=lazy["w"]),
+        KDE(frame, weights="w"),
+    ):
         np.testing.assert_allclose(kde.pdf(lazy[["y", "w", "x"]]).compute(), expected, rtol=2e-6)
     np.testing.assert_allclose(
         KDE(lazy["x"]).pdf(lazy["y"]).compute(), fastkde.KDE(data[:, 0]).pdf(data[:, 1]), rtol=2e-6
@@ -74,7 +89,9 @@ XY = ["x", "y"]
 def table(rng):
     """The weights depend on x, so that any wrong pairing shows."""
     x, y = rng.standard_normal((2, 600))
-    return pd.DataFrame({"x": x, "y": y, "w": np.where(x > 0, 1.0, 0.01), "group": np.arange(600) % 20})
+    return pd.DataFrame(
+        {"x": x, "y": y, "w": np.where(x > 0, 1.0, 0.01), "group": np.arange(600) % 20}
+    )
 
 
 @pytest.fixture
@@ -91,7 +108,9 @@ def assert_weighted_like(table, data, weights):
 
 
 def merged(frame):
-    return frame.merge(dd.from_pandas(pd.DataFrame({"group": range(20)}), 2), on="group", broadcast=False)
+    return frame.merge(
+        dd.from_pandas(pd.DataFrame({"group": range(20)}), 2), on="group", broadcast=False
+    )
 
 
 def from_parquet(frame, folder):
@@ -125,7 +144,9 @@ def test_weights_stay_with_their_rows_through_a_shuffle_between_workers(client, 
 
 @pytest.mark.parametrize("label", [0, 2.5, ("w", 1)])
 def test_the_weights_column_may_have_any_label(label, table, local_threads):
-    frame = table[["x", "w", "y"]].set_axis(pd.Index(["x", label, "y"], tupleize_cols=False), axis=1)
+    frame = table[["x", "w", "y"]].set_axis(
+        pd.Index(["x", label, "y"], tupleize_cols=False), axis=1
+    )
     assert_weighted_like(table, frame, label)
     assert_weighted_like(table, dd.from_pandas(frame, 2), label)
     with pytest.raises(ValueError, match="no column 7"):
@@ -147,7 +168,9 @@ def test_a_separate_series_is_aligned_by_its_index(table, local_threads):
     assert_weighted_like(table, table[XY], lazy.shuffle("group").w)
     assert_weighted_like(table, table[XY], backwards)
     found = KDE(lazy.x, 0.3, weights=backwards, backend="numpy").pdf(0.5).compute()
-    np.testing.assert_allclose(found, fastkde.KDE(table.x, 0.3, weights=table.w).pdf(0.5), rtol=2e-6)
+    np.testing.assert_allclose(
+        found, fastkde.KDE(table.x, 0.3, weights=table.w).pdf(0.5), rtol=2e-6
+    )
 
 
 def test_arrays_from_one_run_of_a_shuffle_are_paired(table, local_threads):
@@ -192,12 +215,18 @@ def test_labelled_values_are_matched_by_name(table, local_threads):
     np.testing.assert_allclose(kde.H, np.diag([0.25, 4]))
     np.testing.assert_allclose(KDE(lazy, table[["y", "x"]].cov()).H, table[XY].cov())
     expected = fastkde.KDE(table[XY], [0.5, 2.0]).pdf([0.0, 1.0])
-    np.testing.assert_allclose(kde.pdf(pd.Series({"y": 1.0, "x": 0.0})).compute(), expected, rtol=2e-6)
+    np.testing.assert_allclose(
+        kde.pdf(pd.Series({"y": 1.0, "x": 0.0})).compute(), expected, rtol=2e-6
+    )
     axes, _ = kde.grid(2, pd.DataFrame({"y": [2, 3], "x": [0, 1]}))
     np.testing.assert_array_equal(axes, [[0, 1], [2, 3]])
 
-    swapped = lazy.map_partitions(lambda block: block[["y", "x"]], meta=lazy._meta, enforce_metadata=False)
-    np.testing.assert_allclose(KDE(swapped, [0.5, 2.0]).pdf([0.0, 1.0]).compute(), expected, rtol=2e-6)
+    swapped = lazy.map_partitions(
+        lambda block: block[["y", "x"]], meta=lazy._meta, enforce_metadata=False
+    )
+    np.testing.assert_allclose(
+        KDE(swapped, [0.5, 2.0]).pdf([0.0, 1.0]).compute(), expected, rtol=2e-6
+    )
 
 
 def test_nothing_runs_until_asked(data):
@@ -230,5 +259,7 @@ def test_a_worker_killed_mid_job(client, data, tmp_path):
         return block
 
     kde = KDE(da.from_array(data, (100, 2)).map_blocks(load, meta=data[:0]), 0.5)
-    np.testing.assert_allclose(kde.pdf(data[:30]).compute(), fastkde.KDE(data, 0.5).pdf(data[:30]), rtol=2e-6)
+    np.testing.assert_allclose(
+        kde.pdf(data[:30]).compute(), fastkde.KDE(data, 0.5).pdf(data[:30]), rtol=2e-6
+    )
     assert (tmp_path / "killed").exists()

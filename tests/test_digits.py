@@ -61,17 +61,27 @@ def test_a_box_that_is_inside_out_by_one_tick_is_refused():
 
 @pytest.mark.parametrize("kernel", ["gaussian", "biweight"])
 @pytest.mark.parametrize(
-    ("ends", "periodic"), [((0, None), ()), ((None, 999), ()), ((-1, 1001), ()), ((0, 1001), [0])], ids=str
+    ("ends", "periodic"),
+    [((0, None), ()), ((None, 999), ()), ((-1, 1001), ()), ((0, 1001), [0])],
+    ids=str,
 )
 def test_integer_bounds(backend, kernel, ends, periodic, tmp_path):
     points = np.array([-2500, -2, -1, 0, 1, 39, 995, 999, 1000, 1001, 1002, 10**15 + 3])
 
     def results(origin):
         bounds = [None if end is None else origin + end for end in ends]
-        KDE(origin + TICKS, 7.0, kernel=kernel, bounds=bounds, periodic=periodic, backend=backend).save(tmp_path / "m")
+        KDE(
+            origin + TICKS, 7.0, kernel=kernel, bounds=bounds, periodic=periodic, backend=backend
+        ).save(tmp_path / "m")
         kde = load(tmp_path / "m")
         at = origin + points
-        values = [kde.pdf(at), kde.gradient(at)[:, 0], kde.stderr(at), kde.cdf(at), kde.mass(at, at + 20)]
+        values = [
+            kde.pdf(at),
+            kde.gradient(at)[:, 0],
+            kde.stderr(at),
+            kde.cdf(at),
+            kde.mass(at, at + 20),
+        ]
         return np.concatenate([*values, np.exp(kde.logpdf_loo())])
 
     assert_allclose(results(START), results(0), rtol=2e-6, atol=1e-12)
@@ -83,7 +93,9 @@ def test_a_sample_one_tick_outside_is_refused():
 
 
 def test_float_samples_may_sit_on_a_rounded_integer_bound():
-    assert KDE([float(START)], 1e4, bounds=(START, None)).pdf(float(START)) == pytest.approx(2e-4 * np.exp(LOG_PEAK))
+    assert KDE([float(START)], 1e4, bounds=(START, None)).pdf(float(START)) == pytest.approx(
+        2e-4 * np.exp(LOG_PEAK)
+    )
 
 
 def test_floats_that_come_back_are_within_integer_bounds():
@@ -91,11 +103,16 @@ def test_floats_that_come_back_are_within_integer_bounds():
     (nodes,), density = kde.grid(8)
     assert density[0] > 0
     assert density[-1] > 0
-    assert all(START <= int(x) <= START + 999_017 for x in [*nodes, *kde.sample(200, 0)[:, 0], *kde.ppf([0, 1])])
+    assert all(
+        START <= int(x) <= START + 999_017
+        for x in [*nodes, *kde.sample(200, 0)[:, 0], *kde.ppf([0, 1])]
+    )
 
 
 def test_a_rule_on_a_periodic_axis_of_integers():
-    late, early = (KDE(origin + TICKS, bounds=(origin, origin + 1001), periodic=[0]).H for origin in (START, 0))
+    late, early = (
+        KDE(origin + TICKS, bounds=(origin, origin + 1001), periodic=[0]).H for origin in (START, 0)
+    )
     assert_allclose(late, early)
 
 
@@ -106,15 +123,23 @@ def test_deep_tails_across_a_seam_or_wall(backend, rng, low, high, periodic, tur
     period = Fraction(high) - Fraction(low)
     turns *= periodic
     sample = high - 1.3 - turns * float(period)
-    points = (low if periodic else high - 3e4) + 10 ** rng.uniform(0, 4.4, 30) + turns * float(period)
-    found = KDE([sample], 1.0, bounds=(low, high), periodic=[0] * periodic, backend=backend).logpdf(points)
+    points = (
+        (low if periodic else high - 3e4) + 10 ** rng.uniform(0, 4.4, 30) + turns * float(period)
+    )
+    found = KDE([sample], 1.0, bounds=(low, high), periodic=[0] * periodic, backend=backend).logpdf(
+        points
+    )
     if periodic:
         distances = [[(Fraction(x) - Fraction(sample)) % period] for x in points]
     else:
         distances = [
-            [Fraction(x) - Fraction(sample), 2 * Fraction(high) - Fraction(x) - Fraction(sample)] for x in points
+            [Fraction(x) - Fraction(sample), 2 * Fraction(high) - Fraction(x) - Fraction(sample)]
+            for x in points
         ]
-    exact = np.logaddexp.reduce([[float(-r * r / 2) for r in row] for row in distances], axis=1) + LOG_PEAK
+    exact = (
+        np.logaddexp.reduce([[float(-r * r / 2) for r in row] for row in distances], axis=1)
+        + LOG_PEAK
+    )
     assert_logs_close(found, exact, 1e-6, LOG_PEAK)
 
 
@@ -136,11 +161,15 @@ def test_a_conditional_keeps_samples_whose_weights_underflow(backend, copy, tmp_
     data = np.array([[0, 0, 0], [40, 100, 0], [60, -200, 0], [60, -201, 0]])
     kde = KDE(data, 1.0, backend=backend).conditional({0: 0})
     kde.save(tmp_path / "model")
-    kde = {"saved": load(tmp_path / "model"), "pickled": pickle.loads(pickle.dumps(kde))}.get(copy, kde)
+    kde = {"saved": load(tmp_path / "model"), "pickled": pickle.loads(pickle.dumps(kde))}.get(
+        copy, kde
+    )
     kde = kde.marginal([0]) if copy == "marginal" else kde.conditional({1: 0})
     assert_allclose(kde.logpdf([0, 100]), LOG_PEAK - np.array([0, 800]), rtol=0, atol=1e-6)
     assert_allclose(kde.log_gradient(102), [-2])
-    assert_allclose(kde.logpdf_loo()[[0, 2]], LOG_PEAK - np.array([5000, 1800.5]), rtol=0, atol=1e-6)
+    assert_allclose(
+        kde.logpdf_loo()[[0, 2]], LOG_PEAK - np.array([5000, 1800.5]), rtol=0, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("kernel", ["biweight", Kernel("triweight", product=True)])
@@ -150,9 +179,16 @@ def test_a_compact_kernels_derivatives_under_wild_weights(compiled, kernel, heav
     data = np.array([heavy, (10, 0.1), (10.5, -0.1), (20, 0)])
     points = np.array([(10.25, 0), (10.2, 0.3), (20.3, 0.2), (50, 0)])
     weights = [1, light, 3 * light, 1e-20 * light]
-    kde, reference = (KDE(data, 1.0, kernel=kernel, weights=weights, backend=name) for name in (compiled, "numpy"))
+    kde, reference = (
+        KDE(data, 1.0, kernel=kernel, weights=weights, backend=name) for name in (compiled, "numpy")
+    )
     for method in ("gradient", "log_gradient", "hessian", "logpdf", "stderr"):
-        assert_allclose(getattr(kde, method)(points), getattr(reference, method)(points), rtol=1e-6, err_msg=method)
+        assert_allclose(
+            getattr(kde, method)(points),
+            getattr(reference, method)(points),
+            rtol=1e-6,
+            err_msg=method,
+        )
     assert_allclose(kde.logpdf_loo(), reference.logpdf_loo(), rtol=1e-9)
 
 
@@ -168,14 +204,20 @@ def test_stderr_beside_one_dominant_weight(backend, heaviest, kernel):
         for terms in naive.terms(data[:, None], points[:, None], np.eye(1), kernel):
             scatter = sum((shares * (terms - shares @ terms)) ** 2)
             exact.append(float(mpmath.sqrt(scatter / (1 - shares @ shares))))
-    assert_allclose(KDE(data, 1.0, kernel=kernel, weights=weights, backend=backend).stderr(points), exact, rtol=1e-5)
+    assert_allclose(
+        KDE(data, 1.0, kernel=kernel, weights=weights, backend=backend).stderr(points),
+        exact,
+        rtol=1e-5,
+    )
 
 
 @pytest.mark.parametrize("far", [1e5, 1e9, 1e16, 9.97e36, 1e140])
 @pytest.mark.parametrize("factors", [False, [1, 3, 0.5]])
 @pytest.mark.parametrize("kernel", ["gaussian", "exponential"])
 def test_log_gradient_at_a_sentinel(backend, far, factors, kernel):
-    kde = KDE([-1.0, 0.0, -2.0], 0.5, kernel=kernel, adaptive=factors, bounds=(-5, None), backend=backend)
+    kde = KDE(
+        [-1.0, 0.0, -2.0], 0.5, kernel=kernel, adaptive=factors, bounds=(-5, None), backend=backend
+    )
     width = 1.5 if factors else 0.5
     expected = -far / width**2 if kernel == "gaussian" else -1 / width
     assert_allclose(kde.log_gradient([0.0, far])[1], [expected], rtol=1e-6)

@@ -24,16 +24,23 @@ def test_draws_follow_the_cdf(options, name):
 @pytest.mark.parametrize("product", [False, True])
 @pytest.mark.parametrize("name", naive.PROFILES)
 def test_draws_follow_the_density_in_two_dimensions(name, product, rng):
-    kde = KDE([[0, 0], [0.5, 0.2]], [[1, 0.6], [0.6, 0.8]], kernel=Kernel(name, product), backend="numpy")
+    kde = KDE(
+        [[0, 0], [0.5, 0.2]], [[1, 0.6], [0.6, 0.8]], kernel=Kernel(name, product), backend="numpy"
+    )
     counts = np.histogram2d(*kde.sample(30_000, rng).T, bins=6, range=[(-1.2, 1.2)] * 2)[0]
     middles = (np.arange(600) - 299.5) * 0.004
     expected = (
         30_000
         * 0.004**2
-        * kde.pdf(np.stack(np.meshgrid(middles, middles, indexing="ij"), -1)).reshape(6, 100, 6, 100).sum((1, 3))
+        * kde.pdf(np.stack(np.meshgrid(middles, middles, indexing="ij"), -1))
+        .reshape(6, 100, 6, 100)
+        .sum((1, 3))
     )
     filled = expected > 10
-    assert stats.chi2.sf(((counts - expected)[filled] ** 2 / expected[filled]).sum(), filled.sum()) > 1e-3
+    assert (
+        stats.chi2.sf(((counts - expected)[filled] ** 2 / expected[filled]).sum(), filled.sum())
+        > 1e-3
+    )
 
 
 def test_a_seed_repeats_and_a_generator_moves_on(rng):
@@ -44,22 +51,37 @@ def test_a_seed_repeats_and_a_generator_moves_on(rng):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["gaussian", "epanechnikov", Kernel("gaussian", False, 3), lambda u: naive.kernel("gaussian", u)]
+    "kernel",
+    [
+        "gaussian",
+        "epanechnikov",
+        Kernel("gaussian", False, 3),
+        lambda u: naive.kernel("gaussian", u),
+    ],
 )
 def test_stderr_is_the_scatter_of_repeated_estimates(kernel, rng):
     weights, points = rng.exponential(size=200), [[0, 0], [1, 1]]
     fits = [
-        KDE(rng.standard_normal((200, 2)), 0.8, kernel=kernel, weights=weights, backend="numpy") for _ in range(400)
+        KDE(rng.standard_normal((200, 2)), 0.8, kernel=kernel, weights=weights, backend="numpy")
+        for _ in range(400)
     ]
     expected = np.std([kde.pdf(points) for kde in fits], axis=0)
-    np.testing.assert_allclose(np.sqrt(np.mean([kde.stderr(points) ** 2 for kde in fits], axis=0)), expected, rtol=0.1)
+    np.testing.assert_allclose(
+        np.sqrt(np.mean([kde.stderr(points) ** 2 for kde in fits], axis=0)), expected, rtol=0.1
+    )
 
 
 def test_stderr_exactly(backend, rng):
     data, points = rng.standard_normal((300, 2)), np.array([[0, 0], [2, 1], [14, 0]])
     kernels = naive.terms(data, points, np.eye(2) / 9)
-    expected = (kernels / kernels.max(axis=1, keepdims=True)).std(axis=1, ddof=1) * kernels.max(axis=1) / 300**0.5
-    np.testing.assert_allclose(KDE(data, 1 / 3, backend=backend).stderr(points), expected, rtol=1e-6)
+    expected = (
+        (kernels / kernels.max(axis=1, keepdims=True)).std(axis=1, ddof=1)
+        * kernels.max(axis=1)
+        / 300**0.5
+    )
+    np.testing.assert_allclose(
+        KDE(data, 1 / 3, backend=backend).stderr(points), expected, rtol=1e-6
+    )
 
 
 def test_entropy(rng):
@@ -80,9 +102,16 @@ SECTIONED = [
 @pytest.mark.parametrize(("kernel", "correlated"), SECTIONED)
 @pytest.mark.parametrize("folded", [False, True])
 def test_marginals_and_conditionals_against_integration(folded, kernel, correlated, rng):
-    data, H = (rng.uniform(0, 2, (12, 3)), random_matrix(rng, 3, 0.9 if kernel.shape(3).profile.compact else 0.4))
+    data, H = (
+        rng.uniform(0, 2, (12, 3)),
+        random_matrix(rng, 3, 0.9 if kernel.shape(3).profile.compact else 0.4),
+    )
     options = (
-        {"bounds": [(0, 2), (0, 2), (0, None)], "periodic": [1], "adaptive": rng.uniform(0.7, 1.2, 12)}
+        {
+            "bounds": [(0, 2), (0, 2), (0, None)],
+            "periodic": [1],
+            "adaptive": rng.uniform(0.7, 1.2, 12),
+        }
         if folded
         else {}
     )
@@ -100,23 +129,32 @@ def test_marginals_and_conditionals_against_integration(folded, kernel, correlat
 
 
 @pytest.mark.parametrize("d", [2, 3])
-@pytest.mark.parametrize("kernel", [*map(Kernel, ["uniform", "epanechnikov", "cosine"]), Kernel("triweight", False, 5)])
+@pytest.mark.parametrize(
+    "kernel", [*map(Kernel, ["uniform", "epanechnikov", "cosine"]), Kernel("triweight", False, 5)]
+)
 def test_a_compact_marginal_is_a_kernel_in_its_own_right(compiled, kernel, d, rng):
     data, points = rng.standard_normal((300, d)), rng.uniform(-3, 3, 50)
-    found, exact = (KDE(data, 0.6, kernel=kernel, backend=name).marginal(0) for name in (compiled, "numpy"))
+    found, exact = (
+        KDE(data, 0.6, kernel=kernel, backend=name).marginal(0) for name in (compiled, "numpy")
+    )
     assert found.explain(points).backend == compiled
     assert found.verify(points) < 1e-6
     np.testing.assert_allclose(found.stderr(points), exact.stderr(points), rtol=1e-5)
     np.testing.assert_allclose(found.grid(40)[1], exact.grid(40)[1], atol=1e-6)
     np.testing.assert_allclose(found.cdf(points), exact.cdf(points), atol=1e-6)
-    np.testing.assert_allclose(exact.mass(points - 1e-6, points + 1e-6) / 2e-6, exact.pdf(points), atol=1e-7)
+    np.testing.assert_allclose(
+        exact.mass(points - 1e-6, points + 1e-6) / 2e-6, exact.pdf(points), atol=1e-7
+    )
     if kernel != Kernel("uniform"):
         slopes = (exact.pdf(points + 1e-7) - exact.pdf(points - 1e-7)) / 2e-7
         np.testing.assert_allclose(found.gradient(points)[:, 0], slopes, atol=1e-6)
     if kernel.vanishing_moments == 1:
         alone = KDE(np.zeros((1, d)), 1.0, kernel=kernel)
         assert stats.kstest(alone.sample(4000, rng)[:, 0], alone.marginal(0).cdf).pvalue > 1e-3
-        assert stats.kstest(alone.marginal(0).sample(4000, rng)[:, 0], alone.marginal(0).cdf).pvalue > 1e-3
+        assert (
+            stats.kstest(alone.marginal(0).sample(4000, rng)[:, 0], alone.marginal(0).cdf).pvalue
+            > 1e-3
+        )
     else:
         with pytest.raises(ValueError, match="can be negative"):
             found.logpdf(points)
@@ -136,7 +174,10 @@ CALLS = {
     "grid": lambda kde: kde.grid(4, [(0, 1)] * 2)[1],
     "marginal": lambda kde: kde.marginal([0]).pdf(0.4),
     "conditional": lambda kde: kde.conditional({0: 0.3}).pdf(0.4),
-    **{name: lambda kde, name=name: getattr(kde, name)() for name in ("logpdf_loo", "entropy", "modes")},
+    **{
+        name: lambda kde, name=name: getattr(kde, name)()
+        for name in ("logpdf_loo", "entropy", "modes")
+    },
     **{
         name: lambda kde, name=name: getattr(kde, name)([[0.3, 0.4], [0.05, 0.6], [0.6, 0.2]])
         for name in ("pdf", "logpdf", "gradient", "hessian", "log_gradient", "stderr", "cdf")
@@ -178,7 +219,11 @@ def test_the_table_of_combinations_is_complete():
 def test_the_table_of_combinations_is_true_and_no_option_is_ignored(method, column, cell):
     d = 1 if method == "ppf" else 2
     data = 0.7 * np.random.default_rng(3).random((9, d))
-    options = [{"weights": np.arange(1, 10)}, {"adaptive": np.linspace(0.9, 1.3, 9)}, {"bounds": [(0, 0.7)] * d}]
+    options = [
+        {"weights": np.arange(1, 10)},
+        {"adaptive": np.linspace(0.9, 1.3, 9)},
+        {"bounds": [(0, 0.7)] * d},
+    ]
     options.append(options[-1] | {"periodic": range(d)})
     for kernel in COLUMNS[column]:
         h = 0.15 if kernel == "exponential" else 0.52 if kernel in naive.COMPACT else 0.25

@@ -24,7 +24,17 @@ def test_scipys_own_tests_pass_against_our_class(tmp_path):
     swap = "import scipy.stats, fastkde.compat.scipy as ours\nscipy.stats.gaussian_kde = ours.gaussian_kde\n"
     (tmp_path / "conftest.py").write_text(swap)
     (tmp_path / theirs.name).symlink_to(theirs)
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--rootdir", str(tmp_path), theirs.name]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "--rootdir",
+        str(tmp_path),
+        theirs.name,
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
 
@@ -32,12 +42,20 @@ def test_scipys_own_tests_pass_against_our_class(tmp_path):
 @pytest.mark.parametrize("bw_method", [None, "silverman", 0.3, lambda kde: kde.n**-0.3])
 @pytest.mark.parametrize("d", [1, 3])
 def test_scipys_numbers_and_streams_also_after_pickling(d, bw_method, rng):
-    data, points, weights = (rng.standard_normal((d, 3000)), 2 * rng.standard_normal((d, 500)), rng.random(3000))
-    theirs, ours = (kind(data, bw_method, weights) for kind in (scipy.stats.gaussian_kde, gaussian_kde))
+    data, points, weights = (
+        rng.standard_normal((d, 3000)),
+        2 * rng.standard_normal((d, 500)),
+        rng.random(3000),
+    )
+    theirs, ours = (
+        kind(data, bw_method, weights) for kind in (scipy.stats.gaussian_kde, gaussian_kde)
+    )
     ours(points)
     for kde in (ours, pickle.loads(pickle.dumps(ours))):
         np.testing.assert_allclose(kde(points), theirs(points), rtol=1e-10)
-        np.testing.assert_allclose(kde.logpdf(points), theirs.logpdf(points), rtol=1e-13, atol=1e-10)
+        np.testing.assert_allclose(
+            kde.logpdf(points), theirs.logpdf(points), rtol=1e-13, atol=1e-10
+        )
         np.testing.assert_array_equal(kde.resample(5, seed=3), theirs.resample(5, seed=3))
         assert kde.covariance_factor() == theirs.factor
     assert isinstance(ours.marginal([0]), gaussian_kde)
@@ -64,7 +82,9 @@ def test_scipy_idioms(rng):
 
 
 @pytest.mark.parametrize("n", [20, 900])
-@pytest.mark.parametrize("wrap", [np.matrix, pd.DataFrame, lambda array: np.ma.masked_greater(array, 0.5)])
+@pytest.mark.parametrize(
+    "wrap", [np.matrix, pd.DataFrame, lambda array: np.ma.masked_greater(array, 0.5)]
+)
 @pytest.mark.filterwarnings("ignore:the matrix subclass:PendingDeprecationWarning")
 def test_array_likes_are_read_as_scipy_reads_them(wrap, n, rng):
     data = wrap(rng.standard_normal((2, n)))
@@ -85,7 +105,10 @@ def test_complex_points_get_scipys_error():
 
 def test_a_zero_first_weight_and_a_looser_tolerance(rng):
     data = rng.standard_normal(50_000)
-    kde, rest = (gaussian_kde(data, weights=np.arange(50_000) > 0, rtol=1e-3), scipy.stats.gaussian_kde(data[1:]))
+    kde, rest = (
+        gaussian_kde(data, weights=np.arange(50_000) > 0, rtol=1e-3),
+        scipy.stats.gaussian_kde(data[1:]),
+    )
     assert kde._estimate().rtol == 1e-3
     assert abs(kde.logpdf(data)[:200] - rest.logpdf(data[:200])).max() < 1e-3
 
@@ -96,7 +119,9 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine"])
+@pytest.mark.parametrize(
+    "kernel", ["gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine"]
+)
 @pytest.mark.parametrize("bandwidth", [0.9, "scott", "silverman"])
 def test_scikit_learns_numbers(bandwidth, kernel, rng):
     data, weights = rng.standard_normal((200, 3)), rng.random(200)
@@ -105,7 +130,9 @@ def test_scikit_learns_numbers(bandwidth, kernel, rng):
         for kind in (TheirKernelDensity, KernelDensity)
     )
     assert ours.bandwidth_ == pytest.approx(theirs.bandwidth_)
-    np.testing.assert_allclose(ours.score_samples(data + 0.1), theirs.score_samples(data + 0.1), rtol=0, atol=1e-10)
+    np.testing.assert_allclose(
+        ours.score_samples(data + 0.1), theirs.score_samples(data + 0.1), rtol=0, atol=1e-10
+    )
     assert TheirKernelDensity().get_params().items() <= KernelDensity().get_params().items()
 
 
@@ -133,7 +160,9 @@ def test_pipelines_searches_and_joblib(rng, tmp_path):
     assert joblib.load(tmp_path / "search").score(data) == search.score(data)
     fitted = KernelDensity(bandwidth="plugin").fit(data)
     np.testing.assert_allclose(fitted.bandwidth_, KDE(data, "plugin").H, rtol=1e-4)
-    np.testing.assert_array_equal(fitted.sample(3, random_state=1), fitted.sample(3, random_state=1))
+    np.testing.assert_array_equal(
+        fitted.sample(3, random_state=1), fitted.sample(3, random_state=1)
+    )
 
 
 def test_other_metrics_are_refused():
@@ -145,5 +174,9 @@ def test_other_metrics_are_refused():
 def test_a_tiny_job_is_as_accurate_as_a_large_one(offset, rng):
     data, points = offset + rng.standard_normal((2, 2, 10))
     kde = gaussian_kde(data)
-    np.testing.assert_allclose(kde(points), KDE(data.T, kde.covariance, backend="numpy").pdf(points.T), rtol=1e-10)
-    np.testing.assert_array_equal(gaussian_kde(data)(np.array([[np.nan, np.inf], [0, 0]])), [np.nan, 0])
+    np.testing.assert_allclose(
+        kde(points), KDE(data.T, kde.covariance, backend="numpy").pdf(points.T), rtol=1e-10
+    )
+    np.testing.assert_array_equal(
+        gaussian_kde(data)(np.array([[np.nan, np.inf], [0, 0]])), [np.nan, 0]
+    )

@@ -7,7 +7,7 @@ from helpers import assert_meets_rules, emulated, random_matrix
 from fastkde import KDE, Kernel
 from fastkde._backends.cpu import NumbaBackend
 from fastkde._engine import solver
-from fastkde._engine.planner import forcing
+from fastkde._engine import pinned
 from fastkde._methods.lattice import adaptive, bands, exponential, fields, filters
 from fastkde._methods.lattice.patches import LayoutKey
 from fastkde._methods.workspace import Workspace
@@ -26,7 +26,12 @@ def hostile(name, rng, n, m, d):
             return rng.standard_cauchy((n, d)), rng.standard_cauchy((m, d)), 0.8, None
         case "tight clusters":
             centres = rng.uniform(-5, 5, (6, d))
-            return (centres[rng.integers(6, size=n)] + normal * 10.0 ** rng.integers(-6, 0, (n, 1)), box, 0.4, None)
+            return (
+                centres[rng.integers(6, size=n)] + normal * 10.0 ** rng.integers(-6, 0, (n, 1)),
+                box,
+                0.4,
+                None,
+            )
         case "hard edges":
             return rng.uniform(-1, 1, (n, d)), box, 0.3, None
         case "duplicates":
@@ -47,20 +52,32 @@ def hostile(name, rng, n, m, d):
             return normal, box * 10.0 ** rng.uniform(0, 4, (m, 1)), random_matrix(rng, d, 0.5), None
 
 
-HOSTILE = ["heavy tails", "tight clusters", "hard edges", "duplicates", "on nodes", "wild weights", "thin H"]
+HOSTILE = [
+    "heavy tails",
+    "tight clusters",
+    "hard edges",
+    "duplicates",
+    "on nodes",
+    "wild weights",
+    "thin H",
+]
 HOSTILE += ["tiny bandwidth", "huge bandwidth", "far outside"]
 
 
 @pytest.mark.parametrize("name", HOSTILE)
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_no_value_breaks_the_rule(compiled, d, name, rng):
-    data, points, bandwidth, weights = hostile(name, rng, *((200, 70) if emulated(compiled) else (3000, 400)), d)
+    data, points, bandwidth, weights = hostile(
+        name, rng, *((200, 70) if emulated(compiled) else (3000, 400)), d
+    )
     # Where whitening is ill-conditioned, the reference itself is good to about 1e-12 only.
     rtols = RTOLS[:-1] if name == "thin H" else RTOLS
     assert_meets_rules(data, points, bandwidth, compiled, ["pruned tiles"], rtols, weights=weights)
     if emulated(compiled) and d == 3 and name in ("heavy tails", "tiny bandwidth", "far outside"):
         return  # their many lattices take minutes to emulate
-    rtols = rtols[: ((5, 3, 1) if emulated(compiled) else (5, 5, 3))[d - 1]]  # finer lattices take too long
+    rtols = rtols[
+        : ((5, 3, 1) if emulated(compiled) else (5, 5, 3))[d - 1]
+    ]  # finer lattices take too long
     assert_meets_rules(data, points, bandwidth, compiled, ["lattice"], rtols, weights=weights)
 
 
@@ -76,9 +93,13 @@ def test_no_value_breaks_the_rule(compiled, d, name, rng):
     ],
 )
 def test_other_kernels(compiled, kernel, name, rng):
-    data, points, bandwidth, weights = hostile(name, rng, *((200, 70) if emulated(compiled) else (2000, 200)), 2)
+    data, points, bandwidth, weights = hostile(
+        name, rng, *((200, 70) if emulated(compiled) else (2000, 200)), 2
+    )
     methods = ["pruned tiles"] if emulated(compiled) else ["pruned tiles", "lattice"]
-    assert_meets_rules(data, points, bandwidth, compiled, methods, [1e-2, 1e-7], kernel=kernel, weights=weights)
+    assert_meets_rules(
+        data, points, bandwidth, compiled, methods, [1e-2, 1e-7], kernel=kernel, weights=weights
+    )
 
 
 @pytest.mark.parametrize("name", HOSTILE)
@@ -86,19 +107,33 @@ def test_other_kernels(compiled, kernel, name, rng):
 def test_samples_with_bandwidths_of_their_own(compiled, d, name, rng):
     if emulated(compiled) and d > 1:
         pytest.skip("too large to emulate")
-    data, points, bandwidth, weights = hostile(name, rng, *((200, 70) if emulated(compiled) else (2000, 300)), d)
-    factors, rtols = np.exp(rng.normal(0, 0.4, len(data))), [1e-2] if emulated(compiled) else [1e-2, 1e-7]
-    assert_meets_rules(data, points, bandwidth, compiled, ["lattice"], rtols, weights=weights, adaptive=factors)
+    data, points, bandwidth, weights = hostile(
+        name, rng, *((200, 70) if emulated(compiled) else (2000, 300)), d
+    )
+    factors, rtols = (
+        np.exp(rng.normal(0, 0.4, len(data))),
+        [1e-2] if emulated(compiled) else [1e-2, 1e-7],
+    )
+    assert_meets_rules(
+        data, points, bandwidth, compiled, ["lattice"], rtols, weights=weights, adaptive=factors
+    )
 
 
 @pytest.mark.parametrize("octaves", [0.25, 1])
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_a_band_s_bound_holds_for_one_sample(d, octaves, rng):
     # The other two samples only set the band's range of widths.
-    data, points = rng.uniform(-1, 1, (3, d)), rng.standard_normal((2000, d)) * rng.uniform(0, 6, (2000, 1))
+    data, points = (
+        rng.uniform(-1, 1, (3, d)),
+        rng.standard_normal((2000, d)) * rng.uniform(0, 6, (2000, 1)),
+    )
     factors = 2 ** (min(octaves, 1 / (1 + (d == 3))) * np.array([0, 0.999, rng.random()]))
     mixture = KernelSum(
-        Coordinates(data), BandwidthMatrix(np.ones(d)), Kernel("gaussian").spec(d), np.array([-99, -99, 0.0]), factors
+        Coordinates(data),
+        BandwidthMatrix(np.ones(d)),
+        Kernel("gaussian").spec(d),
+        np.array([-99, -99, 0.0]),
+        factors,
     )
     backend, demand = (
         NumbaBackend(1),
@@ -117,12 +152,17 @@ def test_bands_keep_nearly_all_points(d, rng, monkeypatch):
     data, points = rng.standard_t(5, (2, 100_000, d))
     data[0] = 1e12
     kde, flagged, original = KDE(data, 0.1, adaptive=True, backend="numba"), [], solver.banded_sum
-    monkeypatch.setattr(runner, "banded_sum", lambda *given: flagged.append(found := original(*given)) or found)
+    monkeypatch.setattr(
+        runner, "banded_sum", lambda *given: flagged.append(found := original(*given)) or found
+    )
     assert kde.verify(points) <= 1e-6
     assert len(flagged[0][1]) < 0.01 * len(points)
     chosen = np.argsort(abs(data).sum(axis=1))[[0, 50_000, -30, -3, -2]]
     factors = kde._estimate.local_scales
-    rests = (KDE(np.delete(data, i, 0), 0.1, adaptive=np.delete(factors, i), backend="numpy") for i in chosen)
+    rests = (
+        KDE(np.delete(data, i, 0), 0.1, adaptive=np.delete(factors, i), backend="numpy")
+        for i in chosen
+    )
     exact = [rest.logpdf(data[[i]]).item() for rest, i in zip(rests, chosen, strict=True)]
     np.testing.assert_allclose(kde.logpdf_loo()[chosen], exact, rtol=0, atol=1e-6)
 
@@ -134,7 +174,10 @@ def test_layers_add_up_to_the_exponential(radius, rtol, rng):
         exponential._layers(radius, rtol, 35),
         np.append(rng.uniform(0, 80, 20_000), rng.uniform(0, radius, 9000)),
     )
-    total = found.tip.at(r / radius).value() + np.exp(-np.square(r[:, None] / found.widths) / 2) @ found.heights
+    total = (
+        found.tip.at(r / radius).value()
+        + np.exp(-np.square(r[:, None] / found.widths) / 2) @ found.heights
+    )
     assert (abs(total * np.exp(r) - 1)[r <= 35] <= rtol / 4).all()
     assert total[r > 35].max() <= 2 * np.exp(-35)
 
@@ -142,11 +185,19 @@ def test_layers_add_up_to_the_exponential(radius, rtol, rng):
 def test_a_large_exponential_job_goes_by_layers(rng):
     data, points = rng.standard_t(4, (2, 100_000))
     points[:3], weights = [1e3, data.max(), data.min() - 2], rng.random(len(data))
-    kde, reference = (KDE(data, kernel="exponential", weights=weights, backend=name) for name in ("numba", "numpy"))
+    kde, reference = (
+        KDE(data, kernel="exponential", weights=weights, backend=name)
+        for name in ("numba", "numpy")
+    )
     assert kde.explain(points).method == "lattice"
-    np.testing.assert_allclose(kde.logpdf(points)[:40], reference.logpdf(points[:40]), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(
+        kde.logpdf(points)[:40], reference.logpdf(points[:40]), rtol=0, atol=1e-6
+    )
     chosen = [0, data.argmax(), data.argmin()]
-    rests = (KDE(np.delete(data, i), kde.H, kernel="exponential", weights=np.delete(weights, i)) for i in chosen)
+    rests = (
+        KDE(np.delete(data, i), kde.H, kernel="exponential", weights=np.delete(weights, i))
+        for i in chosen
+    )
     exact = [rest.logpdf(data[i]) for rest, i in zip(rests, chosen, strict=True)]
     np.testing.assert_allclose(kde.logpdf_loo()[chosen], exact, rtol=0, atol=2e-6)
 
@@ -164,7 +215,10 @@ def test_values_break_the_rule_without_the_certificate(compiled, rng, monkeypatc
 def test_filters_bound_one_term_between_their_tabulated_positions(moments, orders, level, rng):
     channels = filters.separable(Kernel("gaussian", vanishing_moments=moments).spec(1), 1, orders)
     design = filters.design(channels, level, 1e-6, 10)
-    ((factor, (taps, cover, floor)),), half = design.filters.items(), round(design.reach / design.step)
+    ((factor, (taps, cover, floor)),), half = (
+        design.filters.items(),
+        round(design.reach / design.step),
+    )
     sample, point = rng.uniform(-half - 9, half + 9, 40_000), rng.uniform(0, 2, 40_000)
 
     def stencil(position):
@@ -185,7 +239,9 @@ def test_filters_bound_one_term_between_their_tabulated_positions(moments, order
 
 def sent_to_direct_sums(monkeypatch, kde, points):
     counts, original = [], solver.direct_sum
-    monkeypatch.setattr(runner, "direct_sum", lambda *given: counts.append(len(given[1])) or original(*given))
+    monkeypatch.setattr(
+        runner, "direct_sum", lambda *given: counts.append(len(given[1])) or original(*given)
+    )
     assert kde.explain(points).method == "lattice"
     assert kde.verify(points) <= 1e-6
     return sum(counts)
@@ -193,13 +249,19 @@ def sent_to_direct_sums(monkeypatch, kde, points):
 
 @pytest.mark.parametrize("spoil", ["nothing", "outlier", "far clusters", "heavy tails"])
 def test_the_lattice_keeps_nearly_all_points(spoil, rng, monkeypatch):
-    both = rng.standard_t(2, (400_000, 2)) if spoil == "heavy tails" else rng.standard_normal((400_000, 2))
+    both = (
+        rng.standard_t(2, (400_000, 2))
+        if spoil == "heavy tails"
+        else rng.standard_normal((400_000, 2))
+    )
     if spoil == "outlier":
         both[[0, -1]] = [[1e15, -1e12], [-1e9, 3.0]]
     if spoil == "far clusters":
         both += rng.uniform(-1e11, 1e11, (5, 2))[rng.integers(5, size=len(both))]
     data, points = np.split(both, 2)
-    assert sent_to_direct_sums(monkeypatch, KDE(data, 0.2, backend="numba"), points) < 0.02 * len(points)
+    assert sent_to_direct_sums(monkeypatch, KDE(data, 0.2, backend="numba"), points) < 0.02 * len(
+        points
+    )
 
 
 def test_a_second_call_reuses_the_lattice(rng, monkeypatch):
@@ -213,7 +275,7 @@ def test_a_second_call_reuses_the_lattice(rng, monkeypatch):
 def test_atol_skips_far_tails_and_nothing_else(compiled, method, rng):
     data, points = rng.standard_normal(2000), np.linspace(-12, 12, 500)
     exact = KDE(data, backend="numpy").pdf(points)
-    with forcing(method):
+    with pinned(method):
         found = KDE(data, backend=compiled, atol=1e-9).pdf(points)
     assert (abs(found - exact) <= 1e-6 * exact + 1e-9).all()
     assert found.min() >= 0

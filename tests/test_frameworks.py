@@ -19,7 +19,10 @@ functional = torch.autograd.functional
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
 DEVICES = [
     "cpu",
-    pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]),
+    pytest.param(
+        "cuda",
+        marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],
+    ),
 ]
 
 
@@ -44,7 +47,9 @@ def test_tensors_come_back_in_kind(dtype, device, rng):
     ):
         found = call(kde, data)
         assert (found.dtype, found.device) == (dtype, data.device)
-        np.testing.assert_allclose(found.cpu().numpy(), call(expected, data.cpu().numpy()), rtol=2e-4)
+        np.testing.assert_allclose(
+            found.cpu().numpy(), call(expected, data.cpu().numpy()), rtol=2e-4
+        )
     assert isinstance(kde.pdf(np.zeros(2)), np.float64)
     assert kde.pdf(data.bfloat16()).shape == (40,)
 
@@ -60,10 +65,19 @@ def test_jax_arrays_come_back_in_kind(rng):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("bandwidth", [0.7, [0.5, 0.9], [[0.5, 0.2], [0.2, 0.3]]])
 def test_gradcheck(bandwidth, device, rng):
-    given = rng.standard_normal((2, 3, 2)), rng.standard_normal((7, 2)), bandwidth, rng.uniform(0.2, 1, 7)
-    tensors = [torch.tensor(each, dtype=torch.float64, device=device, requires_grad=True) for each in given]
+    given = (
+        rng.standard_normal((2, 3, 2)),
+        rng.standard_normal((7, 2)),
+        bandwidth,
+        rng.uniform(0.2, 1, 7),
+    )
+    tensors = [
+        torch.tensor(each, dtype=torch.float64, device=device, requires_grad=True) for each in given
+    ]
     np.testing.assert_allclose(
-        logpdf(*tensors).detach().cpu(), KDE(given[1], bandwidth, weights=given[3]).logpdf(given[0]), rtol=1e-6
+        logpdf(*tensors).detach().cpu(),
+        KDE(given[1], bandwidth, weights=given[3]).logpdf(given[0]),
+        rtol=1e-6,
     )
     assert torch.autograd.gradcheck(logpdf, tensors)
     assert torch.autograd.gradcheck(lambda data: logpdf(given[0], data, bandwidth), tensors[1:2])
@@ -71,7 +85,12 @@ def test_gradcheck(bandwidth, device, rng):
 
 @pytest.mark.parametrize("d", [2, 9])
 def test_a_larger_job_with_far_points_against_plain_autograd(d, rng):
-    given = [rng.standard_normal((900, d)), 1e3 + rng.standard_normal((2000, d)), np.full(d, 0.4), rng.random(2000)]
+    given = [
+        rng.standard_normal((900, d)),
+        1e3 + rng.standard_normal((2000, d)),
+        np.full(d, 0.4),
+        rng.random(2000),
+    ]
     given[0] = 1e3 + given[0] * np.append(100, np.ones(899))[:, None]
     signs, gradients = torch.tensor(rng.standard_normal(900)), []
     for function in (logpdf, plain_logpdf):
@@ -107,7 +126,12 @@ def assert_all_close(found, expected, rtol=1e-9, atol=1e-9):
 @pytest.fixture
 def job(rng):
     """Points, data, per-axis h and weights."""
-    return [rng.standard_normal((5, 2)), rng.standard_normal((9, 2)), np.array([0.5, 0.8]), rng.uniform(0.2, 1, 9)]
+    return [
+        rng.standard_normal((5, 2)),
+        rng.standard_normal((9, 2)),
+        np.array([0.5, 0.8]),
+        rng.uniform(0.2, 1, 9),
+    ]
 
 
 @pytest.fixture(params=["points", "data", "bandwidth", "weights", "KDE.logpdf"])
@@ -128,10 +152,14 @@ def of_one_argument(request, job):
 def test_first_derivatives_by_every_reverse_route(of_one_argument):
     ours, plain, value = of_one_argument
     expected = functional.jacobian(plain, value)
-    assert_all_close([functional.jacobian(ours, value), torch.func.jacrev(ours)(value)], [expected, expected])
+    assert_all_close(
+        [functional.jacobian(ours, value), torch.func.jacrev(ours)(value)], [expected, expected]
+    )
     assert_all_close([torch.func.grad(lambda x: ours(x).sum())(value)], [expected.sum(0)])
     value.requires_grad_()
-    assert_all_close(torch.autograd.grad(ours(value).sum(), value, create_graph=True), [expected.sum(0)])
+    assert_all_close(
+        torch.autograd.grad(ours(value).sum(), value, create_graph=True), [expected.sum(0)]
+    )
 
 
 def test_second_derivatives_are_refused_by_every_route(of_one_argument):
@@ -163,7 +191,9 @@ def test_second_derivatives_are_refused_by_every_route(of_one_argument):
 def test_a_mixed_second_derivative_is_refused(job):
     points, data, h, weights = leaves(*job)
     for first, second in ((points, h), (h, data), (data, weights), (weights, points)):
-        (slope,) = torch.autograd.grad(logpdf(points, data, h, weights).sum(), first, create_graph=True)
+        (slope,) = torch.autograd.grad(
+            logpdf(points, data, h, weights).sum(), first, create_graph=True
+        )
         with pytest.raises(RuntimeError, match="second"):
             torch.autograd.grad(slope.sum(), second, allow_unused=True)
 
@@ -181,7 +211,9 @@ def test_forward_mode_is_refused(of_one_argument, recording):
 def test_directional_derivatives_through_two_backward_passes(job):
     points, data, h, weights = map(torch.tensor, job)
     found = functional.jvp(lambda x: logpdf(x, data, h, weights), points, points)
-    assert_all_close(found, functional.jvp(lambda x: plain_logpdf(x, data, h, weights), points, points))
+    assert_all_close(
+        found, functional.jvp(lambda x: plain_logpdf(x, data, h, weights), points, points)
+    )
     with pytest.raises(RuntimeError, match="second"):
         functional.jvp(lambda x: logpdf(points, x, h, weights), data, data)
 
@@ -190,7 +222,9 @@ def test_vmap_serves_points_and_refuses_the_rest(job):
     points, data, h, weights = map(torch.tensor, job)
 
     def for_each_point(function):
-        at_one = torch.func.grad(lambda point, h: function(point[None], data, h, weights).sum(), argnums=(0, 1))
+        at_one = torch.func.grad(
+            lambda point, h: function(point[None], data, h, weights).sum(), argnums=(0, 1)
+        )
         return torch.vmap(at_one, in_dims=(0, None))(points, h)
 
     assert_all_close(for_each_point(logpdf), for_each_point(plain_logpdf))
@@ -286,7 +320,12 @@ def test_a_far_point_pulls_only_the_nearest_sample_that_has_weight(distance):
     h = 0.3
     found = gradients(logpdf, [[distance], [0.0, 1.0, -2.0], h, [1.0, 3.0, 0.0]])
     pull = (distance - 1) / h**2
-    expected = [[-pull], [0, pull, 0], pull * (distance - 1) / h - 1 / h, [-1 / 4, 1 / 3 - 1 / 4, -1 / 4]]
+    expected = [
+        [-pull],
+        [0, pull, 0],
+        pull * (distance - 1) / h - 1 / h,
+        [-1 / 4, 1 / 3 - 1 / 4, -1 / 4],
+    ]
     assert_all_close(found, expected, rtol=1e-7)
 
 
@@ -294,11 +333,17 @@ def test_a_far_point_pulls_only_the_nearest_sample_that_has_weight(distance):
 def test_clusters_far_apart(gap, job):
     job[0][:2] += gap
     job[1][:4] += gap
-    assert_all_close(gradients(lambda *given: logpdf(*given, rtol=1e-6), job), gradients(plain_logpdf, job), atol=1e-5)
+    assert_all_close(
+        gradients(lambda *given: logpdf(*given, rtol=1e-6), job),
+        gradients(plain_logpdf, job),
+        atol=1e-5,
+    )
 
 
 def test_the_bandwidths_gradient_in_a_larger_job_with_a_wide_spread(rng):
-    points, data = (rng.standard_normal((n, 2)) + 1e6 * rng.integers(2, size=(n, 1)) for n in (900, 2000))
+    points, data = (
+        rng.standard_normal((n, 2)) + 1e6 * rng.integers(2, size=(n, 1)) for n in (900, 2000)
+    )
     job = [points, data, [0.3, 0.3], np.ones(2000)]
     assert_all_close(gradients(logpdf, job), gradients(plain_logpdf, job), rtol=1e-6, atol=1e-5)
 
@@ -320,7 +365,10 @@ def test_a_point_that_is_not_finite_counts_only_if_the_loss_uses_it(bad, job):
 
 
 def test_a_loss_that_is_nan_shows_in_every_gradient(job):
-    assert all(gradient.isnan().all() for gradient in gradients(logpdf, job, lambda logs: logs.sum() * np.nan))
+    assert all(
+        gradient.isnan().all()
+        for gradient in gradients(logpdf, job, lambda logs: logs.sum() * np.nan)
+    )
 
 
 def test_an_unsymmetric_matrix_acts_as_its_symmetric_part(job):
@@ -345,7 +393,9 @@ def test_changes_in_place_after_the_forward_pass(job):
 
 
 def test_slopes_between_walls_and_across_a_seam(rng):
-    kde = KDE(rng.random((9, 2)), 0.2, bounds=[(0, 1), (0, 1)], periodic=[1], rtol=1e-12, backend="numpy")
+    kde = KDE(
+        rng.random((9, 2)), 0.2, bounds=[(0, 1), (0, 1)], periodic=[1], rtol=1e-12, backend="numpy"
+    )
     assert torch.autograd.gradcheck(kde.logpdf, leaves([[0.01, 0.999], [0.9, -3.2]]))
     (by_points,) = gradients(kde.logpdf, [[[-1.0, 0.5], [0.3, 0.5]]], lambda logs: logs.exp().sum())
     assert_all_close([by_points], [kde.gradient([[-1.0, 0.5], [0.3, 0.5]])])
@@ -373,12 +423,22 @@ def test_a_caller_under_torch_compile(job):
         kde = KDE(data.detach() * 2, "scott")
         loss = logpdf(points, data, h, weights).sum() + kde.logpdf(points).sum()
         loss.backward()
-        return loss.detach(), kde.pdf(points.detach()), kde.grid(3)[1], kde.logpdf(np.zeros((1, 2))), kde.H
+        return (
+            loss.detach(),
+            kde.pdf(points.detach()),
+            kde.grid(3)[1],
+            kde.logpdf(np.zeros((1, 2))),
+            kde.H,
+        )
 
     plain, compiled = leaves(*job), leaves(*job)
-    for found, expected in zip(torch.compile(step, backend="eager")(*compiled), step(*plain), strict=True):
+    for found, expected in zip(
+        torch.compile(step, backend="eager")(*compiled), step(*plain), strict=True
+    ):
         np.testing.assert_allclose(found, expected, rtol=1e-6)
-    assert_all_close([tensor.grad for tensor in compiled], [tensor.grad for tensor in plain], rtol=1e-6)
+    assert_all_close(
+        [tensor.grad for tensor in compiled], [tensor.grad for tensor in plain], rtol=1e-6
+    )
 
 
 def test_a_device_with_no_float64_gets_float32_values_and_no_coordinates(monkeypatch):

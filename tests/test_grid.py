@@ -4,7 +4,7 @@ import pytest
 from helpers import METHODS, emulated, log_peak, random_matrix
 
 from fastkde import KDE, Kernel
-from fastkde._engine.planner import forcing
+from fastkde._engine import pinned
 from fastkde._statistics import grids
 from fastkde._statistics.estimate import Estimate
 
@@ -14,7 +14,7 @@ def assert_grid_meets_rule(data, H, size, extent, backend, methods, **options):
     average_peak = np.exp(log_peak(reference, options.get("kernel", "gaussian"))) / len(data)
     exact = None
     for method in methods:
-        with forcing(method):
+        with pinned(method):
             axes, density = KDE(data, H, backend=backend, **options).grid(size, extent)
         if exact is None:
             exact = reference.pdf(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
@@ -25,14 +25,26 @@ def assert_grid_meets_rule(data, H, size, extent, backend, methods, **options):
 
 @pytest.mark.parametrize("size", [[301], [41, 36], [14, 11, 17]], ids=len)
 @pytest.mark.parametrize(
-    "kernel", [*map(Kernel, naive.PROFILES), Kernel("biweight", True), Kernel("epanechnikov", False, 3)]
+    "kernel",
+    [*map(Kernel, naive.PROFILES), Kernel("biweight", True), Kernel("epanechnikov", False, 3)],
 )
 def test_every_kernel_on_an_extent_that_cuts_the_data(compiled, kernel, size, rng):
     d, n = len(size), 60 if emulated(compiled) else 700
     data, extent = rng.standard_t(4, (n, d)), [(-0.5, 7)] * d
-    methods = [None] if emulated(compiled) else [None, "grid", *METHODS[1:] * (d == 2 or kernel == Kernel("gaussian"))]
+    methods = (
+        [None]
+        if emulated(compiled)
+        else [None, "grid", *METHODS[1:] * (d == 2 or kernel == Kernel("gaussian"))]
+    )
     axes, density = assert_grid_meets_rule(
-        data, random_matrix(rng, d, 1.2), size, extent, compiled, methods, kernel=kernel, weights=rng.random(n)
+        data,
+        random_matrix(rng, d, 1.2),
+        size,
+        extent,
+        compiled,
+        methods,
+        kernel=kernel,
+        weights=rng.random(n),
     )
     assert density.shape == tuple(size)
     np.testing.assert_array_equal(axes[-1], np.linspace(-0.5, 7, size[-1]))
@@ -46,10 +58,14 @@ def test_the_default_extent_holds_the_mass(kernel, rng):
 
 @pytest.mark.parametrize("rtol", [1e-3, 1e-6, 1e-12])
 @pytest.mark.parametrize("h", [0.004, 0.1, 0.13, 30])
-@pytest.mark.parametrize("kernel", [Kernel(name, False, moments) for name in naive.PROFILES for moments in (1, 5)])
+@pytest.mark.parametrize(
+    "kernel", [Kernel(name, False, moments) for name in naive.PROFILES for moments in (1, 5)]
+)
 def test_bins_with_samples_on_nodes_and_on_kinks(kernel, h, rtol, rng):
     nodes = np.linspace(-2, 2, 81)
-    data = np.concatenate([nodes[:30], nodes[50:60] + h, np.full(500, 0.31), rng.standard_cauchy(99), [1e300]])
+    data = np.concatenate(
+        [nodes[:30], nodes[50:60] + h, np.full(500, 0.31), rng.standard_cauchy(99), [1e300]]
+    )
     options = {"kernel": kernel, "weights": np.exp(5 * rng.standard_normal(len(data)))}
     kde, exact = (
         KDE(data, h, backend="numba", rtol=rtol, **options),
@@ -86,11 +102,15 @@ def test_a_grid_in_blocks(rng, monkeypatch):
 def test_a_large_grid(rng):
     data = rng.standard_normal((200_000, 2)) @ [[1, 2], [0, 1]]
     for kernel in ("gaussian", "biweight"):
-        kde, reference = (KDE(data, kernel=kernel, backend=backend) for backend in ("numba", "numpy"))
+        kde, reference = (
+            KDE(data, kernel=kernel, backend=backend) for backend in ("numba", "numpy")
+        )
         axes, density = kde.grid(512)
         i, j = rng.integers(150, 360, (2, 60))
         exact = reference.pdf(np.column_stack([axes[0][i], axes[1][j]]))
-        assert (abs(density[i, j] - exact) <= 1e-6 * (exact + np.exp(log_peak(kde, kernel)) / kde.n)).all()
+        assert (
+            abs(density[i, j] - exact) <= 1e-6 * (exact + np.exp(log_peak(kde, kernel)) / kde.n)
+        ).all()
 
 
 @pytest.mark.parametrize(

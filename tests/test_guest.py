@@ -19,7 +19,7 @@ from helpers import METHODS, run_python
 import fastkde
 from fastkde import KDE
 from fastkde._backends.cpu import threads
-from fastkde._engine.planner import forcing
+from fastkde._engine import pinned
 from fastkde._util import limits
 
 JOB = """
@@ -28,13 +28,17 @@ JOB = """
         def job(points=x, **options):
             return fastkde.KDE(x, backend="numba", **options).pdf(points)
 """
-posix_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and CPU affinity")
+posix_only = pytest.mark.skipif(
+    sys.platform != "linux", reason="needs fork, signals and CPU affinity"
+)
 
 
-@pytest.mark.parametrize(("backend", "method", "n"), [("numpy", None, 3000), *(("numba", m, 30_000) for m in METHODS)])
+@pytest.mark.parametrize(
+    ("backend", "method", "n"), [("numpy", None, 3000), *(("numba", m, 30_000) for m in METHODS)]
+)
 def test_memory_is_linear(backend, method, n, rng):
     data = rng.standard_normal((n, 2))
-    with forcing(method):
+    with pinned(method):
         KDE(data, backend=backend).pdf(data[:2000])
         tracemalloc.start()
         KDE(data, backend=backend).pdf(data)
@@ -44,20 +48,27 @@ def test_memory_is_linear(backend, method, n, rng):
 
 
 def test_data_larger_than_the_memory_go_in_parts(compiled, rng, monkeypatch):
-    data, weights = (rng.standard_normal((700, 2)), rng.random(700) * np.repeat([0, 1e-300, 1e300], [240, 240, 220]))
+    data, weights = (
+        rng.standard_normal((700, 2)),
+        rng.random(700) * np.repeat([0, 1e-300, 1e300], [240, 240, 220]),
+    )
     reference, kde = (KDE(data, 0.3, weights=weights, backend=name) for name in ("numpy", compiled))
     backend = type(kde._estimate.summation().engine.compiled_backend())
     sizes, original = [], backend.sum_pairs
     monkeypatch.setattr(backend, "free_bytes", lambda _: 150_000)
-    monkeypatch.setattr(backend, "sum_pairs", lambda *given: sizes.append(given[3].stop) or original(*given))
-    with forcing("all pairs"):
+    monkeypatch.setattr(
+        backend, "sum_pairs", lambda *given: sizes.append(given[3].stop) or original(*given)
+    )
+    with pinned("all pairs"):
         np.testing.assert_allclose(kde.pdf(data), reference.pdf(data), rtol=1e-6)
         np.testing.assert_allclose(kde.logpdf_loo(), reference.logpdf_loo(), atol=1e-6)
     assert 0 < max(sizes) < 250
 
 
 @posix_only
-@pytest.mark.parametrize(("backend", "d", "rtol"), [("numpy", 2, 0), ("numba", 2, 0), ("numba", 5, 1e-6)])
+@pytest.mark.parametrize(
+    ("backend", "d", "rtol"), [("numpy", 2, 0), ("numba", 2, 0), ("numba", 5, 1e-6)]
+)
 def test_ctrl_c_stops_a_long_call(backend, d, rtol):
     code = f"""
 import signal, numpy as np, fastkde
@@ -71,7 +82,9 @@ try:
 except KeyboardInterrupt:
     print("stopped", flush=True)
 """
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             process.stdout.readline()
             time.sleep(0.7)
@@ -85,7 +98,7 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("method", METHODS)
 def test_progress(backend, method, rng, capsys):
     data = rng.standard_normal((200, 1))
-    with forcing(method):
+    with pinned(method):
         KDE(data, backend=backend).pdf(data)
         assert capsys.readouterr() == ("", "")
         KDE(data, backend=backend, progress=True).pdf(data)
@@ -151,7 +164,9 @@ def test_a_thread_count_that_is_no_number_is_ignored(setting, monkeypatch):
     assert threads.usable_cores() == cores
 
 
-@pytest.mark.parametrize(("quota", "cores"), [(0.2, 1), (2.0, 2), (2.5, 3), (100.0, 64), (math.inf, 64)])
+@pytest.mark.parametrize(
+    ("quota", "cores"), [(0.2, 1), (2.0, 2), (2.5, 3), (100.0, 64), (math.inf, 64)]
+)
 def test_a_cpu_quota_caps_the_threads(quota, cores, monkeypatch):
     monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
@@ -165,8 +180,16 @@ VERSION_1_GROUPS = "5:memory:/docker/abc\n4:cpuset:/\n3:cpu,cpuacct:/docker/abc\
 @pytest.mark.parametrize(
     ("groups", "files", "cores", "memory"),
     [
-        pytest.param("0::/\n", {"cpu.max": "150000 100000", "memory.max": "4096"}, 1.5, 4096, id="container"),
-        pytest.param("0::/\n", {"cpu.max": "max 100000", "memory.max": "max"}, math.inf, math.inf, id="no limits"),
+        pytest.param(
+            "0::/\n", {"cpu.max": "150000 100000", "memory.max": "4096"}, 1.5, 4096, id="container"
+        ),
+        pytest.param(
+            "0::/\n",
+            {"cpu.max": "max 100000", "memory.max": "max"},
+            math.inf,
+            math.inf,
+            id="no limits",
+        ),
         pytest.param(
             "0::/job/step\n",
             {
@@ -182,7 +205,11 @@ VERSION_1_GROUPS = "5:memory:/docker/abc\n4:cpuset:/\n3:cpu,cpuacct:/docker/abc\
         ),
         pytest.param(
             VERSION_1_GROUPS,
-            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "64"},
+            {
+                "cpu/cpu.cfs_quota_us": "50000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": "64",
+            },
             0.5,
             64,
             id="version 1, in a container",
@@ -284,12 +311,20 @@ def test_import_and_a_small_job_load_no_compiler():
 def test_a_second_process_loads_compiled_loops_from_disk(tmp_path):
     environment = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
     first, second = (run_python(JOB + "        job(x[:3])", **environment) for _ in range(2))
-    assert ("data saved" in first, "data saved" in second, "data loaded" in second) == (True, False, True)
+    assert ("data saved" in first, "data saved" in second, "data loaded" in second) == (
+        True,
+        False,
+        True,
+    )
 
 
 def test_an_install_with_nowhere_to_write(tmp_path):
     """Files stand where the cache folders would go, which stops even a user whom permissions do not."""
-    shutil.copytree(Path(fastkde.__file__).parent, tmp_path / "fastkde", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        Path(fastkde.__file__).parent,
+        tmp_path / "fastkde",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
     (blocked := tmp_path / "fastkde/backends/cpu/__pycache__").touch()
     code = (
         f"import sys; sys.path.insert(0, {str(tmp_path)!r})"
@@ -306,19 +341,26 @@ def test_cpus_without_avx512():
     code = (
         JOB
         + """
-        from fastkde._engine.planner import forcing
+        from fastkde._engine import pinned
         wide = np.random.default_rng(1).standard_normal((999, 12)).astype("f4")
         for method, data in [("lattice", x), ("pruned tiles", x), ("all pairs", wide)]:
-            with forcing(method):
+            with pinned(method):
                 assert fastkde.KDE(data, backend="numba").verify(data[:500] * 1.5) < (1e-6 if data is x else 1e-4)
     """
     )
-    run_python(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2")
+    run_python(
+        code,
+        NUMBA_CPU_NAME="haswell",
+        NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2",
+    )
 
 
 def test_numba_with_avx_switched_off():
     """Numba does this by itself on some virtual machines, whatever features the CPU reports."""
-    run_python(JOB + "        assert fastkde.KDE(x[:999], backend='numba').verify(x[:50]) < 1e-6", NUMBA_ENABLE_AVX="0")
+    run_python(
+        JOB + "        assert fastkde.KDE(x[:999], backend='numba').verify(x[:50]) < 1e-6",
+        NUMBA_ENABLE_AVX="0",
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"bounds": (0, 1)}, {"bounds": (0, 1), "adaptive": True}])

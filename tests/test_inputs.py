@@ -29,9 +29,24 @@ def changed(row, column, value):
         (GOOD + 0j, {}, TypeError, "complex"),
         (np.arange(5).astype("M8[s]"), {}, TypeError, "int64"),
         (changed(slice(None), 1, 0.1), {}, ValueError, "column 1 is constant.*numeric bandwidth"),
-        (changed(slice(None), 1, np.resize([0.1 + 0.2, 0.3], 30)), {}, ValueError, "column 1 is constant"),
-        (changed(slice(None), 2, 1e9 * GOOD[:, 0] + 7), {}, ValueError, "columns 0, 2 are collinear"),
-        (changed(slice(None), 2, GOOD[:, 0] / 3 + 99).astype("f4"), {}, ValueError, "columns 0, 2 are collinear"),
+        (
+            changed(slice(None), 1, np.resize([0.1 + 0.2, 0.3], 30)),
+            {},
+            ValueError,
+            "column 1 is constant",
+        ),
+        (
+            changed(slice(None), 2, 1e9 * GOOD[:, 0] + 7),
+            {},
+            ValueError,
+            "columns 0, 2 are collinear",
+        ),
+        (
+            changed(slice(None), 2, GOOD[:, 0] / 3 + 99).astype("f4"),
+            {},
+            ValueError,
+            "columns 0, 2 are collinear",
+        ),
         (GOOD, {"weights": -np.ones(30)}, ValueError, "weights: row 0 is negative"),
         (GOOD, {"weights": np.zeros(30)}, ValueError, "all are zero"),
         (GOOD, {"weights": np.full(30, np.inf)}, ValueError, "not finite"),
@@ -68,19 +83,25 @@ def test_points_that_do_not_match():
 
 
 def test_a_numeric_bandwidth_needs_no_covariance(backend):
-    assert KDE(np.ones((2, 5)), 1.0, backend=backend).pdf(np.ones(5)) == pytest.approx((2 * np.pi) ** -2.5)
+    assert KDE(np.ones((2, 5)), 1.0, backend=backend).pdf(np.ones(5)) == pytest.approx(
+        (2 * np.pi) ** -2.5
+    )
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
 def test_odd_points_affect_only_themselves(backend, kernel):
     kde = KDE(GOOD, 3.0, kernel=kernel, backend=backend)
-    points = np.array([[0, 0, 0], [np.nan, 0, 0], [0, -np.inf, 0], [np.inf, np.nan, 0], [1e200, 0, 0]])
+    points = np.array(
+        [[0, 0, 0], [np.nan, 0, 0], [0, -np.inf, 0], [np.inf, np.nan, 0], [1e200, 0, 0]]
+    )
     np.testing.assert_allclose(kde.pdf(points), [kde.pdf(points[0]), np.nan, 0, np.nan, 0])
     np.testing.assert_array_equal(kde.logpdf(points[1:]), [np.nan, -np.inf, np.nan, -np.inf])
     np.testing.assert_array_equal(kde.gradient(points[1:3]), [[np.nan] * 3, [0] * 3])
 
 
-@pytest.mark.parametrize("method", ["pdf", "logpdf", "stderr", "cdf", "gradient", "log_gradient", "hessian"])
+@pytest.mark.parametrize(
+    "method", ["pdf", "logpdf", "stderr", "cdf", "gradient", "log_gradient", "hessian"]
+)
 def test_shapes(backend, method):
     extra = {"gradient": 1, "log_gradient": 1, "hessian": 2}.get(method, 0)
     many, one = (getattr(KDE(data, backend=backend), method) for data in (GOOD, GOOD[:, 0]))
@@ -108,7 +129,13 @@ def test_the_estimator_and_the_callers_arrays_are_independent(backend):
 def test_any_strides_and_read_only_arrays(backend):
     expected, frozen = KDE(GOOD, backend="numpy").pdf(GOOD), GOOD.copy()
     frozen.flags.writeable = False
-    for odd in (np.asfortranarray(GOOD), GOOD.repeat(2, axis=1)[:, ::2], GOOD.astype(">f8"), GOOD.tolist(), frozen):
+    for odd in (
+        np.asfortranarray(GOOD),
+        GOOD.repeat(2, axis=1)[:, ::2],
+        GOOD.astype(">f8"),
+        GOOD.tolist(),
+        frozen,
+    ):
         np.testing.assert_allclose(KDE(odd, backend=backend).pdf(odd), expected, rtol=1e-6)
 
 
@@ -116,7 +143,9 @@ def test_any_strides_and_read_only_arrays(backend):
 def test_frames_are_matched_by_name(frame):
     columns = dict(zip("xyz", GOOD.T, strict=True))
     kde = KDE(frame(columns))
-    np.testing.assert_allclose(kde.pdf(frame({"id": ["a"] * 30, **dict(reversed(columns.items()))})), kde.pdf(GOOD))
+    np.testing.assert_allclose(
+        kde.pdf(frame({"id": ["a"] * 30, **dict(reversed(columns.items()))})), kde.pdf(GOOD)
+    )
     assert kde.marginal(["z", 0]).names == ("z", "x")
     with pytest.raises(ValueError, match=r"lacks the data's columns \['z'\]"):
         kde.pdf(frame({"x": [0.0], "y": [0.0], "w": [0.0]}))

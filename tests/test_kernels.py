@@ -12,7 +12,9 @@ POLYNOMIAL = ["epanechnikov", "biweight", "triweight", "uniform", "triangular"]
 def quadrature(name, d, product):
     """Nodes and weights that follow the kernel's own symmetry, so that its edges fall between nodes."""
     nodes, weights = np.polynomial.legendre.leggauss(16 if name in naive.COMPACT else 24)
-    edges = np.array([0, 1] if name in naive.COMPACT else [0, 4, 12] if name == "gaussian" else [0, 10, 90])
+    edges = np.array(
+        [0, 1] if name in naive.COMPACT else [0, 4, 12] if name == "gaussian" else [0, 10, 90]
+    )
     radii = (edges[:-1, None] + np.diff(edges)[:, None] * (nodes + 1) / 2).ravel()
     along = (np.diff(edges)[:, None] * weights / 2).ravel()
     if product or d == 1:  # one orthant, as every moment taken below is even
@@ -23,10 +25,15 @@ def quadrature(name, d, product):
     for k in range(1, d):
         sine, cosine = np.sin(np.pi / 4 * (angles + 1)), np.cos(np.pi / 4 * (angles + 1))
         directions = np.vstack(
-            [np.column_stack([directions * s, np.full(len(directions), c)]) for s, c in zip(sine, cosine, strict=True)]
+            [
+                np.column_stack([directions * s, np.full(len(directions), c)])
+                for s, c in zip(sine, cosine, strict=True)
+            ]
         )
         areas = np.outer(np.pi / 4 * shares * sine ** (k - 1), areas).ravel()
-    return (radii[:, None, None] * directions).reshape(-1, d), np.outer(along * radii ** (d - 1), areas).ravel() * 2**d
+    return (radii[:, None, None] * directions).reshape(-1, d), np.outer(
+        along * radii ** (d - 1), areas
+    ).ravel() * 2**d
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 4])
@@ -52,7 +59,9 @@ def test_moments_vanish(name, product, d):
         masses = Kernel(name, product, count)(u) * weights
         assert masses.sum() == pytest.approx(1, abs=1e-9)
         assert masses.min() < 0
-        for first, last in [(a, b) for a in range(0, count, 2) for b in range(0, count - a, 2) if a + b]:
+        for first, last in [
+            (a, b) for a in range(0, count, 2) for b in range(0, count - a, 2) if a + b
+        ]:
             assert masses @ (u[:, 0] ** first * u[:, -1] ** last) == pytest.approx(0, abs=1e-8)
         assert abs(masses @ u[:, 0] ** (count + 1)) > 1e-5
 
@@ -63,10 +72,15 @@ def test_every_kernel_has_higher_orders(name):
 
 
 def test_aliases():
-    assert (Kernel("tophat"), Kernel("linear", True)) == (Kernel("uniform"), Kernel("triangular", True))
+    assert (Kernel("tophat"), Kernel("linear", True)) == (
+        Kernel("uniform"),
+        Kernel("triangular", True),
+    )
 
 
-@pytest.mark.parametrize("action", [lambda k: k.logpdf([0.0]), lambda k: k.logpdf_loo(), lambda k: k.sample(1)])
+@pytest.mark.parametrize(
+    "action", [lambda k: k.logpdf([0.0]), lambda k: k.logpdf_loo(), lambda k: k.sample(1)]
+)
 def test_negative_kernels_refuse_logs_and_sampling(action):
     with pytest.raises(ValueError, match="can be negative"):
         action(KDE([0.0, 1.0], 1.0, kernel=Kernel("gaussian", vanishing_moments=3)))
@@ -92,9 +106,16 @@ def test_function_gets_the_symmetric_root_and_the_sign_of_the_formula(backend, r
     def lopsided(u):
         return (np.exp(-u) * (u > 0)).prod(axis=-1)
 
-    data, points, H = (rng.standard_normal((70, 2)), rng.standard_normal((9, 2)), np.array([[1.0, 0.6], [0.6, 2.0]]))
+    data, points, H = (
+        rng.standard_normal((70, 2)),
+        rng.standard_normal((9, 2)),
+        np.array([[1.0, 0.6], [0.6, 2.0]]),
+    )
     variances, axes = np.linalg.eigh(H)
-    expected = lopsided((data - points[:, None]) @ (axes / variances**0.5) @ axes.T).mean(axis=1) / 1.64**0.5
+    expected = (
+        lopsided((data - points[:, None]) @ (axes / variances**0.5) @ axes.T).mean(axis=1)
+        / 1.64**0.5
+    )
     for kernel in (lopsided, Kernel(lambda u: np.exp(-u) * (u > 0), product=True)):
         kde = KDE(data, H, kernel=kernel, backend=backend)
         np.testing.assert_allclose(kde.pdf(points), expected, rtol=1e-12)
@@ -103,7 +124,11 @@ def test_function_gets_the_symmetric_root_and_the_sign_of_the_formula(backend, r
 
 @pytest.mark.parametrize(
     ("function", "words"),
-    [(lambda u: u, "returned shape"), (lambda u: u[:, 0] * np.nan, "NaN"), (lambda u: -abs(u[:, 0]), "negative")],
+    [
+        (lambda u: u, "returned shape"),
+        (lambda u: u[:, 0] * np.nan, "NaN"),
+        (lambda u: -abs(u[:, 0]), "negative"),
+    ],
 )
 def test_bad_functions(function, words):
     with pytest.raises(ValueError, match=words):

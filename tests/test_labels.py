@@ -73,7 +73,9 @@ def test_in_one_dimension_a_series_is_a_column_unless_it_is_a_row():
 
 def test_corners_and_conditions():
     kde = estimate()
-    assert kde.mass(ROTATED.min(), ROTATED.median()) == kde.mass(VALUES.min(axis=0), np.median(VALUES, axis=0))
+    assert kde.mass(ROTATED.min(), ROTATED.median()) == kde.mass(
+        VALUES.min(axis=0), np.median(VALUES, axis=0)
+    )
     given = kde.conditional(pd.Series({"c": 5.0, "a": 1.0}))
     assert given.pdf(2.0) == pytest.approx(kde.conditional({0: 1.0, 2: 5.0}).pdf(2.0))
 
@@ -105,7 +107,9 @@ def test_per_axis_bandwidths():
         lambda frame: frame.agg(["min", "max"]),
         lambda frame: frame.agg(["min", "max"]).T,
         lambda frame: (frame.min(), frame.max()),
-        lambda frame: pd.Series({name: (column.min(), column.max()) for name, column in frame.items()}),
+        lambda frame: pd.Series(
+            {name: (column.min(), column.max()) for name, column in frame.items()}
+        ),
     ],
 )
 def test_bounds_extent_and_size(ends, columns):

@@ -34,7 +34,9 @@ def midpoints(box, count):
 def test_levels_against_ks(name):
     levels = KS[name]["levels"]
     np.testing.assert_allclose(
-        KDE(KS[name]["data"], KS[name]["H"]).levels(levels["probs"]), levels["heights_mass"], rtol=0.01
+        KDE(KS[name]["data"], KS[name]["H"]).levels(levels["probs"]),
+        levels["heights_mass"],
+        rtol=0.01,
     )
 
 
@@ -43,7 +45,9 @@ def test_levels_against_ks(name):
 def test_levels_of_normal_kernels(gap, d):
     probs = np.array([0, 0.1, 0.5, 0.9, 1])[bool(gap or d > 3) :]
     exact = np.exp(-stats.chi2.ppf(probs, d) / 2) / (2 * np.pi) ** (d / 2) / (2 if gap else 1)
-    np.testing.assert_allclose(KDE(np.outer([0, gap], np.ones(d)), 1.0).levels(probs), exact, rtol=0.01)
+    np.testing.assert_allclose(
+        KDE(np.outer([0, gap], np.ones(d)), 1.0).levels(probs), exact, rtol=0.01
+    )
 
 
 def test_levels_within_bounds():
@@ -77,7 +81,9 @@ def test_levels_of_one_radial_kernel(name, d):
 
 def test_levels_of_a_product_kernel():
     probs = [0.01, 0.5, 0.95]
-    found = KDE(np.zeros((1, 4)), 1.0, kernel=Kernel("exponential", product=True), backend="numpy").levels(probs)
+    found = KDE(
+        np.zeros((1, 4)), 1.0, kernel=Kernel("exponential", product=True), backend="numpy"
+    ).levels(probs)
     np.testing.assert_allclose(found, np.exp(-stats.gamma.ppf(probs, 4)) / 2**4, rtol=0.01)
 
 
@@ -101,7 +107,9 @@ def test_levels_of_unequal_kernels_far_apart(d):
 def test_levels_of_overlapping_kernels_against_quadrature(by_draws, rng):
     data = rng.standard_normal((5, 2))
     probs = [1e-3, 0.5, 0.9999]
-    exact = by_quadrature(naive.pdf(data, midpoints([(-7, 7), (-7.3, 7.1)], 500), np.eye(2) / 2), probs)
+    exact = by_quadrature(
+        naive.pdf(data, midpoints([(-7, 7), (-7.3, 7.1)], 500), np.eye(2) / 2), probs
+    )
     if by_draws:  # a distant copy leaves no grid that could serve
         data = np.vstack([data, data + 1e5])
         exact /= 2
@@ -111,8 +119,12 @@ def test_levels_of_overlapping_kernels_against_quadrature(by_draws, rng):
 @pytest.mark.parametrize("d", [1, 4])
 def test_levels_at_a_wall_with_a_large_offset(d):
     start = 1_700_000_000_000_000_001
-    kde = KDE(np.full((1, d), start), 3.0, bounds=[(start, None)] + [None] * (d - 1), backend="numpy")
-    np.testing.assert_allclose(kde.levels(BOTH_ENDS), 2 * normal_levels(BOTH_ENDS, d) / 3**d, rtol=0.01)
+    kde = KDE(
+        np.full((1, d), start), 3.0, bounds=[(start, None)] + [None] * (d - 1), backend="numpy"
+    )
+    np.testing.assert_allclose(
+        kde.levels(BOTH_ENDS), 2 * normal_levels(BOTH_ENDS, d) / 3**d, rtol=0.01
+    )
 
 
 def test_levels_on_a_circle():
@@ -155,7 +167,9 @@ def test_many_dimensions_take_little_memory_and_few_sums(monkeypatch, rng):
     assert sum(sizes) < 2**17
 
 
-def test_where_the_budget_is_short_an_ordinary_level_holds_its_mass_and_an_extreme_one_is_refused(monkeypatch, rng):
+def test_where_the_budget_is_short_an_ordinary_level_holds_its_mass_and_an_extreme_one_is_refused(
+    monkeypatch, rng
+):
     monkeypatch.setattr("fastkde._statistics.heights.draws.most_draws", lambda n, d: 2**14)
     kde = KDE(rng.standard_normal((4, 20)), 2.5, backend="numpy")
     probs = np.array([0.5, 0.997])
@@ -169,7 +183,9 @@ def test_where_the_budget_is_short_an_ordinary_level_holds_its_mass_and_an_extre
 @pytest.mark.parametrize("log10_height", [-300, 300])
 def test_levels_near_the_ends_of_float64(log10_height, d):
     found = KDE(np.zeros((1, d)), special.exp10(-log10_height / d), backend="numpy").levels(0.5)
-    assert np.log(found) == pytest.approx(np.log(normal_levels(0.5, d)) + log10_height * np.log(10), abs=0.01)
+    assert np.log(found) == pytest.approx(
+        np.log(normal_levels(0.5, d)) + log10_height * np.log(10), abs=0.01
+    )
     with pytest.raises(ValueError, match=r"^probs: .* float64 cannot hold"):
         KDE(np.zeros((1, d)), special.exp10(-1.2 * log10_height / d), backend="numpy").levels(0.5)
 

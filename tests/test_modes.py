@@ -40,21 +40,28 @@ def test_modes_are_the_local_maxima_of_a_fine_grid(adaptive, kernel, rng):
     )
     (x, y), density = kde.grid(900)
     neighbours = np.max(
-        [np.roll(density, (i, j), (0, 1)) for i in range(-3, 4) for j in range(-3, 4) if i or j], axis=0
+        [np.roll(density, (i, j), (0, 1)) for i in range(-3, 4) for j in range(-3, 4) if i or j],
+        axis=0,
     )
     i, j = np.nonzero((density > neighbours) & (density > 1e-3 * density.max()))
     order = np.argsort(-density[i, j])
-    np.testing.assert_allclose(kde.modes() / [1, 35], np.column_stack([x[i], y[j] / 35])[order], atol=0.06)
+    np.testing.assert_allclose(
+        kde.modes() / [1, 35], np.column_stack([x[i], y[j] / 35])[order], atol=0.06
+    )
 
 
 def test_modes_at_walls_seams_saddles_and_flat_tops(backend):
-    np.testing.assert_allclose(KDE([0.3], 1.0, bounds=(0, None), backend=backend).modes(), [[0]], atol=1e-4)
+    np.testing.assert_allclose(
+        KDE([0.3], 1.0, bounds=(0, None), backend=backend).modes(), [[0]], atol=1e-4
+    )
     np.testing.assert_allclose(
         KDE([350, 14], 30, bounds=(0, 360), periodic=[0], backend=backend).modes(), [[2]], atol=1e-2
     )
     assert len(KDE([-2, 0, 2], 1.0, weights=[1, 0.01, 1], backend=backend).modes()) == 2
     np.testing.assert_allclose(
-        KDE(stats.norm.ppf(np.arange(1, 2000) / 2000), 0.3, backend=backend).modes(), [[0]], atol=1e-3
+        KDE(stats.norm.ppf(np.arange(1, 2000) / 2000), 0.3, backend=backend).modes(),
+        [[0]],
+        atol=1e-3,
     )
 
 
@@ -83,7 +90,9 @@ def test_level_ground_beside_a_hill_is_no_mode():
 def test_a_long_faint_slope_leads_to_its_top():
     data = np.arange(300.0)
     weights = 1 + 1e-8 * data
-    top = optimize.brentq(lambda x: weights @ ((data - x) * np.exp(-((data - x) ** 2) / 8)), 250, 295)
+    top = optimize.brentq(
+        lambda x: weights @ ((data - x) * np.exp(-((data - x) ** 2) / 8)), 250, 295
+    )
     np.testing.assert_allclose(modes(data, 2.0, weights=weights), [[top]], atol=0.01)
 
 
@@ -103,13 +112,17 @@ def test_a_shoulder_is_a_mode_only_once_it_has_a_dip(excess, count):
 
 def test_a_level_ridge_or_ring_is_one_mode():
     np.testing.assert_allclose(modes(np.outer(np.arange(60), [1, 1]), 3.0), [[29.5, 29.5]], atol=3)
-    np.testing.assert_allclose(np.linalg.norm(modes(6 * circle(90), 1.0), axis=1), [5.91], atol=0.01)
+    np.testing.assert_allclose(
+        np.linalg.norm(modes(6 * circle(90), 1.0), axis=1), [5.91], atol=0.01
+    )
 
 
 @pytest.mark.parametrize(("tilt", "d"), [(1e-7, 2), (1e-3, 12)])
 def test_climbs_follow_a_ring_to_its_highest_points(tilt, d):
     ring = circle(60)
-    found = modes(4 * ring @ np.eye(2, d), 1.0, weights=1 + tilt * (ring[:, 0] ** 2 + 0.1 * ring[:, 0]))
+    found = modes(
+        4 * ring @ np.eye(2, d), 1.0, weights=1 + tilt * (ring[:, 0] ** 2 + 0.1 * ring[:, 0])
+    )
     np.testing.assert_allclose(found, np.outer([3.87, -3.87], np.eye(d)[0]), atol=0.05)
 
 
@@ -127,7 +140,13 @@ def test_a_stationary_point_on_the_edge_of_another_kernel_is_no_mode():
 
 @pytest.mark.parametrize(
     ("name", "product"),
-    [("gaussian", False), ("biweight", True), ("epanechnikov", False), ("cosine", True), ("triangular", False)],
+    [
+        ("gaussian", False),
+        ("biweight", True),
+        ("epanechnikov", False),
+        ("cosine", True),
+        ("triangular", False),
+    ],
 )
 def test_modes_are_local_maxima_of_the_textbook_estimate(name, product, rng):
     data = np.round(8 * rng.random((14, 2))) / 2
@@ -137,9 +156,14 @@ def test_modes_are_local_maxima_of_the_textbook_estimate(name, product, rng):
     bounds = [(0, None), (None, None)]
 
     def density(points):
-        return sum(naive.pdf(data, image, H, name, product, weights, factors) for image in naive.images(points, bounds))
+        return sum(
+            naive.pdf(data, image, H, name, product, weights, factors)
+            for image in naive.images(points, bounds)
+        )
 
-    found = modes(data, H, kernel=Kernel(name, product), weights=weights, adaptive=factors, bounds=bounds)
+    found = modes(
+        data, H, kernel=Kernel(name, product), weights=weights, adaptive=factors, bounds=bounds
+    )
     assert_local_maxima(found, density)
     assert (np.diff(density(found)) <= 0).all()
     assert density(found)[0] >= density(data).max() * (1 - 1e-11)
@@ -149,7 +173,9 @@ def test_modes_are_local_maxima_of_the_textbook_estimate(name, product, rng):
 def test_a_climb_goes_on_along_a_crease():
     data = lattice(4, 2) / 4
     found = modes(data, 0.375, kernel=Kernel("exponential", product=True))
-    assert_local_maxima(found, lambda points: naive.pdf(data, points, 0.375**2 * np.eye(2), "exponential", True))
+    assert_local_maxima(
+        found, lambda points: naive.pdf(data, points, 0.375**2 * np.eye(2), "exponential", True)
+    )
 
 
 def test_a_narrow_kernel_of_no_account_climbs_a_wide_hill():

@@ -94,7 +94,9 @@ def test_auto_sends_a_long_first_call_to_numba(n, d, kernel, orders, rng):
     data = rng.standard_normal((n, d))
     sums = engine_of(data, random_matrix(rng, d), kernel=kernel)
     assert sums.explain(PointsJob(Coordinates(data), 1e-6, derivatives=orders)).backend == "numba"
-    assert sums.explain(PointsJob(Coordinates(data[:2]), 1e-6, derivatives=orders)).backend == "numpy"
+    assert (
+        sums.explain(PointsJob(Coordinates(data[:2]), 1e-6, derivatives=orders)).backend == "numpy"
+    )
 
 
 @pytest.mark.usefixtures("nothing_compiled")
@@ -153,7 +155,9 @@ def test_numba_falls_back_with_one_warning(rng, monkeypatch):
 def test_auto_warns_before_a_long_job_that_numba_cannot_take(rng, monkeypatch):
     monkeypatch.setattr(cpu, "fault", lambda: "Numba is broken.")
     data = rng.standard_normal(50_000)
-    with pytest.raises(RuntimeWarning, match="Numba is broken"):  # warnings are errors here, so the job never starts
+    with pytest.raises(
+        RuntimeWarning, match="Numba is broken"
+    ):  # warnings are errors here, so the job never starts
         KDE(data).pdf(data)
 
 
@@ -195,7 +199,9 @@ def test_cupy_falls_back_with_one_warning(rng, monkeypatch):
     monkeypatch.setattr(cuda, "installed", lambda: False)
     monkeypatch.setattr(cuda, "fault", cuda.fault.__wrapped__)
     data = rng.standard_normal((50, 2))
-    with pytest.warns(RuntimeWarning, match=r"CuPy is not installed.*fastkde-engine\[cuda12\]") as caught:
+    with pytest.warns(
+        RuntimeWarning, match=r"CuPy is not installed.*fastkde-engine\[cuda12\]"
+    ) as caught:
         kde = KDE(data, backend="cupy")
     assert [warning.filename for warning in caught] == [__file__]
     assert kde.verify(data) <= 1e-6
@@ -211,6 +217,11 @@ def test_a_broken_cupy_is_named_as_the_cause(tmp_path):
 
 @pytest.mark.parametrize("kernel", ["gaussian", Kernel("gaussian", vanishing_moments=3)])
 def test_verify_measures_the_error(kernel, rng):
-    data, points = (rng.standard_normal((30_000, 2)), np.vstack([2 * rng.standard_normal((9000, 2)), [np.nan, 0]]))
-    loose, tight = (KDE(data, kernel=kernel, backend="numba", rtol=rtol).verify(points) for rtol in (1e-2, 1e-9))
+    data, points = (
+        rng.standard_normal((30_000, 2)),
+        np.vstack([2 * rng.standard_normal((9000, 2)), [np.nan, 0]]),
+    )
+    loose, tight = (
+        KDE(data, kernel=kernel, backend="numba", rtol=rtol).verify(points) for rtol in (1e-2, 1e-9)
+    )
     assert tight <= 1e-9 < loose <= 1e-2

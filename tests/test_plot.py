@@ -90,7 +90,9 @@ def test_contours_enclose_their_share_of_the_mass(filled, frame):
 
 def test_scatter(frame):
     dots = plot.scatter(frame[["b", "c"]])
-    np.testing.assert_allclose(dots.get_array(), np.sort(KDE(frame[["b", "c"]]).pdf(frame)), rtol=1e-5)
+    np.testing.assert_allclose(
+        dots.get_array(), np.sort(KDE(frame[["b", "c"]]).pdf(frame)), rtol=1e-5
+    )
 
 
 def test_corner_chooses_each_panels_bandwidth(frame, rng):
@@ -183,7 +185,11 @@ def test_fixed_limits_stay(draw, d, ax, rng):
 
 def test_a_second_picture_has_colours_of_its_own(ax, frame):
     data = frame[["b", "c"]][:50]
-    drawn = [plot.contours(data, ax=ax, cmap="Oranges"), plot.contours(data + 9, ax=ax), plot.contours(data - 9, ax=ax)]
+    drawn = [
+        plot.contours(data, ax=ax, cmap="Oranges"),
+        plot.contours(data + 9, ax=ax),
+        plot.contours(data - 9, ax=ax),
+    ]
     strongest_channels = [each.to_rgba(each.cvalues)[-1, :3].argmax() for each in drawn]
     assert sorted(strongest_channels) == [0, 1, 2]
     assert_spans(ax.get_xlim(), -11, 11)
@@ -200,7 +206,9 @@ def test_a_second_corner_leaves_the_first_in_view(sharing, frame):
 
     first, second = panels[1, 0].collections
     assert second.get_alpha() < 1
-    assert not np.allclose(first.to_rgba(first.cvalues)[-1, :3], second.to_rgba(second.cvalues)[-1, :3], atol=0.2)
+    assert not np.allclose(
+        first.to_rgba(first.cvalues)[-1, :3], second.to_rgba(second.cvalues)[-1, :3], atol=0.2
+    )
     assert (panels[1, 0].get_xlabel(), panels[1, 0].get_ylabel()) == ("b", "c")
     assert_spans(panels[1, 0].get_xlim(), -2, 10)
     assert -22 < panels[1, 0].get_ylim()[0] < -20
@@ -224,11 +232,17 @@ def test_columns_follow_the_labels_on_the_axes(ax, frame):
 
 HARD_SHAPES = {
     "ridge in odd units": lambda rng: KDE(ridge(rng, 100, 1e-6, 2.0) * [1e-9, 1e12]),
-    "weighted ridge": lambda rng: KDE(ridge(rng, 100, 1e-4, 1.5), weights=np.exp(2 * rng.standard_normal(100))),
+    "weighted ridge": lambda rng: KDE(
+        ridge(rng, 100, 1e-4, 1.5), weights=np.exp(2 * rng.standard_normal(100))
+    ),
     "compact ridge": lambda rng: KDE(ridge(rng, 15, 1e-3, 1.0), kernel="epanechnikov"),
-    "crossing ridges": lambda rng: KDE(np.vstack([ridge(rng, 50, 1e-3, 0.5), ridge(rng, 50, 1e-3, 2.0)]), 0.005),
+    "crossing ridges": lambda rng: KDE(
+        np.vstack([ridge(rng, 50, 1e-3, 0.5), ridge(rng, 50, 1e-3, 2.0)]), 0.005
+    ),
     "ring": lambda rng: KDE(ring(rng, 100), 0.003),
-    "far clusters": lambda rng: KDE(rng.standard_normal((100, 2)) + 1e8 * rng.integers(0, 2, (100, 2)), 0.4),
+    "far clusters": lambda rng: KDE(
+        rng.standard_normal((100, 2)) + 1e8 * rng.integers(0, 2, (100, 2)), 0.4
+    ),
     "heavy tails": lambda rng: KDE(rng.standard_cauchy((100, 2)) ** 3, 0.3),
     "adaptive": lambda rng: KDE(rng.standard_normal((8, 2)), 0.5, adaptive=np.logspace(-4, 0, 8)),
     "walls": lambda rng: diagonal_of_a_square(rng, 0.0),
@@ -259,13 +273,19 @@ def test_outlines_close_along_walls(ax, rng):
 def test_contours_hold_their_share_with_too_few_nodes(shape, rng, monkeypatch):
     monkeypatch.setattr(_mesh, "_MOST_NODES", 6000)
     kde = HARD_SHAPES[shape](rng)
-    assert_holds_shares(plot.contours(kde, [0.3, 0.9], ax=Figure().subplots(), size=32), kde, [0.3, 0.9])
+    assert_holds_shares(
+        plot.contours(kde, [0.3, 0.9], ax=Figure().subplots(), size=32), kde, [0.3, 0.9]
+    )
 
 
 def test_a_corner_plot_of_a_ridge_with_a_kernel_function(rng):
     data = ridge(rng, 20, 1e-3, 0.8)
     twin = KDE(data)
-    kde = KDE(data, twin.H, kernel=lambda u: np.exp(-(u**2).sum(axis=1) / 2) / (2 * np.pi) ** (u.shape[1] / 2))
+    kde = KDE(
+        data,
+        twin.H,
+        kernel=lambda u: np.exp(-(u**2).sum(axis=1) / 2) / (2 * np.pi) ** (u.shape[1] / 2),
+    )
     assert_holds_shares(plot.corner(kde, [0.5], size=32)[1, 0].collections[0], twin, [0.5])
 
 
@@ -277,7 +297,12 @@ def test_the_view_holds_a_contour_near_one(ax):
 
 @pytest.mark.parametrize(
     "keywords",
-    [{}, {"kernel": "triangular"}, {"adaptive": np.logspace(-3, 1, 20)}, {"bounds": (0, 1e6), "periodic": [0]}],
+    [
+        {},
+        {"kernel": "triangular"},
+        {"adaptive": np.logspace(-3, 1, 20)},
+        {"bounds": (0, 1e6), "periodic": [0]},
+    ],
     ids=["plain", "compact", "adaptive", "periodic"],
 )
 def test_a_curve_misses_no_narrow_peak(keywords, ax, rng):
@@ -356,7 +381,9 @@ def test_a_curve_on_logarithmic_axes(when, ax, rng):
     x, y = plot.curve(kde, ax=ax, band=False).line.get_data()
     if when == "after":
         ax.set(xscale="log", yscale="log")
-    np.testing.assert_allclose(np.interp(np.log(samples), np.log(x[x > 0]), y[x > 0]), kde.pdf(samples), rtol=0.02)
+    np.testing.assert_allclose(
+        np.interp(np.log(samples), np.log(x[x > 0]), y[x > 0]), kde.pdf(samples), rtol=0.02
+    )
     assert np.histogram(x, [0.001, 0.01, 0.1])[0].min() >= 15
     assert 1e-6 < ax.get_xlim()[0] < samples.min()
     assert 1e-6 < ax.get_ylim()[0] < 1e-4
@@ -396,7 +423,11 @@ def test_a_falling_ridge_bends_on_a_logarithmic_axis(ax, rng):
     ax.set_yscale("log")
     y = np.linspace(0, 1, 20)
     drawn = plot.contours(
-        np.column_stack([1 - y + 1e-3 * rng.standard_normal(20), y]), [0.95], ax=ax, filled=False, size=64
+        np.column_stack([1 - y + 1e-3 * rng.standard_normal(20), y]),
+        [0.95],
+        ax=ax,
+        filled=False,
+        size=64,
     )
     assert drawn.get_paths()[0].vertices[:, 1].min() < 0.01
     assert_smooth_on_screen(drawn)

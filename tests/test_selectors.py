@@ -29,9 +29,14 @@ def test_against_ks(name, key):
     assert ratio(found, KS[name]["selectors"][key]["H"]) <= 1.03
 
 
-@pytest.mark.parametrize(("method", "d"), [*((m, d) for m in MULTIVARIATE for d in (1, 2)), ("sj", 1), ("isj", 1)])
+@pytest.mark.parametrize(
+    ("method", "d"), [*((m, d) for m in MULTIVARIATE for d in (1, 2)), ("sj", 1), ("isj", 1)]
+)
 def test_units_offsets_and_weights(method, d, rng):
-    data, weights = (rng.standard_normal((300, d)) + 3 * rng.integers(2, size=(300, 1)), rng.uniform(0.2, 1, 300))
+    data, weights = (
+        rng.standard_normal((300, d)) + 3 * rng.integers(2, size=(300, 1)),
+        rng.uniform(0.2, 1, 300),
+    )
     units, plain = np.array([1e-120, 1e90])[:d], select_bandwidth(data, method, weights=weights)
     padded = np.vstack([data + 1e4, np.full((5, d), 1e9)]) * units
     moved = select_bandwidth(padded, method, weights=np.append(1e200 * weights, np.zeros(5)))
@@ -43,7 +48,9 @@ def test_units_offsets_and_weights(method, d, rng):
 @pytest.mark.parametrize("method", ["scott", *MULTIVARIATE])
 def test_forms(method, rng):
     data = rng.standard_normal((400, 2)) @ [[1, 1], [0, 2]]
-    full, diagonal, scalar = (select_bandwidth(data, method, form=form) for form in ("full", "diagonal", "scalar"))
+    full, diagonal, scalar = (
+        select_bandwidth(data, method, form=form) for form in ("full", "diagonal", "scalar")
+    )
     assert full[0, 1] > 0 == diagonal[0, 1] == scalar[0, 1]
     assert diagonal[0, 0] < scalar[0, 0] == scalar[1, 1] < diagonal[1, 1]
 
@@ -76,13 +83,19 @@ def test_likelihood_cross_validation_maximises_the_likelihood(d, rng):
     data, weights = rng.standard_t(5, (150, d)), rng.random(150)
 
     def loss(h):
-        return -np.average(KDE(data, h, weights=weights, backend="numpy").logpdf_loo(), weights=weights)
+        return -np.average(
+            KDE(data, h, weights=weights, backend="numpy").logpdf_loo(), weights=weights
+        )
 
     best = minimize_scalar(loss, bounds=(0.2, 3)).x
-    assert select_bandwidth(data, "mlcv", weights=weights, form="scalar")[0, 0] ** 0.5 == pytest.approx(best, rel=5e-3)
+    assert select_bandwidth(data, "mlcv", weights=weights, form="scalar")[
+        0, 0
+    ] ** 0.5 == pytest.approx(best, rel=5e-3)
 
 
-@pytest.mark.parametrize(("method", "d"), [("plugin", 2), ("scv", 2), ("plugin", 1), ("scv", 1), ("sj", 1), ("isj", 1)])
+@pytest.mark.parametrize(
+    ("method", "d"), [("plugin", 2), ("scv", 2), ("plugin", 1), ("scv", 1), ("sj", 1), ("isj", 1)]
+)
 def test_large_normal_samples_give_the_normal_optimum(method, d, rng):
     found = select_bandwidth(rng.standard_normal((100_000, d)), method)
     assert ratio(found, (4 / (d + 2) / 100_000) ** (2 / (d + 4)) * np.eye(d)) < 1.15
@@ -97,7 +110,10 @@ def test_isj_resolves_narrow_modes(rng):
 @pytest.mark.parametrize("d", [1, 2])
 def test_duplicates_are_left_out_together(method, d, rng):
     data = rng.standard_normal((200, d))
-    assert ratio(select_bandwidth(np.tile(data, (4, 1)), method), select_bandwidth(data, method)) < 1.02
+    assert (
+        ratio(select_bandwidth(np.tile(data, (4, 1)), method), select_bandwidth(data, method))
+        < 1.02
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,18 +126,26 @@ def test_duplicates_are_left_out_together(method, d, rng):
 def test_rounded_data_give_no_spike(method, resolution, rng):
     data = np.round(rng.standard_normal(1000) / resolution) * resolution
     assert len(KDE(data, method).modes()) <= 4
-    assert select_bandwidth(data, method)[0, 0] ** 0.5 < (0.5 if resolution < 0.2 else np.ptp(data) / 4)
+    assert select_bandwidth(data, method)[0, 0] ** 0.5 < (
+        0.5 if resolution < 0.2 else np.ptp(data) / 4
+    )
 
 
 @pytest.mark.parametrize("method", ["lscv", "mlcv"])
 def test_ties_that_leave_no_answer_are_named(method, rng):
     with pytest.raises(ValueError, match="ties: column 1 has only 2 distinct values"):
-        select_bandwidth(np.column_stack([rng.standard_normal(300), rng.integers(2, size=300)]), method)
+        select_bandwidth(
+            np.column_stack([rng.standard_normal(300), rng.integers(2, size=300)]), method
+        )
 
 
 @pytest.mark.parametrize(
     ("d", "method", "options", "words"),
-    [(2, "sj", {}, "at most 1 dimension"), (9, "plugin", {}, "at most 8"), (2, "mlcv", {"form": "round"}, "diagonal")],
+    [
+        (2, "sj", {}, "at most 1 dimension"),
+        (9, "plugin", {}, "at most 8"),
+        (2, "mlcv", {"form": "round"}, "diagonal"),
+    ],
 )
 def test_refusals(d, method, options, words, rng):
     with pytest.raises(ValueError, match=words):
@@ -131,17 +155,29 @@ def test_refusals(d, method, options, words, rng):
 @pytest.mark.parametrize("order", [0, 4, 14])
 @pytest.mark.parametrize("width", [1e-3, 0.25, 0.999, 40])
 def test_the_spectrum_gives_the_sums_over_pairs(width, order, rng):
-    values, shares = np.sort([*rng.standard_cauchy(300).round(2), -1e12]), rng.dirichlet(np.ones(301))
+    values, shares = (
+        np.sort([*rng.standard_cauchy(300).round(2), -1e12]),
+        rng.dirichlet(np.ones(301)),
+    )
     u = ((values[:, None] - values) / width).clip(-50, 50)
-    terms = np.polynomial.HermiteE.basis(order)(u) * np.exp(-u * u / 2) / np.sqrt(2 * np.pi) / width ** (order + 1)
-    assert Spectrum(values, shares).functional(order, width) == pytest.approx(abs(shares @ terms @ shares), rel=1e-7)
+    terms = (
+        np.polynomial.HermiteE.basis(order)(u)
+        * np.exp(-u * u / 2)
+        / np.sqrt(2 * np.pi)
+        / width ** (order + 1)
+    )
+    assert Spectrum(values, shares).functional(order, width) == pytest.approx(
+        abs(shares @ terms @ shares), rel=1e-7
+    )
 
 
 @pytest.mark.parametrize("n", [300, 40_000])
 @pytest.mark.parametrize("method", ["plugin", "sj", "isj"])
 def test_how_far_out_an_outlier_lies_does_not_matter(method, n, rng):
     data = rng.standard_normal(n)
-    found = [select_bandwidth([outlier, *data], method).item() for outlier in (1e9, 1e20, 9.97e36, 1e100)]
+    found = [
+        select_bandwidth([outlier, *data], method).item() for outlier in (1e9, 1e20, 9.97e36, 1e100)
+    ]
     np.testing.assert_allclose(found, found[0], rtol=1e-3)
     with pytest.raises(ValueError, match="outlier"):
         select_bandwidth([1e200, *data], method)
@@ -166,7 +202,9 @@ def test_a_constant_column_does_not_hide_a_collapse_onto_ties(rng, repeats):
     assert 0.1 < h < 1
 
 
-@pytest.mark.parametrize(("constant", "advice"), [(False, 'Use "scott",'), (True, "Use a numeric bandwidth")])
+@pytest.mark.parametrize(
+    ("constant", "advice"), [(False, 'Use "scott",'), (True, "Use a numeric bandwidth")]
+)
 def test_errors_advise_only_what_works(rng, constant, advice):
     data = rng.standard_normal((50, 10))
     if constant:

@@ -9,7 +9,11 @@ from helpers import DATA
 from fastkde import KDE, Kernel, load
 
 FRAME = pd.DataFrame(
-    {"t": 17 * 10**17 + np.array([0, 5, 9, 30]), "größe": [0.5, 3.5, 1.0, 2.0], "angle": [10.0, 350, 40, 90]}
+    {
+        "t": 17 * 10**17 + np.array([0, 5, 9, 30]),
+        "größe": [0.5, 3.5, 1.0, 2.0],
+        "angle": [10.0, 350, 40, 90],
+    }
 )
 
 
@@ -28,7 +32,9 @@ def with_every_option():
     )
 
 
-@pytest.mark.parametrize("make", [with_every_option, lambda: KDE(np.float32([1, 2, 4]), backend="numpy")])
+@pytest.mark.parametrize(
+    "make", [with_every_option, lambda: KDE(np.float32([1, 2, 4]), backend="numpy")]
+)
 def test_round_trips(make, tmp_path):
     kde = make()
     points = FRAME if kde.d == 3 else np.float32([0, 3])
@@ -40,7 +46,9 @@ def test_round_trips(make, tmp_path):
 
 
 def test_format_1_opens():
-    np.testing.assert_allclose(load(DATA / "format_1.fastkde").pdf(FRAME), with_every_option().pdf(FRAME), rtol=1e-12)
+    np.testing.assert_allclose(
+        load(DATA / "format_1.fastkde").pdf(FRAME), with_every_option().pdf(FRAME), rtol=1e-12
+    )
 
 
 def test_a_pickle_carries_nothing_prepared(rng):
@@ -59,7 +67,10 @@ def rewritten(path, header=(), **arrays):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda path: path.write_bytes((DATA / "format_1.fastkde").read_bytes()[:-40]), "truncated"),
+        (
+            lambda path: path.write_bytes((DATA / "format_1.fastkde").read_bytes()[:-40]),
+            "truncated",
+        ),
         (lambda path: path.write_bytes(b""), "not a saved fastkde model"),
         (lambda path: path.write_bytes(pickle.dumps([1])), "not a saved fastkde model"),
         (lambda path: np.savez(path, x=[1]), "not a saved fastkde model"),
@@ -96,7 +107,11 @@ def test_no_flipped_bit_gives_another_model(rng, tmp_path):
     whole = path.read_bytes()
     first_array = whole.index(b"samples.npy")
     directory = whole.index(b"PK\x01\x02")
-    places = [*range(first_array - 30, first_array + 130), *range(directory, len(whole)), *range(0, directory, 211)]
+    places = [
+        *range(first_array - 30, first_array + 130),
+        *range(directory, len(whole)),
+        *range(0, directory, 211),
+    ]
     outcomes = set()
     for place in places:
         for bit in rng.permutation(8)[:3].tolist():

@@ -47,7 +47,9 @@ class _LogDensity(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(points: torch.Tensor, samples: Any, weights: Any, bandwidth: Any, job: _Job) -> tuple[Any, Any]:
+    def forward(
+        points: torch.Tensor, samples: Any, weights: Any, bandwidth: Any, job: _Job
+    ) -> tuple[Any, Any]:
         rows = job.rows(points)
         with Computing(rows.value, job.estimate.samples.value):
             if job.needs_slopes:
@@ -55,7 +57,9 @@ class _LogDensity(torch.autograd.Function):
             else:
                 logs = job.estimate.logpdf(rows)
                 slopes = np.empty((len(rows), 0))
-            return frameworks.to_torch(points.device, logs), frameworks.to_torch(points.device, slopes)
+            return frameworks.to_torch(points.device, logs), frameworks.to_torch(
+                points.device, slopes
+            )
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -65,7 +69,9 @@ class _LogDensity(torch.autograd.Function):
 
     @staticmethod
     @frameworks.eager
-    def backward(ctx: Any, by_logs: torch.Tensor | None, by_slopes: torch.Tensor | None) -> tuple[Any, ...]:
+    def backward(
+        ctx: Any, by_logs: torch.Tensor | None, by_slopes: torch.Tensor | None
+    ) -> tuple[Any, ...]:
         if by_slopes is not None:
             raise RuntimeError(_NO_SECOND_DERIVATIVES)
         points, logs, slopes = ctx.saved_tensors
@@ -78,7 +84,10 @@ class _LogDensity(torch.autograd.Function):
             by_points = by_logs[:, None] * torch.where(ignored, 0.0, slopes)
         if by_logs is not None and any(wants_parameters):
             found = _ParameterGradients.apply(by_logs, points, logs, slopes, ctx.job)  # type: ignore[no-untyped-call]
-            by_parameters = [each if wanted else None for each, wanted in zip(found, wants_parameters, strict=True)]
+            by_parameters = [
+                each if wanted else None
+                for each, wanted in zip(found, wants_parameters, strict=True)
+            ]
         return by_points, *by_parameters, None
 
     @staticmethod
@@ -97,7 +106,9 @@ class _ParameterGradients(torch.autograd.Function):
     """The gradients by the samples, the weights and the bandwidth. `logs` ties them to all that they depend on."""
 
     @staticmethod
-    def forward(by_logs: Any, points: Any, logs: Any, slopes: Any, job: _Job) -> tuple[torch.Tensor, ...]:
+    def forward(
+        by_logs: Any, points: Any, logs: Any, slopes: Any, job: _Job
+    ) -> tuple[torch.Tensor, ...]:
         xp = job.estimate.xp
 
         def values(tensor: torch.Tensor) -> Array:
@@ -133,7 +144,10 @@ class _ParameterGradients(torch.autograd.Function):
         passes = []
         for member in range(info.batch_size):
             pairs = zip(arguments, in_dims, strict=True)
-            own = [argument if axis is None else argument.select(axis, member) for argument, axis in pairs]
+            own = [
+                argument if axis is None else argument.select(axis, member)
+                for argument, axis in pairs
+            ]
             passes.append(_ParameterGradients.apply(*own))  # type: ignore[no-untyped-call]
         return tuple(torch.stack(gradients) for gradients in zip(*passes, strict=True)), (0, 0, 0)
 
@@ -197,7 +211,11 @@ def log_density(
 
     single = points.single or not frameworks.holds_float64(points.device)
     # A copy, so that changing the result in place does not disturb the backward pass.
-    return logs.reshape(points.shape).to(torch.float32 if single else torch.float64, copy=True).to(points.device)
+    return (
+        logs.reshape(points.shape)
+        .to(torch.float32 if single else torch.float64, copy=True)
+        .to(points.device)
+    )
 
 
 def logpdf_of_points(estimate: Estimate, samples: parsing.ParsedArray, points: Any) -> torch.Tensor:

@@ -12,13 +12,13 @@ from fastkde import _bandwidth
 from fastkde._api import storage
 from fastkde._bandwidth.descent import Form
 from fastkde._bandwidth.moments import effective_size
-from fastkde._engine.engine import BackendName, Explanation, Settings
-from fastkde._engine.shortcut import Shortcut
+from fastkde._engine import Explanation, warn_of_fallback
 from fastkde._inputs import frameworks, parsing
 from fastkde._inputs.bandwidths import as_bandwidth
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel, KernelLike, as_kernel
+from fastkde._model.settings import BackendName, Settings
 from fastkde._statistics import derivatives, grids, leave_one_out, marginals, probabilities, stderr
 from fastkde._statistics.boundary.bounds import as_domain
 from fastkde._statistics.boundary.domain import Domain
@@ -78,8 +78,12 @@ class KDE:
         progress: bool = False,
     ) -> None:
         kernel = as_kernel(kernel)
-        settings = Settings(backend, None if threads is None else parsing.as_count(threads, "threads"), bool(progress))
-        settings.warn_of_fallback()
+        settings = Settings(
+            backend,
+            None if threads is None else parsing.as_count(threads, "threads"),
+            bool(progress),
+        )
+        warn_of_fallback(settings)
         export = frameworks.exporter(data)
         data = frameworks.imported(data, "data")
         with Computing(data):
@@ -87,11 +91,24 @@ class KDE:
             rtol, atol = parsing.as_tolerances(rtol, atol, samples.dtype)
             weights = parsing.as_weights(weights, samples)
             domain = as_domain(bounds, periodic, samples)
-            factors = None if isinstance(adaptive, bool | np.bool_) else parsing.as_factors(adaptive, samples)
+            factors = (
+                None
+                if isinstance(adaptive, bool | np.bool_)
+                else parsing.as_factors(adaptive, samples)
+            )
             matrix = _bandwidth_for(samples, weights, bandwidth, kernel, domain, settings)
             rule = bandwidth if isinstance(bandwidth, str) else None
             estimate = Estimate(
-                samples.coordinates, weights, matrix, kernel, rtol, atol, settings, domain, factors, rule
+                samples.coordinates,
+                weights,
+                matrix,
+                kernel,
+                rtol,
+                atol,
+                settings,
+                domain,
+                factors,
+                rule,
             )
             if domain is not None:
                 estimate = replace(estimate, samples=estimate.wrapped(samples.coordinates))
@@ -99,10 +116,13 @@ class KDE:
                 estimate = replace(estimate, local_scales=leave_one_out.abramson_factors(estimate))
         self._adopt(estimate, samples.dtype, samples.names, export)
 
-    def _adopt(self, estimate: Estimate, dtype: np.dtype[Any], names: parsing.Names, export: Any = None) -> Self:
+    def _adopt(
+        self, estimate: Estimate, dtype: np.dtype[Any], names: parsing.Names, export: Any = None
+    ) -> Self:
         self._estimate, self._export = estimate, export
-        self._shortcut: Shortcut | None = None
-        self._samples = parsing.ParsedArray(estimate.samples, dtype, names, (len(estimate.samples),))
+        self._samples = parsing.ParsedArray(
+            estimate.samples, dtype, names, (len(estimate.samples),)
+        )
         return self
 
     def _derived(self, estimate: Estimate, axes: list[int]) -> Self:
@@ -128,12 +148,18 @@ class KDE:
                 # Errors name a column by its place in the whole data.
                 names = tuple((self.names or range(self.d))[axis] for axis in axes)
                 samples = replace(self._samples, coordinates=rows, names=names)
-                matrix = _bandwidth_for(samples, whole.weights, choice, whole.kernel, domain, whole.settings)
+                matrix = _bandwidth_for(
+                    samples, whole.weights, choice, whole.kernel, domain, whole.settings
+                )
             else:
-                numbers = whole.bandwidth if choice is None else as_bandwidth(choice, self.d, self.names)
+                numbers = (
+                    whole.bandwidth if choice is None else as_bandwidth(choice, self.d, self.names)
+                )
                 matrix = numbers.block(axes).for_kernel(whole.kernel.spec(len(axes)))
         rule = choice if isinstance(choice, str) else None
-        return self._derived(replace(whole, samples=rows, bandwidth=matrix, domain=domain, rule=rule), axes)
+        return self._derived(
+            replace(whole, samples=rows, bandwidth=matrix, domain=domain, rule=rule), axes
+        )
 
     def __getstate__(self) -> tuple[Estimate, np.dtype[Any], parsing.Names]:
         return self._estimate.on_host(), self._samples.dtype, self.names
@@ -244,7 +270,7 @@ class KDE:
         """The mass at or below each point on every axis, within `max(rtol, 1e-10)`."""
 
         def compute(rows: Coordinates, _: object) -> Array:
-            law = probabilities.Probabilities(self._estimate, "cdf", len(rows))
+            law = probabilities.Probabilities.of(self._estimate, "cdf", self._estimate.rtol)
             return law.cdf(law.local(rows))
 
         return self._at(points, compute)
@@ -257,7 +283,7 @@ class KDE:
         high = frameworks.imported(high, "high")
         with Computing(low, high, self._estimate.samples.value):
             boxes, shape = parsing.as_boxes(low, high, self._samples)
-            law = probabilities.Probabilities(self._estimate, "mass", len(boxes[0].coordinates))
+            law = probabilities.Probabilities.of(self._estimate, "mass", self._estimate.rtol)
             values = law.mass(*(law.local(corner.coordinates) for corner in boxes))
             return self._like_points(values.reshape(shape), boxes[0], export)
 
@@ -266,14 +292,18 @@ class KDE:
         """In one dimension, the inverse of `cdf`."""
         with self._on_data():
             q = parsing.as_probabilities(q, "q")
-            return self._coordinates(probabilities.ppf(self._estimate, q.ravel()).reshape(q.shape), _DOUBLE)
+            return self._coordinates(
+                probabilities.ppf(self._estimate, q.ravel()).reshape(q.shape), _DOUBLE
+            )
 
     @frameworks.eager
     def levels(self, probs: Any) -> Any:
         """For each probability, the height t such that the region where f >= t holds that much mass."""
         with self._on_data():
             probs = parsing.as_probabilities(probs, "probs")
-            return self._like_data(levels(self._estimate, probs.ravel()).reshape(probs.shape), _DOUBLE)
+            return self._like_data(
+                levels(self._estimate, probs.ravel()).reshape(probs.shape), _DOUBLE
+            )
 
     @frameworks.eager
     def sample(self, size: int, rng: Any = None) -> Any:
@@ -340,7 +370,7 @@ class KDE:
         if type(points) is not np.ndarray or points.dtype is not _DOUBLE:
             return None
         d = self._estimate.samples.value.shape[1]
-        self._shortcut = shortcut = self._shortcut or self._estimate.shortcut(points.size // d)
+        shortcut = self._estimate.shortcut
         if shortcut is None or (shape := parsing.shape_of_values(points.shape, d)) is None:
             return None
         logs = shortcut.logs(points)
@@ -361,18 +391,28 @@ class KDE:
         with Computing(points, self._estimate.samples.value):
             table = parsing.as_points(points, self._samples)
             values = compute(table.coordinates, self._dtype(table.dtype))
-            return self._like_points(values.reshape((*table.shape, *values.shape[1:])), table, export)
+            return self._like_points(
+                values.reshape((*table.shape, *values.shape[1:])), table, export
+            )
 
     def _like_points(self, values: Array, points: parsing.ParsedArray, export: Any) -> Any:
-        return _delivered(to_device(values, namespace(points.coordinates.value)), self._dtype(points.dtype), export)
+        return _delivered(
+            to_device(values, namespace(points.coordinates.value)),
+            self._dtype(points.dtype),
+            export,
+        )
 
     def _like_data(self, values: Array, dtype: np.dtype[Any] | None = None) -> Any:
-        return _delivered(to_device(values, self._estimate.xp), dtype or self._dtype(_SINGLE), self._export)
+        return _delivered(
+            to_device(values, self._estimate.xp), dtype or self._dtype(_SINGLE), self._export
+        )
 
     def _coordinates(self, values: Array, dtype: np.dtype[Any] | None = None) -> Any:
         """Like the data too, but never narrowed to suit their library."""
         export = self._export and functools.partial(self._export, coordinates=True)
-        return _delivered(to_device(values, self._estimate.xp), dtype or self._dtype(_SINGLE), export)
+        return _delivered(
+            to_device(values, self._estimate.xp), dtype or self._dtype(_SINGLE), export
+        )
 
 
 def _bandwidth_for(
@@ -384,13 +424,23 @@ def _bandwidth_for(
     settings: Settings,
 ) -> BandwidthMatrix:
     if not isinstance(choice, str):
-        return as_bandwidth(choice, samples.coordinates.d, samples.names).for_kernel(kernel.spec(samples.coordinates.d))
+        return as_bandwidth(choice, samples.coordinates.d, samples.names).for_kernel(
+            kernel.spec(samples.coordinates.d)
+        )
 
-    samples = samples if domain is None else replace(samples, coordinates=domain.unrolled(samples.coordinates, weights))
+    samples = (
+        samples
+        if domain is None
+        else replace(samples, coordinates=domain.unrolled(samples.coordinates, weights))
+    )
     # Folding a correlated kernel at a wall would skew the corners.
     uncorrelated = domain is not None and (~domain.hard).sum() <= 1
-    matrix = _bandwidth.select(samples, weights, choice, "diagonal" if uncorrelated else "full", kernel, settings)
-    return (matrix.decoupled(domain.hard) if domain else matrix).for_kernel(kernel.spec(samples.coordinates.d))
+    matrix = _bandwidth.select(
+        samples, weights, choice, "diagonal" if uncorrelated else "full", kernel, settings
+    )
+    return (matrix.decoupled(domain.hard) if domain else matrix).for_kernel(
+        kernel.spec(samples.coordinates.d)
+    )
 
 
 def _delivered(values: Array, dtype: np.dtype[Any], export: Any) -> Any:
@@ -402,7 +452,7 @@ def _delivered(values: Array, dtype: np.dtype[Any], export: Any) -> Any:
 def load(path: str | os.PathLike[str]) -> KDE:
     """Read a file that `KDE.save` wrote. The samples come back on the host."""
     estimate, dtype, names = storage.read(path)
-    estimate.settings.warn_of_fallback()
+    warn_of_fallback(estimate.settings)
     return object.__new__(KDE)._adopt(estimate, dtype, names)
 
 
@@ -433,7 +483,7 @@ def select_bandwidth(
     if not isinstance(method, str):
         raise TypeError(f"method: expected a rule's name, got {type(method).__name__}.")
     settings = Settings(backend)
-    settings.warn_of_fallback()
+    warn_of_fallback(settings)
     data = frameworks.imported(data, "data")
     with Computing(data):
         samples = parsing.as_samples(data)

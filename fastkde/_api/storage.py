@@ -4,27 +4,40 @@ import json
 import os
 import zipfile
 import zlib
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from fastkde._engine.engine import Settings
 from fastkde._inputs import parsing
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel
+from fastkde._model.settings import Settings
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.files import replacing
 
 FORMAT, VERSION = "fastkde", 1
-_SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError, OSError, RuntimeError)
+_SAVED_SETTINGS = ("backend", "threads", "progress")
+_SIGNS_OF_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    KeyError,
+    ValueError,
+    TypeError,
+    EOFError,
+    OSError,
+    RuntimeError,
+)
 
 
-def write(path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any], names: parsing.Names) -> None:
+def write(
+    path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any], names: parsing.Names
+) -> None:
     if callable(estimate.kernel.name_or_function):
-        raise ValueError("kernel: a function cannot be saved, as the file holds no code. Use pickle.")
+        raise ValueError(
+            "kernel: a function cannot be saved, as the file holds no code. Use pickle."
+        )
     if names is not None:
         names = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
         if not all(isinstance(name, str | int | float) for name in names):
@@ -44,7 +57,7 @@ def write(path: str | os.PathLike[str], estimate: Estimate, dtype: np.dtype[Any]
         "rtol": estimate.rtol,
         "atol": estimate.atol,
         "rule": estimate.rule,
-        "settings": asdict(estimate.settings),
+        "settings": {key: getattr(estimate.settings, key) for key in _SAVED_SETTINGS},
     }
     arrays = {
         "samples": estimate.samples.value,
@@ -79,13 +92,17 @@ def read(path: str | os.PathLike[str]) -> tuple[Estimate, np.dtype[Any], parsing
             if header["version"] <= VERSION:
                 return _restored(header, {name: archive[name] for name in header["arrays"]})
         except _SIGNS_OF_DAMAGE as error:
-            raise ValueError(f"{path}: is not a saved fastkde model, or is truncated or damaged ({error}).") from error
+            raise ValueError(
+                f"{path}: is not a saved fastkde model, or is truncated or damaged ({error})."
+            ) from error
     raise ValueError(
         f"{path}: has format version {header['version']}, newer than this fastkde's {VERSION}. Upgrade fastkde."
     )
 
 
-def _restored(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Estimate, np.dtype[Any], parsing.Names]:
+def _restored(
+    header: dict[str, Any], arrays: dict[str, Any]
+) -> tuple[Estimate, np.dtype[Any], parsing.Names]:
     # Compiled loops check no bounds, so nothing reaches them on the file's word alone.
     samples = parsing.as_samples(arrays["samples"])
     n, d = samples.coordinates.value.shape
@@ -114,7 +131,9 @@ def _restored(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Estimate,
         atol=atol,
         settings=Settings(**header["settings"]),
         domain=domain,
-        local_scales=parsing.as_factors(arrays["factors"], samples) if "factors" in arrays else None,
+        local_scales=parsing.as_factors(arrays["factors"], samples)
+        if "factors" in arrays
+        else None,
         rule=header.get("rule"),
         wide_log_weights=arrays.get("log_weights"),
     )

@@ -24,7 +24,9 @@ Result = TypeVar("Result")
 #   raw         by subtracting the user's coordinates, then whitening, as the reference does
 Distance = Literal["tensor", "expanded", "difference", "subtract_first"]
 
-AXES_PER_RUN = 32  # distances add up in runs of this many axes, which keeps rounding from growing with d
+AXES_PER_RUN = (
+    32  # distances add up in runs of this many axes, which keeps rounding from growing with d
+)
 SMALLEST_FACTOR = 2.0**-500  # compact product kernels raise smaller terms to this, to stay above 0
 SKIP_SHARE = 1 / 32  # the part of a point's unspent error budget that one skipped node may take
 SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this
@@ -45,7 +47,9 @@ class PairLoopSpec:
     dtype: np.dtype[np.floating]
     exp_error: float  # the relative error allowed in an exponential
     adaptive: bool = False  # samples have factors on the bandwidth
-    derivatives: tuple[int, ...] = ()  # of derivatives; the loop then sums their expansion's moments
+    derivatives: tuple[
+        int, ...
+    ] = ()  # of derivatives; the loop then sums their expansion's moments
     full_matrix: bool = False  # raw: the whitening matrix is not diagonal
     has_residual: bool = False  # raw: coordinates are d high parts, then d low parts
 
@@ -64,7 +68,11 @@ class PairLoopSpec:
     @property
     def polynomials(self) -> Array:
         """One per row, in the profile's variable."""
-        return self.expansion.polynomials if self.expansion else np.array([self.kernel.profile.polynomial])
+        return (
+            self.expansion.polynomials
+            if self.expansion
+            else np.array([self.kernel.profile.polynomial])
+        )
 
     @property
     def positive(self) -> bool:
@@ -84,9 +92,14 @@ class PairLoopSpec:
             "power": int(profile.power or 0),
             "rooted": profile.rooted,
             "modulated": len(profile.polynomial) > 1,
-            "floored": profile.compact and self.kernel.product and self.kernel.order == 1 and not self.derivatives,
+            "floored": profile.compact
+            and self.kernel.product
+            and self.kernel.order == 1
+            and not self.derivatives,
             "derivatives": bool(self.derivatives),
-            "polynomial_slots": 0 if not self.expansion or self.expansion.constant else max(self.derivatives) + 1,
+            "polynomial_slots": 0
+            if not self.expansion or self.expansion.constant
+            else max(self.derivatives) + 1,
             "product": self.kernel.product,
             "expanded": self.expanded,
             "raw": self.subtracts_first,
@@ -101,7 +114,9 @@ def exp2_polynomial(error: float, fraction_bits: int) -> tuple[float, ...]:
     """The shortest polynomial, 1 at 0, within `error` of 2^t for what rounding t to `fraction_bits` leaves."""
     t = np.polynomial.chebyshev.chebpts2(65) / 2 ** (fraction_bits + 1)
     for degree in itertools.count(1):
-        fit = np.polynomial.polynomial.polyfit(t, np.expm1(t * np.log(2)), range(1, degree + 1), w=2**-t)
+        fit = np.polynomial.polynomial.polyfit(
+            t, np.expm1(t * np.log(2)), range(1, degree + 1), w=2**-t
+        )
         fit[0] = 1
         if np.max(np.abs(np.polynomial.polynomial.polyval(t, fit) * 2**-t - 1)) <= error:
             break
@@ -170,7 +185,10 @@ def spline_polynomials() -> Array:
     pieces = np.zeros((STENCIL, STENCIL), np.int64)
     for j, k in itertools.product(range(STENCIL), repeat=2):
         knots = range(STENCIL - j)
-        shifts = ((-1) ** i * math.comb(STENCIL, i) * (STENCIL - 1 - j - i) ** (STENCIL - 1 - k) for i in knots)
+        shifts = (
+            (-1) ** i * math.comb(STENCIL, i) * (STENCIL - 1 - j - i) ** (STENCIL - 1 - k)
+            for i in knots
+        )
         pieces[k, j] = math.comb(STENCIL - 1, k) * sum(shifts)
     return pieces / math.factorial(STENCIL - 1)
 
@@ -206,7 +224,9 @@ class BoxTree(NamedTuple):
 
     nodes: Array
     leaves: Array  # (leaves, d + 2, BOX_LEAF): coordinates, reciprocals of the factors, and weights
-    radii: Array  # along each axis, beyond which a kernel with a factor of 1 has no mass that matters
+    radii: (
+        Array  # along each axis, beyond which a kernel with a factor of 1 has no mass that matters
+    )
     tail: Array  # the mass beyond r radii, as a Chebyshev series in 2r - 1
     rooted: bool  # or else, for an edge with a square root, in 2 sqrt(1 - r) - 1
 
@@ -220,7 +240,9 @@ class Speeds:
     element: float  # one pass of array code over one number
     sort: float  # one round of spatial ordering, per row
     node: float  # testing one box against one point
-    stencil: tuple[float, float, float]  # spreading one sample or reading one point, for d = 1, 2, 3
+    stencil: tuple[
+        float, float, float
+    ]  # spreading one sample or reading one point, for d = 1, 2, 3
     tap: float  # one tap of a filter at one node
     task: float  # how long a task should last, so that Ctrl-C is felt
 
@@ -249,7 +271,9 @@ class Backend(Protocol):
     def arranged(self, sources: Sources) -> Sources:
         """The sources in the layout that their loop reads."""
 
-    def sum_pairs(self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None) -> LogSum:
+    def sum_pairs(
+        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
+    ) -> LogSum:
         """The sums over the samples in `span`, which is all of them if there is a tree.
 
         With derivatives there is a column for each moment, and the scales need only broadcast.
@@ -258,13 +282,17 @@ class Backend(Protocol):
     def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
         """Add each row's stencil to the lattice. Returns the weight of the rows outside it."""
 
-    def filter(self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool) -> Array:
+    def filter(
+        self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
+    ) -> Array:
         """Correlate one axis with centred taps.
 
         To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
         """
 
-    def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
+    def gather(
+        self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
+    ) -> None:
         """Add the field's value at each row to `values`, and note if its bound is within rtol |sum| + atol.
 
         `atol` has one entry, or one for each row. Each of those loses the bound, so that fields can be added in turn.

@@ -11,11 +11,11 @@ from fastkde._bandwidth import cross_validation, plugin, univariate
 from fastkde._bandwidth.descent import Form
 from fastkde._bandwidth.functionals import StandardisedData
 from fastkde._bandwidth.moments import Moments, checked_covariance, sample_moments
-from fastkde._engine.engine import Settings
 from fastkde._inputs.parsing import ParsedArray, column_label
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel, KernelSpec
+from fastkde._model.settings import Settings
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, namespace
 
@@ -35,15 +35,26 @@ RULES: dict[str, Callable[[float, int], float]] = {
 SELECTORS = {
     "plugin": Selector(plugin.plugin, 8, 8),
     "scv": Selector(plugin.smoothed_cross_validation, 8, 8),
-    "lscv": Selector(functools.partial(cross_validation.cross_validated, cross_validation.least_squares), 32, 128),
-    "mlcv": Selector(functools.partial(cross_validation.cross_validated, cross_validation.likelihood), 32, math.inf),
+    "lscv": Selector(
+        functools.partial(cross_validation.cross_validated, cross_validation.least_squares), 32, 128
+    ),
+    "mlcv": Selector(
+        functools.partial(cross_validation.cross_validated, cross_validation.likelihood),
+        32,
+        math.inf,
+    ),
     "sj": Selector(lambda sample, _: univariate.sheather_jones(sample), 1, 1),
     "isj": Selector(lambda sample, _: univariate.improved_sheather_jones(sample), 1, 1),
 }
 
 
 def select(
-    samples: ParsedArray, weights: Array | None, method: str, form: Form, kernel: Kernel, settings: Settings
+    samples: ParsedArray,
+    weights: Array | None,
+    method: str,
+    form: Form,
+    kernel: Kernel,
+    settings: Settings,
 ) -> BandwidthMatrix:
     """H for the Gaussian, rescaled to give `kernel` the same variance."""
     check_choice(method, form, kernel, samples.coordinates.d)
@@ -54,7 +65,9 @@ def select(
     if form == "scalar" and method == "mlcv":
         spread = _pooled_spread(moments)
     else:
-        spread = checked_covariance(moments, samples, diagonal=form != "full" and method in ("lscv", "mlcv"))
+        spread = checked_covariance(
+            moments, samples, diagonal=form != "full" and method in ("lscv", "mlcv")
+        )
     sample = _standardised(samples.coordinates, weights, moments, spread, settings)
     matrix = SELECTORS[method].select(sample, form)
     if matrix is None and (grouped := sample.without_duplicates()):
@@ -93,10 +106,16 @@ def _what_works(moments: Moments, samples: ParsedArray) -> str:
         checked_covariance(moments, samples, diagonal=False)
     except ValueError:
         return "a numeric bandwidth"
-    return '"plugin" or "scott"' if samples.coordinates.d <= SELECTORS["plugin"].most_axes else '"scott"'
+    return (
+        '"plugin" or "scott"'
+        if samples.coordinates.d <= SELECTORS["plugin"].most_axes
+        else '"scott"'
+    )
 
 
-def by_rule(moments: Moments, samples: ParsedArray, method: str, form: Form, kernel: Kernel) -> BandwidthMatrix:
+def by_rule(
+    moments: Moments, samples: ParsedArray, method: str, form: Form, kernel: Kernel
+) -> BandwidthMatrix:
     covariance = checked_covariance(moments, samples, diagonal=form != "full")
     if form == "scalar":
         covariance = _pooled_spread(moments)
@@ -107,21 +126,33 @@ def _for_kernel(gaussian: BandwidthMatrix, form: Form, kernel: Kernel) -> Bandwi
     shape = kernel.spec(gaussian.d)
     assert isinstance(shape, KernelSpec)
     if form == "scalar":
-        gaussian = BandwidthMatrix(np.full(gaussian.d, gaussian.scales[0]))  # equal already, but for rounding
+        gaussian = BandwidthMatrix(
+            np.full(gaussian.d, gaussian.scales[0])
+        )  # equal already, but for rounding
     return gaussian if shape.variance == 1 else gaussian.scaled(shape.variance**-0.5)
 
 
 def _pooled_spread(moments: Moments) -> BandwidthMatrix:
     """The mean variance on every axis. It exists even where some columns are constant."""
     top = moments.units.max()
-    variance = np.mean(moments.covariance.diagonal() * np.square(moments.units / top)) if moments.pair_weight else 0.0
+    variance = (
+        np.mean(moments.covariance.diagonal() * np.square(moments.units / top))
+        if moments.pair_weight
+        else 0.0
+    )
     if not variance > 0:
-        raise ValueError("data: all samples with weight are identical, with no variance. Pass a numeric bandwidth.")
+        raise ValueError(
+            "data: all samples with weight are identical, with no variance. Pass a numeric bandwidth."
+        )
     return BandwidthMatrix(np.full(len(moments.units), top * math.sqrt(variance)))
 
 
 def _standardised(
-    rows: Coordinates, weights: Array | None, moments: Moments, spread: BandwidthMatrix, settings: Settings
+    rows: Coordinates,
+    weights: Array | None,
+    moments: Moments,
+    spread: BandwidthMatrix,
+    settings: Settings,
 ) -> StandardisedData:
     xp, units = namespace(rows.value), spread.widths
     if weights is not None:
@@ -130,11 +161,15 @@ def _standardised(
     columns = rows.columns_from(rows.middle)
     columns /= xp.asarray(units)[:, None]
     covariance = BandwidthMatrix.of_matrix(spread.correlation)
-    estimate = Estimate(Coordinates(columns.T.copy()), weights, covariance, Kernel("gaussian"), 1e-6, 0.0, settings)
+    estimate = Estimate(
+        Coordinates(columns.T.copy()), weights, covariance, Kernel("gaussian"), 1e-6, 0.0, settings
+    )
     return StandardisedData(estimate, moments.n_eff, units)
 
 
-def _ties_message(sample: StandardisedData, moments: Moments, samples: ParsedArray, method: str) -> str:
+def _ties_message(
+    sample: StandardisedData, moments: Moments, samples: ParsedArray, method: str
+) -> str:
     columns = sample.estimate.on_host().samples.value.T
     n = columns.shape[1]
     distinct = [len(np.unique(column)) for column in columns]

@@ -13,14 +13,20 @@ _TOLERANCE = 1e-3
 _OVERSMOOTHED = 1.5  # the search comes down from this many times the normal-scale width
 
 
-def least_squares(sample: StandardisedData, matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
+def least_squares(
+    sample: StandardisedData, matrix: Array, with_slope: bool
+) -> tuple[float, Array | None]:
     twice, once = (sample.functionals(k * matrix, (0, 2) if with_slope else (0,)) for k in (2, 1))
     own, others = sample.concentration * peak(matrix), 1 - sample.concentration
     value = float(twice[0] - 2 * (once[0] - own) / others)
-    return value, twice[1] - (once[1] + own * np.linalg.inv(matrix)) / others if with_slope else None
+    return value, twice[1] - (
+        once[1] + own * np.linalg.inv(matrix)
+    ) / others if with_slope else None
 
 
-def likelihood(sample: StandardisedData, matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
+def likelihood(
+    sample: StandardisedData, matrix: Array, with_slope: bool
+) -> tuple[float, Array | None]:
     value, slope = sample.likelihood(matrix, with_slope)
     return -value, None if slope is None else -slope
 

@@ -24,7 +24,11 @@ def restricted(matrix: Array, form: Form, units: Array) -> Array:
 
 
 def descend(
-    criterion: Criterion, start: Array, form: Form, tolerance: float, stray: Callable[[Array], bool] | None = None
+    criterion: Criterion,
+    start: Array,
+    form: Form,
+    tolerance: float,
+    stray: Callable[[Array], bool] | None = None,
 ) -> Array | None:
     """BFGS from `start`, which has the form. Gives None if it reaches a matrix that is `stray`."""
     d, root = len(start), np.linalg.cholesky(start)
@@ -42,11 +46,15 @@ def descend(
 
     def look(x: Array) -> tuple[float, Array]:
         if single:  # two values are cheaper than a matrix of derivatives, and work in any dimension
-            down, up = (criterion(matrix(x + shift), False)[0] for shift in (-_DIFFERENCE, _DIFFERENCE))
+            down, up = (
+                criterion(matrix(x + shift), False)[0] for shift in (-_DIFFERENCE, _DIFFERENCE)
+            )
             return (down + up) / 2, np.array([(up - down) / (2 * _DIFFERENCE)])
         value, slope = criterion(matrix(x), True)
         by_factor = 2 * root.T @ slope @ root @ factor(x)
-        return value, np.concatenate([(by_factor * factor(x)).sum(axis=0), (by_factor * np.exp(x[:d]))[below]])
+        return value, np.concatenate(
+            [(by_factor * factor(x)).sum(axis=0), (by_factor * np.exp(x[:d]))[below]]
+        )
 
     x = np.zeros(1 if single else d + len(below[0]))
     (value, slope), inverse, settled = look(x), None, 0
@@ -58,7 +66,11 @@ def descend(
         while True:
             new_value, new_slope = look(x + step)
             # Near the end, differences of values drown in their rounding, but slopes do not.
-            if new_value <= value or new_slope @ step <= -0.5 * (slope @ step) or np.abs(step).max() < tolerance:
+            if (
+                new_value <= value
+                or new_slope @ step <= -0.5 * (slope @ step)
+                or np.abs(step).max() < tolerance
+            ):
                 break
             step *= np.clip(slope @ step / ((slope - new_slope) @ step), 0.1, 0.6)
         x, change, value, slope = x + step, new_slope - slope, new_value, new_slope
@@ -77,6 +89,8 @@ def _updated(inverse: Array | None, step: Array, change: Array) -> Array | None:
         return None
     if inverse is None:
         inverse = np.eye(len(step)) * curvature / (change @ change)
-    inverse = inverse * max(curvature / (change @ inverse @ change), 1)  # criteria flatten fast as H shrinks
+    inverse = inverse * max(
+        curvature / (change @ inverse @ change), 1
+    )  # criteria flatten fast as H shrinks
     keep = np.eye(len(step)) - np.outer(step, change) / curvature
     return keep @ inverse @ keep.T + np.outer(step, step) / curvature

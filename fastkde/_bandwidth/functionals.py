@@ -16,7 +16,9 @@ from fastkde._util.arrays import Array, namespace, slices, to_host
 from fastkde._util.caching import cached_property
 
 _NUMBERS_PER_CALL = 2**24
-_SPIKE = 0.4  # a kernel narrower than this share of the gap between tied values resolves the rounding
+_SPIKE = (
+    0.4  # a kernel narrower than this share of the gap between tied values resolves the rounding
+)
 _NO_TIES = 1e-6  # the same share where no values are tied
 
 
@@ -44,7 +46,11 @@ class StandardisedData:
     def normal_scale(self, order: int = 0) -> Array:
         """What suits normal data: H for order 0, else the pilot for the functional of that order."""
         d, n = self.d, self.n
-        factor = 2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2)) if order else (4 / ((d + 2) * n)) ** (2 / (d + 4))
+        factor = (
+            2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2))
+            if order
+            else (4 / ((d + 2) * n)) ** (2 / (d + 4))
+        )
         return factor * self.covariance
 
     def functionals(self, matrix: Array, orders: tuple[int, ...]) -> list[Array]:
@@ -52,10 +58,14 @@ class StandardisedData:
         estimate = replace(self.estimate, bandwidth=BandwidthMatrix.of_matrix(matrix))
         # Isolated samples need no more accuracy than their own terms have.
         log_atol = math.log(estimate.rtol * self.concentration * peak(matrix))
-        job = PointsJob(estimate.samples, estimate.rtol, log_atol, derivatives=() if orders == (0,) else orders)
+        job = PointsJob(
+            estimate.samples, estimate.rtol, log_atol, derivatives=() if orders == (0,) else orders
+        )
         total = 0.0
         for chunk in slices(len(job), max(_NUMBERS_PER_CALL // len(partials(self.d, orders)), 1)):
-            total += _column_means(estimate.evaluate(job[chunk]).value(overwrite=True), estimate.shares[chunk])
+            total += _column_means(
+                estimate.evaluate(job[chunk]).value(overwrite=True), estimate.shares[chunk]
+            )
         return _tensors(total, estimate.bandwidth, orders)
 
     def likelihood(self, matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
@@ -65,7 +75,9 @@ class StandardisedData:
         if not with_slope:
             return weighted_mean(estimate, sums.log()), None
         totals = sums.on_row_scales().total
-        (curvature,) = _tensors(_column_means(totals[:, 1:], estimate.shares / totals[:, 0]), estimate.bandwidth, (2,))
+        (curvature,) = _tensors(
+            _column_means(totals[:, 1:], estimate.shares / totals[:, 0]), estimate.bandwidth, (2,)
+        )
         return weighted_mean(estimate, sums[:, 0].log()), curvature / 2
 
     @cached_property
@@ -86,7 +98,9 @@ class StandardisedData:
         if len(rows) == len(host.samples):
             return None
         shares = np.bincount(which.ravel(), host.shares)
-        estimate = replace(self.estimate, samples=Coordinates(xp.asarray(rows)), weights=xp.asarray(shares))
+        estimate = replace(
+            self.estimate, samples=Coordinates(xp.asarray(rows)), weights=xp.asarray(shares)
+        )
         grouped = replace(self, estimate=estimate, n=float(1 / (shares @ shares)))
         vars(grouped)["spike_widths"] = self.spike_widths  # the rounding is still there
         return grouped
@@ -101,7 +115,9 @@ def _column_means(values: Array, shares: Array) -> Array:
     return to_host(namespace(shares).einsum("mc,m->c", values.reshape(len(shares), -1), shares))
 
 
-def _tensors(partial_sums: Array, bandwidth: BandwidthMatrix, orders: tuple[int, ...]) -> list[Array]:
+def _tensors(
+    partial_sums: Array, bandwidth: BandwidthMatrix, orders: tuple[int, ...]
+) -> list[Array]:
     """From whitened partial derivatives of even orders to tensors in the samples' coordinates."""
     ends, tensors = np.cumsum([math.comb(bandwidth.d + order - 1, order) for order in orders]), []
     for order, part in zip(orders, np.split(to_host(partial_sums), ends[:-1]), strict=True):

@@ -50,10 +50,15 @@ class Moments:
 
     def __add__(self, other: Self) -> Self:
         """The moments of both sets of samples."""
-        big, small = sorted([self, other], key=lambda part: -math.log(part.weight) - math.log(part.heaviest))
+        big, small = sorted(
+            [self, other], key=lambda part: -math.log(part.weight) - math.log(part.heaviest)
+        )
         gap = small.origin - big.origin
         # A part with no spread along an axis has no say in its unit.
-        spreads = [part.units * np.sqrt(part.scatter.diagonal().clip(0) / part.weight) for part in (big, small)]
+        spreads = [
+            part.units * np.sqrt(part.scatter.diagonal().clip(0) / part.weight)
+            for part in (big, small)
+        ]
         units = _units_for(np.max([*spreads, np.abs(gap)], axis=0))
         ratio = small.heaviest / big.heaviest
         added, mean = ratio * small.weight, big.mean * big.units / units
@@ -92,10 +97,17 @@ def sample_moments(rows: Coordinates, weights: Array | None) -> Moments:
             kept = xp.flatnonzero(weights)
             rows, weights, n = rows[kept], weights[kept], len(kept)
         weight, squares = float(weights.sum()), float((weights * weights).sum())
-        pair_weight = weight**2 - squares if weight > 2 else 2 * float((weights[1:] * xp.cumsum(weights)[:-1]).sum())
+        pair_weight = (
+            weight**2 - squares
+            if weight > 2
+            else 2 * float((weights[1:] * xp.cumsum(weights)[:-1]).sum())
+        )
     # Little cancels about these: a median is within one standard deviation of the mean, the heaviest within sqrt(n).
     heaviest = 0 if weights is None else int(weights.argmax())
-    origin, units = rows.middle if weights is None and n > 1000 else to_host(rows.value[heaviest]), None
+    origin, units = (
+        rows.middle if weights is None and n > 1000 else to_host(rows.value[heaviest]),
+        None,
+    )
     first, second = _sums(rows, weights, origin, units)
     if not all(1e-200 < square < 1e200 for square in second.diagonal().tolist()):
         low, high = rows.extremes
@@ -104,16 +116,27 @@ def sample_moments(rows: Coordinates, weights: Array | None) -> Moments:
     mean = first / weight
     second -= first * mean[:, None]
     return Moments(
-        origin, np.ones(rows.d) if units is None else units, n, top, weight, squares, pair_weight, mean, second
+        origin,
+        np.ones(rows.d) if units is None else units,
+        n,
+        top,
+        weight,
+        squares,
+        pair_weight,
+        mean,
+        second,
     )
 
 
-def _sums(rows: Coordinates, weights: Array | None, origin: Array, units: Array | None) -> tuple[Array, Array]:
+def _sums(
+    rows: Coordinates, weights: Array | None, origin: Array, units: Array | None
+) -> tuple[Array, Array]:
     """Of the offsets and of their products."""
     xp, n = namespace(rows.value), len(rows)
     if n > (size := max(2**15 // max(rows.d // 4, 1), 2048) if xp is np else 2**22):
         parts = [
-            _sums(rows[block], None if weights is None else weights[block], origin, units) for block in slices(n, size)
+            _sums(rows[block], None if weights is None else weights[block], origin, units)
+            for block in slices(n, size)
         ]
         return sum(first for first, _ in parts), sum(second for _, second in parts)
     columns = rows.columns_from(origin)
@@ -152,10 +175,18 @@ def checked_covariance(moments: Moments, samples: ParsedArray, diagonal: bool) -
         )
     covariance = moments.covariance
     # Variation no larger than the data's own rounding is not variation.
-    resolution = _RESOLUTIONS.get(samples.dtype.char, 0.0) / 2 if samples.coordinates.residual is None else 0.0
-    centres, variances = ((moments.origin / moments.units + moments.mean).tolist(), covariance.diagonal().tolist())
+    resolution = (
+        _RESOLUTIONS.get(samples.dtype.char, 0.0) / 2
+        if samples.coordinates.residual is None
+        else 0.0
+    )
+    centres, variances = (
+        (moments.origin / moments.units + moments.mean).tolist(),
+        covariance.diagonal().tolist(),
+    )
     noise = [
-        resolution * math.hypot(c / math.sqrt(v), 1) if v > 0 else 1.0 for c, v in zip(centres, variances, strict=True)
+        resolution * math.hypot(c / math.sqrt(v), 1) if v > 0 else 1.0
+        for c, v in zip(centres, variances, strict=True)
     ]
     if max(noise) >= 1:
         raise ValueError(

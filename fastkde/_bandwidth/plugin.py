@@ -13,7 +13,10 @@ from fastkde._bandwidth.functionals import StandardisedData, peak
 from fastkde._model.kernel_derivatives import partials
 from fastkde._util.arrays import Array
 
-_ALGEBRAIC, _SUMMED = 1e-6, 1e-3  # tolerances for criteria that cost nothing, and for those that cost a sum
+_ALGEBRAIC, _SUMMED = (
+    1e-6,
+    1e-3,
+)  # tolerances for criteria that cost nothing, and for those that cost a sum
 
 
 def _minimum(criterion: Criterion, start: Array, form: Form, tolerance: float) -> Array:
@@ -49,8 +52,13 @@ def smoothed_cross_validation(sample: StandardisedData, form: Form) -> Array:
 
     def error(matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
         variance, slope = _variance(sample, matrix)
-        twice, once = (sample.functionals(k * matrix + 2 * pilot, (0, 2) if with_slope else (0,)) for k in (2, 1))
-        return float(variance + twice[0] - 2 * once[0]), slope + twice[1] - once[1] if with_slope else None
+        twice, once = (
+            sample.functionals(k * matrix + 2 * pilot, (0, 2) if with_slope else (0,))
+            for k in (2, 1)
+        )
+        return float(variance + twice[0] - 2 * once[0]), slope + twice[1] - once[
+            1
+        ] if with_slope else None
 
     return _minimum(error, restricted(sample.normal_scale(), form, sample.units), form, _SUMMED)
 
@@ -72,7 +80,9 @@ def _matrix_pilot(sample: StandardisedData, smoothed: bool) -> Array:
         traced = np.tensordot(bias, precision)
         own_slope = np.vdot(traced, precision) * precision + 4 * precision @ traced @ precision
         # The biases can cancel almost wholly, and the logarithm would then be a funnel that descents crawl down.
-        return np.vdot(bias, bias), 2 * smoothing * np.tensordot(bias, sixth, 4) - 3 * own * own_slope
+        return np.vdot(bias, bias), 2 * smoothing * np.tensordot(
+            bias, sixth, 4
+        ) - 3 * own * own_slope
 
     start = shrink * sample.normal_scale(4)[0, 0] / sample.covariance[0, 0] * np.eye(d)
     return root @ _minimum(squared_bias, start, "full", _ALGEBRAIC) @ root.T
@@ -86,10 +96,14 @@ def _scalar_pilot(sample: StandardisedData) -> Array:
         return float((2 * a / (n * (math.sqrt(b * b + 4 * a * c) - b))) ** (1 / (d + order + 2)))
 
     laplacian, norm = _normal_reference(2 * sample.covariance)
-    g6 = width(30 * k * k * d * (d + 2) * (d + 4) * (d + 6), -960 * (d + 4) * k * laplacian, norm, 6)
+    g6 = width(
+        30 * k * k * d * (d + 2) * (d + 4) * (d + 6), -960 * (d + 4) * k * laplacian, norm, 6
+    )
     (sixth,) = sample.functionals(g6**2 * np.eye(d), (6,))
     eta = np.einsum("aabbcc", sixth)
-    return width(6 * k * k * d * (d + 2) * (d + 4), 3 * (d + 2) * k * eta, eta**2, 4) ** 2 * np.eye(d)
+    return width(6 * k * k * d * (d + 2) * (d + 4), 3 * (d + 2) * k * eta, eta**2, 4) ** 2 * np.eye(
+        d
+    )
 
 
 def _normal_reference(matrix: Array) -> tuple[float, float]:
@@ -101,7 +115,9 @@ def _normal_reference(matrix: Array) -> tuple[float, float]:
     laplacian = norm = 0.0
     for axes in partials(d, (3,)):
         halves = np.bincount(axes, minlength=d).astype(object)
-        derivative = math.prod(math.prod(range(1, 2 * h, 2)) * p**h for h, p in zip(halves, precisions, strict=True))
+        derivative = math.prod(
+            math.prod(range(1, 2 * h, 2)) * p**h for h, p in zip(halves, precisions, strict=True)
+        )
         derivative *= peak(matrix) * float((2 * halves + 1) @ precisions)
         laplacian += derivative * 6 / math.prod(map(math.factorial, halves))
         norm += derivative**2 * 720 / math.prod(map(math.factorial, 2 * halves))

@@ -25,7 +25,8 @@ class Spectrum:
         frequencies, power = self._bands[band]
         squares = np.square(frequencies[: frequencies.searchsorted(_REACH / width)] * width)
         return float(
-            np.sum(power[: len(squares)] * squares ** (order // 2) * np.exp(-squares / 2)) / np.float64(width) ** order
+            np.sum(power[: len(squares)] * squares ** (order // 2) * np.exp(-squares / 2))
+            / np.float64(width) ** order
         )
 
     def _power(self, narrowest: float) -> tuple[Array, Array]:
@@ -33,13 +34,23 @@ class Spectrum:
         from scipy.fft import next_fast_len
 
         cell, unbridged = narrowest / _CELLS, _REACH * _SPAN * _CELLS
-        positions = np.cumsum(np.minimum(self._gaps / cell, unbridged))  # so that outliers cost few cells
+        positions = np.cumsum(
+            np.minimum(self._gaps / cell, unbridged)
+        )  # so that outliers cost few cells
         count = next_fast_len(math.ceil(positions[-1]) + unbridged + STENCIL, real=True)
-        stencils = np.vander(positions % 1, STENCIL, increasing=True) @ spline_polynomials() * self._shares[:, None]
+        stencils = (
+            np.vander(positions % 1, STENCIL, increasing=True)
+            @ spline_polynomials()
+            * self._shares[:, None]
+        )
         masses = np.bincount(
-            (positions.astype(np.int64)[:, None] + np.arange(STENCIL)).ravel(), stencils.ravel(), count
+            (positions.astype(np.int64)[:, None] + np.arange(STENCIL)).ravel(),
+            stencils.ravel(),
+            count,
         )
         turns = np.fft.rfftfreq(count)
-        power = np.square(np.abs(np.fft.rfft(masses)) / np.sinc(turns) ** STENCIL) * 2 / (count * cell)
+        power = (
+            np.square(np.abs(np.fft.rfft(masses)) / np.sinc(turns) ** STENCIL) * 2 / (count * cell)
+        )
         power[0] /= 2
         return math.tau * turns / cell, power

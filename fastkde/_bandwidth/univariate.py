@@ -20,19 +20,28 @@ class _Line:
         host, self.n, self._sample = sample.estimate.on_host(), sample.n, sample
         values = host.samples.value[:, 0]
         order = None if host.weights is None else values.argsort()
-        values, shares = (np.sort(values), host.shares) if order is None else (values[order], host.shares[order])
-        values, shares = _condensed(values, shares) if len(values) >= _CONDENSED_FROM else (values, shares)
+        values, shares = (
+            (np.sort(values), host.shares) if order is None else (values[order], host.shares[order])
+        )
+        values, shares = (
+            _condensed(values, shares) if len(values) >= _CONDENSED_FROM else (values, shares)
+        )
         self.unit = _robust_scale(values, shares) if robust else 1.0
         self.psi = Spectrum(values / self.unit, shares).functional
 
     def matrix(self, width: float) -> Array:
         if not (variance := (width * self.unit) ** 2) > 1e-300:
-            raise ValueError("data: an outlier is over 1e150 times as far out as the rest are spread. Drop it.")
+            raise ValueError(
+                "data: an outlier is over 1e150 times as far out as the rest are spread. Drop it."
+            )
         return np.array([[variance]])
 
     def pilot_width(self, order: int, higher: float) -> float:
         """The width at which a functional's two leading biases cancel, given the functional two orders up."""
-        return float((2 * math.prod(range(1, order, 2)) / (math.sqrt(math.tau) * higher * self.n)) ** (1 / (order + 3)))
+        return float(
+            (2 * math.prod(range(1, order, 2)) / (math.sqrt(math.tau) * higher * self.n))
+            ** (1 / (order + 3))
+        )
 
     def two_stage(self, order: int) -> float:
         higher = self.psi(order + 2, math.sqrt(self._sample.normal_scale(order + 2).item()))
@@ -120,7 +129,9 @@ def improved_sheather_jones(sample: StandardisedData) -> Array | None:
     while (rise := excess(low)) < 0 and low > floor:
         low = max(low - 1.5, floor)
     while low < min(3 - math.log(line.unit), 25):
-        high = low + max(rise, 0.4)  # the map is increasing, so its own step cannot pass a fixed point
+        high = low + max(
+            rise, 0.4
+        )  # the map is increasing, so its own step cannot pass a fixed point
         if (next_rise := excess(high)) < 0 < rise:
             return line.matrix(_root(excess, low, high))
         low, rise = high, next_rise

@@ -1,1 +1,18 @@
-"""Chooses a device and a method for each job."""
+"""Chooses a device and a method for each job. The layers above need only these names."""
+
+from fastkde._engine.devices import warn_of_fallback
+from fastkde._engine.engine import Engine, Explanation
+from fastkde._engine.pinning import CannotRun, pinned
+from fastkde._engine.shortcut import Shortcut
+from fastkde._methods.trace import Step, tracing
+
+__all__ = [
+    "CannotRun",
+    "Engine",
+    "Explanation",
+    "Shortcut",
+    "Step",
+    "pinned",
+    "tracing",
+    "warn_of_fallback",
+]

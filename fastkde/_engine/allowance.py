@@ -1,45 +1,44 @@
 """When `backend="auto"` stops putting off Numba.
 
-Loading Numba and compiling a loop takes longer than a small job does on NumPy. So small jobs run on NumPy until
-they have cost about as much as that, and a job that would overrun what is left goes to Numba at once.
+Loading Numba and compiling a loop takes longer than a small job does on NumPy. So small jobs run
+on NumPy until they have cost about as much as that, and a job that would overrun what is left
+goes to Numba at once. This is the only choice that depends on earlier calls.
 """
 
 import contextlib
 import math
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
-from fastkde._model.kernels import FunctionKernel, KernelSpec
-
-_COMPILE_SECONDS = 0.5
+from fastkde._model.kernels import KernelSpec
+from fastkde._tuning.planning import COMPILE_SECONDS
 
 
 class NumpyAllowance:
     """The seconds that each kind of kernel may still spend on NumPy."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, seconds: float = COMPILE_SECONDS, clock: Callable[[], float] = time.perf_counter
+    ) -> None:
+        self._seconds = seconds
+        self._clock = clock
         self._left: dict[Hashable, float] = {}
 
-    def left(self, shape: KernelSpec | FunctionKernel) -> float:
-        return self._left.get(_kind(shape), _COMPILE_SECONDS)
-
-    def spend(self, shape: KernelSpec | FunctionKernel, seconds: float) -> None:
-        self._left[_kind(shape)] = self.left(shape) - seconds
+    def left(self, kernel: KernelSpec) -> float:
+        return self._left.get(_kind(kernel), self._seconds)
 
     @contextlib.contextmanager
-    def spending(self, shape: KernelSpec | FunctionKernel) -> Iterator[None]:
+    def spending(self, kernel: KernelSpec) -> Iterator[None]:
         """Charges the time that the block really takes, as a model of it can be far out."""
-        start = time.perf_counter()
+        start = self._clock()
         yield
-        self.spend(shape, time.perf_counter() - start)
+        self._left[_kind(kernel)] = self.left(kernel) - (self._clock() - start)
 
-    def end(self, shape: KernelSpec | FunctionKernel) -> None:
+    def end(self, kernel: KernelSpec) -> None:
         """For a kernel that has been compiled, and so has nothing more to gain from NumPy."""
-        self._left[_kind(shape)] = -math.inf
+        self._left[_kind(kernel)] = -math.inf
 
 
-def _kind(shape: KernelSpec | FunctionKernel) -> Hashable:
+def _kind(kernel: KernelSpec) -> Hashable:
     """What decides, in the main, which loop must be compiled."""
-    if not isinstance(shape, KernelSpec):
-        return None
-    return shape.profile.squared, shape.profile.power, shape.product, shape.order > 1
+    return kernel.profile.squared, kernel.profile.power, kernel.product, kernel.order > 1

@@ -1,4 +1,8 @@
-"""Small jobs, for which planning and dispatch would take far longer than the sum."""
+"""Small jobs, for which planning would take far longer than the sum.
+
+This is the one method that stands in front of the planner, as two microseconds leave no time to
+plan. `Shortcut.admits` is its gate.
+"""
 
 import functools
 import math
@@ -6,60 +10,129 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastkde._backends import cpu
 from fastkde._backends.protocol import SMALL_GROUP, PairLoopSpec
-from fastkde._engine.planner import forced
+from fastkde._engine import devices
+from fastkde._engine.engine import Engine, Explanation
+from fastkde._engine.pinning import pinned_method
+from fastkde._margins.direct import MOST_UNCOMPENSATED_SAMPLES, TIGHTEST_EXP_ERROR
+from fastkde._methods.costs import reference_seconds
 from fastkde._methods.direct.operands import length_unit
-from fastkde._methods.direct.precision import TIGHTEST_EXP_ERROR
+from fastkde._methods.features import Feature, features_of_sum
+from fastkde._methods.trace import Step, current_trace
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
+from fastkde._model.parts import Part
+from fastkde._tuning import planning
 from fastkde._util.arrays import Array, on_device
 
 if TYPE_CHECKING:
     from fastkde._backends.cpu.small import SmallSum
 
-_MOST_SAMPLES = 2**13  # few enough additions per lane to need no compensation
-_MOST_OPERATIONS = 2e7
-
-
-def most_points(kernel_sum: KernelSum[Any]) -> int:
-    """How many points the shortcut serves at a time."""
-    shape, rows = kernel_sum.kernel, kernel_sum.samples
-    plain = (
-        isinstance(shape, KernelSpec)
-        and shape.positive_everywhere
-        and kernel_sum.local_scales is None
-        and rows.residual is None
-    )
-    if not plain or len(rows) > _MOST_SAMPLES or on_device(rows.value) or forced.get():
-        return 0
-    return int(_MOST_OPERATIONS / len(rows) / (20 + rows.d * (3 if kernel_sum.bandwidth.diagonal else 2 * rows.d)))
+NAME = "shortcut"
+_SUPPORTS = Feature.WEIGHTS | Feature.HIGH_DIMENSIONS
 
 
 class Shortcut:
-    """Sums every pair with the raw loop's arithmetic, which meets any tolerance."""
+    """Sums every pair in one compiled call, with arithmetic that meets any tolerance."""
 
-    def __init__(self, kernel_sum: KernelSum[KernelSpec], log_factor: float) -> None:
-        (n, d), padded = kernel_sum.samples.value.shape, math.ceil(len(kernel_sum) / SMALL_GROUP) * SMALL_GROUP
-        table = np.zeros((padded, d + 1))
-        table[:n, :d], table[n:, d] = kernel_sum.samples.value, -np.inf
-        if kernel_sum.log_weights is not None:
-            table[:n, d] = kernel_sum.log_weights / math.log(2)
-        groups = table.reshape(-1, SMALL_GROUP, d + 1).transpose(0, 2, 1).copy().reshape(-1, SMALL_GROUP * (d + 1))
-        loop, unit = _compiled(kernel_sum.kernel, d, d <= 4 or not kernel_sum.bandwidth.diagonal)
-        self._sum = functools.partial(loop, groups, kernel_sum.bandwidth.whitening * unit, log_factor)
-        self.most_points, self._d = most_points(kernel_sum), d
+    def __init__(self, density: Part[Engine]) -> None:
+        self._kernel_sum = density.solver.kernel_sum
+        self._log_factor = density.log_factor
+        self._backend = density.solver.settings.backend
+        self._d = self._kernel_sum.samples.d
+        self._most_points = _most_points(self._kernel_sum)
+        self._sum: functools.partial[bool] | None = None
+
+    def admits(self, m: int) -> bool:
+        """Whether it would take a job of m float64 points on the host."""
+        pin = pinned_method.get()
+        if not 0 < m <= self._most_points or (pin is not None and pin != NAME):
+            return False
+        if self._sum is not None:
+            return True
+        if self._backend == "auto" and pin is None:
+            seconds = reference_seconds(self._kernel_sum, m)
+            if seconds < devices.allowance.left(self._kernel_sum.kernel):
+                return False
+        return self._backend in ("auto", "numba") and not cpu.fault()
 
     def logs(self, points: Array) -> Array | None:
-        """Flat, for float64 points of any leading shape. None if there are too many, or one needs special care."""
-        if (m := points.size // self._d) > self.most_points:
+        """Flat, for float64 points of any leading shape.
+
+        None if the job is not admitted, or if one of the points needs special care.
+        """
+        m = points.size // self._d
+        if not self.admits(m):
             return None
-        out = np.empty(m)
-        return out if self._sum(points.ravel(), out) else None
+        if self._sum is None:
+            self._sum = self._prepared()
+        logs = np.empty(m)
+        if not self._sum(points.ravel(), logs):
+            return None
+        trace = current_trace.get()
+        if trace is not None:
+            trace.steps.append(_step(m))
+        return logs
+
+    def explain(self) -> Explanation:
+        return Explanation.of(_step(0), "the job is too small to be worth planning")
+
+    def _prepared(self) -> "functools.partial[bool]":
+        kernel = self._kernel_sum.kernel
+        bandwidth = self._kernel_sum.bandwidth
+        full_matrix = self._d <= planning.SHORTCUT_FULL_MATRIX_AXES or not bandwidth.diagonal
+        loop = _compiled(kernel, self._d, full_matrix)
+        devices.allowance.end(kernel)
+        matrix = bandwidth.whitening * length_unit(kernel.profile)
+        return functools.partial(loop, _groups(self._kernel_sum), matrix, self._log_factor)
+
+
+def _most_points(kernel_sum: KernelSum[Any]) -> int:
+    """How many points it serves at a time; 0 for a sum that it does not support."""
+    if len(kernel_sum) > MOST_UNCOMPENSATED_SAMPLES or features_of_sum(kernel_sum) not in _SUPPORTS:
+        return 0
+    if on_device(kernel_sum.samples.value) or not kernel_sum.kernel.positive_everywhere:
+        return 0
+    d = kernel_sum.samples.d
+    per_axis = planning.SHORTCUT_AXIS_OPERATIONS if kernel_sum.bandwidth.diagonal else 2 * d
+    per_pair = planning.SHORTCUT_PAIR_OPERATIONS + d * per_axis
+    return int(planning.SHORTCUT_OPERATIONS / len(kernel_sum) / per_pair)
+
+
+def _groups(kernel_sum: KernelSum[Any]) -> Array:
+    """A row for each group of samples: their values on each axis in turn, then log2 weights."""
+    n, d = kernel_sum.samples.value.shape
+    table = np.zeros((math.ceil(n / SMALL_GROUP) * SMALL_GROUP, d + 1))
+    table[:n, :d] = kernel_sum.samples.value
+    table[n:, d] = -np.inf
+    if kernel_sum.log_weights is not None:
+        table[:n, d] = kernel_sum.log_weights / math.log(2)
+    groups = table.reshape(-1, SMALL_GROUP, d + 1).transpose(0, 2, 1).copy()
+    return groups.reshape(len(groups), -1)
+
+
+def _step(m: int) -> Step:
+    return Step(
+        method=NAME,
+        family="all pairs",
+        backend="numba",
+        dtype=np.dtype(np.float64),
+        estimates={},
+        given=np.arange(m),
+    )
 
 
 @functools.cache
-def _compiled(shape: KernelSpec, d: int, mixing: bool) -> tuple["SmallSum", float]:
+def _compiled(kernel: KernelSpec, d: int, full_matrix: bool) -> "SmallSum":
     from fastkde._backends.cpu.small import small_sum
 
-    loop = PairLoopSpec(shape, d, "subtract_first", np.dtype(np.float64), TIGHTEST_EXP_ERROR, full_matrix=mixing)
-    return small_sum(loop), length_unit(shape.profile)
+    loop = PairLoopSpec(
+        kernel=kernel,
+        d=d,
+        distance="subtract_first",
+        dtype=np.dtype(np.float64),
+        exp_error=TIGHTEST_EXP_ERROR,
+        full_matrix=full_matrix,
+    )
+    return small_sum(loop)

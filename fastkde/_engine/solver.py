@@ -1,130 +1,143 @@
-"""Carries out the planner's choices on one backend, in parts if the data do not fit there."""
+"""Runs jobs for one sum on one device: plan, compute, and redo what is left uncertified."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from fastkde._backends.protocol import Backend
-from fastkde._engine.planner import LATTICE_ATTEMPTS, Plan, Planner
-from fastkde._methods.direct import precision
-from fastkde._methods.direct.sums import direct_sum
-from fastkde._methods.lattice.adaptive import DIRECT_SHARE, banded_sum
-from fastkde._methods.lattice.bands import Banding
-from fastkde._methods.lattice.exponential import GaussianScaleMixture, layered_sum
-from fastkde._methods.lattice.fixed import lattice_sum
-from fastkde._methods.lattice.patches import Layout
+from fastkde._engine import planner
+from fastkde._methods.base import Choice, Result
+from fastkde._methods.cache import Cache
+from fastkde._methods.features import Feature, features_of_job, features_of_sum
+from fastkde._methods.trace import Step, current_trace
 from fastkde._methods.workspace import Workspace
-from fastkde._model.jobs import PointsJob
+from fastkde._model.jobs import Job, PointsJob
 from fastkde._model.kernel_sum import KernelSum
-from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
-from fastkde._util.arrays import Array, namespace, slices
+from fastkde._model.settings import Settings
+from fastkde._tuning import planning
+from fastkde._util.arrays import Array, Namespace, to_host
 from fastkde._util.caching import cached_property
 
 
-class Runner:
-    def __init__(self, kernel_sum: KernelSum[KernelSpec], backend: Backend, progress: bool) -> None:
-        self.backend = backend
-        self._kernel_sum, self._progress = kernel_sum, progress
-        self._planner = Planner(kernel_sum, backend)
+@dataclass(frozen=True)
+class Device:
+    """A memory, and the compiled loops that work on it."""
 
-    def plans(self, job: PointsJob) -> list[Plan]:
-        """See `Planner.plans`. For a job in parts, those of its first part."""
-        chunks, parts = self._cuts(len(job))
-        return self._part(parts[0])[0]._planner.plans(job[chunks[0]])
+    xp: Namespace
+    backend: Backend | None  # None for array code
 
-    def run(self, job: PointsJob) -> LogSum:
-        """The sums, in the memory that the points are in."""
-        home, (chunks, parts) = namespace(job.points.value), self._cuts(len(job))
-        if len(chunks) == len(parts) == 1:
-            return self._run_whole(job.to_device(self.backend.xp)).to_device(home)
-        sums = job.zero_sums()
-        for part in parts:
-            runner, top = self._part(part)
-            excluded = None if job.leave_out is None else job.leave_out - part.start
-            share = replace(job, log_atol=job.log_atol - top - math.log(len(parts)), leave_out=excluded)
-            for chunk in chunks:
-                sums[chunk] += runner._run_whole(share[chunk].to_device(self.backend.xp)).to_device(home).times_exp(top)
-        return sums
+    @property
+    def name(self) -> str:
+        if self.backend is not None:
+            return self.backend.name
+        return "numpy" if self.xp is np else "cupy"
+
+    @property
+    def feature(self) -> Feature:
+        if self.backend is None:
+            return Feature.ARRAY_CODE
+        return Feature.CPU_LOOPS if self.xp is np else Feature.GPU_LOOPS
 
     @cached_property
-    def _workspace(self) -> Workspace:
-        return Workspace(self._kernel_sum, self.backend, self._progress)
+    def free_bytes(self) -> float:
+        """Read once, so that a job's own arrays do not change how later jobs are cut."""
+        return math.inf if self.backend is None else self.backend.free_bytes()
+
+
+class Solver:
+    """The `Context` that methods are given."""
+
+    def __init__(self, kernel_sum: KernelSum[Any], device: Device, settings: Settings) -> None:
+        self.kernel_sum = kernel_sum
+        self.device = device
+        self.settings = settings
+        self.cache = Cache(device.xp)
+        self._features = features_of_sum(kernel_sum) | device.feature
+
+    @property
+    def xp(self) -> Namespace:
+        return self.device.xp
+
+    @property
+    def backend(self) -> Backend:
+        assert self.device.backend is not None
+        return self.device.backend
 
     @cached_property
-    def _rows_that_fit(self) -> float:
-        """Samples and points get a third of the memory each, and the lattice the rest."""
-        return max(self.backend.free_bytes() / 3 / (8 * (8 * self._kernel_sum.samples.d + 12)), 1.0)
+    def workspace(self) -> Workspace:
+        return Workspace(self.kernel_sum, self.backend, self.settings.progress, self.cache)
 
-    def _cuts(self, m: int) -> tuple[list[slice], list[slice]]:
-        chunks, parts = (
-            list(slices(count, int(min(self._rows_that_fit, count)))) for count in (m, len(self._kernel_sum))
+    @cached_property
+    def rows_that_fit(self) -> float:
+        d = self.kernel_sum.samples.d
+        numbers = planning.NUMBERS_PER_COORDINATE * d + planning.NUMBERS_PER_ROW
+        row_bytes = numbers * np.dtype(np.float64).itemsize
+        return max(self.device.free_bytes * planning.ROWS_SHARE_OF_MEMORY / row_bytes, 1.0)
+
+    def for_sum(self, kernel_sum: KernelSum[Any]) -> "Solver":
+        return Solver(kernel_sum, self.device, self.settings)
+
+    def least_seconds(self, job: Job) -> float:
+        methods = planner.eligible(job, self._all_features(job))
+        return min((method.least_seconds(job, self) for method in methods), default=math.inf)
+
+    def choose(self, job: Job) -> Choice:
+        return planner.choose(job, self._all_features(job), self)
+
+    def solve(self, job: Job, choice: Choice | None = None) -> LogSum:
+        return self._settle(job, choice).sums
+
+    def attempt(self, job: PointsJob, tolerated_share: float) -> Result:
+        return self._settle(job, tolerated_share=tolerated_share)
+
+    def step_for(self, choice: Choice, given: Array) -> Step:
+        """The record of a turn that has not yet run."""
+        return Step(
+            method=choice.method.name,
+            family=choice.plan.family,
+            backend=self.device.name,
+            dtype=choice.plan.dtype,
+            estimates=choice.estimates,
+            given=to_host(given),
         )
-        return chunks, parts
 
-    def _part(self, part: slice) -> tuple["Runner", float]:
-        """A runner for some of the samples, and the logarithm of the unit of its weights."""
-        if part.stop - part.start == len(self._kernel_sum):
-            return self, 0.0
-        kernel_sum, top = self._kernel_sum[part].rescaled()
-        return Runner(kernel_sum, self.backend, self._progress), top
+    def _all_features(self, job: Job) -> Feature:
+        features = self._features | features_of_job(job)
+        if isinstance(job, PointsJob) and max(len(job), len(self.kernel_sum)) > self.rows_that_fit:
+            return features | Feature.OVERSIZED
+        return features
 
-    def _run_whole(self, job: PointsJob, attempt: int = 0) -> LogSum:
-        if not self._kernel_sum.has_weight:
-            return job.zero_sums()
-        sums, flagged = self._tried(job, attempt)
-        if len(flagged):
-            sums[flagged] = self._run_whole(job[flagged], attempt + 1)
-        return sums
+    def _settle(
+        self,
+        job: Job,
+        choice: Choice | None = None,
+        given: Array | None = None,
+        tolerated_share: float = 0.0,
+    ) -> Result:
+        """`given` has the points' indices in the job as it was first asked, if these are a part."""
+        if not len(job) or not self.kernel_sum.has_weight:
+            return Result(job.zero_sums())
+        choice = choice or self.choose(job)
+        home = job.xp
+        if not choice.method.delegates:
+            job = job.to_device(self.xp)
+        sums, uncertified = self._run(job, choice, given)
+        if not len(uncertified) or len(uncertified) < tolerated_share * len(job):
+            return Result(sums.to_device(home), uncertified)
+        rest = job.left_over(uncertified, choice.method.name)
+        indices = uncertified if given is None else given[uncertified]
+        sums[uncertified] = self._settle(rest, given=indices).sums
+        return Result(sums.to_device(home))
 
-    def _tried(self, job: PointsJob, attempt: int) -> tuple[LogSum, Array]:
-        """The sums by the best plan, and the indices of the points that it cannot vouch for."""
-        plan = self._planner.plans(job, attempt)[0]
-        match plan.layout:
-            case Layout():
-                return lattice_sum(self._workspace, job, plan.layout, f"lattice {attempt}")
-            case Banding():
-                return banded_sum(self._workspace, job, plan.layout, self._unbanded(job, plan.layout))
-            case GaussianScaleMixture():
-                return layered_sum(self._workspace.kernel_sum, job, plan.layout, self._tried_layer)
-        sums = direct_sum(self._workspace, job, plan.loops, plan.pruned)
-        self._add_light_samples(job, sums)
-        return sums, self.backend.xp.arange(0)
-
-    @cached_property
-    def _light_part(self) -> tuple["Runner", float] | None:
-        """A runner for the samples too light for a compact kernel's loop, and the logarithm of its weights' unit."""
-        kernel_sum = self._workspace.kernel_sum
-        if kernel_sum.log_weights is None or not kernel_sum.kernel.profile.compact:
-            return None
-        # The heavy samples stay, with no weight, so that a sample to leave out keeps its index.
-        is_light = kernel_sum.log_weights < precision.LOG_LIGHTEST
-        log_weights = self.backend.xp.where(is_light, kernel_sum.log_weights, -math.inf)
-        light, top = replace(kernel_sum, log_weights=log_weights).rescaled()
-        return (Runner(light, self.backend, self._progress), top) if light.has_weight else None
-
-    def _add_light_samples(self, job: PointsJob, sums: LogSum) -> None:
-        if self._light_part is None:
-            return
-        runner, top = self._light_part
-        faint = self.backend.xp.flatnonzero(precision.needs_light_samples(sums))
-        if len(faint):
-            share = job[faint]
-            sums[faint] += runner._run_whole(share.with_atol(share.log_atol - top)).times_exp(top)
-
-    def _tried_layer(self, layer: KernelSum[KernelSpec], job: PointsJob) -> tuple[LogSum, Array]:
-        """A few points in doubt are left so, as it is cheaper to redo them once than in every layer."""
-        runner = Runner(layer, self.backend, self._progress)
-        sums, flagged = runner._tried(job, 0)
-        if len(flagged) < 0.05 * len(job):
-            return sums, flagged
-        sums[flagged] = runner._run_whole(job[flagged], 1)
-        return sums, flagged[:0]
-
-    def _unbanded(self, job: PointsJob, banding: Banding) -> Array:
-        """The sums over the samples in no band."""
-        if not len(banding.others):
-            return self.backend.xp.zeros(len(job))
-        kernel_sum, top = self._kernel_sum[banding.others].rescaled()
-        runner = self._workspace.cached("unbanded", banding, lambda: Runner(kernel_sum, self.backend, self._progress))
-        share = PointsJob(job.points, DIRECT_SHARE * job.rtol, -top - 700.0)
-        return runner._run_whole(share, LATTICE_ATTEMPTS).value(top)
+    def _run(self, job: Job, choice: Choice, given: Array | None) -> Result:
+        trace = current_trace.get()
+        if trace is None:
+            return choice.plan.run(job)
+        step = self.step_for(choice, np.arange(len(job)) if given is None else given)
+        with trace.running(step):
+            result = choice.plan.run(job)
+        step.uncertified = step.given[to_host(result.uncertified)]
+        return result

@@ -28,12 +28,18 @@ def as_bandwidth(value: Any, d: int, names: Names = None) -> BandwidthMatrix:
             raise ValueError(f"bandwidth: h must be positive (1e-300 at least), got {array.min()}.")
         return BandwidthMatrix(np.full(d, array))
     way_out = "H is a covariance matrix; for a width per axis, pass a one-dimensional array."
-    indefinite = ValueError(f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {way_out}")
+    indefinite = ValueError(
+        f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {way_out}"
+    )
     if array.diagonal().min() <= 0:
         raise indefinite
     widths = np.sqrt(array.diagonal())
-    if (np.abs(array - array.T) / widths / widths[:, None]).max() > (1e-5 if given.itemsize <= 4 else 1e-9):
-        raise ValueError(f"bandwidth: H is not symmetric, so not symmetric positive definite. {way_out}")
+    if (np.abs(array - array.T) / widths / widths[:, None]).max() > (
+        1e-5 if given.itemsize <= 4 else 1e-9
+    ):
+        raise ValueError(
+            f"bandwidth: H is not symmetric, so not symmetric positive definite. {way_out}"
+        )
     bandwidth = BandwidthMatrix.of_matrix(array)
     if not bandwidth.least_variance > d * np.finfo(float).eps / 2:
         raise indefinite

@@ -74,7 +74,9 @@ def _arrays_in(value: Any) -> list[Any]:
     """PyTorch's and JAX's arrays in `value`, however deep in lists, tuples and arrays of objects."""
     if "torch" not in sys.modules and "jax" not in sys.modules:
         return []
-    if (isinstance(value, np.ndarray) or is_instance(value, "pandas", "Series")) and value.dtype == object:
+    if (
+        isinstance(value, np.ndarray) or is_instance(value, "pandas", "Series")
+    ) and value.dtype == object:
         value = value.tolist()
     if not isinstance(value, list | tuple):
         return [value] if is_tensor(value) or _is_jax(value) else []

@@ -18,7 +18,9 @@ class Labelled(NamedTuple):
     """Something whose last axis has labels."""
 
     labels: Sequence[Hashable]
-    entry: Callable[[int], Any]  # at a position along that axis: a frame's column, or a series' value
+    entry: Callable[
+        [int], Any
+    ]  # at a position along that axis: a frame's column, or a series' value
     is_frame: bool = False
 
     def select(self, names: Sequence[Hashable], argument: str) -> list[Any]:
@@ -122,11 +124,15 @@ def _positions(labels: Sequence[Hashable], names: Sequence[Hashable], argument: 
     positions = {label: position for position, label in enumerate(labels)}
     missing = [name for name in names if name not in positions]
     if missing:
-        raise ValueError(f"{argument}: lacks the data's columns {missing}. Add them, or pass an array.")
+        raise ValueError(
+            f"{argument}: lacks the data's columns {missing}. Add them, or pass an array."
+        )
     if len(positions) < len(labels):
         repeated = [name for name in names if labels.count(name) > 1]
         if repeated:
-            raise ValueError(f"{argument}: has the labels {repeated} more than once. Keep one of each.")
+            raise ValueError(
+                f"{argument}: has the labels {repeated} more than once. Keep one of each."
+            )
     return [positions[name] for name in names]
 
 
@@ -152,12 +158,20 @@ def matrix_or_per_axis(value: Any, names: Names, argument: str) -> Any:
     column_labels = frame.labels
     # Where only one side has the names, as in Polars, the other is in the same order.
     if not _include(row_labels, names):
-        if len(matrix) != len(column_labels) or (_are_positions(column_labels) and not _include(column_labels, names)):
+        if len(matrix) != len(column_labels) or (
+            _are_positions(column_labels) and not _include(column_labels, names)
+        ):
             return matrix
         row_labels = column_labels
-    elif _are_positions(column_labels) and not _include(column_labels, names) and len(matrix) == len(column_labels):
+    elif (
+        _are_positions(column_labels)
+        and not _include(column_labels, names)
+        and len(matrix) == len(column_labels)
+    ):
         column_labels = row_labels
-    return matrix[np.ix_(_positions(row_labels, names, argument), _positions(column_labels, names, argument))]
+    return matrix[
+        np.ix_(_positions(row_labels, names, argument), _positions(column_labels, names, argument))
+    ]
 
 
 def series_name(value: Any) -> Names:
@@ -178,7 +192,9 @@ def row_index(value: Any) -> RowIndex:
 def row_order(values: Any, index: RowIndex, argument: str) -> Array | None:
     """Where in `values` each of the data's rows is; None if they are in step already."""
     if is_instance(values, "dask.dataframe", "Series"):
-        raise ValueError(f"{argument}: a Dask series has no fixed order. Compute its frame, or use fastkde.dask.KDE.")
+        raise ValueError(
+            f"{argument}: a Dask series has no fixed order. Compute its frame, or use fastkde.dask.KDE."
+        )
     own = row_index(values)
     if own is None or index is None or own.equals(index):
         return None

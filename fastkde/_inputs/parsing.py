@@ -33,16 +33,27 @@ class ParsedArray:
 def _from_columns(columns: list[Any], names: Sequence[Hashable], argument: str) -> ParsedArray:
     """Column by column, as one array would round large integers that stand beside floats."""
     if not names or len(set(names)) < len(names):
-        raise ValueError(f"{argument}: needs at least one column, each with a name of its own; got {tuple(names)}.")
-    parts = [reals.exact(column, f"{argument}, column {name!r}") for column, name in zip(columns, names, strict=True)]
+        raise ValueError(
+            f"{argument}: needs at least one column, each with a name of its own; got {tuple(names)}."
+        )
+    parts = [
+        reals.exact(column, f"{argument}, column {name!r}")
+        for column, name in zip(columns, names, strict=True)
+    ]
     numbers = reals.side_by_side(parts)
-    return ParsedArray(numbers.rows(len(names)), numbers.dtype, tuple(names), numbers.high.shape[:-1])
+    return ParsedArray(
+        numbers.rows(len(names)), numbers.dtype, tuple(names), numbers.high.shape[:-1]
+    )
 
 
 def _from_frame(frame: labels.Labelled, argument: str) -> ParsedArray:
-    table = _from_columns([frame.entry(k) for k in range(len(frame.labels))], list(frame.labels), argument)
+    table = _from_columns(
+        [frame.entry(k) for k in range(len(frame.labels))], list(frame.labels), argument
+    )
     if len(table.shape) != 1:
-        raise ValueError(f"{argument}: each cell must hold one number. Give each coordinate a column of its own.")
+        raise ValueError(
+            f"{argument}: each cell must hold one number. Give each coordinate a column of its own."
+        )
     return table
 
 
@@ -53,8 +64,12 @@ def _from_array(data: Any) -> ParsedArray:
         raise ValueError(f"data: expected shape (n, d), or (n,) in one dimension; got {shape}.")
     d = math.prod(shape[1:])
     if d == 0:
-        raise ValueError(f"data: is empty, with shape {shape}. Pass at least one sample and one column.")
-    return ParsedArray(numbers.rows(d), numbers.dtype, labels.series_name(data) if d == 1 else None, shape[:1])
+        raise ValueError(
+            f"data: is empty, with shape {shape}. Pass at least one sample and one column."
+        )
+    return ParsedArray(
+        numbers.rows(d), numbers.dtype, labels.series_name(data) if d == 1 else None, shape[:1]
+    )
 
 
 def as_samples(data: Any) -> ParsedArray:
@@ -64,7 +79,9 @@ def as_samples(data: Any) -> ParsedArray:
     high = table.coordinates.value
     xp = namespace(high)
     if high.size == 0:
-        raise ValueError(f"data: is empty, with shape {high.shape}. Pass at least one sample and one column.")
+        raise ValueError(
+            f"data: is empty, with shape {high.shape}. Pass at least one sample and one column."
+        )
     if not xp.isfinite(high).all():
         faults = to_host(xp.argwhere(~xp.isfinite(high)))
         row, column = faults[0]
@@ -117,7 +134,9 @@ def as_per_sample(values: Any, samples: ParsedArray, argument: str) -> Array:
     n = len(samples.coordinates)
     array = numeric(values, argument)
     if array.shape != (n,):
-        raise ValueError(f"{argument}: expected shape ({n},), one for each sample; got {array.shape}.")
+        raise ValueError(
+            f"{argument}: expected shape ({n},), one for each sample; got {array.shape}."
+        )
     order = labels.row_order(values, samples.index, argument)
     if order is not None:
         array = array[order]
@@ -126,7 +145,9 @@ def as_per_sample(values: Any, samples: ParsedArray, argument: str) -> Array:
     if not (array.min() >= 0 and array.max() < np.inf):
         row = int(xp.argmin(xp.isfinite(array) & (array >= 0)))
         cause = "negative" if array[row] < 0 else "not finite"
-        raise ValueError(f"{argument}: row {row} is {cause} ({array[row]}). Correct or drop that row.")
+        raise ValueError(
+            f"{argument}: row {row} is {cause} ({array[row]}). Correct or drop that row."
+        )
     return array
 
 
@@ -158,7 +179,9 @@ def _opened(corner: Any, end: float, samples: ParsedArray) -> Any:
     return corner
 
 
-def as_boxes(low: Any, high: Any, samples: ParsedArray) -> tuple[list[ParsedArray], tuple[int, ...]]:
+def as_boxes(
+    low: Any, high: Any, samples: ParsedArray
+) -> tuple[list[ParsedArray], tuple[int, ...]]:
     """The two corners of each box, and the boxes' shape."""
     corners = [
         as_points(_opened(low, -np.inf, samples), samples, "low"),
@@ -170,17 +193,25 @@ def as_boxes(low: Any, high: Any, samples: ParsedArray) -> tuple[list[ParsedArra
         raise ValueError(
             f"low, high: boxes of shapes {corners[0].shape} and {corners[1].shape} do not broadcast."
         ) from error
-    xp = namespace(next((corner.coordinates.value for corner in corners if on_device(corner.coordinates.value)), None))
+    xp = namespace(
+        next(
+            (corner.coordinates.value for corner in corners if on_device(corner.coordinates.value)),
+            None,
+        )
+    )
     dtype = np.result_type(*(corner.dtype for corner in corners))
     picks = (
-        np.broadcast_to(np.arange(len(corner.coordinates)).reshape(corner.shape), shape).ravel() for corner in corners
+        np.broadcast_to(np.arange(len(corner.coordinates)).reshape(corner.shape), shape).ravel()
+        for corner in corners
     )
     corners = [
         replace(corner, coordinates=corner.coordinates[pick].to_device(xp), dtype=dtype)
         for corner, pick in zip(corners, picks, strict=True)
     ]
     if (corners[0].coordinates.paired_offsets_from(corners[1].coordinates) > 0).any():
-        raise ValueError("low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high.")
+        raise ValueError(
+            "low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high."
+        )
     return corners, shape
 
 
@@ -191,10 +222,14 @@ def as_condition(values: Any, samples: ParsedArray) -> tuple[list[int], Coordina
         positions = {name: axis for axis, name in enumerate(samples.names or ())}
         values = {positions.get(label, label): value for label, value in values.items()}
     if not isinstance(values, Mapping):
-        raise TypeError(f"values: expected a mapping such as {{0: 1.5}}, got {type(values).__name__}.")
+        raise TypeError(
+            f"values: expected a mapping such as {{0: 1.5}}, got {type(values).__name__}."
+        )
     axes = as_axes(list(values), samples, "values")
     if not 0 < len(axes) < samples.coordinates.d:
-        raise ValueError(f"values: must fix at least one of the {samples.coordinates.d} axes, and leave at least one.")
+        raise ValueError(
+            f"values: must fix at least one of the {samples.coordinates.d} axes, and leave at least one."
+        )
     numbers = [reals.exact(value, "values") for value in values.values()]
     if not all(number.high.size == 1 and math.isfinite(number.high.item()) for number in numbers):
         raise ValueError(f"values: expected one finite number for each axis; got {values}.")
@@ -210,7 +245,9 @@ def as_tolerances(rtol: Any, atol: Any, dtype: np.dtype[Any]) -> tuple[float, fl
         if isinstance(value, bool) or not isinstance(value, float | Real):
             raise TypeError(f"{argument}: expected a number, got {value!r}.")
     if not (rtol == 0 or TIGHTEST_RTOL <= rtol < 1):
-        raise ValueError(f"rtol: expected {TIGHTEST_RTOL} <= rtol < 1, or 0 to sum every pair; got {rtol}.")
+        raise ValueError(
+            f"rtol: expected {TIGHTEST_RTOL} <= rtol < 1, or 0 to sum every pair; got {rtol}."
+        )
     if not 0 <= atol < math.inf:
         raise ValueError(f"atol: expected a finite number, zero or more; got {atol}.")
     return float(rtol), float(atol)
@@ -224,7 +261,9 @@ def as_positive(value: Any, argument: str, zero: bool = False) -> Array:
     """A finite float64, or a host array of them."""
     array = to_host(numeric(value, argument)).astype(np.float64)
     if not (np.isfinite(array) & (array >= 0 if zero else array > 0)).all():
-        raise ValueError(f"{argument}: must be finite and {'not negative' if zero else 'positive'}; got {value}.")
+        raise ValueError(
+            f"{argument}: must be finite and {'not negative' if zero else 'positive'}; got {value}."
+        )
     return array[()]
 
 
@@ -242,7 +281,9 @@ def as_axes(axes: Any, samples: ParsedArray, argument: str) -> list[int]:
     d, found = samples.coordinates.d, []
     for axis in [axes] if single else axes:
         if isinstance(axis, bool | np.bool_):
-            raise TypeError(f"{argument}: expected axes, got a boolean. List their positions or names, as in [0].")
+            raise TypeError(
+                f"{argument}: expected axes, got a boolean. List their positions or names, as in [0]."
+            )
         if isinstance(axis, Integral):
             if not -d <= int(axis) < d:
                 raise ValueError(f"{argument}: there is no axis {axis} in {d} dimensions.")
@@ -250,8 +291,14 @@ def as_axes(axes: Any, samples: ParsedArray, argument: str) -> list[int]:
         elif samples.names is not None and axis in samples.names:
             found.append(samples.names.index(axis))
         else:
-            known = f"The columns are {list(samples.names)}." if samples.names else "The data had no column names."
-            raise ValueError(f"{argument}: {axis!r} is neither a position nor a column's name. {known}")
+            known = (
+                f"The columns are {list(samples.names)}."
+                if samples.names
+                else "The data had no column names."
+            )
+            raise ValueError(
+                f"{argument}: {axis!r} is neither a position nor a column's name. {known}"
+            )
     if len(set(found)) < len(found):
         raise ValueError(f"{argument}: names an axis twice.")
     return found

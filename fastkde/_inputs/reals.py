@@ -20,7 +20,9 @@ class Exact(NamedTuple):
     dtype: np.dtype[Any]  # that they came in
 
     def rows(self, d: int) -> Coordinates:
-        return Coordinates(self.high.reshape(-1, d), None if self.low is None else self.low.reshape(-1, d))
+        return Coordinates(
+            self.high.reshape(-1, d), None if self.low is None else self.low.reshape(-1, d)
+        )
 
 
 def numeric(value: Any, argument: str) -> Array:
@@ -28,7 +30,11 @@ def numeric(value: Any, argument: str) -> Array:
     value = imported(value, argument)
     array = value if on_device(value) else _host_array(value, argument)
     if array.dtype.kind not in "biuf":
-        way_out = "Convert times with .astype('int64')." if array.dtype.kind in "mM" else "Convert or drop them."
+        way_out = (
+            "Convert times with .astype('int64')."
+            if array.dtype.kind in "mM"
+            else "Convert or drop them."
+        )
         found = "text" if array.dtype.kind in "OSUT" else f"{array.dtype} values"
         raise TypeError(f"{argument}: expected real numbers, got {found}. {way_out}")
     return array
@@ -38,12 +44,16 @@ def _host_array(value: Any, argument: str) -> Array:
     try:
         array = np.asarray(value)
     except ValueError as error:
-        raise ValueError(f"{argument}: the rows differ in length. Pass a rectangular array.") from error
+        raise ValueError(
+            f"{argument}: the rows differ in length. Pass a rectangular array."
+        ) from error
     if array.dtype == object and not any(isinstance(entry, str | bytes) for entry in array.flat):
         try:
             array = array.astype(np.float64)
         except (TypeError, ValueError, OverflowError) as error:
-            raise TypeError(f"{argument}: expected real numbers ({error}). Convert or drop the others.") from error
+            raise TypeError(
+                f"{argument}: expected real numbers ({error}). Convert or drop the others."
+            ) from error
     if np.ma.is_masked(value):
         return np.where(np.ma.getmaskarray(value), np.nan, array)
     return array
@@ -68,7 +78,9 @@ def side_by_side(columns: list[Exact]) -> Exact:
     high = np.stack([column.high for column in columns], axis=-1)
     low = None
     if any(column.low is not None for column in columns):
-        lows = [np.zeros_like(column.high) if column.low is None else column.low for column in columns]
+        lows = [
+            np.zeros_like(column.high) if column.low is None else column.low for column in columns
+        ]
         low = np.stack(lows, axis=-1)
     return Exact(high, low, np.result_type(*(column.dtype for column in columns)))
 
@@ -79,7 +91,9 @@ def _split(array: Array, copy: bool) -> tuple[Array, Array | None]:
     is_long_integer = array.dtype.kind in "iu" and array.itemsize == 8
     if is_long_integer and array.size and xp.abs(high).max() >= _EXACT_INTEGERS:
         low = array % _LOW_BITS
-        return xp.asarray(array - low, np.float64, order="C"), xp.asarray(low, np.float64, order="C")
+        return xp.asarray(array - low, np.float64, order="C"), xp.asarray(
+            low, np.float64, order="C"
+        )
     if array.itemsize > 8:
         return high, np.asarray(np.nan_to_num(array - high), np.float64, order="C")
     return high, None
@@ -102,5 +116,7 @@ def _rounded_away(value: Any, high: Array) -> Array | None:
         value = list(value)
     entries = np.array(value, dtype=object)[large]
     low = np.zeros(high.shape)
-    low[large] = [int(entry) - int(rounded) for entry, rounded in zip(entries, high[large], strict=True)]
+    low[large] = [
+        int(entry) - int(rounded) for entry, rounded in zip(entries, high[large], strict=True)
+    ]
     return low if low.any() else None

@@ -19,7 +19,9 @@ def rough_argsort(values: Array) -> Array:
     """
     length = values.shape[-1]
     mask, bits = (1 << length.bit_length()) - 1, values.view(np.int64)
-    bits ^= (bits >> 63) & (2**63 - 1)  # integers in the order of the floats, safe from hosts that flush subnormals
+    bits ^= (bits >> 63) & (
+        2**63 - 1
+    )  # integers in the order of the floats, safe from hosts that flush subnormals
     bits &= ~mask
     bits |= namespace(values).arange(length)
     bits.sort(axis=-1)
@@ -49,7 +51,9 @@ def spatial_order(workspace: Workspace, columns: Array, leaf: int) -> Array:
 
     def refine(block: slice) -> None:
         count = block.stop - block.start
-        padded = xp.full((d, math.ceil(count / sizes[0]) * sizes[0]), 4 * FARTHEST)  # padding sorts last
+        padded = xp.full(
+            (d, math.ceil(count / sizes[0]) * sizes[0]), 4 * FARTHEST
+        )  # padding sorts last
         padded[:, :count] = take_columns(columns, order[block])
         within = xp.arange(padded.shape[1])
         for size in sizes[:-1]:
@@ -71,7 +75,9 @@ def _sorted_segments(columns: Array, count: int, size: int) -> Array:
     probes = columns[:, xp.minimum(starts + lengths * xp.arange(_PROBES) // _PROBES, count - 1)]
     segment, axis = xp.arange(len(starts)), (probes - probes[:, :, :1]).var(axis=2).argmax(axis=0)
     values = columns.reshape(len(columns), -1, size)[axis, segment]
-    values -= probes[axis, segment, _PROBES // 2][:, None]  # keeps the bits that tell a far cluster's rows apart
+    values -= probes[axis, segment, _PROBES // 2][
+        :, None
+    ]  # keeps the bits that tell a far cluster's rows apart
     order = rough_argsort(values)
     order += starts
     return order.ravel()

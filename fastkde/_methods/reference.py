@@ -1,42 +1,27 @@
-"""Runs array code over all pairs, in blocks of bounded memory."""
+"""The formula as written, in array code. The other methods are checked against it."""
 
-import math
-from collections.abc import Callable, Iterator
-from typing import Any
-
-from fastkde._backends.reference import pair_terms
+from fastkde._methods.base import Context, Method, Plan, Result
+from fastkde._methods.costs import reference_seconds
+from fastkde._methods.features import PAIR_BY_PAIR, Feature
 from fastkde._model.jobs import PointsJob
-from fastkde._model.kernel_sum import KernelSum
-from fastkde._model.logsum import LogSum
-from fastkde._util.arrays import on_device, slices
-from fastkde._util.progress import with_bar
+from fastkde._model.reference import reference_sum
 
 
-def reference_sum(kernel_sum: KernelSum[Any], job: PointsJob, progress: bool = False) -> LogSum:
-    """Both arguments must be in the same memory."""
-    sums = job.zero_sums()
-    width = max(kernel_sum.samples.d, math.prod(sums.total.shape[1:]))
-    return sum_in_blocks(
-        lambda chunk, span: pair_terms(kernel_sum, job[chunk], span).merged(axis=1),
-        sums,
-        len(kernel_sum),
-        width,
-        progress,
-    )
+def _seconds(job: PointsJob, context: Context) -> float:
+    return reference_seconds(context.kernel_sum, len(job), job.derivatives)
 
 
-def sum_in_blocks(block: Callable[[slice, slice], LogSum], sums: LogSum, n: int, width: int, progress: bool) -> LogSum:
-    """Fills `sums` from `block(points, samples)`, whose arrays hold about `width` numbers for each pair."""
-    m = len(sums.total)
-    # Larger blocks save calls, but a short job would not earn back the fresh memory.
-    numbers = 2**24 if on_device(sums.total) else 2**17 if n * m > 10**7 else 2**16
-    pairs = max(numbers // max(width, 4), 64)
-    span_size = min(pairs // min(max(m, 1), 8), n)  # a few points share the work of laying out a span
-    chunk_size = pairs // span_size
-    tasks: Iterator[tuple[slice, slice]] = ((c, s) for c in slices(m, chunk_size) for s in slices(n, span_size))
-    if progress:
-        tasks = with_bar(tasks, math.ceil(m / chunk_size) * math.ceil(n / span_size), "all pairs")
-    for chunk, span in tasks:
-        part = block(chunk, span)
-        sums[chunk] = sums[chunk] + part if span.start else part
-    return sums
+def _plan(job: PointsJob, context: Context) -> Plan[PointsJob]:
+    def run(job: PointsJob) -> Result:
+        kernel_sum = context.kernel_sum.to_device(context.xp)
+        return Result(reference_sum(kernel_sum, job, context.settings.progress))
+
+    return Plan(run=run, seconds=_seconds(job, context))
+
+
+METHOD: Method[PointsJob] = Method(
+    name="reference",
+    supports=Feature.POINTS | Feature.ARRAY_CODE | PAIR_BY_PAIR | Feature.KERNEL_FUNCTION,
+    least_seconds=_seconds,
+    plan=_plan,
+)

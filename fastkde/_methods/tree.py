@@ -45,9 +45,7 @@ class Tree:
         xp, n, profile = namespace(self.order), len(self.order), loop.kernel.profile
         low = self.reduced(self.columns, "minimum", 2 * FARTHEST)
         high = self.reduced(self.columns, "maximum", -2 * FARTHEST)
-        if (
-            loop.subtracts_first
-        ):  # its distances are exact, so its boxes must allow for the rounding of whitened coordinates
+        if loop.subtracts_first:  # its distances are exact, so its boxes must allow for the rounding of whitened coordinates
             size = xp.minimum(xp.maximum(xp.abs(low), xp.abs(high)).sum(axis=0), FARTHEST)
             slack = 2 * coordinate_error(loop.dtype, kernel_sum.bandwidth) * size
             low, high = low - slack, high + slack
@@ -55,7 +53,10 @@ class Tree:
         if kernel_sum.local_scales is not None:
             widest = self.reduced(kernel_sum.local_scales[self.order], "maximum", 1e-10)
         if profile.compact:
-            slope, height = -(widest ** (-1.0 if loop.kernel.product else -2.0)), xp.ones_like(widest)
+            slope, height = (
+                -(widest ** (-1.0 if loop.kernel.product else -2.0)),
+                xp.ones_like(widest),
+            )
         else:
             log_peak, rate = loop.ceiling
             slope = -rate / profile.rate / widest ** (2 if profile.squared else 1)
@@ -84,8 +85,12 @@ class Tree:
         n = values.shape[-1]
         if not on_device(values):
             return getattr(np, operation).reduceat(values, np.arange(0, n, self.leaf), axis=-1)
-        leaves = _padded(values, math.ceil(n / self.leaf) * self.leaf, empty).reshape(*values.shape[:-1], -1, self.leaf)
-        return getattr(leaves, {"minimum": "min", "maximum": "max", "add": "sum"}[operation])(axis=-1)
+        leaves = _padded(values, math.ceil(n / self.leaf) * self.leaf, empty).reshape(
+            *values.shape[:-1], -1, self.leaf
+        )
+        return getattr(leaves, {"minimum": "min", "maximum": "max", "add": "sum"}[operation])(
+            axis=-1
+        )
 
     def _heap(self, leaves: Array, operation: str, empty: float) -> Array:
         """Every node's value along the last axis, from the leaves'. Entry 0 is unused."""

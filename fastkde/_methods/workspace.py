@@ -1,43 +1,43 @@
 """A mixture in one backend's memory, with the structures that were prepared for it."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from fastkde._backends.protocol import Backend, Result, Task
+from fastkde._methods.cache import Cache
 from fastkde._methods.direct.operands import farthest, narrowed
 from fastkde._model.coordinates import LONG_ROW, Coordinates, empty_columns
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
-from fastkde._util.arrays import Array, finish_work, slices, to_device
+from fastkde._util.arrays import Array, slices, to_device
 from fastkde._util.progress import with_bar
-
-Prepared = TypeVar("Prepared")
 
 
 class Workspace:
-    """Safe to share between threads: what it keeps is never changed, at worst built twice."""
+    """Threads may share it."""
 
-    def __init__(self, kernel_sum: KernelSum[KernelSpec], backend: Backend, progress: bool) -> None:
-        self.kernel_sum, self.backend, self.xp = kernel_sum.to_device(backend.xp), backend, backend.xp
+    def __init__(
+        self,
+        kernel_sum: KernelSum[KernelSpec],
+        backend: Backend,
+        progress: bool,
+        cache: Cache | None = None,
+    ) -> None:
+        self.kernel_sum = kernel_sum.to_device(backend.xp)
+        self.backend = backend
+        self.xp = backend.xp
+        self.cache = cache or Cache(backend.xp)
         self._progress = progress
-        self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
 
     def of_samples(self, index: Array) -> "Workspace":
         return Workspace(self.kernel_sum[to_device(index, self.xp)], self.backend, self._progress)
 
-    def cached(self, slot: Hashable, key: Hashable, build: Callable[[], Prepared]) -> Prepared:
-        """What `build` gives, remembered until the slot is wanted for another key."""
-        entry = self._kept.get(slot)
-        if entry is None or entry[0] != key:
-            entry = key, build()
-            finish_work(self.xp)
-            self._kept[slot] = entry
-        return cast(Prepared, entry[1])
-
-    def run(self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = "") -> Iterator[Result]:
+    def run(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = ""
+    ) -> Iterator[Result]:
         """Each task's result, in order. Work with a label shows progress."""
         results = self.backend.map(function, tasks)
         return with_bar(results, len(tasks), label) if self._progress and label else results
@@ -46,7 +46,9 @@ class Workspace:
         """Pieces of the size that array code runs fastest on."""
         return list(slices(count, max(self.backend.block_bytes // (8 * numbers_per_row), 256)))
 
-    def each(self, function: Callable[[Task], object], tasks: Sequence[Task], label: str = "") -> None:
+    def each(
+        self, function: Callable[[Task], object], tasks: Sequence[Task], label: str = ""
+    ) -> None:
         for _ in self.run(function, tasks, label):
             pass
 
@@ -79,10 +81,15 @@ class Workspace:
             from fastkde._backends.cpu.whitening import whitener
 
             matrix = (
-                1 / kernel_sum.bandwidth.scales if kernel_sum.bandwidth.diagonal else kernel_sum.bandwidth.whitening
+                1 / kernel_sum.bandwidth.scales
+                if kernel_sum.bandwidth.diagonal
+                else kernel_sum.bandwidth.whitening
             )
             whiten = whitener(kernel_sum.samples.middle, matrix * unit, farthest(unit, dtype))
-            self.each(lambda block: whiten(rows.value[block], result[block]), self.blocks(len(rows), rows.d))
+            self.each(
+                lambda block: whiten(rows.value[block], result[block]),
+                self.blocks(len(rows), rows.d),
+            )
             return result
 
         def fill(block: slice) -> None:

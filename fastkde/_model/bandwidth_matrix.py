@@ -52,7 +52,9 @@ class BandwidthMatrix:
     @property
     def H(self) -> Array:
         with np.errstate(over="ignore"):
-            return (np.eye(self.d) if self.core is None else self.core) * np.outer(*[self.scales] * 2)
+            return (np.eye(self.d) if self.core is None else self.core) * np.outer(
+                *[self.scales] * 2
+            )
 
     @property
     def d(self) -> int:
@@ -74,6 +76,10 @@ class BandwidthMatrix:
         unit = np.sqrt(self.core.diagonal())
         return self.core / unit / unit[:, None]
 
+    def finest_widths(self, least_scale: float = 1.0) -> Array:
+        """Along each axis, a kernel's width with the other coordinates held fixed."""
+        return least_scale * self.scales / np.linalg.norm(self.whitening * self.scales, axis=0)
+
     def spans(self, product: bool) -> Array:
         """How far along each axis the unit ball reaches or, for a product kernel, the unit cube."""
         return np.abs(self.root).sum(axis=1) if product else self.widths
@@ -89,14 +95,18 @@ class BandwidthMatrix:
             return np.zeros((len(kept), len(given))), self.block(kept)
         across = self.core[np.ix_(given, kept)]
         slopes = np.linalg.solve(self.core[np.ix_(given, given)], across).T
-        remaining = self.of_matrix(self.core[np.ix_(kept, kept)] - slopes @ across, self.scales[kept])
+        remaining = self.of_matrix(
+            self.core[np.ix_(kept, kept)] - slopes @ across, self.scales[kept]
+        )
         return slopes * self.scales[kept, None] / self.scales[given], remaining
 
     def decoupled(self, axes: Array) -> Self:
         """With no correlation between the marked axes and any other."""
         if self.core is None:
             return self
-        return self.of_matrix(self.core * (np.outer(~axes, ~axes) | np.eye(self.d, dtype=bool)), self.scales)
+        return self.of_matrix(
+            self.core * (np.outer(~axes, ~axes) | np.eye(self.d, dtype=bool)), self.scales
+        )
 
     def scaled(self, factor: float) -> Self:
         scaled = type(self)(self.scales * factor, self.core, self.symmetric)
@@ -110,12 +120,16 @@ class BandwidthMatrix:
         assert self.core is not None
         if self.d < THREADED_AXES:
             root, failed = lapack.dpotrf(self.core, lower=True)
-            return root, np.full_like(root, np.nan) if failed else lapack.dtrtri(root, lower=True)[0]
+            return root, np.full_like(root, np.nan) if failed else lapack.dtrtri(root, lower=True)[
+                0
+            ]
         try:
             root = np.linalg.cholesky(self.core)
         except np.linalg.LinAlgError:
             return self.core, np.full_like(self.core, np.nan)
-        return root, np.linalg.inv(root.T).T  # an upper triangle needs no pivoting, so its zeros stay exact
+        return root, np.linalg.inv(
+            root.T
+        ).T  # an upper triangle needs no pivoting, so its zeros stay exact
 
     @property
     def _cholesky(self) -> Array:
@@ -130,7 +144,9 @@ class BandwidthMatrix:
     def _rotation(self) -> Array:
         """The orthogonal Q that makes L Q^T symmetric, for H = L L^T."""
         # Unlike the usual SVD, Jacobi's stays accurate when columns are in very different units.
-        _, left, right, *_ = lapack.dgejsv(self._cholesky.T * (self.scales / self.scales.max()), joba=2)
+        _, left, right, *_ = lapack.dgejsv(
+            self._cholesky.T * (self.scales / self.scales.max()), joba=2
+        )
         return right @ left.T
 
     @cached_property
@@ -139,14 +155,18 @@ class BandwidthMatrix:
         if self.diagonal:
             return np.diag(1 / self.scales)
         inverse = self._factors[1]
-        return np.divide(self._rotation @ inverse if self.symmetric else inverse, self.scales, order="C")
+        return np.divide(
+            self._rotation @ inverse if self.symmetric else inverse, self.scales, order="C"
+        )
 
     @cached_property
     def root(self) -> Array:
         """The inverse of `whitening`."""
         if self.diagonal:
             return np.diag(self.scales)
-        return self.scales[:, None] * (self._cholesky @ self._rotation.T if self.symmetric else self._cholesky)
+        return self.scales[:, None] * (
+            self._cholesky @ self._rotation.T if self.symmetric else self._cholesky
+        )
 
     @cached_property
     def log_volume(self) -> float:

@@ -19,7 +19,11 @@ def empty_columns(xp: Namespace, d: int, n: int) -> Array:
 
 def take_columns(columns: Array, index: Array) -> Array:
     """`columns[:, index]`, in the same layout. `take` alone would first copy all of a transposed array."""
-    return columns.take(index, axis=1) if columns.flags.c_contiguous else columns.T.take(index, axis=0).T
+    return (
+        columns.take(index, axis=1)
+        if columns.flags.c_contiguous
+        else columns.T.take(index, axis=0).T
+    )
 
 
 def exact_sum(first: Array, *others: Array) -> tuple[Array, Array]:
@@ -80,7 +84,9 @@ class Coordinates:
     def columns_from(self, origin: Array) -> Array:
         """(d, n) offsets from a float64 origin. Arithmetic on columns vectorises; on short rows it does not."""
         xp = namespace(self.value)
-        columns = xp.subtract(self.value.T, xp.asarray(origin)[:, None], out=empty_columns(xp, self.d, len(self)))
+        columns = xp.subtract(
+            self.value.T, xp.asarray(origin)[:, None], out=empty_columns(xp, self.d, len(self))
+        )
         if self.residual is not None:
             columns += self.residual.T
         return columns
@@ -102,7 +108,10 @@ class Coordinates:
 
     def simplified(self, negligible: Array) -> Self:
         """Without `low`, which slows the sums, if on each axis it is no more than a negligible length."""
-        if self.residual is None or (abs(self.residual) > namespace(self.residual).asarray(negligible)).any():
+        if (
+            self.residual is None
+            or (abs(self.residual) > namespace(self.residual).asarray(negligible)).any()
+        ):
             return self
         return type(self)(self.rounded)
 

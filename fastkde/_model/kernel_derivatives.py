@@ -30,7 +30,11 @@ Partial = tuple[int, ...]  # the axes to differentiate along, in ascending order
 
 
 def partials(d: int, orders: tuple[int, ...]) -> list[Partial]:
-    return [axes for order in orders for axes in itertools.combinations_with_replacement(range(d), order)]
+    return [
+        axes
+        for order in orders
+        for axes in itertools.combinations_with_replacement(range(d), order)
+    ]
 
 
 def symmetric_tensor(values: Array, d: int, order: int) -> Array:
@@ -41,7 +45,9 @@ def symmetric_tensor(values: Array, d: int, order: int) -> Array:
 @functools.cache
 def _tensor_indices(d: int, order: int) -> Array:
     places = {axes: place for place, axes in enumerate(partials(d, (order,)))}
-    return np.reshape([places[tuple(sorted(axes))] for axes in np.ndindex((d,) * order)], (d,) * order)
+    return np.reshape(
+        [places[tuple(sorted(axes))] for axes in np.ndindex((d,) * order)], (d,) * order
+    )
 
 
 def differentiable(profile: Profile, order: int) -> bool:
@@ -65,9 +71,13 @@ class Expansion:
         spared, v = profile.rate / 8, np.linspace(0, 40, 4001) ** 2
         sizes = np.abs(np.polynomial.polynomial.polyval(v, self.polynomials.T)).max(axis=0)
         order = 1 if self.envelope.product else int(self.degrees.max())
-        highest = np.max(sizes * np.maximum(v, 1) ** (order / 2 * profile.squared) * np.exp(-spared * v))
+        highest = np.max(
+            sizes * np.maximum(v, 1) ** (order / 2 * profile.squared) * np.exp(-spared * v)
+        )
         axes = self.moments.shape[1] if self.envelope.product else 1
-        return axes * math.log(1.01 * highest) + math.log(np.abs(self.mixing).sum(axis=0).max()), profile.rate - spared
+        return axes * math.log(1.01 * highest) + math.log(
+            np.abs(self.mixing).sum(axis=0).max()
+        ), profile.rate - spared
 
     @property
     def _farthest(self) -> float:
@@ -85,11 +95,15 @@ class Expansion:
             u = u / xp.maximum(v, 1e-300)
         values = [horner(row.tolist(), v) for row in self.polynomials]
         if self.envelope.product:
-            slots = [value[k] * u[k] ** (j % 2) for k in range(len(u)) for j, value in enumerate(values)]
+            slots = [
+                value[k] * u[k] ** (j % 2) for k in range(len(u)) for j, value in enumerate(values)
+            ]
         else:
             slots = [*u, *values]
         table = xp.stack([xp.ones(u.shape[1]), *slots])
-        products = functools.reduce(xp.multiply, (table[xp.asarray(column)] for column in self.moments.T))
+        products = functools.reduce(
+            xp.multiply, (table[xp.asarray(column)] for column in self.moments.T)
+        )
         totals = (products * envelope.total).T @ xp.asarray(self.mixing)
         return LogSum(xp.repeat(envelope.scale[:, None], totals.shape[1], axis=1), totals)
 
@@ -101,10 +115,17 @@ def expansion(shape: KernelSpec, d: int, orders: tuple[int, ...]) -> Expansion:
     polynomials = _along_variable(profile, highest)
     if shape.product and profile.squared:
         polynomials = [
-            sum((c * Polynomial.basis(power // 2) * polynomials[j] for c, power, j in _chain(k)), Polynomial([0]))
+            sum(
+                (c * Polynomial.basis(power // 2) * polynomials[j] for c, power, j in _chain(k)),
+                Polynomial([0]),
+            )
             for k in range(highest + 1)
         ]
-    constant = profile.squared and not shape.product and all(polynomial.degree() == 0 for polynomial in polynomials)
+    constant = (
+        profile.squared
+        and not shape.product
+        and all(polynomial.degree() == 0 for polynomial in polynomials)
+    )
     entries: dict[tuple[tuple[int, ...], int], dict[int, float]] = {}
     for column, axes in enumerate(wanted := partials(d, orders)):
         counts = Counter(axes)
@@ -112,11 +133,17 @@ def expansion(shape: KernelSpec, d: int, orders: tuple[int, ...]) -> Expansion:
             slots = tuple(1 + k * (highest + 1) + counts[k] for k in range(d))
             entries[slots, sum(count % 2 for count in counts.values())] = {column: 1.0}
             continue
-        for choice in itertools.product(*(_chain(n) if profile.squared else [(1, 1, 1)] for n in counts.values())):
-            monomial = tuple(1 + k for k, (_, power, _) in zip(counts, choice, strict=True) for _ in range(power))
+        for choice in itertools.product(
+            *(_chain(n) if profile.squared else [(1, 1, 1)] for n in counts.values())
+        ):
+            monomial = tuple(
+                1 + k for k, (_, power, _) in zip(counts, choice, strict=True) for _ in range(power)
+            )
             j, coefficient = sum(j for _, _, j in choice), math.prod(c for c, _, _ in choice)
             key = (monomial if constant else (*monomial, 1 + d + j)), len(monomial)
-            entries.setdefault(key, {})[column] = coefficient * (polynomials[j].coef[0] if constant else 1)
+            entries.setdefault(key, {})[column] = coefficient * (
+                polynomials[j].coef[0] if constant else 1
+            )
     width = max(max(len(slots) for slots, _ in entries), 1)
     mixing = np.zeros((len(entries), len(wanted)))
     for row, coefficients in zip(mixing, entries.values(), strict=True):
@@ -146,7 +173,11 @@ def ceiling(shape: KernelSpec, d: int, orders: tuple[int, ...]) -> tuple[float, 
 def _chain(order: int) -> list[tuple[int, int, int]]:
     """The (c, p, j) with (d/du)^order f(u^2) = sum of c u^p f^(j)(u^2)."""
     return [
-        (math.perm(order, 2 * i) // math.factorial(i) * 2 ** (order - 2 * i), order - 2 * i, order - i)
+        (
+            math.perm(order, 2 * i) // math.factorial(i) * 2 ** (order - 2 * i),
+            order - 2 * i,
+            order - i,
+        )
         for i in range(order // 2 + 1)
     ]
 
@@ -160,4 +191,7 @@ def _along_variable(profile: Profile, highest: int) -> list[Polynomial]:
             found.append(last.deriv() - profile.rate * last)
         else:
             found.append(inside * last.deriv() - (profile.power - j) * last)
-    return [polynomial * inside ** ((highest - j) * profile.compact) for j, polynomial in enumerate(found)]
+    return [
+        polynomial * inside ** ((highest - j) * profile.compact)
+        for j, polynomial in enumerate(found)
+    ]

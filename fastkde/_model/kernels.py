@@ -13,7 +13,9 @@ from fastkde._model.logsum import LogSum
 from fastkde._util.arrays import Array, namespace
 from fastkde._util.caching import cached_property
 
-MOST_VANISHING_MOMENTS = 15  # past this, cancellation in the polynomial would exceed the tightest rtol
+MOST_VANISHING_MOMENTS = (
+    15  # past this, cancellation in the polynomial would exceed the tightest rtol
+)
 
 
 def horner(coefficients: Sequence[float], v: Array) -> Array:
@@ -51,12 +53,16 @@ class Profile:
     def at(self, v: Array) -> LogSum:
         xp = namespace(v)
         if self.power is None:
-            inside = v < 1e30  # further out the polynomial could overflow, and is lost in the exponent
+            inside = (
+                v < 1e30
+            )  # further out the polynomial could overflow, and is lost in the exponent
             scale = -self.rate * xp.fmin(v, np.inf)
         else:
             inside = v < 1
             scale = self.power * xp.log1p(-xp.where(inside, v, 0.0))
-        modulation = horner(self.polynomial, xp.where(inside, v, 0.0) if len(self.polynomial) > 1 else v)
+        modulation = horner(
+            self.polynomial, xp.where(inside, v, 0.0) if len(self.polynomial) > 1 else v
+        )
         return LogSum(scale, modulation * inside if self.compact else modulation)
 
     def log_mass(self, d: int) -> float:
@@ -66,7 +72,9 @@ class Profile:
         if self.power is None:
             envelope = math.lgamma(a) - a * math.log(self.rate)
         else:
-            envelope = math.lgamma(a) + math.lgamma(self.power + 1) - math.lgamma(a + self.power + 1)
+            envelope = (
+                math.lgamma(a) + math.lgamma(self.power + 1) - math.lgamma(a + self.power + 1)
+            )
         return sphere + envelope + math.log(self._moment(d, 0))
 
     def variance(self, d: int) -> float:
@@ -92,8 +100,12 @@ class Profile:
         assert self.power is not None
         power, size = self.power + dropped / 2, len(self.polynomial)
         # Turns a polynomial in v into one in 1 - v, and back. In fractions, as much cancels.
-        flip = np.array([[(-1) ** i * math.comb(j, i) for j in range(size)] for i in range(size)], object)
-        balls = np.cumprod([Fraction(1), *(Fraction(self.power + k) / Fraction(power + k) for k in range(1, size))])
+        flip = np.array(
+            [[(-1) ** i * math.comb(j, i) for j in range(size)] for i in range(size)], object
+        )
+        balls = np.cumprod(
+            [Fraction(1), *(Fraction(self.power + k) / Fraction(power + k) for k in range(1, size))]
+        )
         polynomial = flip @ (balls * (flip @ [*map(Fraction, self.polynomial)]))
         return Profile(True, power, tuple(float(c / polynomial[0]) for c in polynomial))
 
@@ -104,7 +116,9 @@ class Profile:
             return 0.0, self.rate
         polynomial, spared = np.polynomial.Polynomial(self.polynomial), self.rate / 8
         turns = np.append(np.abs((polynomial.deriv() - spared * polynomial).roots()), 0.0)
-        return math.log(np.max(np.abs(polynomial(turns)) * np.exp(-spared * turns))), self.rate - spared
+        return math.log(
+            np.max(np.abs(polynomial(turns)) * np.exp(-spared * turns))
+        ), self.rate - spared
 
     @property
     def _degree_of_r_squared(self) -> int:
@@ -117,7 +131,9 @@ class Profile:
         def mean_power_of_v(exponent: int) -> Fraction:
             result = Fraction(1)
             for i in range(exponent):
-                result *= (a + i) / (Fraction(self.rate) if self.power is None else a + i + Fraction(self.power) + 1)
+                result *= (a + i) / (
+                    Fraction(self.rate) if self.power is None else a + i + Fraction(self.power) + 1
+                )
             return result
 
         first = j * self._degree_of_r_squared
@@ -178,14 +194,25 @@ class KernelSpec:
     def negligible_radius(self) -> float:
         """The same for all but about 1e-16."""
         return (
-            1.0 if self.profile.compact else 8.5 + self.order / 2 if self.in_gaussian_family else 38.0 + 5 * self.order
+            1.0
+            if self.profile.compact
+            else 8.5 + self.order / 2
+            if self.in_gaussian_family
+            else 38.0 + 5 * self.order
         )
 
     def squared(self) -> tuple["KernelSpec", float]:
         """A shape whose terms are the squares of these, once the bandwidth is multiplied by the number."""
-        profile, polynomial = self.profile, np.convolve(self.profile.polynomial, self.profile.polynomial)
+        profile, polynomial = (
+            self.profile,
+            np.convolve(self.profile.polynomial, self.profile.polynomial),
+        )
         if profile.power is None:
-            squared = Profile(profile.squared, None, tuple((polynomial / 2.0 ** np.arange(len(polynomial))).tolist()))
+            squared = Profile(
+                profile.squared,
+                None,
+                tuple((polynomial / 2.0 ** np.arange(len(polynomial))).tolist()),
+            )
         else:
             squared = Profile(profile.squared, 2 * profile.power, tuple(polynomial.tolist()))
         narrowing = 1.0 if profile.compact else 0.5 ** (0.5 if profile.squared else 1)
@@ -230,7 +257,9 @@ class FunctionKernel:
                 "of one coordinate."
             )
         if not xp.isfinite(values).all():
-            raise ValueError("kernel: the function returned NaN or infinity. Return 0 outside its support.")
+            raise ValueError(
+                "kernel: the function returned NaN or infinity. Return 0 outside its support."
+            )
         if values.size == len(u):
             return LogSum.plain(values.reshape(-1))
         return LogSum(xp.log(xp.abs(values)).sum(axis=-1), xp.sign(values).prod(axis=-1))
@@ -245,7 +274,9 @@ class Projection:
 
     def spec(self, d: int) -> KernelSpec:
         base = self.profile if self.order == 1 else replace(self.profile, polynomial=(1.0,))
-        return KernelSpec(self.profile, False, self.order, -self.profile.log_mass(d), base.variance(d))
+        return KernelSpec(
+            self.profile, False, self.order, -self.profile.log_mass(d), base.variance(d)
+        )
 
     def __call__(self, u: Array) -> Array:
         return Kernel(self)(u)
@@ -279,24 +310,37 @@ class Kernel:
         if isinstance(given, str):
             object.__setattr__(self, "name_or_function", name := ALIASES.get(given, given))
             if name not in PROFILES:
-                raise ValueError(f"kernel: unknown name {given!r}. Choose from {', '.join(PROFILES)}.")
+                raise ValueError(
+                    f"kernel: unknown name {given!r}. Choose from {', '.join(PROFILES)}."
+                )
         elif not callable(given) or isinstance(given, Kernel):
-            raise TypeError(f"kernel: expected a name or a function K(u), got {type(given).__name__}.")
+            raise TypeError(
+                f"kernel: expected a name or a function K(u), got {type(given).__name__}."
+            )
         if not isinstance(self.product, bool | np.bool_):
             raise TypeError(f"product: expected True or False, got {self.product!r}.")
         if isinstance(moments, bool) or not isinstance(moments, Integral):
             raise TypeError(f"vanishing_moments: expected an integer, got {moments!r}.")
         if not 1 <= moments <= MOST_VANISHING_MOMENTS:
-            raise ValueError(f"vanishing_moments: expected 1 to {MOST_VANISHING_MOMENTS}, got {moments}.")
+            raise ValueError(
+                f"vanishing_moments: expected 1 to {MOST_VANISHING_MOMENTS}, got {moments}."
+            )
         if callable(given) and moments != 1:
-            raise ValueError("vanishing_moments: a function is used as it is. Build the moments into it.")
+            raise ValueError(
+                "vanishing_moments: a function is used as it is. Build the moments into it."
+            )
 
     def __call__(self, u: Array) -> Array:
         """K at each point of `u`: (..., d) -> (...)."""
         u = namespace(u).asarray(u, dtype=np.float64)
         shape = self.spec(u.shape[-1])
         with np.errstate(all="ignore"):
-            return shape.terms(u.reshape(-1, u.shape[-1])).times_exp(shape.log_normaliser).value().reshape(u.shape[:-1])
+            return (
+                shape.terms(u.reshape(-1, u.shape[-1]))
+                .times_exp(shape.log_normaliser)
+                .value()
+                .reshape(u.shape[:-1])
+            )
 
     def spec(self, d: int) -> KernelSpec | FunctionKernel:
         if isinstance(self.name_or_function, Projection):

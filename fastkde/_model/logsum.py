@@ -30,7 +30,11 @@ class LogSum:
 
     @property
     def _shared_scale(self) -> float | None:
-        return None if any(self.scale.strides) or not self.scale.size else float(self.scale[(0,) * self.scale.ndim])
+        return (
+            None
+            if any(self.scale.strides) or not self.scale.size
+            else float(self.scale[(0,) * self.scale.ndim])
+        )
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.scale[index], self.total[index])
@@ -53,7 +57,9 @@ class LogSum:
 
     def __mul__(self, other: Self) -> Self:
         xp = namespace(self.total)
-        return type(self)(xp.fmax(self.log() + other.log(), NO_SCALE), xp.sign(self.total) * xp.sign(other.total))
+        return type(self)(
+            xp.fmax(self.log() + other.log(), NO_SCALE), xp.sign(self.total) * xp.sign(other.total)
+        )
 
     def merged(self, axis: int = 0) -> Self:
         """The sums along `axis`."""
@@ -78,7 +84,9 @@ class LogSum:
 
     def _aligned(self, axis: int) -> Self:
         xp = namespace(self.total)
-        scale = xp.maximum(xp.where(self.total == 0, NO_SCALE, self.scale).max(axis=axis, keepdims=True), NO_SCALE)
+        scale = xp.maximum(
+            xp.where(self.total == 0, NO_SCALE, self.scale).max(axis=axis, keepdims=True), NO_SCALE
+        )
         return type(self)(scale, self.total * xp.exp(xp.fmin(self.scale - scale, 0.0)))
 
     def times_exp(self, exponents: float | Array) -> Self:
@@ -108,7 +116,11 @@ class LogSum:
 
     def value(self, log_factor: float = 0.0, overwrite: bool = False) -> Array:
         """The numbers times `exp(log_factor)`."""
-        xp, out, shared = namespace(self.total), self.total if overwrite else None, self._shared_scale
+        xp, out, shared = (
+            namespace(self.total),
+            self.total if overwrite else None,
+            self._shared_scale,
+        )
         if shared is not None and abs(shared + log_factor) < 700:
             return xp.multiply(self.total, math.exp(shared + log_factor), out=out)
         # In two steps, so that only the result itself can leave the range.

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from fastkde._backends.reference import pair_terms
-from fastkde._engine.engine import Engine
-from fastkde._methods.reference import sum_in_blocks
+from fastkde._engine import Engine
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_derivatives import differentiable, symmetric_tensor
 from fastkde._model.logsum import LogSum
+from fastkde._model.reference import pair_terms, sum_in_blocks
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, namespace
 
@@ -38,12 +37,14 @@ def _sums(estimate: Estimate, points: Coordinates, orders: tuple[int, ...]) -> L
     """The density if `orders` has 0, then the flattened derivative tensor per `_log_unit`."""
 
     def sum_at(engine: Engine, job: PointsJob, signs: Array | None) -> LogSum:
-        return _along_data_axes(estimate, engine.run(job), orders, signs)
+        return _along_data_axes(estimate, engine.solve(job), orders, signs)
 
     return estimate.evaluate(PointsJob(points, estimate.rtol, derivatives=orders), sum_at=sum_at)
 
 
-def _along_data_axes(estimate: Estimate, sums: LogSum, orders: tuple[int, ...], signs: Array | None) -> LogSum:
+def _along_data_axes(
+    estimate: Estimate, sums: LogSum, orders: tuple[int, ...], signs: Array | None
+) -> LogSum:
     """From partial derivatives in whitened coordinates, at images with these mirror signs."""
     xp = namespace(sums.total)
     d = estimate.samples.d
@@ -59,9 +60,15 @@ def _along_data_axes(estimate: Estimate, sums: LogSum, orders: tuple[int, ...], 
 
     sums = sums.on_row_scales()
     width = sums.total.shape[1]
-    total = sums.total @ unwhitened(xp.eye(width)) if width <= _WIDEST_AS_A_MATRIX else unwhitened(sums.total)
+    total = (
+        sums.total @ unwhitened(xp.eye(width))
+        if width <= _WIDEST_AS_A_MATRIX
+        else unwhitened(sums.total)
+    )
     if signs is not None:
-        total[:, skipped:] *= signs if order == 1 else (signs[:, None] * signs[:, :, None]).reshape(-1, d * d)
+        total[:, skipped:] *= (
+            signs if order == 1 else (signs[:, None] * signs[:, :, None]).reshape(-1, d * d)
+        )
     scale = xp.broadcast_to(sums.scale[:, :1], total.shape)
     return LogSum(scale.copy() if any(scale.strides) else scale, total)
 
@@ -70,12 +77,16 @@ def derivative(estimate: Estimate, points: Coordinates, order: int) -> Array:
     """The gradient for order 1, the Hessian for order 2."""
     require_differentiable(estimate, order, ("gradient", "hessian")[order - 1])
     if order == 2 and points.d > MOST_HESSIAN_AXES:
-        raise ValueError(f"data: hessian serves at most {MOST_HESSIAN_AXES} dimensions, not {points.d}.")
+        raise ValueError(
+            f"data: hessian serves at most {MOST_HESSIAN_AXES} dimensions, not {points.d}."
+        )
     values = _sums(estimate, points, (order,)).value(-order * _log_unit(estimate), overwrite=True)
     return values.reshape(len(points), *[points.d] * order)
 
 
-def log_slope(estimate: Estimate, points: Coordinates, action: str = "log_gradient") -> tuple[Array, Array]:
+def log_slope(
+    estimate: Estimate, points: Coordinates, action: str = "log_gradient"
+) -> tuple[Array, Array]:
     """The log-density and its gradient. The ratio is taken before either part can underflow."""
     estimate.require_non_negative(action)
     require_differentiable(estimate, 1, action)
@@ -83,11 +94,16 @@ def log_slope(estimate: Estimate, points: Coordinates, action: str = "log_gradie
         both = _sums(estimate, points, (0, 1))
         density, slopes = both[:, 0], both[:, 1:]
     else:
-        density, slopes = estimate.evaluate(PointsJob(points, estimate.rtol)), _sums(estimate, points, (1,))
+        density, slopes = (
+            estimate.evaluate(PointsJob(points, estimate.rtol)),
+            _sums(estimate, points, (1,)),
+        )
     logs = density.log()
     ratios = _ratios(estimate, slopes, density)
-    log_peak = estimate.summation().log_factor
-    deep = namespace(logs).flatnonzero((logs < log_peak - _greatest_depth(estimate)) & (logs > -np.inf))
+    log_peak = estimate.scaled_sum().log_factor
+    deep = namespace(logs).flatnonzero(
+        (logs < log_peak - _greatest_depth(estimate)) & (logs > -np.inf)
+    )
     if len(deep):
         both = _deep_sums(estimate, points[deep])
         ratios[deep] = _ratios(estimate, both[:, 1:], both[:, 0])
@@ -128,4 +144,6 @@ def _deep_sums(estimate: Estimate, points: Coordinates) -> LogSum:
         sums = sum_in_blocks(block, job.zero_sums(), len(kernel_sum), points.d + 1, progress=False)
         return _along_data_axes(estimate, sums, job.derivatives, signs)
 
-    return estimate.evaluate(PointsJob(points, estimate.rtol, derivatives=(0, 1)), estimate.summation(), sum_at)
+    return estimate.evaluate(
+        PointsJob(points, estimate.rtol, derivatives=(0, 1)), estimate.scaled_sum(), sum_at
+    )

@@ -13,9 +13,13 @@ def leave_one_out(estimate: Estimate, orders: tuple[int, ...] = ()) -> LogSum:
     """At each sample, the estimate from all the others."""
     xp, n = estimate.xp, len(estimate.samples)
     if estimate.count_with_weight < 2:
-        raise ValueError("data: leaving a sample out needs at least two samples with non-zero weight.")
+        raise ValueError(
+            "data: leaving a sample out needs at least two samples with non-zero weight."
+        )
     job = estimate.density_job(estimate.samples)
-    job = replace(job, log_atol=job.log_atol - math.log(2), leave_out=xp.arange(n), derivatives=orders)
+    job = replace(
+        job, log_atol=job.log_atol - math.log(2), leave_out=xp.arange(n), derivatives=orders
+    )
     sums = estimate.evaluate(job)
     if estimate.weights is None:
         return sums.times_exp(-math.log1p(-1 / n))
@@ -47,7 +51,9 @@ def abramson_factors(estimate: Estimate) -> Array:
     pilot = replace(estimate, kernel=replace(estimate.kernel, vanishing_moments=1), atol=0.0)
     scores = pilot.logpdf(pilot.samples)
     if not math.isfinite(mean := weighted_mean(pilot, scores)):
-        raise ValueError("adaptive: the pilot density is 0 at a sample. Use a kernel that is positive at 0.")
+        raise ValueError(
+            "adaptive: the pilot density is 0 at a sample. Use a kernel that is positive at 0."
+        )
     xp = estimate.xp
     # With equal weights no factor exceeds sqrt(n). Only a lone sample of almost no weight gets far beyond.
     factors = xp.exp((mean - scores) / 2).clip(FACTOR_RANGE[0], 30 * math.sqrt(len(scores)))

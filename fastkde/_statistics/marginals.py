@@ -27,14 +27,20 @@ def _refusal(estimate: Estimate, action: str) -> ValueError:
 
 def marginal(estimate: Estimate, axes: list[int]) -> Estimate:
     shape, kernel, d = estimate.built_in_spec("marginal"), estimate.kernel, estimate.samples.d
-    if len(axes) < d and not (_separable(estimate, shape) or (shape.in_gaussian_family and not shape.product)):
+    if len(axes) < d and not (
+        _separable(estimate, shape) or (shape.in_gaussian_family and not shape.product)
+    ):
         if shape.product or not shape.profile.squared:
             raise _refusal(estimate, "marginal")
         kernel = Kernel(Projection(shape.profile.projected(d - len(axes)), shape.order))
     bandwidth = estimate.bandwidth.block(axes).for_kernel(kernel.spec(len(axes)))
     domain = estimate.domain and estimate.domain.of_axes(axes)
     return replace(
-        estimate, samples=estimate.samples.of_columns(axes), bandwidth=bandwidth, kernel=kernel, domain=domain
+        estimate,
+        samples=estimate.samples.of_columns(axes),
+        bandwidth=bandwidth,
+        kernel=kernel,
+        domain=domain,
     )
 
 
@@ -76,23 +82,31 @@ def conditional(estimate: Estimate, given: list[int], values: Coordinates) -> Es
         rule=None,
     ).reweighted(log_weights)
     if regression.any():
-        centres = sliced.samples.shifted(-(xp.asarray(regression) @ offsets).T).simplified(sliced.negligible_lengths)
+        centres = sliced.samples.shifted(-(xp.asarray(regression) @ offsets).T).simplified(
+            sliced.negligible_lengths
+        )
         sliced = replace(sliced, samples=sliced.wrapped(centres))
     return sliced.of_samples(xp.flatnonzero(log_weights > -np.inf))
 
 
-def _offsets_to_images(estimate: Estimate, given: list[int], values: Coordinates) -> tuple[Array, Array]:
+def _offsets_to_images(
+    estimate: Estimate, given: list[int], values: Coordinates
+) -> tuple[Array, Array]:
     """(len(given), pairs) offsets of the samples from each image of the values, and each pair's sample."""
     xp, n, rows = estimate.xp, len(estimate.samples), estimate.samples.of_columns(given)
     if domain := estimate.domain and estimate.domain.of_axes(given):
         if domain.outside(values).any():
             raise ValueError("values: outside the bounds, where the density is 0.")
         radius = estimate.built_in_spec("conditional").negligible_radius
-        margins = domain.length + radius * estimate.summation().engine.kernel_sum.spans[given]
+        margins = domain.length + radius * estimate.scaled_sum().solver.kernel_sum.spans[given]
         first, last = domain.cells_reaching(
             Coordinates(np.array([domain.lower, domain.upper]), domain.residuals), margins
         )
         check_count(np.prod(last - first + 1) * max(n * 1e7 / _MOST_IMAGE_SAMPLES, 1))
         cells = cells_between(first, last)
-        values = domain.image(domain.wrapped(values, np.zeros(len(given)))[np.zeros(cells.shape[1], int)], cells)
-    return rows.offsets_from(values.to_device(xp)).reshape(len(given), -1), xp.tile(xp.arange(n), len(values))
+        values = domain.image(
+            domain.wrapped(values, np.zeros(len(given)))[np.zeros(cells.shape[1], int)], cells
+        )
+    return rows.offsets_from(values.to_device(xp)).reshape(len(given), -1), xp.tile(
+        xp.arange(n), len(values)
+    )

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastkde._engine.planner import expecting
 from fastkde._statistics.derivatives import require_differentiable
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.peaks.ascent import ascend
@@ -29,13 +28,14 @@ def modes(estimate: Estimate) -> Array:
     estimate.require_non_negative("modes")
     require_differentiable(estimate, 1, "modes")
     shape = estimate.built_in_spec("modes")
+    settings = replace(estimate.settings, expected_calls=USUAL_ROUNDS)
+    estimate = replace(estimate, settings=settings)
     rough = Terrain.of(estimate, shape, _ROUGH_RTOL)
     sites = mean_shift(rough)
     sites = sites[distinct(rough, sites)]
-    with expecting(USUAL_ROUNDS):
-        doubtful = ~_plainly_peaks(rough, sites)
-        if doubtful.any():
-            sites = _true_peaks(Terrain.of(estimate, shape, TIGHT_RTOL), sites, doubtful)
+    doubtful = ~_plainly_peaks(rough, sites)
+    if doubtful.any():
+        sites = _true_peaks(Terrain.of(estimate, shape, TIGHT_RTOL), sites, doubtful)
 
     points = sites.points.shifted(estimate.samples.middle).rounded
     return points if estimate.domain is None else estimate.domain.folded(points)
@@ -57,7 +57,9 @@ def _true_peaks(terrain: Terrain, sites: Sites, doubtful: Array) -> Sites:
     climbers = sites.where(doubtful)
     for _ in range(_MOST_PASSES):
         ascent = ascend(terrain, climbers, _ROUNDS_PER_PASS, _FIRST_STEP)
-        stopped = ascent.settled | (ascent.heights <= climbers.heights + least_difference(climbers.heights))
+        stopped = ascent.settled | (
+            ascent.heights <= climbers.heights + least_difference(climbers.heights)
+        )
         climbers = Sites.at(terrain, climbers.points, ascent.offsets, ascent.heights)
         sites = peaks.followed_by(climbers)
         doubtful = np.append(np.zeros(len(peaks), bool), ~_plainly_peaks(terrain, climbers))

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastkde._engine.engine import Settings
+from fastkde._engine import Engine, pinned
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import FunctionKernel, Kernel
 from fastkde._model.logsum import LogSum
+from fastkde._model.settings import Settings
 from fastkde._statistics.boundary.cross_terms import cross_terms
-from fastkde._statistics.estimate import Estimate, Summation
+from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, namespace, spread_indices
 
 _VERIFIED_PAIRS = 2 * 10**7
@@ -26,13 +27,19 @@ def standard_error(estimate: Estimate, points: Coordinates) -> Array:
         variance = _variance_beside_heaviest(estimate, job)
     else:
         density = estimate.evaluate(job)
-        variance = _scatter(estimate, job, density, density).times_exp(-math.log1p(-_concentration(estimate)))
-    return LogSum(variance.scale / 2, namespace(points.value).sqrt(variance.total.clip(0, None))).value()
+        variance = _scatter(estimate, job, density, density).times_exp(
+            -math.log1p(-_concentration(estimate))
+        )
+    return LogSum(
+        variance.scale / 2, namespace(points.value).sqrt(variance.total.clip(0, None))
+    ).value()
 
 
 def _concentration(estimate: Estimate) -> float:
     """sum s_i^2."""
-    return 1 / len(estimate.samples) if estimate.weights is None else float((estimate.shares**2).sum())
+    return (
+        1 / len(estimate.samples) if estimate.weights is None else float((estimate.shares**2).sum())
+    )
 
 
 def _scatter(estimate: Estimate, job: PointsJob, density: LogSum, centre: LogSum) -> LogSum:
@@ -40,7 +47,9 @@ def _scatter(estimate: Estimate, job: PointsJob, density: LogSum, centre: LogSum
     log_weights = estimate.log_weights
     mean = density if log_weights is None else estimate.reweighted(2 * log_weights).evaluate(job)
     beyond_squares = centre * (centre - mean.times_exp(math.log(2)))
-    return _sum_of_squares(estimate, job) + beyond_squares.times_exp(math.log(_concentration(estimate)))
+    return _sum_of_squares(estimate, job) + beyond_squares.times_exp(
+        math.log(_concentration(estimate))
+    )
 
 
 def _variance_beside_heaviest(estimate: Estimate, job: PointsJob) -> LogSum:
@@ -68,14 +77,20 @@ def _variance_beside_heaviest(estimate: Estimate, job: PointsJob) -> LogSum:
 
 def _sum_of_squares(estimate: Estimate, job: PointsJob) -> LogSum:
     """sum s_i^2 K_i^2."""
-    engine, log_factor = estimate.summation()
-    sums = estimate.evaluate(job, Summation.of(engine.kernel_sum.squared(), 2 * log_factor, estimate.settings)).copy()
+    density = estimate.scaled_sum()
+    engine = density.solver
+    log_factor = density.log_factor
+    sums = estimate.evaluate(
+        job, Engine.scaled(engine.kernel_sum.squared(), 2 * log_factor, estimate.settings)
+    ).copy()
     if estimate.domain is None:
         return sums
     if len(index := namespace(sums.total).flatnonzero(sums.total > 0)):
         near = replace(job, points=estimate.wrapped(job.points[index]))
         log_squares = sums[index].log() - 2 * log_factor
-        sums[index] += cross_terms(engine, estimate.domain, near, log_squares).times_exp(2 * log_factor)
+        sums[index] += cross_terms(engine, estimate.domain, near, log_squares).times_exp(
+            2 * log_factor
+        )
     return sums
 
 
@@ -84,11 +99,22 @@ def largest_error(estimate: Estimate, points: Coordinates) -> float:
     xp, values = namespace(points.value), estimate.pdf(points)
     usable = xp.flatnonzero(~xp.isnan(values))
     count = min(max(_VERIFIED_PAIRS // len(estimate.samples), 8), 256)
-    lowest = usable[xp.where(values[usable] == 0, np.inf, xp.abs(values[usable])).argsort()[: count // 4]]
-    chosen = xp.concatenate([usable[xp.asarray(spread_indices(len(usable), count - len(lowest)))], lowest])
+    lowest = usable[
+        xp.where(values[usable] == 0, np.inf, xp.abs(values[usable])).argsort()[: count // 4]
+    ]
+    chosen = xp.concatenate(
+        [usable[xp.asarray(spread_indices(len(usable), count - len(lowest)))], lowest]
+    )
     reference = replace(estimate, settings=Settings("numpy"), rtol=0.0, atol=0.0)
-    exact = sizes = reference.pdf(points[chosen])
-    if isinstance(estimate.spec, FunctionKernel) or estimate.spec.order > 1:
-        sizes = replace(reference, kernel=Kernel(lambda u: abs(estimate.kernel(u)))).pdf(points[chosen])
+    with pinned(None):
+        exact = sizes = reference.pdf(points[chosen])
+        if isinstance(estimate.spec, FunctionKernel) or estimate.spec.order > 1:
+            sizes = replace(reference, kernel=Kernel(lambda u: abs(estimate.kernel(u)))).pdf(
+                points[chosen]
+            )
     errors = xp.where(values[chosen] == exact, 0.0, xp.abs(values[chosen] - exact) - estimate.atol)
-    return float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0)) if len(chosen) else 0.0
+    return (
+        float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0))
+        if len(chosen)
+        else 0.0
+    )

@@ -15,7 +15,9 @@ from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, to_host
 from fastkde._util.caching import cached_property
 
-_UNSEEN_AT_AN_EDGE = 1e-13  # a rounding of a point, in bandwidths, that changes nothing even at a kernel's edge
+_UNSEEN_AT_AN_EDGE = (
+    1e-13  # a rounding of a point, in bandwidths, that changes nothing even at a kernel's edge
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ class Terrain:
     @classmethod
     def of(cls, estimate: Estimate, shape: KernelSpec, rtol: float) -> Self:
         """In coordinates measured from the samples' middle, where the low digits are seldom needed."""
-        return cls(replace(estimate, rtol=rtol, atol=0.0).relative_to(estimate.samples.middle), shape)
+        return cls(
+            replace(estimate, rtol=rtol, atol=0.0).relative_to(estimate.samples.middle), shape
+        )
 
     @cached_property
     def root(self) -> Array:
@@ -58,13 +62,19 @@ class Terrain:
     @cached_property
     def factors(self) -> Array:
         """Of the same kernels."""
-        return np.ones(len(self.centres)) if self.samples.local_scales is None else to_host(self.samples.local_scales)
+        return (
+            np.ones(len(self.centres))
+            if self.samples.local_scales is None
+            else to_host(self.samples.local_scales)
+        )
 
     @cached_property
     def own_peaks(self) -> Array:
         """The log-density that each of the same kernels gives at its centre."""
         log_peak = self.shape.log_normaliser - self.estimate.summed_bandwidth.log_volume
-        return log_peak + np.log(to_host(self.samples.shares)) - self.centres.d * np.log(self.factors)
+        return (
+            log_peak + np.log(to_host(self.samples.shares)) - self.centres.d * np.log(self.factors)
+        )
 
     @property
     def smooth(self) -> bool:
@@ -111,7 +121,7 @@ class Terrain:
         if estimate.local_scales is None:
             return np.ones(len(points))
         job = PointsJob(self._for_summing(points), estimate.rtol)
-        over_squared_factors = estimate.evaluate(job, estimate.summation(2)).log()
+        over_squared_factors = estimate.evaluate(job, estimate.scaled_sum(2)).log()
         return np.exp(to_host(estimate.evaluate(job).log() - over_squared_factors) / 2)
 
     def _folded(self, anchors: Coordinates, offsets: Array) -> tuple[Coordinates, Array]:
@@ -150,7 +160,9 @@ def _reflect(domain: Domain, points: Coordinates, axis: int) -> Array:
     walls = np.where(from_low, domain.lower[axis], domain.upper[axis])
     residuals = np.where(from_low, *domain.residuals[:, axis])
     inwards = np.where(from_low, depths, -depths)
-    points.value[outside, axis], points.residual[outside, axis] = exact_sum(walls, inwards, residuals)
+    points.value[outside, axis], points.residual[outside, axis] = exact_sum(
+        walls, inwards, residuals
+    )
 
     mirrored = np.zeros(len(points), bool)
     mirrored[outside] = from_first_wall

@@ -12,12 +12,13 @@ from typing import Self
 
 import numpy as np
 
+from fastkde._engine import Engine
 from fastkde._inputs.parsing import TIGHTEST_RTOL
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._statistics.derivatives import log_slope
-from fastkde._statistics.estimate import Estimate, Summation
+from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, namespace, slices
 
 _ORDINARY_REACH = 100.0  # bandwidths; beyond it, the bandwidth's gradient needs tighter sums
@@ -66,7 +67,9 @@ class _Sums:
         return cls(xp.full(n, value), xp.full((n, d), value), xp.full((d, d), value))
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(self.ratios + other.ratios, self.pulls + other.pulls, self.scatter + other.scatter)
+        return type(self)(
+            self.ratios + other.ratios, self.pulls + other.pulls, self.scatter + other.scatter
+        )
 
 
 def gradients(estimate: Estimate, loss: Loss, bandwidth_ndim: int | None) -> Gradients:
@@ -89,7 +92,9 @@ def gradients(estimate: Estimate, loss: Loss, bandwidth_ndim: int | None) -> Gra
     return Gradients(
         by_samples=sums.pulls @ xp.asarray(estimate.bandwidth.whitening),
         by_weights=(sums.ratios - total) / estimate.total_weight / heaviest,
-        by_bandwidth=None if bandwidth_ndim is None else _by_bandwidth(estimate, excess, bandwidth_ndim),
+        by_bandwidth=None
+        if bandwidth_ndim is None
+        else _by_bandwidth(estimate, excess, bandwidth_ndim),
     )
 
 
@@ -106,7 +111,9 @@ def _by_bandwidth(estimate: Estimate, excess: Array, ndim: int) -> Array:
 def _sums(estimate: Estimate, loss: Loss) -> _Sums:
     """Kernel sums serve each point at which they would not magnify rounding errors too far."""
     xp = estimate.xp
-    squared_distance = xp.maximum(2 * (_log_peak(estimate) - loss.logs), 1.0)  # in bandwidths, from the samples
+    squared_distance = xp.maximum(
+        2 * (_log_peak(estimate) - loss.logs), 1.0
+    )  # in bandwidths, from the samples
     magnification = squared_distance
     if loss.slopes is not None:
         reaches = _reaches(_whitened(estimate, loss.points, loss.points))
@@ -114,7 +121,9 @@ def _sums(estimate: Estimate, loss: Loss) -> _Sums:
     near = magnification <= _MOST_MAGNIFICATION
     remote = xp.flatnonzero(~near)
 
-    sums = _by_kernel_sums(estimate, loss.where(near)) if near.any() else _Sums.filled(estimate, 0.0)
+    sums = (
+        _by_kernel_sums(estimate, loss.where(near)) if near.any() else _Sums.filled(estimate, 0.0)
+    )
     for block in slices(len(remote), math.ceil(_BLOCK_ENTRIES / estimate.samples.value.size)):
         sums += _pair_by_pair(estimate, loss[remote[block]])
     return sums
@@ -170,13 +179,17 @@ def _swapped(estimate: Estimate, loss: Loss) -> _Sums:
             continue
         log_weights = xp.log(sign * chosen.by_logs) - chosen.logs
         kernel_sum = KernelSum(chosen.points, estimate.bandwidth, estimate.spec, log_weights)
-        engine, log_factor = Summation.of(kernel_sum, _log_peak(estimate), estimate.settings)
-        found = engine.run(PointsJob(estimate.samples, estimate.rtol, derivatives=(0, 1)))
+        scaled = Engine.scaled(kernel_sum, _log_peak(estimate), estimate.settings)
+        engine = scaled.solver
+        log_factor = scaled.log_factor
+        found = engine.solve(PointsJob(estimate.samples, estimate.rtol, derivatives=(0, 1)))
         ratios = found[:, 0].value(log_factor)
         ratios *= sign
         pulls = found[:, 1:].times_exp(_log_shares(estimate)).value(log_factor)
         pulls *= -sign  # the kernel's slope is -u K
-        parts.append(_Sums(ratios, pulls, scatter=xp.zeros((estimate.samples.d, estimate.samples.d))))
+        parts.append(
+            _Sums(ratios, pulls, scatter=xp.zeros((estimate.samples.d, estimate.samples.d)))
+        )
     return functools.reduce(operator.add, parts)
 
 
@@ -187,10 +200,14 @@ def _pair_by_pair(estimate: Estimate, loss: Loss) -> _Sums:
     log_shares = _log_shares(estimate)
     weightless = xp.isneginf(xp.asarray(log_shares))
 
-    u = -xp.tensordot(whitening, estimate.samples.offsets_from(loss.points), axes=1)  # (d, points, samples)
+    u = -xp.tensordot(
+        whitening, estimate.samples.offsets_from(loss.points), axes=1
+    )  # (d, points, samples)
     nearest = xp.where(weightless, np.inf, xp.square(u).sum(axis=0)).argmin(axis=1)
     to_nearest = u[:, xp.arange(len(nearest)), nearest]
-    steps = xp.tensordot(whitening, estimate.samples.offsets_from(estimate.samples[nearest]), axes=1)
+    steps = xp.tensordot(
+        whitening, estimate.samples.offsets_from(estimate.samples[nearest]), axes=1
+    )
     log_kernels = (steps * (to_nearest[:, :, None] - steps / 2)).sum(axis=0)
     log_kernels -= xp.where(weightless, -np.inf, log_kernels).max(axis=1, keepdims=True)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = Any  # a NumPy or a CuPy array
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]  # or a CuPy array, which has its interface
 Namespace: TypeAlias = Any  # the numpy or the cupy module
 
 
@@ -73,7 +73,11 @@ def memory_bytes(xp: Namespace) -> float:
     """The size of the memory that `xp` works on, where the system tells."""
     if xp is not np:
         return float(xp.cuda.Device().mem_info[1])
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2.0**40
+    return (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if hasattr(os, "sysconf")
+        else 2.0**40
+    )
 
 
 def slices(length: int, size: int) -> Iterator[slice]:

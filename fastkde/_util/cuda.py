@@ -32,7 +32,9 @@ def fault() -> str | None:
         if too_old := _age_fault():
             return too_old
         cupy().arange(2).sum().item()  # needs a context and the run-time compiler
-    except Exception as error:  # a broken set-up raises anything from ImportError to CUDA's own errors
+    except (
+        Exception
+    ) as error:  # a broken set-up raises anything from ImportError to CUDA's own errors
         return f"CuPy cannot use a GPU ({type(error).__name__}: {' '.join(str(error).split())}). {_EXTRAS}"
     return None
 

@@ -11,7 +11,12 @@ _WIDTH = 30
 def with_bar(items: Iterable[Item], count: int, label: str) -> Iterator[Item]:
     def draw(percent: int) -> None:
         bar = "#" * (percent * _WIDTH // 100)
-        print(f"\rfastkde: {label:<16} [{bar:<{_WIDTH}}] {percent:3}%", end="", file=sys.stderr, flush=True)
+        print(
+            f"\rfastkde: {label:<16} [{bar:<{_WIDTH}}] {percent:3}%",
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
 
     draw(shown := 0)
     try:

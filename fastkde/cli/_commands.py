@@ -22,14 +22,21 @@ from fastkde.cli._writing import as_text_cell, check_output, write_table
 
 
 def _sheet(path: str, options: Namespace, skip: int = 0) -> Sheet:
-    return Sheet(path, TextOptions(options.delimiter, options.decimal, options.header, options.encoding, skip))
+    return Sheet(
+        path,
+        TextOptions(options.delimiter, options.decimal, options.header, options.encoding, skip),
+    )
 
 
 def _samples(options: Namespace) -> tuple[Sheet, Columns, dict[str, Any]]:
     """The file, its coordinates, and the keywords for `KDE`."""
     sheet = _sheet(options.data, options, options.skip)
     weight = options.weights and sheet.resolve(options.weights)
-    names = [sheet.resolve(name) for name in options.columns] if options.columns else sheet.numeric_names(weight)
+    names = (
+        [sheet.resolve(name) for name in options.columns]
+        if options.columns
+        else sheet.numeric_names(weight)
+    )
     samples = sheet.columns(names)
     if not options.columns:
         others = [name for name in sheet.names if name not in (*names, weight)]
@@ -61,8 +68,12 @@ def _points(options: Namespace, sheet: Sheet, samples: Columns) -> tuple[Sheet, 
     elif len(names := other.numeric_names(None)) == len(sheet.names):
         names = [names[sheet.names.index(name)] for name in samples]
     elif len(names) != len(samples):
-        raise ValueError(f"{options.at}: has {len(names)} numeric columns, and the data have {len(samples)}.")
-    return other, Columns(zip(samples, other.columns(names, allow_missing=True).values(), strict=True))
+        raise ValueError(
+            f"{options.at}: has {len(names)} numeric columns, and the data have {len(samples)}."
+        )
+    return other, Columns(
+        zip(samples, other.columns(names, allow_missing=True).values(), strict=True)
+    )
 
 
 def evaluate(options: Namespace) -> None:
@@ -71,7 +82,9 @@ def evaluate(options: Namespace) -> None:
     sheet, samples, kde = _fitted(options)
     sheet, points = _points(options, sheet, samples)
     values = kde.logpdf(points) if options.log else kde.pdf(points)
-    write_table(sheet.as_read(), "log_density" if options.log else "density", values, options.output)
+    write_table(
+        sheet.as_read(), "log_density" if options.log else "density", values, options.output
+    )
 
 
 def grid(options: Namespace) -> None:
@@ -81,10 +94,17 @@ def grid(options: Namespace) -> None:
     if options.extent and None in np.ravel(options.extent):
         raise ValueError("--extent: needs both ends for each column, as in 0:1,-5:5.")
     axes, density = kde.grid(options.size, options.extent)
-    nodes = Columns(zip(samples, (axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")), strict=True))
+    nodes = Columns(
+        zip(samples, (axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")), strict=True)
+    )
     # A grid's tails are accurate only beside a sample's peak, which is not enough for their logarithms.
     values = kde.logpdf(nodes) if options.log else density.ravel()
-    write_table(Rows(nodes.columns, nodes), "log_density" if options.log else "density", values, options.output)
+    write_table(
+        Rows(nodes.columns, nodes),
+        "log_density" if options.log else "density",
+        values,
+        options.output,
+    )
 
 
 def plot(options: Namespace) -> None:
@@ -93,8 +113,12 @@ def plot(options: Namespace) -> None:
 
     plt = importlib.import_module("matplotlib.pyplot")
     plt.switch_backend("agg")
-    if (format_ := Path(options.output).suffix[1:].lower()) not in plt.figure().canvas.get_supported_filetypes():
-        raise ValueError(f"{options.output}: is not a kind of picture that matplotlib writes. Use .png, .pdf or .svg.")
+    if (
+        format_ := Path(options.output).suffix[1:].lower()
+    ) not in plt.figure().canvas.get_supported_filetypes():
+        raise ValueError(
+            f"{options.output}: is not a kind of picture that matplotlib writes. Use .png, .pdf or .svg."
+        )
     _, samples, keywords = _samples(options)
     kind = options.kind or {1: "curve", 2: "contours"}.get(len(samples), "corner")
     if options.log and kind not in ("curve", "scatter"):
@@ -105,7 +129,9 @@ def plot(options: Namespace) -> None:
         pictures.corner(KDE(samples, 1.0, **keywords), bandwidth=options.bandwidth)
     else:
         style = {"norm": "log"} if options.log and kind == "scatter" else {}
-        getattr(pictures, kind)(KDE(samples, options.bandwidth, **keywords, progress=sys.stderr.isatty()), **style)
+        getattr(pictures, kind)(
+            KDE(samples, options.bandwidth, **keywords, progress=sys.stderr.isatty()), **style
+        )
         if options.log and kind == "curve":
             axes = plt.gca()
             axes.set_ylim(axes.get_ylim()[1] * np.array([1e-5, 2]))
@@ -120,15 +146,26 @@ def bandwidth(options: Namespace) -> None:
     _, samples, keywords = _samples(options)
     if options.form == "full":
         matrix = KDE(samples, options.bandwidth, **keywords).H
-    elif not isinstance(options.bandwidth, str) or options.bounds or options.periodic or options.backend != "auto":
+    elif (
+        not isinstance(options.bandwidth, str)
+        or options.bounds
+        or options.periodic
+        or options.backend != "auto"
+    ):
         raise ValueError(
             "--form: needs a rule's name as --bandwidth, and goes with none of --bounds, --periodic and --backend."
         )
     else:
         matrix = select_bandwidth(
-            samples, options.bandwidth, weights=keywords["weights"], form=options.form, kernel=options.kernel
+            samples,
+            options.bandwidth,
+            weights=keywords["weights"],
+            form=options.form,
+            kernel=options.kernel,
         )
-    csv.writer(sys.stdout, lineterminator="\n").writerows([map(as_text_cell, samples), *matrix.tolist()])
+    csv.writer(sys.stdout, lineterminator="\n").writerows(
+        [map(as_text_cell, samples), *matrix.tolist()]
+    )
 
 
 def info(_: Namespace) -> None:
@@ -139,7 +176,9 @@ def info(_: Namespace) -> None:
         print(f"numba  unavailable: {cpu.fault()}")
     else:
         KDE([0.0], 1.0, backend="numba").pdf([0.0])
-        print(f"numba  works: Numba {importlib.metadata.version('numba')} on {usable_cores()} threads")
+        print(
+            f"numba  works: Numba {importlib.metadata.version('numba')} on {usable_cores()} threads"
+        )
     if cuda.fault():
         print(f"cupy   unavailable: {cuda.fault()}")
     else:

@@ -102,7 +102,9 @@ def _delimiter(lines: list[str], decimal: str | None) -> str:
 
     def agreement(delimiter: str) -> float:
         widths = Counter(len(row.cells) for row in _top_rows(lines, delimiter))
-        return max((count / widths.total() for width, count in widths.items() if width > 1), default=0)
+        return max(
+            (count / widths.total() for width, count in widths.items() if width > 1), default=0
+        )
 
     commas_are_decimal = decimal == "," and ',"' not in "".join(lines)
     mark = max(_MARKS.removesuffix(",") if commas_are_decimal else _MARKS, key=agreement)
@@ -117,17 +119,30 @@ def _header(rows: list[Row], comments: list[Row], width: int, told: bool | None)
     if width > 1 and told:
         worded = [row for row in worded if any(row.cells[1:])]
     # Over one column, only its spaces tell a title from a name. "about 170" is neither.
-    if width == 1 and worded and " " in worded[0].cells[0] and not any(map(is_value, worded[-1].cells[0].split())):
+    if (
+        width == 1
+        and worded
+        and " " in worded[0].cells[0]
+        and not any(map(is_value, worded[-1].cells[0].split()))
+    ):
         return worded[-1]
     if worded:
-        return max(worded, key=lambda row: (len(row.cells) == width, len([cell for cell in row.cells[1:] if cell])))
+        return max(
+            worded,
+            key=lambda row: (
+                len(row.cells) == width,
+                len([cell for cell in row.cells[1:] if cell]),
+            ),
+        )
     for comment in reversed(comments):
         if len(comment.cells) == width and not _places_of_values(comment):
             return comment
     if told:
         return next((row for row in rows if any(row.cells[1:])), rows[0])
     if _could_be_names(rows):
-        raise ValueError(f"its first row, {rows[0].cells[:8]}, could be names or data. Pass --header or --no-header.")
+        raise ValueError(
+            f"its first row, {rows[0].cells[:8]}, could be names or data. Pass --header or --no-header."
+        )
     return None
 
 
@@ -142,4 +157,6 @@ def _could_be_names(rows: list[Row]) -> bool:
         return False
     numbers = list(map(int, first))
     over_fractions = len(others) > 2 and not any(all(map(str.isdecimal, row)) for row in others)
-    return numbers == list(range(len(numbers))) or (numbers == sorted(set(numbers)) and over_fractions)
+    return numbers == list(range(len(numbers))) or (
+        numbers == sorted(set(numbers)) and over_fractions
+    )

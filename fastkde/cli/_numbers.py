@@ -9,7 +9,9 @@ from fastkde._util.arrays import Array
 from fastkde.cli._tables import aggregate, fetch, matches, quoted
 
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?")
-_VALUE = re.compile(r"(?i:[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|nan)|#?n/a|null)|NA|na")  # Na is sodium
+_VALUE = re.compile(
+    r"(?i:[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|nan)|#?n/a|null)|NA|na"
+)  # Na is sodium
 # Digits with marks, a currency or a percent sign: meant as a number, whether or not it parses. Dates are not.
 _NUMBER_LIKE = r"[-+(\x{2212}\p{Sc}\pZ]*[.,]?\d[\d.,;'\x{2019}\pZ]*([eE][-+]?\d+)?[-)%\p{Sc}\pZ]*"
 _DATE = r"\d{1,2}\.\d{1,2}\.(\d\d|\d{4})"
@@ -33,14 +35,18 @@ class TextColumn:
     def __init__(self, rows: duckdb.DuckDBPyRelation, name: str) -> None:
         self._name = name
         self._cells = rows.select(f"{quoted(name)}::VARCHAR AS cell")
-        self._plain = fetch(self._cells, _as_double("cell"))  # masked where a cell is not a plain number
+        self._plain = fetch(
+            self._cells, _as_double("cell")
+        )  # masked where a cell is not a plain number
 
     def is_numeric(self) -> bool:
         """By a majority, so that one bad cell is an error, and not a reason to leave the column out."""
         if not np.ma.is_masked(self._plain):
             return len(self._plain) > 0
         number_like = f"{matches('cell', _NUMBER_LIKE)} AND NOT {matches('cell', _DATE)}"
-        numbers = max(np.ma.count(self._plain), aggregate(self._cells, f"count(*) FILTER ({number_like})"))
+        numbers = max(
+            np.ma.count(self._plain), aggregate(self._cells, f"count(*) FILTER ({number_like})")
+        )
         if not numbers:
             return False
         filled = aggregate(self._cells, f"count(*) FILTER (lower(cell) NOT IN {_MISSING})")
@@ -71,7 +77,9 @@ class TextColumn:
         if (np.abs(np.ma.filled(values, 0)) >= _EXACT_IN_FLOAT64).any():
             is_whole = matches("cell", "[-+]?[0-9]+")
             for kind in ("BIGINT", "UBIGINT"):
-                whole = fetch(self._cells, f"CASE WHEN {is_whole} THEN try_cast(cell AS {kind}) END")
+                whole = fetch(
+                    self._cells, f"CASE WHEN {is_whole} THEN try_cast(cell AS {kind}) END"
+                )
                 if np.ma.count(whole) == np.ma.count(values):
                     return whole
         return values
@@ -81,7 +89,9 @@ class TextColumn:
         for row, cell in zip(rows, cells, strict=True):
             if cell.lower() in _MISSING:
                 continue
-            cause = "may mark thousands" if re.fullmatch(_THOUSANDS, cell) else "is not a plain number"
+            cause = (
+                "may mark thousands" if re.fullmatch(_THOUSANDS, cell) else "is not a plain number"
+            )
             flags = "--skip, --header, --decimal and --columns" if row == 0 else "--columns"
             raise ValueError(
                 f"column {self._name!r} holds {cell[:40]!r} in data row {row + 1}, which {cause}. "

@@ -27,14 +27,19 @@ def _bandwidth(text: str) -> Any:
     try:
         rows = [[float(entry) for entry in row.split(",")] for row in text.split(";")]
     except ValueError:
-        raise argparse.ArgumentTypeError(f'expected a rule, h, "h1,h2" or "H11,H12;H21,H22"; got {text!r}') from None
+        raise argparse.ArgumentTypeError(
+            f'expected a rule, h, "h1,h2" or "H11,H12;H21,H22"; got {text!r}'
+        ) from None
     return rows if len(rows) > 1 else rows[0] if len(rows[0]) > 1 else rows[0][0]
 
 
 def _intervals(text: str) -> list[list[float | None]]:
     try:
         pairs = [(part.strip() or ":").split(":") for part in text.split(",")]
-        return [[float(low) if low.strip() else None, float(high) if high.strip() else None] for low, high in pairs]
+        return [
+            [float(low) if low.strip() else None, float(high) if high.strip() else None]
+            for low, high in pairs
+        ]
     except ValueError:
         raise argparse.ArgumentTypeError(
             f"expected LOW:HIGH for each column, such as 0:1,0: but got {text!r}"
@@ -43,7 +48,9 @@ def _intervals(text: str) -> list[list[float | None]]:
 
 def _sizes(text: str) -> int | list[int]:
     if not re.fullmatch(r"\d+(,\d+)*", text):
-        raise argparse.ArgumentTypeError(f"expected a whole number, or one for each column; got {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"expected a whole number, or one for each column; got {text!r}"
+        )
     sizes = [int(size) for size in text.split(",")]
     return sizes if len(sizes) > 1 else sizes[0]
 
@@ -51,7 +58,9 @@ def _sizes(text: str) -> int | list[int]:
 def _delimiter(text: str) -> str:
     character = text.replace("\\t", "\t")
     if len(character) != 1 or character in '"\r\n':
-        raise argparse.ArgumentTypeError(f"expected one character, such as ';' or '\\t'; got {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"expected one character, such as ';' or '\\t'; got {text!r}"
+        )
     return character
 
 
@@ -65,29 +74,53 @@ def _encoding(name: str) -> str:
     try:
         "".encode(name)
     except (LookupError, UnicodeError):
-        raise argparse.ArgumentTypeError(f"expected an encoding, such as cp1252 or utf-16; got {name!r}") from None
+        raise argparse.ArgumentTypeError(
+            f"expected an encoding, such as cp1252 or utf-16; got {name!r}"
+        ) from None
     return name
 
 
 def _data_options() -> _Parser:
     parser = _Parser(add_help=False)
-    parser.add_argument("data", metavar="DATA", help="a text, Parquet or .npy file, with one sample per row")
     parser.add_argument(
-        "--columns", type=_names, metavar="A,B", help="names or positions from 0 (default: the numeric columns)"
+        "data", metavar="DATA", help="a text, Parquet or .npy file, with one sample per row"
+    )
+    parser.add_argument(
+        "--columns",
+        type=_names,
+        metavar="A,B",
+        help="names or positions from 0 (default: the numeric columns)",
     )
     parser.add_argument("--weights", metavar="COLUMN", help="the column of importance weights")
     parser.add_argument(
-        "--kernel", default="gaussian", choices=[*PROFILES, *ALIASES], metavar="NAME", help=", ".join(PROFILES)
+        "--kernel",
+        default="gaussian",
+        choices=[*PROFILES, *ALIASES],
+        metavar="NAME",
+        help=", ".join(PROFILES),
     )
     text = parser.add_argument_group("text files, where the file leaves doubt")
     text.add_argument(
-        "--delimiter", type=_delimiter, metavar="CHARACTER", help="between fields; ' ' is any run of spaces"
+        "--delimiter",
+        type=_delimiter,
+        metavar="CHARACTER",
+        help="between fields; ' ' is any run of spaces",
     )
-    text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
-    text.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
-    text.add_argument("--skip", type=_line_count, default=0, metavar="N", help="ignore the first N lines of DATA")
     text.add_argument(
-        "--encoding", type=_encoding, default="utf-8", metavar="NAME", help="any that Python knows (default: utf-8)"
+        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,"
+    )
+    text.add_argument(
+        "--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names"
+    )
+    text.add_argument(
+        "--skip", type=_line_count, default=0, metavar="N", help="ignore the first N lines of DATA"
+    )
+    text.add_argument(
+        "--encoding",
+        type=_encoding,
+        default="utf-8",
+        metavar="NAME",
+        help="any that Python knows (default: utf-8)",
     )
     return parser
 
@@ -101,9 +134,18 @@ def _estimate_options() -> _Parser:
         help=f'{_RULES}; or h, "h1,h2", or "H11,H12;H21,H22" (default: scott)',
     )
     parser.add_argument(
-        "--bounds", type=_intervals, metavar="LOW:HIGH,...", help="for each column; leave an open end empty"
+        "--bounds",
+        type=_intervals,
+        metavar="LOW:HIGH,...",
+        help="for each column; leave an open end empty",
     )
-    parser.add_argument("--periodic", type=_names, default=[], metavar="A,B", help="columns whose bounds wrap around")
+    parser.add_argument(
+        "--periodic",
+        type=_names,
+        default=[],
+        metavar="A,B",
+        help="columns whose bounds wrap around",
+    )
     parser.add_argument("--rtol", type=float, help="the relative error allowed (default: 1e-6)")
     return parser
 
@@ -119,23 +161,40 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, run: Callable[[Any], None], parents: list[_Parser], *examples: str) -> Any:
+    def command(
+        name: str, run: Callable[[Any], None], parents: list[_Parser], *examples: str
+    ) -> Any:
         epilog = "examples:\n" + "\n".join(f"  fastkde {name} {example}" for example in examples)
         added = subparsers.add_parser(
-            name, help=run.__doc__, description=run.__doc__, epilog=epilog, parents=parents, formatter_class=formatter
+            name,
+            help=run.__doc__,
+            description=run.__doc__,
+            epilog=epilog,
+            parents=parents,
+            formatter_class=formatter,
         )
         added.set_defaults(run=run, notes=[])
         return added
 
-    estimate, points, backend, table = _estimate_options(), *(_Parser(add_help=False) for _ in range(3))
+    estimate, points, backend, table = (
+        _estimate_options(),
+        *(_Parser(add_help=False) for _ in range(3)),
+    )
     points.add_argument(
-        "--at", metavar="POINTS", help="a file of points with the data's columns (default: the samples)"
+        "--at",
+        metavar="POINTS",
+        help="a file of points with the data's columns (default: the samples)",
     )
     backend.add_argument("--backend", default="auto", choices=["auto", "numpy", "numba", "cupy"])
     table.add_argument(
-        "-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet or .npy (default: CSV on standard output)"
+        "-o",
+        "--output",
+        metavar="OUT",
+        help=".csv, .tsv, .parquet or .npy (default: CSV on standard output)",
     )
-    table.add_argument("--log", action="store_true", help="write log_density, which stays finite far in the tails")
+    table.add_argument(
+        "--log", action="store_true", help="write log_density, which stays finite far in the tails"
+    )
 
     command(
         "eval",
@@ -151,9 +210,18 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         "data.csv --size 512",
         "data.csv --columns age --bounds 0: --extent 0:100",
     )
-    grid.add_argument("--size", type=_sizes, default=256, metavar="N[,N]", help="nodes along each axis (default: 256)")
     grid.add_argument(
-        "--extent", type=_intervals, metavar="LOW:HIGH,...", help="the first and last nodes (default: around the data)"
+        "--size",
+        type=_sizes,
+        default=256,
+        metavar="N[,N]",
+        help="nodes along each axis (default: 256)",
+    )
+    grid.add_argument(
+        "--extent",
+        type=_intervals,
+        metavar="LOW:HIGH,...",
+        help="the first and last nodes (default: around the data)",
     )
     plot = command(
         "plot",
@@ -162,11 +230,17 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         "data.csv -o density.png",
         "data.csv --columns x,y --kind scatter -o dots.pdf",
     )
-    plot.add_argument("-o", "--output", metavar="OUT", required=True, help="a picture: .png, .pdf, .svg, ...")
     plot.add_argument(
-        "--kind", choices=["curve", "contours", "scatter", "corner"], help="(default: by the number of columns)"
+        "-o", "--output", metavar="OUT", required=True, help="a picture: .png, .pdf, .svg, ..."
     )
-    plot.add_argument("--log", action="store_true", help="a logarithmic density scale, for a curve or a scatter")
+    plot.add_argument(
+        "--kind",
+        choices=["curve", "contours", "scatter", "corner"],
+        help="(default: by the number of columns)",
+    )
+    plot.add_argument(
+        "--log", action="store_true", help="a logarithmic density scale, for a curve or a scatter"
+    )
     bandwidth = command(
         "bandwidth",
         _commands.bandwidth,

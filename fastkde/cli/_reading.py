@@ -19,7 +19,16 @@ from fastkde.cli._tables import Columns, Rows, Source, database, fetch, quoted, 
 from fastkde.cli._text import read_text
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger", "ubigint"}
+_INTEGERS = {
+    "tinyint",
+    "smallint",
+    "integer",
+    "bigint",
+    "utinyint",
+    "usmallint",
+    "uinteger",
+    "ubigint",
+}
 _NUMPY_NUMBERS = {*_INTEGERS, "float", "double"}
 _READ_AS_TEXT = {"varchar", "decimal", "hugeint"}  # through their digits
 
@@ -39,7 +48,9 @@ class Sheet:
         self._row_labels = source.row_labels
         self.named = source.named
         self.names = list(self._rows.columns)
-        self._types = {name: kind.id for name, kind in zip(self.names, self._rows.types, strict=True)}
+        self._types = {
+            name: kind.id for name, kind in zip(self.names, self._rows.types, strict=True)
+        }
         self._text = functools.cache(functools.partial(TextColumn, self._rows))
 
     def resolve(self, name: str, by_position: bool = True) -> str:
@@ -47,7 +58,9 @@ class Sheet:
             return name
         if by_position and name.isdecimal() and int(name) < len(self.names):
             return self.names[int(name)]
-        raise ValueError(f"{self._path}: has no column {name!r}. Its columns are {', '.join(self.names)}.")
+        raise ValueError(
+            f"{self._path}: has no column {name!r}. Its columns are {', '.join(self.names)}."
+        )
 
     def numeric_names(self, besides: str | None) -> list[str]:
         """The columns that hold numbers, or are meant to. An index counts only if there is no other."""
@@ -68,7 +81,9 @@ class Sheet:
             if not self._decimal and any(text.has_decimal_commas() for text in texts):
                 self._decimal = ","
             columns = Columns({name: self._values(name, allow_missing) for name in names})
-        self._numbers.update({name: values for name, values in columns.items() if not np.ma.is_masked(values)})
+        self._numbers.update(
+            {name: values for name, values in columns.items() if not np.ma.is_masked(values)}
+        )
         return columns
 
     def as_read(self) -> Rows:
@@ -84,7 +99,9 @@ class Sheet:
     def _values(self, name: str, allow_missing: bool) -> Array:
         kind = self._types[name]
         if kind in _READ_AS_TEXT:
-            values = self._text(name).values(decimal_commas=self._decimal == "," and kind == "varchar")
+            values = self._text(name).values(
+                decimal_commas=self._decimal == "," and kind == "varchar"
+            )
         elif kind in _NUMPY_NUMBERS:
             values = fetch(self._rows, quoted(name))
         else:
@@ -97,15 +114,23 @@ class Sheet:
                 f"column {name!r} is missing or not finite in data row {row + 1}, {shown(cells)}. "
                 "Fill it, or drop the row."
             )
-        is_masked_integer = np.ma.is_masked(values) and values.dtype.kind != "f"  # NaN would cost it digits
-        return values if is_masked_integer else np.ma.filled(values, np.nan if values.dtype.kind == "f" else 0)
+        is_masked_integer = (
+            np.ma.is_masked(values) and values.dtype.kind != "f"
+        )  # NaN would cost it digits
+        return (
+            values
+            if is_masked_integer
+            else np.ma.filled(values, np.nan if values.dtype.kind == "f" else 0)
+        )
 
     @contextlib.contextmanager
     def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError as error:
-            raise ValueError(f"{self._path}: cannot be decoded ({error}). Pass --encoding, such as cp1252.") from error
+            raise ValueError(
+                f"{self._path}: cannot be decoded ({error}). Pass --encoding, such as cp1252."
+            ) from error
         except ValueError as error:
             raise ValueError(f"{self._path}: {error}") from error
         except (duckdb.Error, csv.Error, zlib.error, EOFError, OSError) as error:
@@ -115,7 +140,9 @@ class Sheet:
 def _read(path: str, options: TextOptions) -> Source:
     suffix = Path(path).suffix.lower()
     if suffix in _WORKBOOKS:
-        raise ValueError("is a spreadsheet workbook, which fastkde does not read. Save the sheet as CSV.")
+        raise ValueError(
+            "is a spreadsheet workbook, which fastkde does not read. Save the sheet as CSV."
+        )
     if suffix in (".parquet", ".pq"):
         return _read_parquet(path)
     if suffix == ".npy":
@@ -129,7 +156,9 @@ def _read_parquet(path: str) -> Source:
     index = []
     for (metadata,) in database().execute(query, {"file": pattern}).fetchall():
         index = json.loads(metadata).get("index_columns", [])
-    return Source(database().read_parquet(pattern, hive_partitioning=False), named=True, row_labels=index)
+    return Source(
+        database().read_parquet(pattern, hive_partitioning=False), named=True, row_labels=index
+    )
 
 
 def _read_array(path: str) -> Source:
@@ -140,8 +169,15 @@ def _read_array(path: str) -> Source:
     elif array.ndim in (1, 2) and array.dtype.kind in "biuf":
         columns = {f"column{k}": column for k, column in enumerate(np.atleast_2d(array.T))}
     else:
-        raise ValueError(f"expected numbers of shape (n, d) or (n,); got {array.dtype} of shape {array.shape}.")
+        raise ValueError(
+            f"expected numbers of shape (n, d) or (n,); got {array.dtype} of shape {array.shape}."
+        )
     native = Columns()
-    for name, column in columns.items():  # DuckDB has neither half precision nor a foreign byte order
-        native[name] = column.astype(np.float32 if column.dtype.char == "e" else column.dtype.newbyteorder("="))
+    for (
+        name,
+        column,
+    ) in columns.items():  # DuckDB has neither half precision nor a foreign byte order
+        native[name] = column.astype(
+            np.float32 if column.dtype.char == "e" else column.dtype.newbyteorder("=")
+        )
     return Source(native.as_relation(), named=bool(array.dtype.names), row_labels=[])

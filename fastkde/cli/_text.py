@@ -11,7 +11,15 @@ from pathlib import Path
 
 import duckdb
 
-from fastkde.cli._layout import COMMENT, SPACES, Layout, TextOptions, find_layout, split, without_comments
+from fastkde.cli._layout import (
+    COMMENT,
+    SPACES,
+    Layout,
+    TextOptions,
+    find_layout,
+    split,
+    without_comments,
+)
 from fastkde.cli._tables import Source, aggregate, database, fresh_name, matches, quoted, shown
 
 _ADVICE = "Mend the row, or see --skip, --header, --delimiter and --decimal."
@@ -46,10 +54,18 @@ def read_text(path: str, options: TextOptions) -> Source:
     names = [name or field for name, field in zip(layout.names, rows.columns, strict=True)]
     if len({name.lower() for name in names}) < len(names):
         raise ValueError(f"two columns have the same name, in {', '.join(names)}. Rename one.")
-    renamed = [f"{field} AS {quoted(name)}" for field, name in zip(rows.columns, names, strict=True)]
+    renamed = [
+        f"{field} AS {quoted(name)}" for field, name in zip(rows.columns, names, strict=True)
+    ]
     named = layout.header_line > 0
-    has_index = named and not layout.names[0] and aggregate(rows, f"bool_and({matches('column0', '[0-9]+')})")
-    return Source(rows.select(", ".join(renamed)), named, row_labels=["column0"] if has_index else [])
+    has_index = (
+        named
+        and not layout.names[0]
+        and aggregate(rows, f"bool_and({matches('column0', '[0-9]+')})")
+    )
+    return Source(
+        rows.select(", ".join(renamed)), named, row_labels=["column0"] if has_index else []
+    )
 
 
 def _is_comment(line: str, layout: Layout) -> bool:
@@ -64,7 +80,9 @@ def _load(text: str, layout: Layout) -> str:
     table = fresh_name()
     fields = {f"column{k}": "VARCHAR" for k in range(len(layout.names))}
     # Trimming takes as long as reading, so a text without spaces is spared it.
-    cells = "*" if text.isascii() and " " not in text else r"""nullif(trim(COLUMNS(*)), '') AS "\0" """
+    cells = (
+        "*" if text.isascii() and " " not in text else r"""nullif(trim(COLUMNS(*)), '') AS "\0" """
+    )
     query = f"""CREATE TABLE {table} AS SELECT {cells} FROM read_csv(
         $file, delim = $delimiter, quote = '"', escape = '"', columns = {fields}, header = false,
         auto_detect = false, hive_partitioning = false, null_padding = true, parallel = $parallel
@@ -73,11 +91,17 @@ def _load(text: str, layout: Layout) -> str:
         copy = Path(folder) / "table.csv"
         with copy.open("w", encoding="utf-8", newline="") as file:
             if layout.delimiter == SPACES:  # DuckDB would find an empty field between each two
-                csv.writer(file, delimiter=SPACES, lineterminator="\n").writerows(_aligned_rows(text, len(fields)))
+                csv.writer(file, delimiter=SPACES, lineterminator="\n").writerows(
+                    _aligned_rows(text, len(fields))
+                )
             else:
                 file.write(text)
             file.write(f"\n{_END}\n")
-        parameters = {"file": glob.escape(str(copy)), "delimiter": layout.delimiter, "parallel": '"' not in text}
+        parameters = {
+            "file": glob.escape(str(copy)),
+            "delimiter": layout.delimiter,
+            "parallel": '"' not in text,
+        }
         try:
             database().execute(query, parameters)
         except duckdb.InvalidInputException as error:
@@ -104,13 +128,20 @@ def _check_end(table: str) -> None:
     database().execute(f"DELETE FROM {table} WHERE rowid = {end}")
     for _, *cells in last:
         if any(_TOTAL.fullmatch(cell or "") for cell in cells):
-            raise ValueError(f"its last row, {shown(cells)}, looks like a total and not a sample. Remove it.")
+            raise ValueError(
+                f"its last row, {shown(cells)}, looks like a total and not a sample. Remove it."
+            )
 
 
 def _check_quotes(rows: duckdb.DuckDBPyRelation, delimiter: str) -> None:
     """A stray quote runs on to the next one, and takes the rows between with it."""
     mark = re.escape(delimiter)
     next_row = rf"\n(.*{mark})? *[-+]?[.,]?\d[-+.,\deE]* *({mark}|\n|$)"
-    enclose = [f"contains({field}, chr(10)) AND regexp_matches({field}, $${next_row}$$)" for field in rows.columns]
+    enclose = [
+        f"contains({field}, chr(10)) AND regexp_matches({field}, $${next_row}$$)"
+        for field in rows.columns
+    ]
     for row in rows.filter(" OR ".join(enclose)).limit(1).fetchall():
-        raise ValueError(f"a quote in the row {shown(row)} encloses lines that look like rows. Close it.")
+        raise ValueError(
+            f"a quote in the row {shown(row)} encloses lines that look like rows. Close it."
+        )

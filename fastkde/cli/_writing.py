@@ -29,7 +29,9 @@ def check_output(path: str | None) -> None:
     if not Path(path).absolute().parent.is_dir():
         raise FileNotFoundError(f"{path}: its folder does not exist.")
     if Path(path).suffix.lower() not in ("", ".csv", ".txt", ".tsv", ".parquet", ".pq", ".npy"):
-        raise ValueError(f"{path}: is not a kind of table that fastkde writes. Use .csv, .tsv, .parquet or .npy.")
+        raise ValueError(
+            f"{path}: is not a kind of table that fastkde writes. Use .csv, .tsv, .parquet or .npy."
+        )
 
 
 def write_table(rows: Rows, name: str, values: Array, path: str | None) -> None:
@@ -42,7 +44,10 @@ def write_table(rows: Rows, name: str, values: Array, path: str | None) -> None:
     taken = {column.lower() for column in rows.names}
     spare = next(f"{name}_{k}" for k in range(len(taken) + 1) if f"{name}_{k}" not in taken)
     # The result joins under a spare name. An earlier result among the rows then trades names with it.
-    renamed = [f"{quoted(column)} AS {quoted(spare if column.lower() == name else column)}" for column in rows.names]
+    renamed = [
+        f"{quoted(column)} AS {quoted(spare if column.lower() == name else column)}"
+        for column in rows.names
+    ]
     table = side_by_side(rows.others, Columns(rows.numbers | {spare: values})).select(
         ", ".join([*renamed, f"{spare} AS {name}"])
     )
@@ -67,8 +72,12 @@ def _write_text(table: duckdb.DuckDBPyRelation, path: Path, separator: str) -> N
         cell = quoted(name)
         if kind.id not in ("double", "float", "bigint"):
             text = f"{cell}::VARCHAR"
-            formula = f"contains('{_FORMULA_STARTS}', left(ltrim({text}), 1)) AND ltrim({text}) <> ''"
+            formula = (
+                f"contains('{_FORMULA_STARTS}', left(ltrim({text}), 1)) AND ltrim({text}) <> ''"
+            )
             number = f"coalesce(isfinite(try_cast({text} AS DOUBLE)), false)"
             cell = f"CASE WHEN {formula} AND NOT {number} THEN '''' || {text} ELSE {text} END"
         cells.append(f"{cell} AS {quoted(as_text_cell(name))}")
-    table.select(", ".join(cells)).write_csv(str(path), sep=separator, header=True, use_tmp_file=False)
+    table.select(", ".join(cells)).write_csv(
+        str(path), sep=separator, header=True, use_tmp_file=False
+    )

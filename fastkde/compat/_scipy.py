@@ -1,22 +1,19 @@
 """SciPy's estimator, with its sums done by the engine."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 import scipy.stats
-from scipy.linalg import blas
 
-from fastkde._engine.engine import Settings
 from fastkde._inputs import parsing
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel
+from fastkde._model.settings import Settings
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Computing
 
 _GAUSSIAN, _SETTINGS = Kernel("gaussian"), Settings()
-_FEW_PAIRS = 8000  # NumPy has summed this many before an estimate is prepared
 
 
 class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
@@ -33,14 +30,16 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
     rtol = 1e-10
     _prepared: tuple[Array, Array, Array, Estimate] | None = None
 
-    def __init__(self, dataset: Any, bw_method: Any = None, weights: Any = None, *, rtol: float = 1e-10) -> None:
-        self.rtol = rtol if rtol == self.rtol else parsing.as_tolerances(rtol, 0.0, np.dtype(np.float64))[0]
+    def __init__(
+        self, dataset: Any, bw_method: Any = None, weights: Any = None, *, rtol: float = 1e-10
+    ) -> None:
+        self.rtol = (
+            rtol if rtol == self.rtol else parsing.as_tolerances(rtol, 0.0, np.dtype(np.float64))[0]
+        )
         super().__init__(dataset, bw_method, weights)
 
     def evaluate(self, points: Any) -> Array:
-        points = _as_columns(points)
-        quick = self._few_pairs(points) if self._prepared is None else None
-        return self._sum(points, Estimate.pdf) if quick is None else quick
+        return self._sum(_as_columns(points), Estimate.pdf)
 
     __call__ = evaluate
 
@@ -55,22 +54,11 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         state = {name: value for name, value in vars(self).items() if name != "_prepared"}
         # SciPy keeps a given factor in a lambda, and users assign their own. Those do not pickle, but their value does.
         if "<" in getattr(state.get("covariance_factor"), "__qualname__", ""):
-            state.update(covariance_factor=functools.partial(_constant, self.factor), _bw_method="use constant")
+            state.update(
+                covariance_factor=functools.partial(_constant, self.factor),
+                _bw_method="use constant",
+            )
         return state
-
-    def _few_pairs(self, points: Array) -> Array | None:
-        """The formula as it stands, for a tiny job in float64 that is near the origin and far from underflow."""
-        if points.shape[:-1] != (self.d,) or not 0 < points.shape[1] * self.n < _FEW_PAIRS:
-            return None
-        if np.common_type(self.covariance, points) != np.float64 or abs(self.log_det) > 1000:
-            return None
-        whitened = blas.dtrsm(1.0, self.cho_cov, np.concatenate([points, self.dataset], axis=1), lower=True).copy()
-        if not np.abs(whitened).max() < 1e13 * self.rtol:
-            return None
-        u = whitened[:, : -self.n, None] - whitened[:, None, -self.n :]
-        with np.errstate(under="ignore"):
-            sums = np.exp(-0.5 * np.einsum("kij,kij->ij", u, u)) @ np.asarray(self.weights)
-            return sums * math.exp(-self.log_det / 2) if sums.min() > 1e-290 else None
 
     def _sum(self, points: Array, method: Any) -> Array:
         well_shaped = points.ndim == 2 and (len(points) == self.d or points.shape == (1, self.d))
@@ -96,7 +84,9 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         samples = parsing.ParsedArray(rows, rows.value.dtype, None, (len(rows),))
         shares = np.asarray(weights)
         unequal = None if (shares == shares[0]).all() else parsing.as_weights(shares, samples)
-        estimate = Estimate(rows, unequal, BandwidthMatrix.of_root(root), _GAUSSIAN, self.rtol, 0.0, _SETTINGS)
+        estimate = Estimate(
+            rows, unequal, BandwidthMatrix.of_root(root), _GAUSSIAN, self.rtol, 0.0, _SETTINGS
+        )
         self._prepared = dataset, weights, root, estimate
         return estimate
 

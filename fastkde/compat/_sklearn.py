@@ -10,9 +10,9 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from fastkde._api.kde import KDE
 from fastkde._bandwidth import RULES
-from fastkde._engine.engine import BackendName
 from fastkde._inputs import labels
 from fastkde._model.kernels import KernelLike
+from fastkde._model.settings import BackendName
 from fastkde._util.arrays import Array
 
 # For scikit-learn's default of 0. Below this the lattice's rounding bound fails, and the time grows with n · m.
@@ -63,7 +63,11 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
         self.threads = threads
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
-        if self.metric not in ("euclidean", "l2", "minkowski", "p") or self.metric_params not in (None, {}, {"p": 2}):
+        if self.metric not in ("euclidean", "l2", "minkowski", "p") or self.metric_params not in (
+            None,
+            {},
+            {"p": 2},
+        ):
             raise ValueError(
                 f"metric: only the Euclidean metric is supported; got {self.metric!r} with {self.metric_params}. "
                 "For a Mahalanobis distance, pass its covariance matrix as the bandwidth."
@@ -72,7 +76,9 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
         names = None if frame is None else tuple(frame.labels)
         X = validate_data(self, X, dtype=np.float64)
         if sample_weight is not None:
-            sample_weight = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+            sample_weight = _check_sample_weight(
+                sample_weight, X, dtype=np.float64, ensure_non_negative=True
+            )
         bandwidth = labels.matrix_or_per_axis(self.bandwidth, names, "bandwidth")
         if isinstance(bandwidth, str) and bandwidth in RULES:
             bandwidth = RULES[bandwidth](*X.shape)

@@ -7,11 +7,11 @@ import dask
 import dask.array as da
 
 from fastkde import _bandwidth
-from fastkde._engine.engine import BackendName, Settings
 from fastkde._inputs import parsing
 from fastkde._inputs.bandwidths import as_bandwidth
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import KernelLike, as_kernel
+from fastkde._model.settings import BackendName, Settings
 from fastkde._statistics import grids
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Computing
@@ -57,12 +57,19 @@ class KDE:
                         f'bandwidth: "{bandwidth}" needs all pairs in one place. Use "scott", "silverman" or numbers.'
                     )
                 _bandwidth.check_choice(bandwidth, "full", kernel, self.d)
-                matrix = _bandwidth.by_rule(self._summary.moments, self._samples, bandwidth, "full", kernel)
+                matrix = _bandwidth.by_rule(
+                    self._summary.moments, self._samples, bandwidth, "full", kernel
+                )
             else:
                 matrix = as_bandwidth(bandwidth, self.d, self._samples.names)
         # An estimate of a placeholder sample, which each task copies with its own.
         self._recipe = Estimate(
-            self._samples.coordinates, None, matrix.for_kernel(kernel.spec(self.d)), kernel, *tolerances, settings
+            self._samples.coordinates,
+            None,
+            matrix.for_kernel(kernel.spec(self.d)),
+            kernel,
+            *tolerances,
+            settings,
         )
 
     @property
@@ -86,7 +93,11 @@ class KDE:
 
     def grid(self, size: Any = 256, extent: Any = None) -> tuple[list[Array], Any]:
         """The axes as NumPy arrays, and the density as a Dask array of one chunk."""
-        spanned = replace(self._recipe, samples=Coordinates(self._summary.extremes)) if extent is None else self._recipe
+        spanned = (
+            replace(self._recipe, samples=Coordinates(self._summary.extremes))
+            if extent is None
+            else self._recipe
+        )
         with Computing():
             axes = grids.grid_axes(spanned, size, extent, self._samples.names)
         # Each partition's error must be small beside the peak of an average sample of them all.
@@ -96,7 +107,9 @@ class KDE:
             for part in self._partitions
         ]
         dtype = parsing.result_dtype(self._samples.dtype, self._samples.dtype)
-        density = dask.delayed(_tasks.finish)(_partitions.tree_sum(parts), self._recipe, False, dtype)
+        density = dask.delayed(_tasks.finish)(
+            _partitions.tree_sum(parts), self._recipe, False, dtype
+        )
         return axes, da.from_delayed(density, tuple(map(len, axes)), dtype)
 
     @cached_property
@@ -121,9 +134,12 @@ class KDE:
         results = []
         for rows, length in zip(given.chunks, given.lengths, strict=True):
             parts = [
-                dask.delayed(_tasks.at_points)(self._recipe, part, rows, density_dtype) for part in self._partitions
+                dask.delayed(_tasks.at_points)(self._recipe, part, rows, density_dtype)
+                for part in self._partitions
             ]
-            values = dask.delayed(_tasks.finish)(_partitions.tree_sum(parts), self._recipe, logarithm, dtype)
+            values = dask.delayed(_tasks.finish)(
+                _partitions.tree_sum(parts), self._recipe, logarithm, dtype
+            )
             results.append(da.from_delayed(values, (length,), dtype))
         flat = da.concatenate(results)
         return flat if len(given.shape) == 1 else flat.reshape(given.shape)

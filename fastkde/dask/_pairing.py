@@ -18,7 +18,13 @@ from fastkde.dask import _blocks
 from fastkde.dask._tasks import WAY_OUT
 
 # A task of each of Dask's ways to shuffle a frame: on disk, between workers, and as plain tasks.
-_SHUFFLE_TASKS = ("zpartd", "shuffle-transfer", "hash-join-transfer", "group-taskshuffle", "group-simpleshuffle")
+_SHUFFLE_TASKS = (
+    "zpartd",
+    "shuffle-transfer",
+    "hash-join-transfer",
+    "group-taskshuffle",
+    "group-simpleshuffle",
+)
 
 
 class Pairs(NamedTuple):
@@ -36,8 +42,12 @@ def paired(data: Any, weights: Any) -> Pairs:
         ValueError: If the two can be matched neither by position nor by index.
     """
     if _blocks.is_frame(weights) and weights.ndim != 1:
-        raise ValueError("weights: expected one for each sample, got a data frame. Pass one of its columns.")
-    if _blocks.is_frame(data) and (_blocks.is_frame(weights) or is_instance(weights, "pandas", "Series")):
+        raise ValueError(
+            "weights: expected one for each sample, got a data frame. Pass one of its columns."
+        )
+    if _blocks.is_frame(data) and (
+        _blocks.is_frame(weights) or is_instance(weights, "pandas", "Series")
+    ):
         return _of_frames(data, weights)
     if _blocks.is_frame(weights) and labels.row_index(data) is not None:
         _require_lasting_index(weights)
@@ -99,7 +109,8 @@ def _by_position(data: Any, weights: Any) -> Pairs:
         # Together, so that a task which both need runs once.
         data, weights = dask.optimize(_blocks.with_whole_rows(data), weights)
         pairs = Pairs(
-            list(data.to_delayed(optimize_graph=False).ravel()), list(weights.to_delayed(optimize_graph=False).ravel())
+            list(data.to_delayed(optimize_graph=False).ravel()),
+            list(weights.to_delayed(optimize_graph=False).ravel()),
         )
     else:
         pairs = Pairs(_as_blocks(data), _as_blocks(weights))
@@ -134,12 +145,18 @@ def _chunked_like(data: Any, weights: Any) -> Any:
     if math.isnan(n) or np.isnan(weights.shape).any():
         return weights
     if weights.shape != (n,):
-        raise ValueError(f"weights: expected shape ({n},), one for each sample; got {weights.shape}.")
+        raise ValueError(
+            f"weights: expected shape ({n},), one for each sample; got {weights.shape}."
+        )
     return weights.rechunk(data.chunks[:1])
 
 
 def _as_blocks(value: Any) -> list[Any]:
-    return _blocks.own_partitions(value) if dask.is_dask_collection(value) else [dask.delayed(value, traverse=False)]
+    return (
+        _blocks.own_partitions(value)
+        if dask.is_dask_collection(value)
+        else [dask.delayed(value, traverse=False)]
+    )
 
 
 def _shuffles(value: Any) -> set[str]:
@@ -186,7 +203,9 @@ def _needed_part(frame: Any, roots: list[Any]) -> Any:
     from dask.dataframe.dask_expr._expr import Projection
 
     steps = [step for root in roots for step in root.walk()]
-    users = [step for step in steps if any(source._name == frame._name for source in step.dependencies())]
+    users = [
+        step for step in steps if any(source._name == frame._name for source in step.dependencies())
+    ]
     is_root = any(root._name == frame._name for root in roots)
     if frame.ndim < 2 or is_root or not all(isinstance(step, Projection) for step in users):
         return frame
@@ -198,4 +217,6 @@ def _as_tasks(frame: Any) -> Any:
     import dask.dataframe as dd
 
     faster = _blocks.optimised(frame)
-    return dd.from_graph(faster.__dask_graph__(), frame._meta, frame.divisions, faster.__dask_keys__(), "shared")
+    return dd.from_graph(
+        faster.__dask_graph__(), frame._meta, frame.divisions, faster.__dask_keys__(), "shared"
+    )

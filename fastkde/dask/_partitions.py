@@ -39,7 +39,11 @@ def as_samples(data: Any, weights: Any) -> Samples:
 
     # Split inside the task: two selections from one frame need not have their rows in the same order.
     if weights is None or weight_column is not None:
-        data_blocks = _blocks.row_blocks(data) if dask.is_dask_collection(data) else [_held(_copied(data, "data"))]
+        data_blocks = (
+            _blocks.row_blocks(data)
+            if dask.is_dask_collection(data)
+            else [_held(_copied(data, "data"))]
+        )
         pairs = _pairing.Pairs(data_blocks, [None] * len(data_blocks))
     else:
         pairs = _pairing.paired(_copied(data, "data"), _copied(weights, "weights"))
@@ -56,7 +60,11 @@ def _held(value: Any) -> Any:
 
 
 def _copied(value: Any, argument: str) -> Any:
-    return value if dask.is_dask_collection(value) else copy.deepcopy(frameworks.imported(value, argument))
+    return (
+        value
+        if dask.is_dask_collection(value)
+        else copy.deepcopy(frameworks.imported(value, argument))
+    )
 
 
 def _weight_column(data: Any, weights: Any) -> Hashable | None:
@@ -82,7 +90,9 @@ def _template(data: Any, weight_column: Hashable | None) -> parsing.ParsedArray:
     elif isinstance(data, da.Array):
         data = np.zeros((1, *data.shape[1:]) if data.ndim else (), data.dtype)
     table = parsing.as_samples(data)
-    return replace(table, coordinates=Coordinates(np.zeros((1, table.coordinates.d))), shape=(1,), index=None)
+    return replace(
+        table, coordinates=Coordinates(np.zeros((1, table.coordinates.d))), shape=(1,), index=None
+    )
 
 
 def as_points(points: Any, samples: parsing.ParsedArray) -> Points:
@@ -90,12 +100,19 @@ def as_points(points: Any, samples: parsing.ParsedArray) -> Points:
     d = samples.coordinates.d
     if not dask.is_dask_collection(points):
         table = parsing.as_points(points, samples)
-        return Points([_held(copy.deepcopy(table.coordinates))], [len(table.coordinates)], table.shape, table.dtype)
+        return Points(
+            [_held(copy.deepcopy(table.coordinates))],
+            [len(table.coordinates)],
+            table.shape,
+            table.dtype,
+        )
 
     shape: tuple[float, ...] | None
     if _blocks.is_frame(points):
         if points.ndim == 1 and d > 1:
-            raise ValueError(f"points: a series is one column, and the data have {d}. Pass a data frame.")
+            raise ValueError(
+                f"points: a series is one column, and the data have {d}. Pass a data frame."
+            )
         shape = (math.nan,)
         example = points._meta
         lengths = [math.nan] * points.npartitions
@@ -107,11 +124,16 @@ def as_points(points: Any, samples: parsing.ParsedArray) -> Points:
         example = np.empty((0, d), points.dtype)
         lengths = list(points.chunks[0])
     dtype = parsing.as_points(example, samples).dtype
-    chunks = [dask.delayed(_tasks.point_rows)(block, samples) for block in _blocks.own_partitions(points)]
+    chunks = [
+        dask.delayed(_tasks.point_rows)(block, samples) for block in _blocks.own_partitions(points)
+    ]
     return Points(chunks, lengths, shape, dtype)
 
 
 def tree_sum(parts: list[Any]) -> Any:
     while len(parts) > 1:
-        parts = [dask.delayed(_tasks.total)(*parts[start : start + _FAN_IN]) for start in range(0, len(parts), _FAN_IN)]
+        parts = [
+            dask.delayed(_tasks.total)(*parts[start : start + _FAN_IN])
+            for start in range(0, len(parts), _FAN_IN)
+        ]
     return parts[0]

@@ -28,7 +28,9 @@ def split(frame: Any, weight_column: Hashable) -> tuple[Any, Any]:
     assert columns is not None
     kept = [name for name in columns.labels if name != weight_column]
     (weights,) = columns.select([weight_column], "weights")
-    return frame.select(kept) if is_instance(frame, "pyarrow", "ParsedArray") else frame[kept], weights
+    return frame.select(kept) if is_instance(frame, "pyarrow", "ParsedArray") else frame[
+        kept
+    ], weights
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,14 @@ class Reader:
         if not len(block):
             return None
         if self.by_label and not block.index.is_unique:
-            raise ValueError(f"weights: cannot be aligned with the data, whose index has repeated labels. {WAY_OUT}")
+            raise ValueError(
+                f"weights: cannot be aligned with the data, whose index has repeated labels. {WAY_OUT}"
+            )
         samples = parsing.as_samples(block)
         rows = samples.coordinates
-        if self.names is not None and samples.names != self.names:  # as Dask does not check its frames' columns
+        if (
+            self.names is not None and samples.names != self.names
+        ):  # as Dask does not check its frames' columns
             rows = parsing.as_points(block, replace(samples, names=self.names), "data").coordinates
         return rows, None if weights is None else parsing.as_per_sample(weights, samples, "weights")
 
@@ -99,7 +105,8 @@ class Summary:
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
-            self.moments + other.moments, Coordinates(np.vstack([self.extremes, other.extremes])).extremes
+            self.moments + other.moments,
+            Coordinates(np.vstack([self.extremes, other.extremes])).extremes,
         )
 
 
@@ -118,7 +125,9 @@ class WeightedDensity:
         return cls(density.to_device(np).times_exp(log_weight), log_weight)
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(self.sums + other.sums, float(np.logaddexp(self.log_weight, other.log_weight)))
+        return type(self)(
+            self.sums + other.sums, float(np.logaddexp(self.log_weight, other.log_weight))
+        )
 
 
 def at_points(
@@ -143,9 +152,13 @@ def on_grid(
         return WeightedDensity.of(LogSum.plain(to_host(density)), estimate)
 
 
-def finish(whole: WeightedDensity | None, recipe: Estimate, logarithm: bool, dtype: np.dtype[Any]) -> Array:
+def finish(
+    whole: WeightedDensity | None, recipe: Estimate, logarithm: bool, dtype: np.dtype[Any]
+) -> Array:
     if whole is None:
         raise ValueError(NO_SAMPLES)
     with Computing():
         density = whole.sums.times_exp(-whole.log_weight)
-        return (recipe.logarithm(density) if logarithm else density.value()).astype(dtype, copy=False)
+        return (recipe.logarithm(density) if logarithm else density.value()).astype(
+            dtype, copy=False
+        )

@@ -62,7 +62,9 @@ def keep_heights_in_view(line: Any, lower: Array, upper: Array) -> None:
 
 def _count_as_data(ax: Any, direction: str, values: list[float]) -> None:
     """Limits that the user has fixed stay as they are, and shared or inverted axes follow by themselves."""
-    ax.update_datalim(np.column_stack([values, values]), updatex=direction == "x", updatey=direction == "y")
+    ax.update_datalim(
+        np.column_stack([values, values]), updatex=direction == "x", updatey=direction == "y"
+    )
 
 
 def fixed_x_limits(ax: Any) -> Array | None:
@@ -70,7 +72,11 @@ def fixed_x_limits(ax: Any) -> Array | None:
 
 
 def names_of(kde: KDE) -> list[str]:
-    return [f"x{axis}" for axis in range(kde.d)] if kde.names is None else [str(name) for name in kde.names]
+    return (
+        [f"x{axis}" for axis in range(kde.d)]
+        if kde.names is None
+        else [str(name) for name in kde.names]
+    )
 
 
 def order_of_labels(kde: KDE, labels: list[str]) -> list[int]:

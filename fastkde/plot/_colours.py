@@ -39,7 +39,9 @@ def fresh_family(panels: Iterable[Any]) -> Any:
     return families[uses.argmin()]
 
 
-def contour_colours(family: Any, probabilities: Array, filled: bool, style: dict[str, Any]) -> dict[str, Any]:
+def contour_colours(
+    family: Any, probabilities: Array, filled: bool, style: dict[str, Any]
+) -> dict[str, Any]:
     """The style, with shades of the family if it names no colours."""
     if "cmap" in style or "colors" in style:
         return style

@@ -16,7 +16,9 @@ from fastkde.plot._views import View
 
 _DRAWS = 2**15
 _SHARE_TOLERANCE = 0.015  # over five standard errors of a share of that many draws
-_MOST_MISSED = 0.1  # the mass that a grid may miss, as a share of that outside the outermost contour
+_MOST_MISSED = (
+    0.1  # the mass that a grid may miss, as a share of that outside the outermost contour
+)
 _NEGLIGIBLY_MISSED = 0.01
 _BELOW_PLATEAU = 1e-9
 
@@ -56,7 +58,9 @@ def heights_of(estimate: Estimate, probabilities: Array, draws: Draws) -> Array:
         return levels(estimate, probabilities)
 
 
-def heights_on_grid(estimate: Estimate, probabilities: Array, draws: Draws, view: View, density: Array) -> Array:
+def heights_on_grid(
+    estimate: Estimate, probabilities: Array, draws: Draws, view: View, density: Array
+) -> Array:
     """The same, but quicker, from the density on an even grid across the view."""
     # The trapezoidal rule gives each corner of a cell a quarter of its area.
     corners = np.stack([density[:-1, :-1], density[:-1, 1:], density[1:, :-1], density[1:, 1:]])
@@ -89,7 +93,10 @@ def corrected(
     """
     density = surface(draws.points)
     # A logarithmic axis hides the part of a region that lies below 0, which still counts towards its share.
-    shown = np.all([scale.shows(values) for scale, values in zip(view.scales, draws.points.T, strict=True)], axis=0)
+    shown = np.all(
+        [scale.shows(values) for scale, values in zip(view.scales, draws.points.T, strict=True)],
+        axis=0,
+    )
     if not shown.all():
         density[~shown] = density_at(estimate, draws.points[~shown])
     held = np.array([np.average(density > height, weights=draws.weights) for height in heights])
@@ -97,5 +104,7 @@ def corrected(
     if not wrong.any():
         return heights
     # A plateau cannot be cut, so it is taken in whole.
-    found = draws.heights_holding(density, probabilities) * (1 - max(2 * estimate.rtol, _BELOW_PLATEAU))
+    found = draws.heights_holding(density, probabilities) * (
+        1 - max(2 * estimate.rtol, _BELOW_PLATEAU)
+    )
     return np.where(wrong, found, heights)

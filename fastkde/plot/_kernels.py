@@ -12,7 +12,9 @@ from fastkde._util.arrays import Array, spread_indices
 
 USUAL_TAIL = 1e-3  # the share of the mass that a picture may leave out on each side
 
-_GAUSSIAN_STEP = 0.5  # in bandwidths. Straight lines between such nodes miss a lone peak by 3% at most.
+_GAUSSIAN_STEP = (
+    0.5  # in bandwidths. Straight lines between such nodes miss a lone peak by 3% at most.
+)
 _ROUGH_STEP = 0.2  # in standard deviations, for kernels with edges or cusps
 _FUNCTION_STEP = 0.1  # in bandwidths, for a kernel whose width is unknown
 _NEGLIGIBLE_MASS = 1e-6
@@ -31,8 +33,12 @@ class Kernels:
     def at(cls, estimate: Estimate, index: Array) -> Self:
         centres = estimate.samples[index].rounded
         if estimate.domain is not None:
-            centres = estimate.domain.folded(centres)  # a conditional's centres can lie beyond a wall
-        factors = np.ones(len(index)) if estimate.local_scales is None else estimate.local_scales[index]
+            centres = estimate.domain.folded(
+                centres
+            )  # a conditional's centres can lie beyond a wall
+        factors = (
+            np.ones(len(index)) if estimate.local_scales is None else estimate.local_scales[index]
+        )
         return cls(centres, factors, estimate.shares[index])
 
     @classmethod
@@ -45,7 +51,9 @@ class Kernels:
             if estimate.domain is not None and estimate.domain.periodic[axis]:
                 period = estimate.domain.length[axis]
                 wraps = min(math.ceil(reach * kernels.factors.max() / period), _MOST_WRAPS)
-                shifts = np.outer(np.arange(-wraps, wraps + 1), period * np.eye(estimate.samples.d)[axis])
+                shifts = np.outer(
+                    np.arange(-wraps, wraps + 1), period * np.eye(estimate.samples.d)[axis]
+                )
                 centres = np.concatenate([centres + shift for shift in shifts])
                 index = np.tile(index, len(shifts))
             low, high = box[axis]

@@ -39,7 +39,9 @@ class Shear:
         # A wall mirrors kernels to another angle, which the shear would only make harder to resolve.
         if _near_a_wall(estimate, view) or abs(correlation) < _RIDGE_CORRELATION:
             return cls(slope=0.0, pivot=0.0)
-        return cls(slope=correlation * bandwidth.widths[1] / bandwidth.widths[0], pivot=view.box[0].mean())
+        return cls(
+            slope=correlation * bandwidth.widths[1] / bandwidth.widths[0], pivot=view.box[0].mean()
+        )
 
     @property
     def matrix(self) -> Array:
@@ -93,7 +95,9 @@ class Lattice:
     def keys_near(self, points: Array) -> Array:
         """The nearest nodes within the rim."""
         indices = []
-        for lines, values in zip((self.columns, self.rows), self.shear.applied(points).T, strict=True):
+        for lines, values in zip(
+            (self.columns, self.rows), self.shear.applied(points).T, strict=True
+        ):
             halfway = (lines[1:-2] + lines[2:-1]) / 2
             indices.append(1 + halfway.searchsorted(values))
         return np.ravel_multi_index(indices, self.shape)
@@ -124,14 +128,20 @@ class Mesh:
         """The density as it is drawn: linear within each triangle, and 0 beyond the lattice."""
         lattice = self.lattice
         x, y = lattice.shear.applied(points).T
-        across = np.interp(x, lattice.columns[1:-1], np.arange(1, len(lattice.columns) - 1), left=0, right=0)
+        across = np.interp(
+            x, lattice.columns[1:-1], np.arange(1, len(lattice.columns) - 1), left=0, right=0
+        )
         up = np.interp(y, lattice.rows[1:-1], np.arange(1, len(lattice.rows) - 1), left=0, right=0)
         across, column = np.modf(across)
         up, row = np.modf(up)
         cells = np.ravel_multi_index([column.astype(int), row.astype(int)], lattice.shape)
         first, right, opposite, above = self._density_at(np.add.outer(lattice.to_corners, cells))
         between = np.where(across > up, right, above)
-        return first * (1 - np.maximum(across, up)) + between * np.abs(across - up) + opposite * np.minimum(across, up)
+        return (
+            first * (1 - np.maximum(across, up))
+            + between * np.abs(across - up)
+            + opposite * np.minimum(across, up)
+        )
 
     def triangles_above(self, height: float) -> tuple[Array, Array, Array]:
         """The (k, 2) indices of nodes, the density at each, and (t, 3) triangles of them that cover the region."""
@@ -148,7 +158,9 @@ class Mesh:
         return np.where(known, self.density[places], 0.0)
 
 
-def mesh_above(estimate: Estimate, height: float, view: View, sizes: list[int], draws: Array) -> Mesh | None:
+def mesh_above(
+    estimate: Estimate, height: float, view: View, sizes: list[int], draws: Array
+) -> Mesh | None:
     """None if it would take too many nodes. `draws` from the estimate find regions that hold no sample."""
     kernels = Kernels.reaching(estimate, view.outer_box, view.tail)
     seeds = np.concatenate([kernels.centres, draws])
@@ -167,7 +179,9 @@ def mesh_above(estimate: Estimate, height: float, view: View, sizes: list[int], 
     return (mesh_of(fineness) or mesh) if fineness > 1 else mesh
 
 
-def _lattice(estimate: Estimate, kernels: Kernels, view: View, sizes: list[int], fineness: int) -> Lattice | None:
+def _lattice(
+    estimate: Estimate, kernels: Kernels, view: View, sizes: list[int], fineness: int
+) -> Lattice | None:
     shear = Shear.of(estimate, view)
     centres = shear.applied(kernels.centres)
     root = shear.matrix @ estimate.bandwidth.root
@@ -178,7 +192,9 @@ def _lattice(estimate: Estimate, kernels: Kernels, view: View, sizes: list[int],
 
     lines = []
     for axis, scale in enumerate(view.scales):
-        nodes = nodes_near(centres[:, axis], kernels.factors, steps[axis], reaches[axis], _MOST_NODES)
+        nodes = nodes_near(
+            centres[:, axis], kernels.factors, steps[axis], reaches[axis], _MOST_NODES
+        )
         if nodes is None:
             return None
         slanted = axis == 1 and shear.slope != 0
@@ -190,7 +206,9 @@ def _lattice(estimate: Estimate, kernels: Kernels, view: View, sizes: list[int],
     return Lattice(columns, rows, shear)
 
 
-def _flooded(estimate: Estimate, lattice: Lattice, seeds: Array, height: float, view: View, most: int) -> Mesh | None:
+def _flooded(
+    estimate: Estimate, lattice: Lattice, seeds: Array, height: float, view: View, most: int
+) -> Mesh | None:
     """Evaluate the nodes at the seeds, then the neighbours of each that proves to be above the height."""
     keys = np.empty(0, np.int64)
     density = np.empty(0)

@@ -12,12 +12,18 @@ from fastkde.plot._views import View
 
 _MOST_EVEN_NODES = 2**12
 _MOST_CURVE_NODES = 2**16
-_CURVE_FINENESS = 2  # a peak that is added to a curve gets this many times the nodes that resolve it
-_PEAK_TAIL = 1e-6  # a peak is followed this far down, as a long straight line may start from its last node
+_CURVE_FINENESS = (
+    2  # a peak that is added to a curve gets this many times the nodes that resolve it
+)
+_PEAK_TAIL = (
+    1e-6  # a peak is followed this far down, as a long straight line may start from its last node
+)
 _NODES_PER_DECADE = 16
 
 
-def nodes_near(centres: Array, factors: Array, step: float, reach: float, most: int) -> Array | None:
+def nodes_near(
+    centres: Array, factors: Array, step: float, reach: float, most: int
+) -> Array | None:
     """Sorted nodes, at most `factor * step` apart within `factor * reach` of each centre. None if over `most`."""
     origin = np.median(centres)
     least = factors.min()
@@ -45,7 +51,9 @@ def merged(base: Array, extra: Array) -> Array:
     return np.union1d(base, extra[(extra > base[0]) & (extra < base[-1])])
 
 
-def curve_nodes(estimate: Estimate, view: View, size: int, limits: Array | None, log_start: float) -> Array:
+def curve_nodes(
+    estimate: Estimate, view: View, size: int, limits: Array | None, log_start: float
+) -> Array:
     """`size` nodes spaced in the view's scale and as many within fixed `limits`, and more where peaks need them."""
     (scale,) = view.scales
     (ends,) = view.box
@@ -93,4 +101,6 @@ def _nodes_towards_zero(nodes: Array, start: float) -> Array:
     if not len(positive) or not 0 < start < positive[0]:
         return np.empty(0)
     decades = math.log10(positive[-1] / start)
-    return LOGARITHMIC.spaced(np.array([start, positive[-1]]), math.ceil(_NODES_PER_DECADE * decades) + 1)
+    return LOGARITHMIC.spaced(
+        np.array([start, positive[-1]]), math.ceil(_NODES_PER_DECADE * decades) + 1
+    )

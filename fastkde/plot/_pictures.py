@@ -30,7 +30,9 @@ class Curve(NamedTuple):
     rug: Any
 
 
-def curve(kde: Any, *, ax: Any = None, rug: bool = True, band: bool = True, size: int = 512, **style: Any) -> Curve:
+def curve(
+    kde: Any, *, ax: Any = None, rug: bool = True, band: bool = True, size: int = 512, **style: Any
+) -> Curve:
     """A one-dimensional density, over a rug of the samples, in a band of two standard errors.
 
     Args:
@@ -72,7 +74,9 @@ def curve(kde: Any, *, ax: Any = None, rug: bool = True, band: bool = True, size
         if rug:
             samples = marks(estimate, _MOST_MARKS)[:, 0]
             along_x = ax.get_xaxis_transform()
-            ticks = ax.vlines(samples, 0, _RUG_HEIGHT, transform=along_x, color=colour, alpha=0.4, linewidth=0.6)
+            ticks = ax.vlines(
+                samples, 0, _RUG_HEIGHT, transform=along_x, color=colour, alpha=0.4, linewidth=0.6
+            )
     _axes.keep_in_view([_axes.Shown(line, "x", view.side(0))], start)
     _axes.keep_heights_in_view(line, lower, upper)
     ax.autoscale_view()
@@ -124,15 +128,30 @@ def contours(
     family = _colours.fresh_family([ax])
     dot_colour = _colours.line_colour(family, style) if overlaid else "0.25"
     fill_alpha = _colours.OVERLAY_ALPHA if overlaid else _FILL_ALPHA
-    style = {"alpha": fill_alpha if filled else 1} | _colours.contour_colours(family, probabilities, filled, style)
+    style = {"alpha": fill_alpha if filled else 1} | _colours.contour_colours(
+        family, probabilities, filled, style
+    )
 
     with _axes.limits_untouched(ax):
         drawn = Regions(estimate, probabilities, view, filled, heights).draw(ax, size, style)
         if data:
             x, y = marks(estimate, _MOST_MARKS).T
-            ax.scatter(x, y, s=4, color=dot_colour, alpha=0.6, linewidths=0, zorder=_BENEATH_CONTOURS, rasterized=True)
-    _axes.keep_in_view([_axes.Shown(drawn, "x", view.side(0))], log_start(estimate, view, pilot, axis=0))
-    _axes.keep_in_view([_axes.Shown(drawn, "y", view.side(1))], log_start(estimate, view, pilot, axis=1))
+            ax.scatter(
+                x,
+                y,
+                s=4,
+                color=dot_colour,
+                alpha=0.6,
+                linewidths=0,
+                zorder=_BENEATH_CONTOURS,
+                rasterized=True,
+            )
+    _axes.keep_in_view(
+        [_axes.Shown(drawn, "x", view.side(0))], log_start(estimate, view, pilot, axis=0)
+    )
+    _axes.keep_in_view(
+        [_axes.Shown(drawn, "y", view.side(1))], log_start(estimate, view, pilot, axis=1)
+    )
     ax.autoscale_view()
     _axes.label(ax.xaxis, kde, 0)
     _axes.label(ax.yaxis, kde, 1)
@@ -184,7 +203,9 @@ def _as_kde(given: Any, picture: str, d: int) -> KDE:
     kde = given if isinstance(given, KDE) else KDE(given)
     if kde.d != d:
         dimensions = "1 dimension" if d == 1 else f"{d} dimensions"
-        raise ValueError(f"kde: {picture} draws {dimensions}, not {kde.d}. Take a marginal, or use corner.")
+        raise ValueError(
+            f"kde: {picture} draws {dimensions}, not {kde.d}. Take a marginal, or use corner."
+        )
     return kde._for_numpy()
 
 

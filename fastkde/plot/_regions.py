@@ -22,7 +22,13 @@ from fastkde.plot._views import View
 _MOST_GRID_NODES = 2**19
 _HEADROOM = 1.001  # the top of the last filled band, over the highest density
 _MESH_DEPTH = 0.8  # of the lowest height, which leaves room to correct it
-_HAIRLINE = {"edgecolor": "face", "linewidth": 0.8, "capstyle": "round", "joinstyle": "round", "antialiased": True}
+_HAIRLINE = {
+    "edgecolor": "face",
+    "linewidth": 0.8,
+    "capstyle": "round",
+    "joinstyle": "round",
+    "antialiased": True,
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,11 @@ class Regions:
     def _on_mesh(self, contour: Callable[..., Any], sizes: list[int]) -> Any:
         estimate = self.estimate
         draws = Draws.of(estimate)
-        heights = heights_of(estimate, self.probabilities, draws) if self.heights is None else self.heights
+        heights = (
+            heights_of(estimate, self.probabilities, draws)
+            if self.heights is None
+            else self.heights
+        )
         while True:
             mesh = mesh_above(estimate, _MESH_DEPTH * heights.min(), self.view, sizes, draws.points)
             if mesh is not None:
@@ -100,4 +110,7 @@ def _smoothed(estimate: Estimate, view: View) -> Estimate:
     # A thin kernel that lies across the mesh's lines must grow thicker, and no longer.
     correlation = bandwidth.correlation
     thickened = correlation + np.eye(2) * 3 * (1 - abs(correlation[0, 1]))
-    return replace(estimate, bandwidth=BandwidthMatrix.of_matrix(thickened, bandwidth.widths).for_kernel(estimate.spec))
+    return replace(
+        estimate,
+        bandwidth=BandwidthMatrix.of_matrix(thickened, bandwidth.widths).for_kernel(estimate.spec),
+    )

@@ -54,10 +54,14 @@ def corner(
             for some column, or a panel has no mass that its scales can show.
     """
     if not isinstance(kde, KDE):
-        kde = KDE(kde, 1.0, weights=weights)  # a rule could fail for all d axes, and yet serve every panel
+        kde = KDE(
+            kde, 1.0, weights=weights
+        )  # a rule could fail for all d axes, and yet serve every panel
         bandwidth = "scott" if bandwidth is None else bandwidth
     elif weights is not None:
-        raise ValueError("weights: a KDE has its own. Pass them when you make it, or pass the data here.")
+        raise ValueError(
+            "weights: a KDE has its own. Pass them when you make it, or pass the data here."
+        )
     kde = kde._for_numpy()
     kde._estimate.require_non_negative("corner")
     probabilities = as_shares(probs)
@@ -80,7 +84,9 @@ def corner(
 
     tail = tail_for(probabilities)
     pilot = pilot_for(kde._estimate, tail)
-    shown: list[list[_axes.Shown]] = [[] for _ in range(d)]  # wherever each variable runs along a panel's side
+    shown: list[list[_axes.Shown]] = [
+        [] for _ in range(d)
+    ]  # wherever each variable runs along a panel's side
     log_starts = []
 
     for place, panel in enumerate(diagonal):
@@ -88,7 +94,9 @@ def corner(
         view = view_of(single._estimate, [Scale.of(panel.xaxis)], pilot, tail)
         start = log_start(single._estimate, view, pilot, axis=0)
         log_starts.append(start)
-        x = curve_nodes(single._estimate, view, _CURVE_NODES_PER_SIZE * size, _axes.fixed_x_limits(panel), start)
+        x = curve_nodes(
+            single._estimate, view, _CURVE_NODES_PER_SIZE * size, _axes.fixed_x_limits(panel), start
+        )
         density = single.pdf(x)
         with _axes.limits_untouched(panel):
             (line,) = panel.plot(x, density, color=line_colour)
@@ -117,7 +125,9 @@ def _new_panels(d: int) -> Array:
     inches = _PANEL_INCHES * d + _BORDER_INCHES
     figure = plt.figure(figsize=(inches, inches))
     margin = _LABEL_INCHES / inches
-    cells = figure.add_gridspec(d, d, wspace=0.08, hspace=0.08, left=margin, bottom=margin, right=0.98, top=0.98)
+    cells = figure.add_gridspec(
+        d, d, wspace=0.08, hspace=0.08, left=margin, bottom=margin, right=0.98, top=0.98
+    )
     panels = np.full((d, d), None)
     for column, row in itertools.combinations_with_replacement(range(d), 2):
         panels[row, column] = figure.add_subplot(cells[row, column])

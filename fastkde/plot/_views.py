@@ -92,7 +92,9 @@ def log_start(estimate: Estimate, view: View, pilot: Array, axis: int) -> float:
     return float(low if ends is None else min(ends[0], high))
 
 
-def _ends_on_scale(estimate: Estimate, kernels: Kernels, axis: int, scale: Scale, tail: float) -> Array | None:
+def _ends_on_scale(
+    estimate: Estimate, kernels: Kernels, axis: int, scale: Scale, tail: float
+) -> Array | None:
     """The ends of the mass that the scale can show, with margins measured on it. None if it can show none."""
     widths = np.outer(kernels.factors, reaches(estimate, USUAL_TAIL))
     noise = np.random.default_rng(0).triangular(-1, 0, 1, widths.shape)

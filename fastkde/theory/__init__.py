@@ -1,6 +1,13 @@
 """The estimator's theory as tools: for choosing h and n, and for teaching. docs/theory.md has the statements."""
 
-from fastkde.theory._bounds import bias_bound, mse_bound, mse_rate, optimal_bandwidth, sample_size, variance_bound
+from fastkde.theory._bounds import (
+    bias_bound,
+    mse_bound,
+    mse_rate,
+    optimal_bandwidth,
+    sample_size,
+    variance_bound,
+)
 from fastkde.theory._geometry import ball_volume, nearest_neighbour_bound
 from fastkde.theory._kernel_integrals import check_kernel
 from fastkde.theory._taylor import TaylorPolynomial, multi_indices

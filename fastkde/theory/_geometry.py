@@ -19,7 +19,9 @@ def ball_volume(d: int, radius: Any = 1.0) -> Array:
     >>> float(ball_volume(2).round(5)), float(ball_volume(20, 0.5).round(10))
     (3.14159, 2.46e-08)
     """
-    return (math.exp(log_unit_ball(as_count(d, "d")) / d) * as_positive(radius, "radius", zero=True)) ** d
+    return (
+        math.exp(log_unit_ball(as_count(d, "d")) / d) * as_positive(radius, "radius", zero=True)
+    ) ** d
 
 
 def nearest_neighbour_bound(n: Any, d: int) -> Array:

@@ -66,24 +66,36 @@ def _panels(edges: Array) -> tuple[Array, Array]:
     nodes, weights = leggauss(8)
     halves = np.diff(edges)[..., None] / 2
     flat = (*edges.shape[:-1], -1)
-    return (edges[..., :-1, None] + halves * (nodes + 1)).reshape(flat), (halves * weights).reshape(flat)
+    return (edges[..., :-1, None] + halves * (nodes + 1)).reshape(flat), (halves * weights).reshape(
+        flat
+    )
 
 
 def _power_moment(moments: Array, d: int) -> Array:
     """From E a^k / k! for k = 0..l along the first axis, E (a_1 + ... + a_d)^l / l! for independent copies."""
     total = moments
     for _ in range(d - 1):
-        total = np.array([(total[: k + 1] * moments[k::-1]).sum(axis=0) for k in range(len(moments))])
+        total = np.array(
+            [(total[: k + 1] * moments[k::-1]).sum(axis=0) for k in range(len(moments))]
+        )
     return total[-1]
 
 
 class _Radial:
     def __init__(self, shape: KernelSpec, d: int) -> None:
-        end = 1.0 if shape.profile.compact else math.sqrt(d) + 20 if shape.in_gaussian_family else 2.0 * d + 200
+        end = (
+            1.0
+            if shape.profile.compact
+            else math.sqrt(d) + 20
+            if shape.in_gaussian_family
+            else 2.0 * d + 200
+        )
         self._d, (self._radii, weights) = d, _panels(np.linspace(0, end, 4001))
         terms = shape.profile.at(self._radii**2 if shape.profile.squared else self._radii)
         log_heights = terms.log() + shape.log_normaliser
-        log_masses = log_heights + np.log(d * weights) + log_unit_ball(d) + (d - 1) * np.log(self._radii)
+        log_masses = (
+            log_heights + np.log(d * weights) + log_unit_ball(d) + (d - 1) * np.log(self._radii)
+        )
         self._masses = np.sign(terms.total) * np.exp(log_masses)
         self.mass, self.non_negative = float(self._masses.sum()), bool(terms.total.min() >= 0)
         self.log_kappa_squared = float(np.logaddexp.reduce(log_masses + log_heights))
@@ -95,9 +107,12 @@ class _Radial:
     def spread(self, degree: int) -> float:
         # A normal vector's direction is uniform and independent of its length, which gives the angular part.
         half_normal = [
-            2 ** (k / 2) * math.gamma((k + 1) / 2) / math.sqrt(math.pi) / math.factorial(k) for k in range(degree + 1)
+            2 ** (k / 2) * math.gamma((k + 1) / 2) / math.sqrt(math.pi) / math.factorial(k)
+            for k in range(degree + 1)
         ]
-        length = 2 ** (degree / 2) * math.exp(math.lgamma((self._d + degree) / 2) - math.lgamma(self._d / 2))
+        length = 2 ** (degree / 2) * math.exp(
+            math.lgamma((self._d + degree) / 2) - math.lgamma(self._d / 2)
+        )
         return float(
             _power_moment(np.array(half_normal), self._d)
             / length
@@ -123,13 +138,21 @@ class _Rays:
             [np.insert(side[picks], axis, sign, axis=1) for axis in range(d) for sign in (-1, 1)]
         )
         ends = self._ends(kernel)
-        edges = np.geomspace(np.minimum(ends, 1) / 50, ends, 4000 if d == 1 else 400 if d == 2 else 24, axis=1)
+        edges = np.geomspace(
+            np.minimum(ends, 1) / 50, ends, 4000 if d == 1 else 400 if d == 2 else 24, axis=1
+        )
         self.radii, along = _panels(np.insert(edges, 0, 0, axis=1))
         heights = np.vstack(
-            [kernel(self.radii[rays, :, None] * self.directions[rays, None]) for rays in slices(len(ends), 512)]
+            [
+                kernel(self.radii[rays, :, None] * self.directions[rays, None])
+                for rays in slices(len(ends), 512)
+            ]
         )
         self.masses = (
-            heights * along * self.radii ** (d - 1) * np.tile(side_weights[picks].prod(axis=1), 2 * d)[:, None]
+            heights
+            * along
+            * self.radii ** (d - 1)
+            * np.tile(side_weights[picks].prod(axis=1), 2 * d)[:, None]
         )
         self.mass, self.non_negative = float(self.masses.sum()), bool(heights.min() >= 0)
         self.log_kappa_squared = float(np.log(np.vdot(self.masses, heights)))
@@ -153,14 +176,23 @@ class _Rays:
     def vanish(self, degree: int) -> bool:
         terms = self.masses * self.radii**degree
         signed, sizes = terms.sum(axis=1), np.abs(terms).sum(axis=1)
-        powers = ((self.directions**alpha).prod(axis=1) for alpha in multi_indices(self.directions.shape[1], degree))
+        powers = (
+            (self.directions**alpha).prod(axis=1)
+            for alpha in multi_indices(self.directions.shape[1], degree)
+        )
         return self.converges(degree) and all(
             abs(signed @ power) <= self._zero * (sizes @ np.abs(power)) for power in powers
         )
 
     def spread(self, degree: int) -> float:
-        angular = np.linalg.norm(self.directions, axis=1) * np.abs(self.directions).sum(axis=1) ** degree
-        total = angular @ (np.abs(self.masses) * self.radii ** (degree + 1)).sum(axis=1) / math.factorial(degree)
+        angular = (
+            np.linalg.norm(self.directions, axis=1) * np.abs(self.directions).sum(axis=1) ** degree
+        )
+        total = (
+            angular
+            @ (np.abs(self.masses) * self.radii ** (degree + 1)).sum(axis=1)
+            / math.factorial(degree)
+        )
         return float(total) if self.converges(degree + 1) else math.inf
 
 
@@ -183,7 +215,9 @@ class _Product:
         radii, masses = self._axis.radii.ravel(), np.abs(self._axis.masses).ravel()
         weighted = np.array([masses * radii**k / math.factorial(k) for k in range(degree + 1)])
         t = np.append(0, np.exp(np.arange(-24, 44, 0.5)))
-        damped = _power_moment(np.column_stack([weighted @ np.exp(-each * radii**2) for each in t]), self._d)
+        damped = _power_moment(
+            np.column_stack([weighted @ np.exp(-each * radii**2) for each in t]), self._d
+        )
         terms = (damped[0] - damped[1:]) / np.sqrt(t[1:])
         below = terms[0] / math.expm1(0.25)  # the terms that are left out fall geometrically
         return float((terms.sum() + below) / (4 * math.sqrt(math.pi)))

@@ -37,14 +37,20 @@ class TaylorPolynomial:
     def __init__(self, derivatives: Mapping[tuple[int, ...], float], centre: Any) -> None:
         self.centre = np.atleast_1d(numeric(centre, "centre")).astype(np.float64)
         self.degree = max(map(sum, derivatives), default=0)
-        needed = [alpha for degree in range(self.degree + 1) for alpha in multi_indices(len(self.centre), degree)]
+        needed = [
+            alpha
+            for degree in range(self.degree + 1)
+            for alpha in multi_indices(len(self.centre), degree)
+        ]
         if amiss := sorted(set(needed) ^ set(derivatives)):
             raise ValueError(
                 f"derivatives: needs exactly the multi-indices of length {len(self.centre)} up to degree "
                 f"{self.degree}, zeros included; {amiss[0]} is missing or out of place."
             )
         self._powers = np.array(needed)
-        self._coefficients = np.array([derivatives[alpha] / math.prod(map(math.factorial, alpha)) for alpha in needed])
+        self._coefficients = np.array(
+            [derivatives[alpha] / math.prod(map(math.factorial, alpha)) for alpha in needed]
+        )
 
     def __call__(self, x: Any) -> Array:
         """(..., d) -> (...)."""

@@ -36,7 +36,9 @@ def fault() -> str | None:
             # Numba prints a traceback for a thread count that is no number, but the loops never use its threads.
             warnings.filterwarnings("ignore", message=".*NUMBA_NUM_THREADS")
             import numba
-    except Exception as error:  # a broken install or setting raises anything from ImportError to ValueError
+    except (
+        Exception
+    ) as error:  # a broken install or setting raises anything from ImportError to ValueError
         return f"Numba cannot be imported ({type(error).__name__}: {' '.join(str(error).split())})."
     if numba.config.DISABLE_JIT:
         return "NUMBA_DISABLE_JIT has switched Numba's compiler off."
@@ -86,7 +88,9 @@ class NumbaBackend:
         coordinates, weights, narrowing = (np.resize(a, (8, *a.shape[1:])) for a in per_sample)
         return sources._replace(coordinates=coordinates, weights=weights, narrowing=narrowing)
 
-    def sum_pairs(self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None) -> LogSum:
+    def sum_pairs(
+        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
+    ) -> LogSum:
         from fastkde._backends.cpu import pairs
 
         return pairs.sum_pairs(sources, targets, span, pruning)
@@ -96,19 +100,27 @@ class NumbaBackend:
 
         return spread(rows, weights, frame, lattice)
 
-    def filter(self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool) -> Array:
+    def filter(
+        self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
+    ) -> Array:
         from fastkde._backends.cpu.lattice import STRIP, filter_lines
 
         shape = list(lattice.shape)
         shape[axis] = coarse_length(shape[axis]) if coarsen else shape[axis]
         result = lattice if overwrite and not coarsen else np.zeros(shape)
         lines = lattice.size // lattice.shape[axis]
-        tasks = max(min(result.size * len(taps) // 2**23, 4 * self.workers), result.size * len(taps) // 2**30, 1)
+        tasks = max(
+            min(result.size * len(taps) // 2**23, 4 * self.workers),
+            result.size * len(taps) // 2**30,
+            1,
+        )
         parts = list(slices(lines, STRIP * math.ceil(lines / STRIP / tasks)))
         list(self.map(lambda part: filter_lines(lattice, result, taps, axis, coarsen, part), parts))
         return result
 
-    def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
+    def gather(
+        self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
+    ) -> None:
         from fastkde._backends.cpu.lattice import gather
 
         gather(rows, field, rtol, atol, values, certified)

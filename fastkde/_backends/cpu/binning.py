@@ -6,7 +6,18 @@ import numba
 import numpy as np
 
 from fastkde._backends.cpu.compiler import Constants, aligned, compiled, inline
-from fastkde._backends.cpu.lanes import Lanes, Value, column, floor, fma, full, load, scatter_add, store, where
+from fastkde._backends.cpu.lanes import (
+    Lanes,
+    Value,
+    column,
+    floor,
+    fma,
+    full,
+    load,
+    scatter_add,
+    store,
+    where,
+)
 from fastkde._backends.protocol import POWERS, Bins
 from fastkde._util.arrays import Array
 
@@ -26,7 +37,12 @@ def _place(c: Value, bins: Value, x: Value, places: Value, at: int) -> None:
     origin, scale, cells, starts, stretches = bins
     position = (x - origin) * scale
     cell = floor(position)
-    fraction, index, start, stretch = position - cell, cell * c.parts, full(c.row, 0.0), full(c.row, stretches[0])
+    fraction, index, start, stretch = (
+        position - cell,
+        cell * c.parts,
+        full(c.row, 0.0),
+        full(c.row, stretches[0]),
+    )
     for part in range(1, c.parts):
         later = fraction >= starts[part]
         index += where(later, 1.0, full(c.row, 0.0))
@@ -39,7 +55,9 @@ def _place(c: Value, bins: Value, x: Value, places: Value, at: int) -> None:
     store(places, 3 * _BATCH + at, 0, where(inside, index, cells * c.parts) * POWERS)
 
 
-def add_powers(c: Value, values: Array, weights: Array, bins: Value, places: Array, moments: Array) -> None:
+def add_powers(
+    c: Value, values: Array, weights: Array, bins: Value, places: Array, moments: Array
+) -> None:
     for first in range(0, len(values), _BATCH):
         batch, shares = values[first:], weights[first:]
         if len(batch) < _BATCH:
@@ -59,6 +77,15 @@ def add_powers(c: Value, values: Array, weights: Array, bins: Value, places: Arr
 
 def bin_moments(values: Array, weights: Array | None, bins: Bins) -> Array:
     moments = aligned((bins.cells * len(bins.starts) + 1) * POWERS, np.float64)
-    loop, places = compiled(add_powers, _constants(len(bins.starts), weights is not None)), aligned(6 * _BATCH, float)
-    loop(values, values if weights is None else weights, tuple(bins), places.reshape(6, _BATCH), moments)
+    loop, places = (
+        compiled(add_powers, _constants(len(bins.starts), weights is not None)),
+        aligned(6 * _BATCH, float),
+    )
+    loop(
+        values,
+        values if weights is None else weights,
+        tuple(bins),
+        places.reshape(6, _BATCH),
+        moments,
+    )
     return moments.reshape(-1, POWERS)[:-1]

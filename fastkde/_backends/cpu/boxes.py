@@ -6,7 +6,19 @@ import numba
 import numpy as np
 
 from fastkde._backends.cpu.compiler import Constants, compiled, inline
-from fastkde._backends.cpu.lanes import WIDE, Lanes, Value, fma, full, load, minimum, sqrt, sum_lanes, sum_rows, where
+from fastkde._backends.cpu.lanes import (
+    WIDE,
+    Lanes,
+    Value,
+    fma,
+    full,
+    load,
+    minimum,
+    sqrt,
+    sum_lanes,
+    sum_rows,
+    where,
+)
 from fastkde._backends.protocol import BOX_LEAF, BoxTree
 from fastkde._util.arrays import Array
 
@@ -15,7 +27,9 @@ _WIDTH, _ROWS = 8, 8 if WIDE else 2
 
 @functools.cache
 def _constants(rooted: bool) -> Constants:
-    return Constants(rooted=rooted, row=Lanes(numba.float64, _WIDTH), block=Lanes(numba.float64, _WIDTH, _ROWS))
+    return Constants(
+        rooted=rooted, row=Lanes(numba.float64, _WIDTH), block=Lanes(numba.float64, _WIDTH, _ROWS)
+    )
 
 
 @inline
@@ -53,7 +67,9 @@ def _leaf_mass(c: Value, tree: Value, node: int, box: Value) -> Value:
                 if nearest < reach:
                     offsets = box[axis, side] - load(c.block, leaf, axis * BOX_LEAF + first, _WIDTH)
                     narrowing = load(c.block, leaf, d * BOX_LEAF + first, _WIDTH)
-                    inside -= _mass_below(c, tail, offsets * ((1 - 2 * side) / radii[axis]) * narrowing)
+                    inside -= _mass_below(
+                        c, tail, offsets * ((1 - 2 * side) / radii[axis]) * narrowing
+                    )
             product *= inside
         total += sum_rows(product)
     return total

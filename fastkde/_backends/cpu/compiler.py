@@ -19,7 +19,14 @@ from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions
 from numba.core.untyped_passes import IRProcessing
-from numba.extending import NativeValue, models, register_jitable, register_model, typeof_impl, unbox
+from numba.extending import (
+    NativeValue,
+    models,
+    register_jitable,
+    register_model,
+    typeof_impl,
+    unbox,
+)
 
 from fastkde._backends.cpu.disk_cache import enable_caching
 from fastkde._util.arrays import Array
@@ -35,7 +42,9 @@ class Constants(types.Dummy):  # type: ignore[misc]
 
     def __init__(self, **values: Any) -> None:
         self.values = values
-        super().__init__("constants_" + hashlib.sha256(repr(values).encode() + _SOURCES).hexdigest()[:20])
+        super().__init__(
+            "constants_" + hashlib.sha256(repr(values).encode() + _SOURCES).hexdigest()[:20]
+        )
 
 
 typeof_impl.register(Constants)(lambda constants, _: constants)
@@ -57,8 +66,14 @@ class _FoldConstants(FunctionPass):  # type: ignore[misc]
         for block in state.func_ir.blocks.values():
             for assignment in block.find_insts(ir.Assign):
                 source = assignment.value
-                if isinstance(source, ir.Expr) and source.op == "getattr" and source.value.name == argument:
-                    assignment.value = ir.Global(source.attr, constants.values[source.attr], source.loc)
+                if (
+                    isinstance(source, ir.Expr)
+                    and source.op == "getattr"
+                    and source.value.name == argument
+                ):
+                    assignment.value = ir.Global(
+                        source.attr, constants.values[source.attr], source.loc
+                    )
         state.func_ir._definitions = build_definitions(state.func_ir.blocks)
         return True
 
@@ -72,7 +87,12 @@ class _Pipeline(CompilerBase):  # type: ignore[misc]
 
 
 # Loops allocate nothing, so they need no reference counts, which threads would fight over.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Pipeline}
+_OPTIONS = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _Pipeline,
+}
 
 
 def inline(function: Function) -> Function:
@@ -86,9 +106,13 @@ def compiled(loop: Callable[..., Any], constants: Constants) -> Callable[..., An
     return functools.partial(_dispatcher(loop, constants), constants)
 
 
-def entry_point(loop: Callable[..., Any], constants: Constants, signature: tuple[Any, ...]) -> Callable[..., Any]:
+def entry_point(
+    loop: Callable[..., Any], constants: Constants, signature: tuple[Any, ...]
+) -> Callable[..., Any]:
     """The same, compiled now for the other arguments' types, and then called without any check of them."""
-    return functools.partial(_dispatcher(loop, constants).compile((constants, *signature)), constants)
+    return functools.partial(
+        _dispatcher(loop, constants).compile((constants, *signature)), constants
+    )
 
 
 @functools.cache

@@ -19,7 +19,20 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 Value = Any  # a value inside compiled code
 _INDEX = ir.IntType(32)
 # Switching any of these off takes AVX-512's registers with it.
-_AVX512_NEEDS = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "evex512")
+_AVX512_NEEDS = (
+    "sse",
+    "sse2",
+    "sse3",
+    "ssse3",
+    "sse4.1",
+    "sse4.2",
+    "avx",
+    "avx2",
+    "fma",
+    "f16c",
+    "avx512f",
+    "evex512",
+)
 
 
 def _compiles_for_avx512() -> bool:
@@ -46,7 +59,9 @@ class Lanes(types.Type):  # type: ignore[misc]
         return Lanes(dtype or self.dtype, self.width, rows or self.rows)
 
 
-register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, ir.ArrayType(kind.vector, kind.rows)))
+register_model(Lanes)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.ArrayType(kind.vector, kind.rows))
+)
 
 
 class _Call:
@@ -62,30 +77,45 @@ class _Call:
         kind = kind or own
         if isinstance(own, Lanes):
             return [self.builder.extract_value(value, row % own.rows) for row in range(kind.rows)]
-        return [self.splat(self.context.cast(self.builder, value, own, kind.dtype), kind)] * kind.rows
+        return [
+            self.splat(self.context.cast(self.builder, value, own, kind.dtype), kind)
+        ] * kind.rows
 
     def splat(self, scalar: Any, kind: Lanes) -> Any:
         one = self.builder.insert_element(kind.vector(ir.Undefined), scalar, _INDEX(0))
         return self.builder.shuffle_vector(one, one, ir.VectorType(_INDEX, kind.width)(None))
 
     def integer(self, position: int) -> Any:
-        return self.context.cast(self.builder, self.args[position], self.types[position], types.intp)
+        return self.context.cast(
+            self.builder, self.args[position], self.types[position], types.intp
+        )
 
     def data(self, position: int) -> Any:
-        return self.context.make_array(self.types[position])(self.context, self.builder, self.args[position]).data
+        return self.context.make_array(self.types[position])(
+            self.context, self.builder, self.args[position]
+        ).data
 
     def places(self, position: int, kind: Lanes) -> list[Any]:
         """Where each row starts, given the arguments (array, index, stride) from `position` on."""
         builder = self.builder
-        first, stride = (builder.gep(self.data(position), [self.integer(position + 1)]), self.integer(position + 2))
-        return [builder.gep(first, [builder.mul(stride, stride.type(row))]) for row in range(kind.rows)]
+        first, stride = (
+            builder.gep(self.data(position), [self.integer(position + 1)]),
+            self.integer(position + 2),
+        )
+        return [
+            builder.gep(first, [builder.mul(stride, stride.type(row))]) for row in range(kind.rows)
+        ]
 
 
-def _define(function: Any, arity: int, typer: Callable[..., Any], lower: Callable[[_Call], Any]) -> None:
+def _define(
+    function: Any, arity: int, typer: Callable[..., Any], lower: Callable[[_Call], Any]
+) -> None:
     """Teach Numba `function`. `lower` gives a list of vectors where the result is `Lanes`."""
     fixed = [lambda a: typer(a), lambda a, b: typer(a, b), lambda a, b, c: typer(a, b, c)]
     fixed.append(lambda a, b, c, d: typer(a, b, c, d))
-    type_callable(function)(lambda context: fixed[arity - 1])  # Numba reads the typer's parameter list
+    type_callable(function)(
+        lambda context: fixed[arity - 1]
+    )  # Numba reads the typer's parameter list
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = lower(_Call(context, builder, signature, args))
@@ -106,7 +136,9 @@ def _compiled_only(name: str) -> Callable[..., Value]:
     return function
 
 
-def _primitive(typer: Callable[..., Any]) -> Callable[[Callable[[_Call], Any]], Callable[..., Value]]:
+def _primitive(
+    typer: Callable[..., Any],
+) -> Callable[[Callable[[_Call], Any]], Callable[..., Value]]:
     def decorate(lower: Callable[[_Call], Any]) -> Callable[..., Value]:
         function = _compiled_only(lower.__name__)
         _define(function, typer.__code__.co_argcount, typer, lower)
@@ -140,7 +172,9 @@ def _llvm(name: str) -> Callable[..., Any]:
         kind = vectors[0].type
         signature = ir.FunctionType(kind, [kind] * len(vectors))
         full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), vectors)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, full_name), vectors
+        )
 
     return emit
 
@@ -153,12 +187,17 @@ def _extreme(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
 
 
-_fma = _llvm("fmuladd")  # LLVM fuses it on every target that has the instruction, reported as a feature or not
+_fma = _llvm(
+    "fmuladd"
+)  # LLVM fuses it on every target that has the instruction, reported as a feature or not
 
 
 def _power_of_two(builder: Any, vector: Any) -> Any:
     info = np.finfo(np.float32 if isinstance(vector.type.element, ir.FloatType) else np.float64)
-    integers, bits = ir.VectorType(ir.IntType(info.bits), vector.type.count), fraction_bits(info.dtype)
+    integers, bits = (
+        ir.VectorType(ir.IntType(info.bits), vector.type.count),
+        fraction_bits(info.dtype),
+    )
     fixed_point = builder.bitcast(vector, integers)
     result = builder.shl(fixed_point, integers([info.nmant - bits] * integers.count))
     if bits:
@@ -167,14 +206,20 @@ def _power_of_two(builder: Any, vector: Any) -> Any:
         table = (np.exp2(fractions).view(np.int64) - (1 + fractions).view(np.int64)).tolist()
         register = ir.VectorType(ir.IntType(64), 8)
         signature = ir.FunctionType(register, [register] * 3)
-        look_up = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpermi2var.q.512")
+        look_up = cgutils.get_or_insert_function(
+            builder.module, signature, "llvm.x86.avx512.vpermi2var.q.512"
+        )
         bends = [
-            builder.call(look_up, [register(table[:8]), _lanes_of(builder, fixed_point, at, 8), register(table[8:])])
+            builder.call(
+                look_up,
+                [register(table[:8]), _lanes_of(builder, fixed_point, at, 8), register(table[8:])],
+            )
             for at in range(0, integers.count, 8)
         ]
         while len(bends) > 1:
             bends = [
-                _lanes_of(builder, a, 0, 2 * a.type.count, b) for a, b in zip(bends[::2], bends[1::2], strict=True)
+                _lanes_of(builder, a, 0, 2 * a.type.count, b)
+                for a, b in zip(bends[::2], bends[1::2], strict=True)
             ]
         result = builder.add(result, bends[0])
     return builder.bitcast(result, vector.type)
@@ -219,7 +264,10 @@ def full(call: _Call) -> list[Any]:
 def load(call: _Call) -> list[Any]:
     """load(kind, array, index, stride): row r holds the entries from array[index + r * stride] on."""
     vector = call.result.vector.as_pointer()
-    return [call.builder.load(call.builder.bitcast(at, vector), align=4) for at in call.places(1, call.result)]
+    return [
+        call.builder.load(call.builder.bitcast(at, vector), align=4)
+        for at in call.places(1, call.result)
+    ]
 
 
 @_primitive(lambda array, index, stride, value: types.none)
@@ -258,9 +306,15 @@ def transposed(call: _Call) -> list[Any]:
     """For as many rows as lanes. Each round swaps one bit of the row's number with that bit of the lane's."""
     rows, size = call.rows(0), call.result.width
     for bit in (1 << k for k in range(size.bit_length() - 1)):
-        picks = [[lane & ~bit | own | size * bool(lane & bit) for lane in range(size)] for own in (0, bit)]
+        picks = [
+            [lane & ~bit | own | size * bool(lane & bit) for lane in range(size)]
+            for own in (0, bit)
+        ]
         masks = [ir.VectorType(_INDEX, size)(each) for each in picks]
-        rows = [call.builder.shuffle_vector(rows[r & ~bit], rows[r | bit], masks[bool(r & bit)]) for r in range(size)]
+        rows = [
+            call.builder.shuffle_vector(rows[r & ~bit], rows[r | bit], masks[bool(r & bit)])
+            for r in range(size)
+        ]
     return rows
 
 
@@ -294,7 +348,9 @@ def max_rows(call: _Call) -> list[Any]:
 def _fold_lanes(call: _Call, emit: Callable[..., Any]) -> Any:
     (vector,) = call.rows(0)
     while (half := vector.type.count // 2) > 0:
-        vector = emit(call.builder, *(_lanes_of(call.builder, vector, start, half) for start in (0, half)))
+        vector = emit(
+            call.builder, *(_lanes_of(call.builder, vector, start, half) for start in (0, half))
+        )
     return call.builder.extract_element(vector, _INDEX(0))
 
 

@@ -65,7 +65,9 @@ def _place(c: Value, rows: Value, frame: Value, shape: Value, places: Value) -> 
                 position = fma(offset, frame[1 + axis, other], position)
             cell = floor(position)
             store(places, axis * _BATCH + i, 0, position - cell)
-            cell = where((position >= 0.0) & (position < shape[axis] - (STENCIL - 1)), cell, -np.inf)
+            cell = where(
+                (position >= 0.0) & (position < shape[axis] - (STENCIL - 1)), cell, -np.inf
+            )
             node = fma(node, shape[axis], cell)
             coarse = fma(coarse, (shape[axis] - STENCIL + 2) >> 1, floor(cell * 0.5))
         store(places, c.d * _BATCH + i, 0, maximum(node, -1.0))
@@ -85,7 +87,14 @@ def _stencils(c: Value, splines: Value, places: Value, stencils: Value) -> None:
 
 
 def spread_rows(
-    c: Value, rows: Array, weights: Array, frame: Array, splines: Array, lattice: Array, places: Array, stencils: Array
+    c: Value,
+    rows: Array,
+    weights: Array,
+    frame: Array,
+    splines: Array,
+    lattice: Array,
+    places: Array,
+    stencils: Array,
 ) -> float:
     shape, weight_stride, outside = lattice.shape, int(len(weights) > 1), 0.0
     line, plane = shape[-1], shape[-1] * shape[c.d // 2]
@@ -94,7 +103,11 @@ def spread_rows(
         _place(c, rows[start : start + size], frame, shape, places)
         _stencils(c, splines, places, stencils)
         for i in range(size):
-            node, own, weight = int(places[c.d, i]), i * c.d * STENCIL, weights[(start + i) * weight_stride]
+            node, own, weight = (
+                int(places[c.d, i]),
+                i * c.d * STENCIL,
+                weights[(start + i) * weight_stride],
+            )
             if node < 0:
                 outside += weight
                 continue
@@ -140,28 +153,47 @@ def gather_rows(
                 if c.d == 3:
                     square *= stencils[own]
                     for k in range(1, STENCIL):
-                        square = fma(load(c.block, lattice, node + k * plane, line), stencils[own + k], square)
+                        square = fma(
+                            load(c.block, lattice, node + k * plane, line),
+                            stencils[own + k],
+                            square,
+                        )
                 along = sum_rows(square * column(c.block, stencils, own + (c.d - 2) * STENCIL, 1))
             value = values[start + i]
             if node >= 0:
                 value += sum_lanes(along * load(c.row, stencils, own + (c.d - 1) * STENCIL, 0))
             values[start + i] = value
-            spare = atol[np.uint64((start + i) * atol_stride)] - bounds[np.uint64(int(places[c.d + 1, i]) + 1)]
+            spare = (
+                atol[np.uint64((start + i) * atol_stride)]
+                - bounds[np.uint64(int(places[c.d + 1, i]) + 1)]
+            )
             certified[start + i] = rtol * abs(value) + spare >= 0
             if atol_stride:
                 atol[np.uint64(start + i)] = spare
 
 
 @inline
-def _copy_strip(c: Value, lines: Value, line: int, lanes: int, strip: Value, low: int, high: int, back: bool) -> None:
+def _copy_strip(
+    c: Value, lines: Value, line: int, lanes: int, strip: Value, low: int, high: int, back: bool
+) -> None:
     """Nodes `low` to `high` of some lines of an (outer, length, inner) array, into a strip's lanes or back."""
     (_, length, inner), (outer, offset) = lines.shape, divmod(line, lines.shape[2])
     if lanes == STRIP and offset + STRIP <= inner:
         for k in range(low, high):
             if back:
-                store(lines, (outer * length + k) * inner + offset, 0, load(c.row, strip, k * STRIP, 0))
+                store(
+                    lines,
+                    (outer * length + k) * inner + offset,
+                    0,
+                    load(c.row, strip, k * STRIP, 0),
+                )
             else:
-                store(strip, k * STRIP, 0, load(c.row, lines, (outer * length + k) * inner + offset, 0))
+                store(
+                    strip,
+                    k * STRIP,
+                    0,
+                    load(c.row, lines, (outer * length + k) * inner + offset, 0),
+                )
     elif lanes == STRIP and inner == 1 and high - low >= _SQUARE:
         for lane in range(0, STRIP, _SQUARE):
             for wanted in range(low, high, _SQUARE):
@@ -182,7 +214,15 @@ def _copy_strip(c: Value, lines: Value, line: int, lanes: int, strip: Value, low
 
 
 def filter_strips(
-    c: Value, source: Array, target: Array, taps: Array, first: int, step: int, start: int, stop: int, scratch: Array
+    c: Value,
+    source: Array,
+    target: Array,
+    taps: Array,
+    first: int,
+    step: int,
+    start: int,
+    stop: int,
+    scratch: Array,
 ) -> None:
     """Filter lines `start` to `stop` of (outer, length, inner) arrays. `taps` has zeros on both sides.
 
@@ -212,7 +252,9 @@ def filter_strips(
 
 
 def _scratch() -> tuple[Array, Array]:
-    return aligned(8 * _BATCH, np.float64).reshape(8, _BATCH), aligned(3 * _BATCH * STENCIL, np.float64)
+    return aligned(8 * _BATCH, np.float64).reshape(8, _BATCH), aligned(
+        3 * _BATCH * STENCIL, np.float64
+    )
 
 
 def spread(rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
@@ -221,15 +263,34 @@ def spread(rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> 
     return float(loop(rows, weights, np.vstack(frame), _SPLINES, lattice, *_scratch()))
 
 
-def gather(rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
+def gather(
+    rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
+) -> None:
     loop, frame = compiled(gather_rows, _constants(rows.shape[1])), np.vstack(field.frame)
-    loop(rows, frame, _SPLINES, field.values, field.bounds, rtol, atol, *_scratch(), values, certified)
+    loop(
+        rows,
+        frame,
+        _SPLINES,
+        field.values,
+        field.bounds,
+        rtol,
+        atol,
+        *_scratch(),
+        values,
+        certified,
+    )
 
 
-def filter_lines(source: Array, target: Array, taps: Array, axis: int, coarsen: bool, lines: slice) -> None:
-    source, target = (a.reshape(math.prod(a.shape[:axis]), a.shape[axis], -1) for a in (source, target))
+def filter_lines(
+    source: Array, target: Array, taps: Array, axis: int, coarsen: bool, lines: slice
+) -> None:
+    source, target = (
+        a.reshape(math.prod(a.shape[:axis]), a.shape[axis], -1) for a in (source, target)
+    )
     first, step = (STENCIL // 2, 2) if coarsen else (0, 1)
     zeros = np.zeros(_OUTPUTS * step)
     scratch = aligned((2 * source.shape[1] + _OUTPUTS) * STRIP, np.float64)
     padded = np.concatenate([zeros, taps, zeros])
-    compiled(filter_strips, _FILTER)(source, target, padded, first, step, lines.start, lines.stop, scratch)
+    compiled(filter_strips, _FILTER)(
+        source, target, padded, first, step, lines.start, lines.stop, scratch
+    )

@@ -29,7 +29,14 @@ from fastkde._backends.cpu.lanes import (
     where,
 )
 from fastkde._backends.cpu.terms import HEADROOM, block_terms, difference, exp2, read_slot
-from fastkde._backends.protocol import SKIP_SHARE, PairLoopSpec, Pruning, Sources, Targets, exp2_polynomial
+from fastkde._backends.protocol import (
+    SKIP_SHARE,
+    PairLoopSpec,
+    Pruning,
+    Sources,
+    Targets,
+    exp2_polynomial,
+)
 from fastkde._model.logsum import LogSum
 from fastkde._util.arrays import Array
 
@@ -55,14 +62,18 @@ def constants(loop: PairLoopSpec, pruned: bool) -> Constants:
         pruned=pruned,
         # A known d gains only with few axes, and is worth a compilation each only for the usual kernel.
         d=loop.d
-        if loop.d <= 4 and loop.kernel.is_gaussian and not (loop.derivatives or loop.subtracts_first or loop.adaptive)
+        if loop.d <= 4
+        and loop.kernel.is_gaussian
+        and not (loop.derivatives or loop.subtracts_first or loop.adaptive)
         else 0,
         **loop.switches,
         # A Gaussian's gradient needs only u itself, which is quicker to find again than to store.
         slotted=bool(
             loop.expansion
             and not (
-                loop.expansion.constant and max(loop.derivatives) == 1 and not (loop.subtracts_first or loop.adaptive)
+                loop.expansion.constant
+                and max(loop.derivatives) == 1
+                and not (loop.subtracts_first or loop.adaptive)
             )
         ),
         exp2=exp2_polynomial(loop.exp_error, fraction_bits(loop.dtype)),
@@ -97,14 +108,18 @@ def _add_moments(c: Value, sources: Value, scratch: Value, first: int, envelope:
         if c.slotted:
             part = sum_rows(_times_slots(c, envelope, slots, factors[moment]))
         elif factors[moment, 0]:
-            part = dot_rows(envelope, difference(c, samples, panel, first, len(matrix), factors[moment, 0] - 1))
+            part = dot_rows(
+                envelope, difference(c, samples, panel, first, len(matrix), factors[moment, 0] - 1)
+            )
         else:
             part = sum_rows(envelope)
         store(moments, moment * c.width, 0, load(c.row, moments, moment * c.width, 0) + part)
 
 
 @inline
-def _add_range(c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, start: int, stop: int) -> Value:
+def _add_range(
+    c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, start: int, stop: int
+) -> Value:
     weights = sources[1]
     panel, _, slots, moments = scratch
     offset, total, excess, spare = sums
@@ -116,7 +131,9 @@ def _add_range(c: Value, sources: Value, scratch: Value, excluded: Value, sums: 
             panel[own_row + i] = excluded[i] - tile
         part = full(c.row, 0.0)
         for wanted in range(tile, end, c.rows):
-            first = max(min(wanted, end - c.rows), 0)  # a ragged block backs up over rows that are masked
+            first = max(
+                min(wanted, end - c.rows), 0
+            )  # a ragged block backs up over rows that are masked
             v, factor = block_terms(c, sources, panel, slots, first)
             weight = column(c.block, weights, first * weight_stride, weight_stride)
             if masked or wanted + c.rows > end:
@@ -131,13 +148,20 @@ def _add_range(c: Value, sources: Value, scratch: Value, excluded: Value, sums: 
                 if count(peak - offset > HEADROOM):
                     raised = maximum(floor(peak), offset)
                     shrink, offset = exp2(c, offset - raised), raised
-                    part, total, excess, spare = (part * shrink, total * shrink, excess * shrink, spare * shrink)
+                    part, total, excess, spare = (
+                        part * shrink,
+                        total * shrink,
+                        excess * shrink,
+                        spare * shrink,
+                    )
                     for at in range(0, len(moments) if c.derivatives else 0, c.width):
                         store(moments, at, 0, load(c.row, moments, at, 0) * shrink)
                 weight = exp2(c, exponent - offset)
             if c.derivatives:
                 _add_moments(c, sources, scratch, first, weight * factor)
-                factor *= minimum(v, 1.0)  # the total then only gauges the derivatives' size, for skipping
+                factor *= minimum(
+                    v, 1.0
+                )  # the total then only gauges the derivatives' size, for skipping
             part += sum_rows(weight * factor)
         part -= excess
         total, excess = total + part, ((total + part) - total) - part
@@ -165,7 +189,14 @@ def _node_bound(c: Value, nodes: Value, node: int, panel: Value, at: int) -> Val
 
 @inline
 def _add_tree(
-    c: Value, sources: Value, scratch: Value, excluded: Value, sums: Value, n: int, pruning: Value, stack: Value
+    c: Value,
+    sources: Value,
+    scratch: Value,
+    excluded: Value,
+    sums: Value,
+    n: int,
+    pruning: Value,
+    stack: Value,
 ) -> Value:
     """Walks the tree, near side first, skipping each node that fits every point's remaining error budget."""
     panel, bounds, _, _ = scratch
@@ -189,7 +220,10 @@ def _add_tree(
             sums = _add_range(c, sources, scratch, excluded, sums, start, min(start + leaf, n))
             continue
         near, far = 2 * node, 2 * node + 1
-        first, second = (_node_bound(c, nodes, near, panel, positions), _node_bound(c, nodes, far, panel, positions))
+        first, second = (
+            _node_bound(c, nodes, near, panel, positions),
+            _node_bound(c, nodes, far, panel, positions),
+        )
         # The points whose sums could still grow by much vote on where to look first.
         voting = maximum(first, second) > sums.offset
         if not c.compact and count(voting & (second > first)) > count(voting & (first > second)):
@@ -232,9 +266,13 @@ def sum_groups(
         for row in range(2, len(out)):
             store(results, row * c.width, 0, zero)
         if c.pruned:
-            sums = _add_tree(c, sources, scratch, excluded[group : group + size], sums, stop, pruning, stack)
+            sums = _add_tree(
+                c, sources, scratch, excluded[group : group + size], sums, stop, pruning, stack
+            )
         else:
-            sums = _add_range(c, sources, scratch, excluded[group : group + size], sums, start, stop)
+            sums = _add_range(
+                c, sources, scratch, excluded[group : group + size], sums, start, stop
+            )
         store(results, 0, 0, sums.offset)
         store(results, c.width, 0, sums.total)
         for row in range(len(out)):
@@ -247,9 +285,14 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
     c = constants(loop, pruning is not None)
     out = np.empty((2 + len(sources.moments), m))
     slots = 1 + (loop.d + 1) * (max(loop.derivatives) + 1) if loop.derivatives else 0
-    space = aligned((columns + 1 + _DEEPEST + len(out) + slots * c.values["rows"]) * c.values["width"], loop.dtype)
+    space = aligned(
+        (columns + 1 + _DEEPEST + len(out) + slots * c.values["rows"]) * c.values["width"],
+        loop.dtype,
+    )
     tree = tuple(pruning or (sources.matrix, 0, 0.0))
     stack = np.empty(_DEEPEST, np.int64)
-    compiled(sum_groups, c)(sources[1:], span.start, span.stop, tuple(targets), tree, space, stack, out)
+    compiled(sum_groups, c)(
+        sources[1:], span.start, span.stop, tuple(targets), tree, space, stack, out
+    )
     scale = out[0] * np.log(2)
     return LogSum(scale[:, None], out[2:].T) if loop.derivatives else LogSum(scale, out[1])

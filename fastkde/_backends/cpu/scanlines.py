@@ -27,7 +27,13 @@ from fastkde._util.arrays import Array
 _SLOTS = 8  # per node: up to seven coefficients, then the number of samples in reach
 _ROW_NUMBERS = np.arange(float(SCAN_ROWS))
 _BATCH = 16  # samples whose chords are found before any is marked, so that marking waits for no square root
-_E, _BEGIN, _END, _PARTS, _RECORD = 0, SCAN_ROWS, 2 * SCAN_ROWS, 3 * SCAN_ROWS, 3 * SCAN_ROWS + 4 * _SLOTS
+_E, _BEGIN, _END, _PARTS, _RECORD = (
+    0,
+    SCAN_ROWS,
+    2 * SCAN_ROWS,
+    3 * SCAN_ROWS,
+    3 * SCAN_ROWS + 4 * _SLOTS,
+)
 
 
 @functools.cache
@@ -38,7 +44,15 @@ def _constants(degree: int) -> Constants:
 
 @inline
 def _find_chords(
-    c: Value, scan: Value, i: int, top: int, centre: float, left: int, width: int, records: Value, at: int
+    c: Value,
+    scan: Value,
+    i: int,
+    top: int,
+    centre: float,
+    left: int,
+    width: int,
+    records: Value,
+    at: int,
 ) -> None:
     """Records, for each row: the room e that is left for the chord, and where its two ends fall in `changes`.
 
@@ -48,12 +62,23 @@ def _find_chords(
     rows, middle = load(c.row, _ROW_NUMBERS, 0, 0), (SCAN_ROWS - 1) / 2
     y, weight = positions[i, 0] - top, weights[i * int(len(weights) > 1)]
     shear, stretch = metric[1, 0], 1 / metric[1, 1]
-    z, gap = shear * (y - middle) + metric[1, 1] * (positions[i, 1] - centre), (rows - y) * metric[0, 0]
+    z, gap = (
+        shear * (y - middle) + metric[1, 1] * (positions[i, 1] - centre),
+        (rows - y) * metric[0, 0],
+    )
     e = maximum(1.0 - gap * gap, 0.0)
-    midpoint, half = (fma(rows - middle, -shear * stretch, z * stretch + (centre - left + 1)), sqrt(e) * stretch)
+    midpoint, half = (
+        fma(rows - middle, -shear * stretch, z * stretch + (centre - left + 1)),
+        sqrt(e) * stretch,
+    )
     store(records, at + _E, 0, e)
     for place, end in ((_BEGIN, midpoint - half), (_END, midpoint + half)):
-        store(records, at + place, 0, fma(rows, width + 1, minimum(maximum(floor(end), 0.0), width)) * _SLOTS)
+        store(
+            records,
+            at + place,
+            0,
+            fma(rows, width + 1, minimum(maximum(floor(end), 0.0), width)) * _SLOTS,
+        )
     for k in range(c.degree + 1):
         part = load(c.row, table, (k * _SLOTS + 2 * (c.degree - k)) * _SLOTS, 0)
         for power in range(2 * (c.degree - k) - 1, -1, -1):
@@ -74,7 +99,14 @@ def _mark(c: Value, records: Value, at: int, changes: Value) -> None:
 
 
 def scan_rows(
-    c: Value, scan: Value, top: int, ranges: Array, values: Array, bounds: Array, records: Array, changes: Array
+    c: Value,
+    scan: Value,
+    top: int,
+    ranges: Array,
+    values: Array,
+    bounds: Array,
+    records: Array,
+    changes: Array,
 ) -> None:
     """Adds to `values` and `bounds`, which are the grid's rows from `top` on."""
     _, weights, metric, _, first_centre, tile_width, half_span, error = scan
@@ -89,7 +121,11 @@ def scan_rows(
                 _find_chords(c, scan, first + i, top, centre, left, width, records, i * _RECORD)
             for i in range(min(_BATCH, stop - first)):
                 _mark(c, records, i * _RECORD, changes)
-        bound = error * (stop - start + width) * (weights[start:stop].sum() if len(weights) > 1 else stop - start)
+        bound = (
+            error
+            * (stop - start + width)
+            * (weights[start:stop].sum() if len(weights) > 1 else stop - start)
+        )
         for row in range(SCAN_ROWS):
             running = full(c.row, 0.0)
             for j in range(width + 1):
@@ -98,7 +134,9 @@ def scan_rows(
                 store(changes, at, 0, full(c.row, 0.0))
                 store(records, 0, 0, running)
                 if records[_SLOTS - 1] and j < width and row < len(values):
-                    t = metric[1, 0] * (row - (SCAN_ROWS - 1) / 2) + metric[1, 1] * (left + j - centre)
+                    t = metric[1, 0] * (row - (SCAN_ROWS - 1) / 2) + metric[1, 1] * (
+                        left + j - centre
+                    )
                     value = records[2 * c.degree]
                     for power in range(2 * c.degree - 1, -1, -1):
                         value = value * t + records[power]
@@ -112,7 +150,10 @@ def scan_band(scan: Scan, top: int, ranges: Array, values: Array, bounds: Array)
     spaces = [aligned(size, np.float64) for size in (_BATCH * _RECORD, SCAN_ROWS * width * _SLOTS)]
     table = aligned(scan.table.size, np.float64).reshape(scan.table.shape)
     table[:] = scan.table
-    loop, fields = compiled(scan_rows, _constants(len(scan.table) - 1)), tuple(scan._replace(table=table))
+    loop, fields = (
+        compiled(scan_rows, _constants(len(scan.table) - 1)),
+        tuple(scan._replace(table=table)),
+    )
     for run, first in enumerate(range(0, len(values), SCAN_ROWS)):
         rows = slice(first, first + SCAN_ROWS)
         loop(fields, top + first, ranges[run], values[rows], bounds[rows], *spaces)

@@ -18,10 +18,19 @@ from fastkde._util.arrays import Array
 SmallSum = Callable[[Array, Array, float, Array, Array], bool]
 
 
-def log_sums(c: Value, groups: Array, matrix: Array, log_factor: float, points: Array, out: Array) -> bool:
+def log_sums(
+    c: Value, groups: Array, matrix: Array, log_factor: float, points: Array, out: Array
+) -> bool:
     """Each group holds its samples' coordinates, axis by axis, then their log2 weights."""
     d, usable = c.d or len(matrix), True
-    sources = (points, out, out, matrix, matrix, matrix)  # the kernel is symmetric, so the roles may be swapped
+    sources = (
+        points,
+        out,
+        out,
+        matrix,
+        matrix,
+        matrix,
+    )  # the kernel is symmetric, so the roles may be swapped
     for i in range(out.size):
         offset, total = c.no_offset, full(c.row, 0.0)
         for g in range(len(groups)):
@@ -41,6 +50,9 @@ def small_sum(loop: PairLoopSpec) -> SmallSum:
     """Checks no types, which would take longer than the sum: all arrays must be C-contiguous float64."""
     row = constants(loop, pruned=False).values["row"]
     assert row.width == SMALL_GROUP
-    c = Constants(**constants(loop, pruned=False).values | {"block": row, "rows": 1, "d": loop.d if loop.d <= 4 else 0})
+    c = Constants(
+        **constants(loop, pruned=False).values
+        | {"block": row, "rows": 1, "d": loop.d if loop.d <= 4 else 0}
+    )
     flat, table = (numba.typeof(np.empty((1,) * ndim)) for ndim in (1, 2))
     return entry_point(log_sums, c, (table, table, numba.float64, flat, flat))

@@ -38,15 +38,21 @@ def exp2(c: Value, t: Value) -> Value:
 @inline
 def difference(c: Value, samples: Value, panel: Value, first: int, d: int, axis: int) -> Value:
     stride = 2 * d if c.split else d
-    u = column(c.block, samples, first * stride + axis, stride) - load(c.row, panel, axis * c.width, 0)
+    u = column(c.block, samples, first * stride + axis, stride) - load(
+        c.row, panel, axis * c.width, 0
+    )
     if c.split:
         axis += d
-        u += column(c.block, samples, first * stride + axis, stride) - load(c.row, panel, axis * c.width, 0)
+        u += column(c.block, samples, first * stride + axis, stride) - load(
+            c.row, panel, axis * c.width, 0
+        )
     return u
 
 
 @inline
-def _offset(c: Value, samples: Value, matrix: Value, panel: Value, first: int, d: int, axis: int) -> Value:
+def _offset(
+    c: Value, samples: Value, matrix: Value, panel: Value, first: int, d: int, axis: int
+) -> Value:
     """One coordinate of u."""
     if c.mixing:
         u = full(c.block, 0.0)
@@ -59,7 +65,9 @@ def _offset(c: Value, samples: Value, matrix: Value, panel: Value, first: int, d
 
 @inline
 def _polynomial(c: Value, polynomials: Value, row: int, v: Value) -> Value:
-    bounded = minimum(v, 1.0 if c.compact else 1e4)  # further out it could overflow, and the envelope is nil
+    bounded = minimum(
+        v, 1.0 if c.compact else 1e4
+    )  # further out it could overflow, and the envelope is nil
     value = full(c.block, polynomials[row, polynomials.shape[1] - 1])
     for i in range(polynomials.shape[1] - 2, -1, -1):
         value = fma(value, bounded, polynomials[row, i])
@@ -95,7 +103,9 @@ def read_slot(c: Value, slots: Value, slot: int) -> Value:
 def _fill_axis_slots(c: Value, polynomials: Value, slots: Value, axis: int, u: Value) -> None:
     """See `fastkde.derivatives`."""
     if c.raw:
-        u = where(abs(u) < 1e15, u, 0.0)  # the envelope is 0 out there, and must not meet an infinity
+        u = where(
+            abs(u) < 1e15, u, 0.0
+        )  # the envelope is 0 out there, and must not meet an infinity
     if not c.product:
         _fill_slot(c, slots, 1 + axis, u)
         return
@@ -116,7 +126,11 @@ def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int
         run = full(c.block, -0.0)
         for axis in range(start, min(start + AXES_PER_RUN, d)):
             if c.expanded:
-                run = fma(column(c.block, samples, first * d + axis, d), load(c.row, panel, axis * c.width, 0), run)
+                run = fma(
+                    column(c.block, samples, first * d + axis, d),
+                    load(c.row, panel, axis * c.width, 0),
+                    run,
+                )
                 continue
             u = _offset(c, samples, matrix, panel, first, d, axis)
             if c.adaptive:
@@ -134,7 +148,9 @@ def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int
         else:
             distance = maximum(distance, run) if c.compact and c.product else distance + run
     if c.product and c.modulated:
-        factor = where(abs(factor) < 1e250, factor, 0.0)  # only a far pair's polynomials can overflow
+        factor = where(
+            abs(factor) < 1e250, factor, 0.0
+        )  # only a far pair's polynomials can overflow
     if c.floored:
         factor = where(distance < 1.0, maximum(factor, SMALLEST_FACTOR), 0.0)
     if not c.product:
@@ -143,5 +159,10 @@ def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int
         if c.polynomial_slots:
             for j in range(c.polynomial_slots):
                 value = _polynomial(c, polynomials, j, distance)
-                _fill_slot(c, slots, 1 + d + j, value / maximum(distance, 1e-300) if j and not c.squared else value)
+                _fill_slot(
+                    c,
+                    slots,
+                    1 + d + j,
+                    value / maximum(distance, 1e-300) if j and not c.squared else value,
+                )
     return distance, factor

@@ -17,7 +17,9 @@ _TASKS_AHEAD = 2  # for each thread: enough to keep it busy, and few results to 
 
 def usable_cores() -> int:
     """The cores that this process may run on, capped by its container's quota and by NUMBA_NUM_THREADS."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     try:
         asked = int(os.environ["NUMBA_NUM_THREADS"])
     except (KeyError, ValueError):
@@ -35,7 +37,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def map_in_order(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> Iterator[Result]:
+def map_in_order(
+    function: Callable[[Task], Result], tasks: Sequence[Task], threads: int
+) -> Iterator[Result]:
     """Each task's result. What no other thread can take runs on the calling one."""
     if threads == 1 or len(tasks) == 1:
         yield from map(function, tasks)
@@ -59,7 +63,9 @@ def map_in_order(function: Callable[[Task], Result], tasks: Sequence[Task], thre
     yield from map(function, tasks[handed_over:])
 
 
-def _hand_over(function: Callable[[Task], Result], task: Task, threads: int) -> Future[Result] | None:
+def _hand_over(
+    function: Callable[[Task], Result], task: Task, threads: int
+) -> Future[Result] | None:
     """None if the pool refuses, as it does while the interpreter exits, or where no thread can be started."""
     # A pool that fails to start a thread has queued the task already. This future can still withdraw it.
     future: Future[Result] = Future()
@@ -72,7 +78,9 @@ def _hand_over(function: Callable[[Task], Result], task: Task, threads: int) -> 
                 future.set_exception(error)
 
     try:
-        _pool(threads).submit(contextvars.copy_context().run, work)  # the context carries NumPy's error state
+        _pool(threads).submit(
+            contextvars.copy_context().run, work
+        )  # the context carries NumPy's error state
     except RuntimeError:
         _pool.cache_clear()  # or its queue would keep the task's arrays alive
         if future.cancel():

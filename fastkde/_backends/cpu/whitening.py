@@ -15,11 +15,20 @@ _WIDTH, _ROWS = 32 if WIDE else 8, 6
 
 @functools.cache
 def _constants(mixing: bool) -> Constants:
-    return Constants(mixing=mixing, row=Lanes(numba.float64, _WIDTH), block=Lanes(numba.float64, _WIDTH, _ROWS))
+    return Constants(
+        mixing=mixing, row=Lanes(numba.float64, _WIDTH), block=Lanes(numba.float64, _WIDTH, _ROWS)
+    )
 
 
 def whiten_rows(
-    c: Value, rows: Array, origin: Array, panels: Array, depths: Array, limit: float, space: Array, out: Array
+    c: Value,
+    rows: Array,
+    origin: Array,
+    panels: Array,
+    depths: Array,
+    limit: float,
+    space: Array,
+    out: Array,
 ) -> None:
     """Each panel holds some of the matrix's rows, transposed, and has only zeros beyond its depth."""
     (n, d), stride = rows.shape, space.shape[2]
@@ -33,14 +42,20 @@ def whiten_rows(
                 total = full(c.block, 0.0)
                 for k in range(depths[j]):
                     total = fma(
-                        column(c.block, offsets, k, stride), load(c.row, panels, (j * d + k) * _WIDTH, 0), total
+                        column(c.block, offsets, k, stride),
+                        load(c.row, panels, (j * d + k) * _WIDTH, 0),
+                        total,
                     )
             else:
-                total = load(c.block, offsets, j * _WIDTH, stride) * load(c.row, panels, j * _WIDTH, 0)
+                total = load(c.block, offsets, j * _WIDTH, stride) * load(
+                    c.row, panels, j * _WIDTH, 0
+                )
             store(whitened, j * _WIDTH, stride, total)
         for i in range(min(_ROWS, n - first)):
             for k in range(d):
-                out[first + i, k] = min(whitened[i, k], limit) if whitened[i, k] > -limit else -limit
+                out[first + i, k] = (
+                    min(whitened[i, k], limit) if whitened[i, k] > -limit else -limit
+                )
 
 
 def whitener(origin: Array, matrix: Array, limit: float) -> Callable[[Array, Array], None]:

@@ -80,7 +80,9 @@ class CupyBackend:
     def arranged(self, sources: Sources) -> Sources:
         return tensor.packed_samples(sources) if sources.loop.distance == "tensor" else sources
 
-    def sum_pairs(self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None) -> LogSum:
+    def sum_pairs(
+        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
+    ) -> LogSum:
         if sources.loop.distance == "tensor":
             out = self._on_tensor_cores(sources, targets, span)
         else:
@@ -95,13 +97,19 @@ class CupyBackend:
         wanted = math.ceil(32 * self._processors / blocks)
         return max(min(wanted, tiles // 2, _MOST_PARTIAL_SUMS // sums_per_split, 65535), 1)
 
-    def _on_cores(self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None) -> Array:
+    def _on_cores(
+        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
+    ) -> Array:
         loop, m, rows = sources.loop, len(targets.coordinates), 2 + len(sources.moments)
         few = m < _FEW_POINTS and pruning is None
         slices = 32 if few else 1
         per_thread = 1 if few else programs.points_per_thread(loop, pruning is not None)
         blocks = math.ceil(m * slices / (THREADS * per_thread))
-        splits = 1 if pruning else self._splits(blocks, (span.stop - span.start) // (64 * slices), slices * rows * m)
+        splits = (
+            1
+            if pruning
+            else self._splits(blocks, (span.stop - span.start) // (64 * slices), slices * rows * m)
+        )
         nodes, leaf, rtol = pruning or (sources.matrix, 0, 0.0)
         out = cupy.empty((splits * slices, rows, m))
         launch(
@@ -116,9 +124,14 @@ class CupyBackend:
         return out
 
     def _on_tensor_cores(self, sources: Sources, targets: Targets, span: slice) -> Array:
-        m, (_, blocks_per_warp, groups) = len(targets.coordinates), programs.tensor_shape(sources.loop.d)
+        m, (_, blocks_per_warp, groups) = (
+            len(targets.coordinates),
+            programs.tensor_shape(sources.loop.d),
+        )
         per_block = THREADS // 32 * 16 * blocks_per_warp
-        first, last = (math.ceil(end / (8 * groups)) for end in (span.start, span.stop))  # spans start on a tile
+        first, last = (
+            math.ceil(end / (8 * groups)) for end in (span.start, span.stop)
+        )  # spans start on a tile
         blocks = math.ceil(m / per_block)
         splits = self._splits(blocks, last - first, 8 * m)
         out = cupy.empty((4 * splits, 2, m))
@@ -133,23 +146,49 @@ class CupyBackend:
 
     def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
         weights, outside = cupy.ones(1) if weights is None else weights, cupy.zeros(1)
-        arguments = rows, len(rows), weights, len(weights) > 1, _on_device(frame, lattice), lattice, outside
+        arguments = (
+            rows,
+            len(rows),
+            weights,
+            len(weights) > 1,
+            _on_device(frame, lattice),
+            lattice,
+            outside,
+        )
         launch(programs.lattice(lattice.ndim), "spread", _grid(len(rows) * STENCIL), *arguments)
         return float(outside[0])
 
-    def filter(self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool) -> Array:
+    def filter(
+        self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
+    ) -> Array:
         shape, length = list(lattice.shape), lattice.shape[axis]
-        first, step, shape[axis] = (STENCIL // 2, 2, coarse_length(length)) if coarsen else (0, 1, length)
+        first, step, shape[axis] = (
+            (STENCIL // 2, 2, coarse_length(length)) if coarsen else (0, 1, length)
+        )
         result, inner = cupy.empty(shape), math.prod(shape[axis + 1 :])
         window = cupy.asarray(taps), len(taps) // 2, first, step
         arguments = lattice, length, inner, *window, shape[axis], result.size, result
         launch(programs.lattice(lattice.ndim), "filter", _grid(result.size), *arguments)
         return result
 
-    def gather(self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array) -> None:
-        arguments = rows, len(rows), _on_device(field.frame, field.values), field.values, field.bounds
+    def gather(
+        self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
+    ) -> None:
+        arguments = (
+            rows,
+            len(rows),
+            _on_device(field.frame, field.values),
+            field.values,
+            field.bounds,
+        )
         results = rtol, atol, len(atol) == len(rows), values, certified
-        launch(programs.lattice(rows.shape[1]), "gather", _grid(len(rows) * STENCIL), *arguments, *results)
+        launch(
+            programs.lattice(rows.shape[1]),
+            "gather",
+            _grid(len(rows) * STENCIL),
+            *arguments,
+            *results,
+        )
 
 
 def _grid(threads: int) -> tuple[int]:

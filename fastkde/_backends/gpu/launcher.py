@@ -9,7 +9,14 @@ import numpy as np
 
 from fastkde._backends.gpu.programs import OPTIONS, THREADS, Program
 
-_DTYPES = {"float": "f4", "double": "f8", "int": "i4", "long long": "i8", "bool": "?", "uint4": "u4"}
+_DTYPES = {
+    "float": "f4",
+    "double": "f8",
+    "int": "i4",
+    "long long": "i8",
+    "bool": "?",
+    "uint4": "u4",
+}
 
 
 @functools.cache
@@ -29,8 +36,12 @@ def launch(program: Program, name: str, grid: tuple[int, ...], *arguments: Any) 
     checked = []
     for position, (argument, (dtype, pointer)) in enumerate(zip(arguments, signature, strict=True)):
         if pointer and not (
-            isinstance(argument, cupy.ndarray) and argument.dtype == dtype and argument.flags.c_contiguous
+            isinstance(argument, cupy.ndarray)
+            and argument.dtype == dtype
+            and argument.flags.c_contiguous
         ):
-            raise TypeError(f"{name}: argument {position} must be a contiguous device array of {dtype}")
+            raise TypeError(
+                f"{name}: argument {position} must be a contiguous device array of {dtype}"
+            )
         checked.append(argument if pointer else dtype.type(argument))
     kernel(grid, (THREADS,), tuple(checked))

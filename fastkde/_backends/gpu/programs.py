@@ -23,7 +23,11 @@ THREADS = 128
 MOST_TENSOR_AXES = 256  # a warp keeps its points in registers
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the sources inside the package; a checkout has them beside it.
-SOURCES = next(folder for folder in (_PACKAGE / "_kernels_cuda", _PACKAGE.parent / "kernels_cuda") if folder.is_dir())
+SOURCES = next(
+    folder
+    for folder in (_PACKAGE / "_kernels_cuda", _PACKAGE.parent / "kernels_cuda")
+    if folder.is_dir()
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +38,18 @@ class Program:
     @cached_property
     def source(self) -> str:
         """With its headers pasted in, as CuPy's cache would not notice a change to one."""
-        macros = "".join(f"#define {name} {_literal(value)}\n" for name, value in self.macros.items())
+        macros = "".join(
+            f"#define {name} {_literal(value)}\n" for name, value in self.macros.items()
+        )
         return macros + _expanded(self.file)
 
 
 def _literal(value: object) -> str:
     if isinstance(value, str):
         return value
-    return ", ".join(repr(int(x) if isinstance(x, bool) else x) for x in np.ravel(np.asarray(value)).tolist())
+    return ", ".join(
+        repr(int(x) if isinstance(x, bool) else x) for x in np.ravel(np.asarray(value)).tolist()
+    )
 
 
 def _expanded(file: str) -> str:
@@ -68,7 +76,9 @@ def points_per_thread(loop: PairLoopSpec, pruned: bool) -> int:
 
 @functools.cache
 def pairs(loop: PairLoopSpec, pruned: bool, excluding: bool, few_points: bool) -> Program:
-    macros = _running_sum(loop, excluding) | {name.upper(): value for name, value in loop.switches.items()}
+    macros = _running_sum(loop, excluding) | {
+        name.upper(): value for name, value in loop.switches.items()
+    }
     macros |= {
         "D": loop.d,
         "PRUNED": pruned,
@@ -81,7 +91,10 @@ def pairs(loop: PairLoopSpec, pruned: bool, excluding: bool, few_points: bool) -
         "SKIP_SHARE": SKIP_SHARE,
     }
     if loop.expansion:
-        macros |= {"FACTORS": loop.expansion.moments, "SLOTS_PER_MOMENT": loop.expansion.moments.shape[1]}
+        macros |= {
+            "FACTORS": loop.expansion.moments,
+            "SLOTS_PER_MOMENT": loop.expansion.moments.shape[1],
+        }
     return Program("pairs.cu", macros)
 
 

@@ -34,5 +34,9 @@ def packed_points(coordinates: Array, multiple: int) -> Array:
     """The high halves, then the low ones."""
     steps, _, _ = tensor_shape(coordinates.shape[1])
     # From (half, block, upper, point, step, right, thread, pair) to (half, block, step, lane, right, upper, pair).
-    fragments = _halves(coordinates, multiple).reshape(2, -1, 2, 8, steps, 2, 4, 2).transpose(0, 1, 4, 3, 6, 5, 2, 7)
+    fragments = (
+        _halves(coordinates, multiple)
+        .reshape(2, -1, 2, 8, steps, 2, 4, 2)
+        .transpose(0, 1, 4, 3, 6, 5, 2, 7)
+    )
     return fragments.copy().view(np.uint32)

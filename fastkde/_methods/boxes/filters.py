@@ -20,7 +20,9 @@ _FEWEST_CELLS, _MOST_CELLS = 4, 2**17  # in one bandwidth, and in one radius
 
 def _sharpening() -> Array:
     """The shortest symmetric taps that undo both splines for every polynomial that they can hold."""
-    series = np.polynomial.Polynomial([1, 1 / 6, 3 / 40, 15 / 336]) ** (2 * STENCIL)  # (x / sin x)^16 in sin^2 x
+    series = np.polynomial.Polynomial([1, 1 / 6, 3 / 40, 15 / 336]) ** (
+        2 * STENCIL
+    )  # (x / sin x)^16 in sin^2 x
     taps = np.zeros(STENCIL - 1)
     for coefficient in series.coef[: STENCIL // 2][::-1]:
         taps = np.convolve(taps, [-0.25, 0.5, -0.25], mode="same")
@@ -58,7 +60,9 @@ def cells_needed(
     cells, order = _FEWEST_CELLS, 2 + (1 if profile.power is None else profile.power)
     while radius * cells <= _MOST_CELLS and (places.max() + 2 * radius) * cells <= most:
         histogram = np.bincount((places * cells).astype(np.int64), shares)
-        if (excess := fftconvolve(histogram, cdf_filter(profile, radius, cells)[1]).max() / error) <= 1:
+        if (
+            excess := fftconvolve(histogram, cdf_filter(profile, radius, cells)[1]).max() / error
+        ) <= 1:
             return cells
         cells = math.ceil(cells * 2 ** (math.ceil(4 * math.log2(excess) / order) / 4))
     return None

@@ -1,105 +1,132 @@
-"""The distribution function in linear time: integrate a grid, then read it by splines.
-
-A Gaussian's grid is its density. For another kernel it holds the samples, spread, and a filter supplies the kernel.
-"""
+"""The mass in boxes, from a table over the dense core of the samples and terms for the rest."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._backends.protocol import STENCIL, Backend, Field, Frame, coarse_length
-from fastkde._methods.boxes.filters import cdf_filter, cells_needed
-from fastkde._methods.boxes.terms import corners, kernel_tail
-from fastkde._statistics.estimate import Estimate
-from fastkde._statistics.grids import grid_density
-from fastkde._util.arrays import Array, to_device, to_host
-
-MOST_NODES = 2**25
-_MARGIN = STENCIL + 2  # nodes beyond the last kernel
-
-
-class TablePlan(NamedTuple):
-    first: Array  # the first node
-    steps: Array
-    counts: list[int]
-    filters: list[Array] | None = None  # for each axis, unless the grid is of the density
-
-    @classmethod
-    def covering(cls, extent: Array, steps: Array, error: float, most: float) -> Self | None:
-        """None if that takes over `most` nodes, or if rounding would space them unevenly."""
-        from scipy.fft import next_fast_len
-
-        counts = np.ceil(np.ptp(extent, axis=1) / steps) + 2 * _MARGIN
-        if counts.prod() > min(most, MOST_NODES) or (np.abs(extent).max(axis=1) * 1e-15 > error * steps).any():
-            return None
-        return cls(extent[:, 0] - _MARGIN * steps, steps, [next_fast_len(int(count), real=True) for count in counts])
-
-    @property
-    def frame(self) -> Frame:
-        return Frame(self.first, np.diag(1 / self.steps), np.full(len(self.steps), 0.5 - STENCIL / 2))
+from fastkde._methods.base import Context, Method, Plan, Result
+from fastkde._methods.boxes import tree
+from fastkde._methods.boxes.cdf_table import (
+    MOST_NODES,
+    CdfTable,
+    TablePlan,
+    gaussian_plan,
+    separable_plan,
+)
+from fastkde._methods.boxes.terms import face_error_for
+from fastkde._methods.features import COMPILED, Feature
+from fastkde._model.jobs import BoxesJob, Routing
+from fastkde._model.kernel_sum import KernelSum
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.logsum import LogSum
+from fastkde._model.parts import Part
+from fastkde._tuning import boxes as tuning
+from fastkde._util.arrays import Array, namespace
 
 
-def gaussian_plan(estimate: Estimate, tolerance: float, most: float) -> TablePlan | None:
-    """Nodes that resolve every kernel and pass beyond them all."""
-    order, d = estimate.built_in_spec("cdf").order, estimate.samples.d
-    steps = min(0.5 * (tolerance / 1e-6 / 2**d) ** (1 / STENCIL), 0.6) / math.sqrt(order) * estimate.finest_widths
-    return TablePlan.covering(estimate.extent(math.sqrt(-2 * math.log(tolerance)) + order / 2), steps, tolerance, most)
+class _Key(NamedTuple):
+    """What a layout depends on, rounded so that similar calls share one."""
+
+    tolerance: float
+    face_error: float
+    most_nodes: float
 
 
-def separable_plan(estimate: Estimate, face_error: float, most: float) -> TablePlan | None:
-    """For a fixed, diagonal bandwidth."""
-    shape, host, widths = estimate.built_in_spec("cdf"), estimate.on_host(), estimate.bandwidth.widths
-    radius, most = kernel_tail(shape, face_error / 16), min(most, MOST_NODES)
-    extent, cells = estimate.extent(radius), []
-    longest = most / (2 * _MARGIN) ** (len(widths) - 1)
-    for (low, high), width, values in zip(extent, widths, host.samples.value.T, strict=True):
-        places = (values.clip(low, high) - low) / width  # the extent leaves out samples of negligible weight
-        count = cells_needed(shape.profile, radius, places, host.shares, 0.8 * face_error, longest)
-        if count is None:
-            return None
-        cells.append(count)
-    plan = TablePlan.covering(extent, widths / cells, face_error * min(cells), most)
-    return plan and plan._replace(filters=[cdf_filter(shape.profile, radius, count)[0] for count in cells])
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    nodes: TablePlan
+    core: KernelSum[KernelSpec]
+    rest: KernelSum[KernelSpec] | None
 
 
-@dataclass(frozen=True)
-class CdfTable:
-    field: Field
-    high: Array  # beyond this corner the function no longer changes
-    backend: Backend
+class _Prepared(NamedTuple):
+    table: CdfTable
+    log_unit: float  # of the table's values
+    rest: Part[Context] | None
 
-    @classmethod
-    def build(cls, estimate: Estimate, plan: TablePlan, backend: Backend) -> Self:
-        """The estimate must have no bounds."""
-        xp, (first, steps, counts, filters) = backend.xp, plan
-        if filters is None:
-            axes = [start + step * np.arange(count) for start, step, count in zip(first, steps, counts, strict=True)]
-            values = to_device(grid_density(estimate, axes, log_volume=float(np.log(steps).sum())), xp)
-            # A running sum integrates up to half a step on, short of one factor sinc; the spline takes the rest.
-            spectra = [np.sinc(np.fft.rfftfreq(count)) ** (1 - STENCIL) for count in counts]
+
+def _lay_out(whole: KernelSum[KernelSpec], key: _Key) -> _Layout | None:
+    """Leaves out ever more of the outermost samples, until a table over the others is affordable."""
+    xp = namespace(whole.samples.value)
+    for trim in tuning.TRIMS:
+        core = whole
+        rest = None
+        if trim:
+            is_core = _within_quantiles(whole, trim)
+            core = whole[xp.flatnonzero(is_core & (whole.masses > 0))]
+            rest = whole[xp.flatnonzero(~is_core & (whole.masses > 0))]
+        if not len(core):
+            continue
+        if whole.kernel.in_gaussian_family:
+            nodes = gaussian_plan(core, key.tolerance / 2, key.most_nodes)
         else:
-            values = xp.zeros(counts)
-            backend.spread(to_device(estimate.samples.value, xp), to_device(estimate.shares, xp), plan.frame, values)
-            spectra = [_spectrum(taps, count) for taps, count in zip(filters, counts, strict=True)]
-        for k, (spectrum, count) in enumerate(zip(spectra, counts, strict=True)):
-            spectrum = xp.asarray(spectrum).reshape(-1, *[1] * (len(counts) - 1 - k))
-            values = xp.fft.irfft(xp.fft.rfft(values, axis=k) * spectrum, count, axis=k).cumsum(axis=k)
-        unused = xp.zeros(1 + math.prod(map(coarse_length, counts)))
-        high = first + (np.array(counts) - 1 - STENCIL // 2) * steps
-        return cls(Field(plan.frame, xp.ascontiguousarray(values), unused), high, backend)
-
-    def mass(self, low: Array, high: Array) -> Array:
-        """In boxes with (d, m) corners, on the host."""
-        xp, total = self.backend.xp, np.zeros(low.shape[1])
-        for sign, corner in corners(low, high):
-            rows, values = np.stack(list(np.minimum(corner, self.high[:, None])), axis=1), xp.zeros(len(total))
-            self.backend.gather(xp.asarray(rows), self.field, 0.0, xp.zeros(1), values, xp.empty(len(total), bool))
-            total += sign * to_host(values)  # a corner below the table reads as 0
-        return total
+            nodes = separable_plan(core, key.face_error, key.most_nodes)
+        if nodes is not None:
+            return _Layout(nodes, core, rest or None)
+    return None
 
 
-def _spectrum(taps: Array, count: int) -> Array:
-    """Of correlating with centred taps."""
-    return np.fft.rfft(np.roll(np.pad(taps[::-1], (0, count - len(taps))), -(len(taps) // 2)))
+def _within_quantiles(kernel_sum: KernelSum[KernelSpec], trim: float) -> Array:
+    samples = kernel_sum.samples
+    subsample = samples.subsample(tuning.SAMPLES_TO_TRIM).value
+    quantiles = np.quantile(subsample, [trim, 1 - trim], axis=0)
+    lower, upper = namespace(samples.value).asarray(quantiles)
+    return ((samples.value >= lower) & (samples.value <= upper)).all(axis=1)
+
+
+def _prepare(layout: _Layout, tolerance: float, context: Context) -> _Prepared:
+    core = Part.of(layout.core, context.for_sum)
+    table = CdfTable.build(core.solver, layout.nodes, tolerance)
+    log_unit = core.log_factor + core.solver.kernel_sum.log_mass_unit
+    rest = None if layout.rest is None else Part.of(layout.rest, context.for_sum)
+    return _Prepared(table, log_unit, rest)
+
+
+def _most_nodes(job: BoxesJob, kernel_sum: KernelSum[KernelSpec]) -> float:
+    """About as many as would take the time of a tree."""
+    if job.routing.pinned == METHOD.name:
+        return MOST_NODES
+    tree_seconds = len(kernel_sum) * job.boxes_in_all * tree.pair_seconds(kernel_sum)
+    nodes = tree_seconds / tuning.TABLE_NODE_SECONDS
+    return min(2.0 ** math.ceil(math.log2(nodes)), MOST_NODES)
+
+
+def _least_seconds(job: BoxesJob, context: Context) -> float:
+    return tuning.TABLE_SECONDS * len(job) / job.boxes_in_all
+
+
+def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
+    kernel_sum = context.kernel_sum
+    if kernel_sum.local_scales is not None and not kernel_sum.kernel.in_gaussian_family:
+        return None
+    key = _Key(job.tolerance, face_error_for(job, kernel_sum.kernel), _most_nodes(job, kernel_sum))
+    layout = context.cache.get("table layout", key, lambda: _lay_out(kernel_sum, key))
+    if layout is None:
+        return None
+    # Budgets that differ often lead to the same table.
+    table_key = (job.tolerance, key.face_error, layout.nodes.counts, len(layout.core))
+
+    def run(job: BoxesJob) -> Result:
+        prepared = context.cache.get(
+            "cdf table", table_key, lambda: _prepare(layout, job.tolerance, context)
+        )
+        masses = LogSum.plain(prepared.table.mass(job.lower, job.upper), prepared.log_unit)
+        if prepared.rest is None:
+            return Result(masses)
+        routing = Routing(failed=(METHOD.name,))
+        return Result(masses + prepared.rest.solve(replace(job, routing=routing)))
+
+    building = tuning.TABLE_SECONDS + math.prod(layout.nodes.counts) * tuning.TABLE_NODE_SECONDS
+    others = 0 if layout.rest is None else len(layout.rest)
+    per_box = building / job.boxes_in_all + others * tree.pair_seconds(kernel_sum)
+    return Plan(run=run, seconds=len(job) * per_box, family="lattice")
+
+
+METHOD: Method[BoxesJob] = Method(
+    name="cdf table",
+    supports=Feature.BOXES | COMPILED | Feature.WEIGHTS | Feature.ADAPTIVE,
+    least_seconds=_least_seconds,
+    plan=_plan,
+)

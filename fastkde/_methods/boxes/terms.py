@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, hermite_e, legendre
 
+from fastkde._model.jobs import BoxesJob
 from fastkde._model.kernels import KernelSpec, Profile, horner
 from fastkde._util.arrays import Array
 
@@ -25,7 +26,9 @@ def kernel_cdf(profile: Profile) -> Callable[[Array], Array]:
         if len(profile.polynomial) == 1:
             return ndtr  # type: ignore[no-any-return]
         hermite = hermite_e.poly2herme(series(Polynomial.basis(2)).coef)[1:]
-        return lambda u: ndtr(u) - hermite_e.hermeval(u := u.clip(-40, 40), hermite) * np.exp(-u * u / 2)
+        return lambda u: (
+            ndtr(u) - hermite_e.hermeval(u := u.clip(-40, 40), hermite) * np.exp(-u * u / 2)
+        )
     beyond: Callable[[Array], Array]
     if profile.power is None:
         beyond = sum((series.deriv(k) for k in range(1, len(series))), series)
@@ -60,18 +63,30 @@ def kernel_tail(shape: KernelSpec, mass: float) -> float:
     if shape.profile.compact:
         return 1.0
     radii = np.linspace(0, shape.negligible_radius, 257)
-    return float(radii[np.flatnonzero(np.abs(kernel_cdf(shape.profile)(-radii[:-1])) > mass).max(initial=0) + 1])
+    return float(
+        radii[
+            np.flatnonzero(np.abs(kernel_cdf(shape.profile)(-radii[:-1])) > mass).max(initial=0) + 1
+        ]
+    )
 
 
+@functools.lru_cache(maxsize=64)
 def face_error(shape: KernelSpec, d: int, tolerance: float) -> float:
     """How much of a kernel's mass each face of a box may misplace. With lobes, an interval can hold more than 1."""
     below = kernel_cdf(shape.profile)(np.linspace(-1, 1, 1025) * shape.radius)
     return tolerance / (2 * d * max(float(np.ptp(below)), 1.0) ** (d - 1))
 
 
+def face_error_for(job: BoxesJob, kernel: KernelSpec) -> float:
+    """The faces of all a box's images share half of the tolerance."""
+    return face_error(kernel, len(job.lower), job.tolerance / 2 / job.images_per_axis)
+
+
 def separable_mass(cdf: Callable[[Array], Array], low: Array, high: Array) -> Array:
     """For (d, ...) corners."""
-    return math.prod(cdf(b) - (0.0 if a.max() == -np.inf else cdf(a)) for a, b in zip(low, high, strict=True))
+    return math.prod(
+        cdf(b) - (0.0 if a.max() == -np.inf else cdf(a)) for a, b in zip(low, high, strict=True)
+    )
 
 
 def correlated_mass(correlation: Array, low: Array, high: Array) -> Array:

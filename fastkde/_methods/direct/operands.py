@@ -18,7 +18,11 @@ from fastkde._util.arrays import Array, namespace, on_device
 
 def length_unit(profile: Profile) -> float:
     """What whitened coordinates are multiplied by, so that an envelope that decays becomes 2^-v."""
-    return 1.0 if profile.compact else (profile.rate / math.log(2)) ** (0.5 if profile.squared else 1.0)
+    return (
+        1.0
+        if profile.compact
+        else (profile.rate / math.log(2)) ** (0.5 if profile.squared else 1.0)
+    )
 
 
 def farthest(unit: float, dtype: np.dtype[Any]) -> float:
@@ -41,7 +45,9 @@ def raw_coordinates(rows: Coordinates, loop: PairLoopSpec) -> Array:
     if not loop.has_residual:
         return rows.value
     xp = namespace(rows.value)
-    return xp.hstack([rows.value, xp.zeros_like(rows.value) if rows.residual is None else rows.residual])
+    return xp.hstack(
+        [rows.value, xp.zeros_like(rows.value) if rows.residual is None else rows.residual]
+    )
 
 
 def squared_norms(coordinates: Array) -> Array:
@@ -51,7 +57,11 @@ def squared_norms(coordinates: Array) -> Array:
 
 def sources(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, coordinates: Array) -> Sources:
     """`coordinates` are the mixture's, raw or narrowed."""
-    xp, profile, unit = namespace(coordinates), loop.kernel.profile, length_unit(loop.kernel.profile)
+    xp, profile, unit = (
+        namespace(coordinates),
+        loop.kernel.profile,
+        length_unit(loop.kernel.profile),
+    )
     if kernel_sum.log_weights is None:
         weights = xp.full(1, float(profile.compact))
     elif profile.compact:
@@ -63,12 +73,22 @@ def sources(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, coordinates: 
     if loop.expanded:
         weights = weights - squared_norms(coordinates)
     narrowing = xp.ones(1) if kernel_sum.local_scales is None else 1 / kernel_sum.local_scales
-    matrix = kernel_sum.bandwidth.whitening * unit if loop.subtracts_first else np.zeros((loop.d, 1))
-    polynomials = loop.polynomials / (unit ** (2 if profile.squared else 1)) ** np.arange(loop.polynomials.shape[1])
+    matrix = (
+        kernel_sum.bandwidth.whitening * unit if loop.subtracts_first else np.zeros((loop.d, 1))
+    )
+    polynomials = loop.polynomials / (unit ** (2 if profile.squared else 1)) ** np.arange(
+        loop.polynomials.shape[1]
+    )
     moments = loop.expansion.moments if loop.expansion else np.empty((0, 1), np.int32)
     real = functools.partial(xp.asarray, dtype=loop.dtype, order="C")
     return Sources(
-        loop, coordinates, real(weights), real(narrowing), real(matrix), real(polynomials), xp.asarray(moments)
+        loop,
+        coordinates,
+        real(weights),
+        real(narrowing),
+        real(matrix),
+        real(polynomials),
+        xp.asarray(moments),
     )
 
 
@@ -84,7 +104,9 @@ def targets(job: PointsJob, columns: Array, loop: PairLoopSpec, pruned: bool) ->
     log2_atol = xp.empty(len(job) if pruned else 0, loop.dtype)
     if pruned:
         log2_atol[:] = (job.log_atol + math.log(SKIPPING)) / math.log(2)
-    return Targets(points, xp.empty(0, np.int64) if job.leave_out is None else job.leave_out, log2_atol)
+    return Targets(
+        points, xp.empty(0, np.int64) if job.leave_out is None else job.leave_out, log2_atol
+    )
 
 
 def finished(sums: LogSum, loop: PairLoopSpec, points: Targets) -> LogSum:
@@ -95,5 +117,7 @@ def finished(sums: LogSum, loop: PairLoopSpec, points: Targets) -> LogSum:
         return sums
     xp, unit = namespace(sums.total), length_unit(loop.kernel.profile)
     sums = sums if sums.scale.shape[1] == 1 else sums.on_row_scales()
-    totals = sums.total @ xp.asarray(loop.expansion.mixing / unit ** loop.expansion.degrees[:, None])
+    totals = sums.total @ xp.asarray(
+        loop.expansion.mixing / unit ** loop.expansion.degrees[:, None]
+    )
     return LogSum(xp.repeat(sums.scale[:, :1], totals.shape[1], axis=1), totals)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastkde._backends.protocol import SMALLEST_FACTOR, Backend, PairLoopSpec
+from fastkde._margins.direct import TIGHTEST_EXP_ERROR
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
@@ -18,30 +19,47 @@ from fastkde._util.arrays import Array, namespace
 
 # How rtol is shared out in a direct sum.
 SKIPPING, ROUNDING, EXPONENTIAL = 0.5, 0.3, 0.2
-EXACT_RTOL = 5e-13  # what rtol=0 aims at
-TIGHTEST_EXP_ERROR = 2e-14
-_EDGE_MARGIN = 1e4  # near an edge or a root, terms this many times smaller than the peak still meet rtol
-_SLIP_SHARE = 0.004  # of rtol, so that even 40 bandwidths out a slip costs a small part of it
+_EDGE_MARGIN = (
+    1e4  # near an edge or a root, terms this many times smaller than the peak still meet rtol
+)
 LOG_LIGHTEST = -300 * math.log(2)  # a compact kernel's loop has no exponent for weights below this
-_CLEAR_OF_THE_FLOOR = 2.0**120  # more than the number of samples, times a polynomial's size, over any rtol
+_CLEAR_OF_THE_FLOOR = (
+    2.0**120
+)  # more than the number of samples, times a polynomial's size, over any rtol
 _EPS = float(np.finfo(np.float64).eps)
 
 
-def loops(kernel_sum: KernelSum[KernelSpec], job: PointsJob, backend: Backend, pruned: bool) -> list[PairLoopSpec]:
+def loops(
+    kernel_sum: KernelSum[KernelSpec], job: PointsJob, backend: Backend, pruned: bool
+) -> list[PairLoopSpec]:
     """The loops that the tolerance admits, fastest first. The last is raw, and is right for any point."""
-    shape, d, adaptive = kernel_sum.kernel, kernel_sum.samples.d, kernel_sum.local_scales is not None
+    shape, d, adaptive = (
+        kernel_sum.kernel,
+        kernel_sum.samples.d,
+        kernel_sum.local_scales is not None,
+    )
     single: np.dtype[Any] = np.dtype(np.float32)
     double: np.dtype[Any] = np.dtype(np.float64)
-    exp_error = 1e-8 if EXPONENTIAL * job.rtol >= 1e-8 or shape.profile.compact else TIGHTEST_EXP_ERROR
+    exp_error = (
+        1e-8 if EXPONENTIAL * job.rtol >= 1e-8 or shape.profile.compact else TIGHTEST_EXP_ERROR
+    )
     found, positive = [], shape.positive_everywhere and not job.derivatives
     for dtype in [single, double] if job.rtol >= 1e-4 and positive else [double]:
         dots = (
-            backend.dot_products(d, dtype) if shape.in_gaussian_family and positive and not (pruned or adaptive) else ()
+            backend.dot_products(d, dtype)
+            if shape.in_gaussian_family and positive and not (pruned or adaptive)
+            else ()
         )
         for distance in (*dots, "difference"):
             found.append(
                 PairLoopSpec(
-                    shape, d, distance, dtype, 1e-5 if dtype == single else exp_error, adaptive, job.derivatives
+                    shape,
+                    d,
+                    distance,
+                    dtype,
+                    1e-5 if dtype == single else exp_error,
+                    adaptive,
+                    job.derivatives,
                 )
             )
     split = kernel_sum.samples.residual is not None or job.points.residual is not None
@@ -57,7 +75,10 @@ def loops(kernel_sum: KernelSum[KernelSpec], job: PointsJob, backend: Backend, p
         split,
     )
     # At a jump, as with the uniform kernel on whole numbers, the last bit decides a whole term.
-    steep = shape.profile.power is not None and shape.profile.power < max(job.derivatives, default=0) + 1
+    steep = (
+        shape.profile.power is not None
+        and shape.profile.power < max(job.derivatives, default=0) + 1
+    )
     return [raw] if steep or (job.derivatives and not shape.profile.squared) else [*found, raw]
 
 
@@ -66,15 +87,12 @@ def coordinate_error(dtype: np.dtype[Any], bandwidth: BandwidthMatrix) -> float:
     return float(np.finfo(dtype).eps) + 3 * _EPS * bandwidth.conditioning
 
 
-def harmless_slip(rtol: float) -> float:
-    """How far, in bandwidths, rounding may move a point or a sample without showing at any depth."""
-    rtol = rtol or EXACT_RTOL
-    # At r bandwidths the error is r times the slip, and rule 1 allows rtol + 8 eps r^2.
-    return min(_SLIP_SHARE * rtol, math.sqrt(_EPS * rtol))
-
-
 def accurate(
-    loop: PairLoopSpec, kernel_sum: KernelSum[KernelSpec], rtol: float | Array, reach: Array, depth: Array
+    loop: PairLoopSpec,
+    kernel_sum: KernelSum[KernelSpec],
+    rtol: float | Array,
+    reach: Array,
+    depth: Array,
 ) -> Array:
     """Whether a loop on whitened coordinates keeps rounding within its share, point by point."""
     xp, shape, eps = namespace(reach), loop.kernel, float(np.finfo(loop.dtype).eps)

@@ -25,11 +25,19 @@ def fields(workspace: Workspace, patch: Patch, masses: Masses, rtol: float) -> I
 
     floors = {gauge: rtol * filtered(gauge, "floor") for gauge in set(design.gauges) if gauge}
     for terms, gauge in zip(design.channels, design.gauges, strict=True):
-        beyond, bounds = error_bounds(filtered(terms, "cover"), patch, kernel_sum, masses.outside, masses.additions)
-        if gauge:  # derivatives cancel, so their error need only be small beside the sizes of their terms
+        beyond, bounds = error_bounds(
+            filtered(terms, "cover"), patch, kernel_sum, masses.outside, masses.additions
+        )
+        if (
+            gauge
+        ):  # derivatives cancel, so their error need only be small beside the sizes of their terms
             bounds *= bounds > floors[gauge]
         bounds = workspace.xp.concatenate([beyond.reshape(1), bounds.ravel()])
-        yield Field(patch.frame(kernel_sum), filtered(terms, "taps", consume=terms is design.channels[-1]), bounds)
+        yield Field(
+            patch.frame(kernel_sum),
+            filtered(terms, "taps", consume=terms is design.channels[-1]),
+            bounds,
+        )
 
 
 def error_bounds(
@@ -39,11 +47,19 @@ def error_bounds(
     xp, design = namespace(covers), patch.design
     unreached = design.absolute * kernel_sum.total_weight
     # No sample in the patch adds more to a point outside it than to the nearest point on its faces.
-    faces = xp.stack([covers[(slice(None),) * axis + (end,)].max() for axis in range(covers.ndim) for end in (0, -1)])
+    faces = xp.stack(
+        [
+            covers[(slice(None),) * axis + (end,)].max()
+            for axis in range(covers.ndim)
+            for end in (0, -1)
+        ]
+    )
     beyond = (
         faces.max()
         + outside * design.falloff[0]
-        + kernel_sum.total_weight * design.falloff[round(design.reach / design.step) - STENCIL // 2] * covers.ndim
+        + kernel_sum.total_weight
+        * design.falloff[round(design.reach / design.step) - STENCIL // 2]
+        * covers.ndim
     )
     covers *= design.relative + patch.rounding(kernel_sum, additions)
     covers += unreached
@@ -66,10 +82,15 @@ def _filtered(
     """The sum over the terms, which share passes where they share factors. May overwrite `lattice` if `consume`."""
     if axis == lattice.ndim:
         return lattice
-    groups = [(factor, tuple(group)) for factor, group in itertools.groupby(terms, lambda term: term[axis])]
+    groups = [
+        (factor, tuple(group))
+        for factor, group in itertools.groupby(terms, lambda term: term[axis])
+    ]
     total = None
     for factor, group in groups:
-        passed = backend.filter(lattice, taps[factor], axis, coarsen, overwrite=consume and group is groups[-1][1])
+        passed = backend.filter(
+            lattice, taps[factor], axis, coarsen, overwrite=consume and group is groups[-1][1]
+        )
         part = _filtered(backend, passed, group, taps, coarsen, True, axis + 1)
         total = part if total is None else backend.xp.add(total, part, out=total)
     return total

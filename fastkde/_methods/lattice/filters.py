@@ -16,7 +16,9 @@ from fastkde._model.kernels import KernelSpec
 from fastkde._util.arrays import Array
 from fastkde._util.caching import cached_property
 
-AxisFunction = tuple[float, ...]  # a function of one axis: entry k multiplies the k-th derivative of exp(-u^2 / 2)
+AxisFunction = tuple[
+    float, ...
+]  # a function of one axis: entry k multiplies the k-th derivative of exp(-u^2 / 2)
 Terms = tuple[tuple[AxisFunction, ...], ...]  # a kernel: a sum of products with one factor per axis
 SeparableOutputs = tuple[Terms, ...]
 
@@ -42,17 +44,27 @@ def separable(shape: KernelSpec, d: int, orders: tuple[int, ...]) -> SeparableOu
 
     def powers(first: int, stop: int) -> AxisFunction:
         return tuple(
-            (-0.5) ** (k // 2) / math.factorial(k // 2) * (k % 2 == 0 and k >= 2 * first) for k in range(2 * stop - 1)
+            (-0.5) ** (k // 2) / math.factorial(k // 2) * (k % 2 == 0 and k >= 2 * first)
+            for k in range(2 * stop - 1)
         )
 
     terms: Terms = ((powers(0, shape.order),) * d,)
     if not shape.product:
-        leading = (js for js in itertools.product(range(shape.order), repeat=d - 1) if sum(js) < shape.order)
-        terms = tuple((*(powers(j, j + 1) for j in js), powers(0, shape.order - sum(js))) for js in leading)
+        leading = (
+            js
+            for js in itertools.product(range(shape.order), repeat=d - 1)
+            if sum(js) < shape.order
+        )
+        terms = tuple(
+            (*(powers(j, j + 1) for j in js), powers(0, shape.order - sum(js))) for js in leading
+        )
     if orders and len(terms) > 1:
         return None  # a sum of terms has no separable floor
     return tuple(
-        tuple(tuple((0.0,) * axes.count(k) + factor for k, factor in enumerate(term)) for term in terms)
+        tuple(
+            tuple((0.0,) * axes.count(k) + factor for k, factor in enumerate(term))
+            for term in terms
+        )
         for axes in partials(d, orders or (0,))
     )
 
@@ -70,7 +82,9 @@ def _taps(factor: AxisFunction, step: float, half: int) -> Array:
     u = step * np.arange(-half, half + 1)
     nodes, weights = hermite_e.hermegauss(20)
     frequency = nodes + 1j * u[:, None]
-    spectrum = polynomial.polyval(1j * frequency, factor) / np.sinc(frequency * step / (2 * np.pi)) ** (2 * STENCIL)
+    spectrum = polynomial.polyval(1j * frequency, factor) / np.sinc(
+        frequency * step / (2 * np.pi)
+    ) ** (2 * STENCIL)
     return (spectrum.real * weights).sum(axis=1) / weights.sum() * np.exp(-u * u / 2)
 
 
@@ -83,7 +97,9 @@ def _stencils() -> Array:
 def between_splines(taps: Array) -> Array:
     """What one sample adds to one point. Entry [k, a, b] has them at phases a and b, and the sample k cells further."""
     windows = np.lib.stride_tricks.sliding_window_view
-    return _stencils() @ windows(windows(taps, STENCIL), STENCIL, axis=0)[:, :, ::-1] @ _stencils().T
+    return (
+        _stencils() @ windows(windows(taps, STENCIL), STENCIL, axis=0)[:, :, ::-1] @ _stencils().T
+    )
 
 
 def _falling(values: Array) -> Array:
@@ -138,7 +154,9 @@ def _floor_taps(factor: AxisFunction, step: float, half: int) -> Array:
     signed = windows(_exact(factor, u), 2 * PHASES + 1)
     least = np.maximum(np.maximum(signed.min(axis=1), -signed.max(axis=1)), 0)
     taps = np.pad(least[::PHASES][STENCIL:-STENCIL], STENCIL)
-    ceiling = least[(STENCIL // 2 - 1) * PHASES : -STENCIL // 2 * PHASES + PHASES - 1].reshape(-1, PHASES)
+    ceiling = least[(STENCIL // 2 - 1) * PHASES : -STENCIL // 2 * PHASES + PHASES - 1].reshape(
+        -1, PHASES
+    )
 
     def spread() -> Array:
         return windows(taps, STENCIL) @ _stencils().T
@@ -146,13 +164,19 @@ def _floor_taps(factor: AxisFunction, step: float, half: int) -> Array:
     # Spreading blurs the taps, so in the end each is cut by the worst excess among the positions that it touches.
     if factor[0]:
         taps[windows(np.pad(taps, 3), 7).min(axis=1) == 0] = 0
-        allowed = np.where(spread() > ceiling, ceiling / np.maximum(spread(), 1e-300), 1.0).min(axis=1)
+        allowed = np.where(spread() > ceiling, ceiling / np.maximum(spread(), 1e-300), 1.0).min(
+            axis=1
+        )
         return taps * windows(np.pad(allowed, STENCIL - 1), STENCIL).min(axis=1)
-    ceiling = windows(np.pad(ceiling.ravel(), 1), 3).min(axis=1).reshape(ceiling.shape)  # also between the phases
+    ceiling = (
+        windows(np.pad(ceiling.ravel(), 1), 3).min(axis=1).reshape(ceiling.shape)
+    )  # also between the phases
     for _ in range(20):
         excess = (spread() - ceiling).max(axis=1).clip(0)
         taps -= np.convolve(np.pad(excess, STENCIL // 2 - 1), [0.5, 0.5])
-    return taps - windows(np.pad((spread() - ceiling).max(axis=1).clip(0), STENCIL - 1), STENCIL).max(axis=1)
+    return taps - windows(
+        np.pad((spread() - ceiling).max(axis=1).clip(0), STENCIL - 1), STENCIL
+    ).max(axis=1)
 
 
 class Filter(NamedTuple):
@@ -181,7 +205,9 @@ class FilterBank:
     @cached_property
     def passes(self) -> int:
         axes = range(len(self.channels[0][0]))
-        return sum(len({term[: axis + 1] for term in terms}) for terms in self.channels for axis in axes)
+        return sum(
+            len({term[: axis + 1] for term in terms}) for terms in self.channels for axis in axes
+        )
 
     @cached_property
     def gauges(self) -> list[Terms | None]:
@@ -193,9 +219,13 @@ class FilterBank:
 @functools.lru_cache(maxsize=256)
 def design(channels: SeparableOutputs, level: float, rtol: float, log_n: int) -> FilterBank:
     step, d = step_at(level), len(channels[0][0])
-    tables = {factor: _one_axis(factor, level) for terms in channels for term in terms for factor in term}
+    tables = {
+        factor: _one_axis(factor, level) for terms in channels for term in terms for factor in term
+    }
     ratios = {factor: 1.5 * error[0] / size[0] for factor, (size, error) in tables.items()}
-    relative = max(math.expm1(sum(math.log1p(ratios[f]) for f in term)) for terms in channels for term in terms)
+    relative = max(
+        math.expm1(sum(math.log1p(ratios[f]) for f in term)) for terms in channels for term in terms
+    )
     # Taps must reach past the farthest lone sample that the lattice can vouch for, by enough to hide the rest.
     size, error = tables[max(tables, key=len)]
     farthest = step / PHASES * np.count_nonzero(2 * d * error <= rtol * size)
@@ -203,18 +233,27 @@ def design(channels: SeparableOutputs, level: float, rtol: float, log_n: int) ->
     half = min(math.ceil(np.count_nonzero(~hidden) / PHASES) + 1, math.ceil(_LONGEST_REACH / step))
     filters, dropped = {}, 0.0
     for factor, (size, error) in tables.items():
-        taps, side = _taps(factor, step, half + STENCIL), _covering_taps(np.maximum(size, error / ratios[factor]))
+        taps, side = (
+            _taps(factor, step, half + STENCIL),
+            _covering_taps(np.maximum(size, error / ratios[factor])),
+        )
         dropped = max(dropped, np.abs(taps[-STENCIL:]).max() + relative * side[half + 1])
-        filters[factor] = Filter(taps[STENCIL:-STENCIL], _mirrored(side, half), _floor_taps(factor, step, half))
+        filters[factor] = Filter(
+            taps[STENCIL:-STENCIL], _mirrored(side, half), _floor_taps(factor, step, half)
+        )
 
     def over_terms(terms: Terms, measure: Callable[[Filter], float]) -> float:
         return sum(math.prod(measure(filters[factor]) for factor in term) for term in terms)
 
     # What the other axes can multiply one axis's factor by, at most.
     lowest = min(filter_.cover.max() for filter_ in filters.values())
-    others = max(over_terms(terms, lambda filter_: filter_.cover.max()) for terms in channels) / lowest
+    others = (
+        max(over_terms(terms, lambda filter_: filter_.cover.max()) for terms in channels) / lowest
+    )
     falloff = others * np.max([size[::PHASES] for size, _ in tables.values()], axis=0)
-    found = FilterBank(level, channels, filters, relative, d * others * dropped, 0.0, half * step, falloff)
+    found = FilterBank(
+        level, channels, filters, relative, d * others * dropped, 0.0, half * step, falloff
+    )
     sizes = [
         over_terms(gauge, lambda f: f.floor.sum()) if gauge else (math.tau / step**2) ** (d / 2)
         for gauge in found.gauges

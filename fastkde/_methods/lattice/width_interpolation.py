@@ -50,11 +50,17 @@ def _lagrange(x: Array, count: int) -> Iterator[Array]:
     nodes = chebyshev.chebpts1(count)
 
     def gap(node: float) -> Array:
-        return (x - node) + 1e-100  # so that a node divides out of the product even where x is on it
+        return (
+            x - node
+        ) + 1e-100  # so that a node divides out of the product even where x is on it
 
     product = functools.reduce(lambda so_far, node: so_far * gap(node), nodes.tolist(), 1.0)
     for node in nodes.tolist():
-        yield product / gap(node) / math.prod(node - other for other in nodes.tolist() if other != node)
+        yield (
+            product
+            / gap(node)
+            / math.prod(node - other for other in nodes.tolist() if other != node)
+        )
 
 
 def _fixed_octaves(octaves: float, count: int) -> Array:
@@ -75,14 +81,18 @@ def _interpolation_error(octaves: float, count: int, distances: Array) -> Array:
 def _widths_needed(octaves: float, d: int, allowed: float) -> int | None:
     distances = np.arange(0, 16, 0.125) * 2**octaves
     for count in range(2, _MOST_WIDTHS + 1):
-        across = 2 * distances[1] * np.sum(_interpolation_error(octaves, count, distances) ** (1 / d))
+        across = (
+            2 * distances[1] * np.sum(_interpolation_error(octaves, count, distances) ** (1 / d))
+        )
         if (across / math.sqrt(math.tau)) ** d <= allowed:
             return count
     return None
 
 
 @functools.lru_cache(maxsize=64)
-def blend(channels: SeparableOutputs, octaves: float, rtol: float, depth: int) -> WidthInterpolation | None:
+def blend(
+    channels: SeparableOutputs, octaves: float, rtol: float, depth: int
+) -> WidthInterpolation | None:
     """For the plain Gaussian. A weight exp(depth) times smaller than the band's total should still be served."""
     d, factor = len(channels[0][0]), channels[0][0][0]
     if (count := _widths_needed(octaves, d, _SHARE * rtol / 2)) is None:
@@ -93,13 +103,17 @@ def blend(channels: SeparableOutputs, octaves: float, rtol: float, depth: int) -
     if (level := next(levels, None)) is None:
         return None
     finest = design(channels, level, rtol, depth)
-    fixed = [design(channels, level + LEVELS_PER_OCTAVE * log, rtol, depth) for log in _fixed_octaves(octaves, count)]
+    fixed = [
+        design(channels, level + LEVELS_PER_OCTAVE * log, rtol, depth)
+        for log in _fixed_octaves(octaves, count)
+    ]
     filters, rounding = [each.filters[factor] for each in fixed], finest.relative / 8
     half = max(len(each.taps) for each in filters) // 2
 
     # Each part of the error is at most a product over the axes, and so is twice the larger part.
     parts = [
-        np.pad(own.cover, half - len(own.cover) // 2) * (magnified * (each.relative + rounding)) ** (1 / d)
+        np.pad(own.cover, half - len(own.cover) // 2)
+        * (magnified * (each.relative + rounding)) ** (1 / d)
         for each, own in zip(fixed, filters, strict=True)
     ]
     error = functools.partial(_interpolation_error, octaves, count)
@@ -107,4 +121,6 @@ def blend(channels: SeparableOutputs, octaves: float, rtol: float, depth: int) -
     beyond = math.exp(-(((half - STENCIL) * finest.step / 2**octaves) ** 2) / 2)
     absolute = magnified * max(each.absolute for each in fixed) + (1 + magnified) * beyond
     cover = 2 ** (1 / d) * np.max(parts, axis=0)
-    return WidthInterpolation(octaves, finest, [each.taps for each in filters], cover, absolute, rounding)
+    return WidthInterpolation(
+        octaves, finest, [each.taps for each in filters], cover, absolute, rounding
+    )

@@ -22,14 +22,20 @@ def as_domain(bounds: Any, periodic: Any, samples: parsing.ParsedArray) -> Domai
     pairs = [_as_pair(pair, axis) for axis, pair in enumerate(_for_each_axis(bounds, samples))]
     low, high = np.array([ends for ends, _ in pairs]).T
     residuals = np.array([residual for _, residual in pairs]).T
-    domain = _for_rounded_samples(Domain(low, high, np.isin(np.arange(d), wrapping), residuals), samples)
+    domain = _for_rounded_samples(
+        Domain(low, high, np.isin(np.arange(d), wrapping), residuals), samples
+    )
     for axis in wrapping:
         if not domain.closed[axis]:
-            raise ValueError(f"periodic: axis {axis} needs finite bounds (low, high), which set its period.")
+            raise ValueError(
+                f"periodic: axis {axis} needs finite bounds (low, high), which set its period."
+            )
     outside = domain.outside(samples.coordinates)
     if outside.any():
         row, axis = namespace(outside).argwhere(outside.T)[0].tolist()
-        distance = -min(float(gap[0]) for gap in domain.clearances(samples.coordinates[row : row + 1], axis))
+        distance = -min(
+            float(gap[0]) for gap in domain.clearances(samples.coordinates[row : row + 1], axis)
+        )
         raise ValueError(
             f"data: row {row}, column {parsing.column_label(axis, samples.names)} is {samples.coordinates.rounded[row, axis]}, "
             f"{distance:.3g} outside the bounds [{low[axis]}, {high[axis]}]. Widen the bounds or drop such rows."
@@ -43,11 +49,15 @@ def _for_each_axis(bounds: Any, samples: parsing.ParsedArray) -> list[Any]:
         return [None] * d
     bounds = labels.per_axis(bounds, samples.names, "bounds")
     if isinstance(bounds, str) or not hasattr(bounds, "__len__"):
-        raise TypeError(f"bounds: expected None or (low, high) for each axis, got {type(bounds).__name__}.")
+        raise TypeError(
+            f"bounds: expected None or (low, high) for each axis, got {type(bounds).__name__}."
+        )
     if d == 1 and len(bounds) == 2:
         return [bounds]
     if len(bounds) != d:
-        raise ValueError(f"bounds: expected None or (low, high) for each of the {d} axes; got {len(bounds)} entries.")
+        raise ValueError(
+            f"bounds: expected None or (low, high) for each of the {d} axes; got {len(bounds)} entries."
+        )
     return list(bounds)
 
 
@@ -55,7 +65,9 @@ def _as_pair(pair: Any, axis: int) -> tuple[Array, Array]:
     """The two ends as float64, and what each has beyond that."""
     if pair is None:
         pair = None, None
-    unfit = ValueError(f"bounds: axis {axis} needs None or (low, high), with None for an open end; got {pair!r}.")
+    unfit = ValueError(
+        f"bounds: axis {axis} needs None or (low, high), with None for an open end; got {pair!r}."
+    )
     if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
         raise unfit
     ends = np.array([-math.inf, math.inf])
@@ -77,11 +89,17 @@ def _as_pair(pair: Any, axis: int) -> tuple[Array, Array]:
 def _for_rounded_samples(domain: Domain, samples: parsing.ParsedArray) -> Domain:
     """A sample that was clipped to a hard bound has been rounded to its dtype, perhaps outwards."""
     if samples.dtype == np.float32:
-        low = np.where(domain.periodic, domain.lower, np.minimum(domain.lower, np.float32(domain.lower)))
-        high = np.where(domain.periodic, domain.upper, np.maximum(domain.upper, np.float32(domain.upper)))
+        low = np.where(
+            domain.periodic, domain.lower, np.minimum(domain.lower, np.float32(domain.lower))
+        )
+        high = np.where(
+            domain.periodic, domain.upper, np.maximum(domain.upper, np.float32(domain.upper))
+        )
         domain = replace(domain, lower=low, upper=high)
     if samples.coordinates.residual is None and domain.residuals.any():
         on_bound = samples.coordinates.extremes == [domain.lower, domain.upper]
         inwards = domain.residuals * [[1], [-1]] > 0
-        domain = replace(domain, residuals=np.where(on_bound & inwards & domain.hard, 0.0, domain.residuals))
+        domain = replace(
+            domain, residuals=np.where(on_bound & inwards & domain.hard, 0.0, domain.residuals)
+        )
     return domain

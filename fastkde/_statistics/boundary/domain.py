@@ -60,7 +60,9 @@ class Domain:
         return low, high
 
     def of_axes(self, axes: list[int]) -> Self | None:
-        part = type(self)(self.lower[axes], self.upper[axes], self.periodic[axes], self.residuals[:, axes])
+        part = type(self)(
+            self.lower[axes], self.upper[axes], self.periodic[axes], self.residuals[:, axes]
+        )
         return part if part.bounded else None
 
     def relative_to(self, origin: Array) -> Self:
@@ -97,10 +99,13 @@ class Domain:
                 continue
             if result is rows:
                 result = Coordinates(
-                    rows.value.copy(), xp.zeros_like(rows.value) if rows.residual is None else rows.residual.copy()
+                    rows.value.copy(),
+                    xp.zeros_like(rows.value) if rows.residual is None else rows.residual.copy(),
                 )
             assert result.residual is not None
-            value, residual = self._wrapped_along(axis, result.value[astray, axis], result.residual[astray, axis])
+            value, residual = self._wrapped_along(
+                axis, result.value[astray, axis], result.residual[astray, axis]
+            )
             result.value[astray, axis] = value
             result.residual[astray, axis] = residual
         return result.simplified(negligible) if rows.residual is None else result
@@ -117,7 +122,9 @@ class Domain:
         rest = xp.fmod(residuals - start_residual - turns * period_residual, period)
         phase, phase_residual = exact_sum(remainders, -start_remainder, rest)
         turns = xp.floor(phase / period)
-        phase, phase_residual = exact_sum(phase, -turns * period, phase_residual - turns * period_residual)
+        phase, phase_residual = exact_sum(
+            phase, -turns * period, phase_residual - turns * period_residual
+        )
         return exact_sum(phase, start, phase_residual, start_residual)
 
     def unrolled(self, rows: Coordinates, weights: Array | None) -> Coordinates:
@@ -147,7 +154,9 @@ class Domain:
                 inside = high - np.abs((column - low) % (2 * length) - length)
             else:
                 inside = np.where(column < low, 2 * low - column, 2 * high - column)
-            values[:, axis] = np.where((column < low) | (column > high), inside.clip(low, high), column)
+            values[:, axis] = np.where(
+                (column < low) | (column > high), inside.clip(low, high), column
+            )
         return values
 
     def signs(self, cells: Array) -> Array:
@@ -161,7 +170,9 @@ class Domain:
         from_high = cells < 0
         if self.hard[axis]:
             from_high ^= cells % 2 == 1  # odd cells are mirrored
-        return (xp.abs(cells) - 1) * float(self.length[axis]) + xp.where(from_high, below_high, above_low)
+        return (xp.abs(cells) - 1) * float(self.length[axis]) + xp.where(
+            from_high, below_high, above_low
+        )
 
     def image(self, points: Coordinates, cells: Array) -> Coordinates:
         """Each point's image in the given (d, m) cells, as an offset from the nearer bound.

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastkde._engine.engine import Engine
-from fastkde._methods.direct.precision import EXACT_RTOL, harmless_slip
+from fastkde._engine import Engine
+from fastkde._margins.jobs import EXACT_RTOL, harmless_slip
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_derivatives import ceiling
@@ -21,7 +21,9 @@ from fastkde._util.caching import cached_property
 
 MOST_IMAGES = 10**7  # of one point
 _IMAGES_PER_CALL = 2**21
-_IMAGE_ROUNDING = 2 * float(np.finfo(np.float64).eps)  # of `Domain.rounded_image`, relative to the bounds
+_IMAGE_ROUNDING = 2 * float(
+    np.finfo(np.float64).eps
+)  # of `Domain.rounded_image`, relative to the bounds
 _SHARE = 0.05  # of the tolerance for the images left out, and as much again for error in the others
 
 # Sums at some points. Its last argument is -1 along each axis on which a point is a mirror image, else 1.
@@ -74,7 +76,9 @@ class Images:
         if self.delicate:
             return self.domain.image(points, cells)
         for axis in self.domain.bounded:
-            points.value[:, axis] = self.domain.rounded_image(axis, points.value[:, axis], cells[axis])
+            points.value[:, axis] = self.domain.rounded_image(
+                axis, points.value[:, axis], cells[axis]
+            )
         return points
 
     def others(self) -> Iterator[tuple[Array, Array]]:
@@ -112,7 +116,10 @@ def _is_delicate(domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob) -> 
 
 def cells_between(first: Array, last: Array) -> Array:
     """(d, count): every cell from `first` to `last`, on the host."""
-    return np.indices((last - first + 1).astype(int)).reshape(len(first), -1) + first.astype(int)[:, None]
+    return (
+        np.indices((last - first + 1).astype(int)).reshape(len(first), -1)
+        + first.astype(int)[:, None]
+    )
 
 
 def check_count(images: float) -> None:
@@ -123,18 +130,26 @@ def check_count(images: float) -> None:
         )
 
 
-def radii(kernel_sum: KernelSum[KernelSpec], domain: Domain, job: PointsJob, log_negligible: Array) -> Array:
+def radii(
+    kernel_sum: KernelSum[KernelSpec], domain: Domain, job: PointsJob, log_negligible: Array
+) -> Array:
     """How far from the samples, in bandwidths, images can together still add more than `exp(log_negligible)`."""
     xp, profile = namespace(log_negligible), kernel_sum.kernel.profile
     if profile.compact:
         return xp.ones(len(job))
     height, rate = ceiling(kernel_sum.kernel, job.points.d, job.derivatives)
-    crowding = np.log(3 + 100 * kernel_sum.spans / np.where(domain.closed, domain.length, np.inf))[domain.bounded].sum()
+    crowding = np.log(3 + 100 * kernel_sum.spans / np.where(domain.closed, domain.length, np.inf))[
+        domain.bounded
+    ].sum()
     v = xp.maximum(math.log(kernel_sum.total_weight) + height + crowding - log_negligible, 0) / rate
     squares = v if profile.squared else v * v
     # A point that is far along an open axis has all its images as far.
-    for axis in sorted({*range(job.points.d)} - {*domain.bounded}) if kernel_sum.bandwidth.diagonal else ():
-        gaps = _gaps(job.points, kernel_sum.samples.exact_extremes, axis) / float(kernel_sum.spans[axis])
+    for axis in (
+        sorted({*range(job.points.d)} - {*domain.bounded}) if kernel_sum.bandwidth.diagonal else ()
+    ):
+        gaps = _gaps(job.points, kernel_sum.samples.exact_extremes, axis) / float(
+            kernel_sum.spans[axis]
+        )
         squares = xp.fmax(squares - gaps * gaps, 0)
     return xp.sqrt(squares)
 
@@ -142,7 +157,9 @@ def radii(kernel_sum: KernelSum[KernelSpec], domain: Domain, job: PointsJob, log
 def _gaps(points: Coordinates, box: Coordinates, axis: int) -> Array:
     """How far along one axis each point is from the box with these two corners."""
     least, greatest = box.value[:, axis].tolist()
-    least_residual, greatest_residual = (0.0, 0.0) if box.residual is None else box.residual[:, axis].tolist()
+    least_residual, greatest_residual = (
+        (0.0, 0.0) if box.residual is None else box.residual[:, axis].tolist()
+    )
     below = -points.offsets_along(axis, least, least_residual)
     above = points.offsets_along(axis, greatest, greatest_residual)
     return namespace(below).maximum(below, above).clip(0, None)
@@ -150,7 +167,9 @@ def _gaps(points: Coordinates, box: Coordinates, axis: int) -> Array:
 
 def own_job(job: PointsJob) -> PointsJob:
     """With what is left of the tolerance for the points themselves."""
-    return replace(job, rtol=job.rtol * (1 - 2 * _SHARE), log_atol=job.log_atol + math.log(1 - 2 * _SHARE))
+    return replace(
+        job, rtol=job.rtol * (1 - 2 * _SHARE), log_atol=job.log_atol + math.log(1 - 2 * _SHARE)
+    )
 
 
 def folded_sum(evaluate: Evaluate, engine: Engine, domain: Domain, job: PointsJob) -> LogSum:
@@ -158,18 +177,28 @@ def folded_sum(evaluate: Evaluate, engine: Engine, domain: Domain, job: PointsJo
     xp, job = namespace(job.points.value), own_job(job)
     sums = evaluate(engine, job, None)
     sizes = sums.log().reshape(len(job), -1)
-    size = sizes.max(axis=1) if len(job.derivatives) < 2 else xp.minimum(sizes[:, 0], sizes[:, 1:].max(axis=1))
+    size = (
+        sizes.max(axis=1)
+        if len(job.derivatives) < 2
+        else xp.minimum(sizes[:, 0], sizes[:, 1:].max(axis=1))
+    )
     # An exact zero says nothing of the scale, so the range of float64 stands in.
     size = xp.where(size > -np.inf, size, -750.0) + math.log(job.rtol or EXACT_RTOL)
-    job = job.with_atol(xp.maximum(size, job.log_atol) + math.log(_SHARE / len(engine.strata)))
-    for stratum in engine.strata:
-        so_far = sums.times_exp(-stratum.log_weight)
-        sums = _with_images(evaluate, stratum.engine, domain, stratum.narrowed(job), so_far)
-        sums = sums.times_exp(stratum.log_weight)
+    job = job.with_atol(
+        xp.maximum(size, job.log_atol) + math.log(_SHARE / len(engine.width_groups))
+    )
+    for group in engine.width_groups:
+        so_far = sums.times_exp(-group.log_factor)
+        sums = _with_images(
+            evaluate, group.solver, domain, job.for_part(group.log_factor, group.ranks), so_far
+        )
+        sums = sums.times_exp(group.log_factor)
     return sums
 
 
-def _with_images(evaluate: Evaluate, engine: Engine, domain: Domain, job: PointsJob, own: LogSum) -> LogSum:
+def _with_images(
+    evaluate: Evaluate, engine: Engine, domain: Domain, job: PointsJob, own: LogSum
+) -> LogSum:
     """`own` plus the sums at the other images. What is left out, and the error in the rest, are each within atol."""
     xp, kernel_sum = namespace(job.points.value), engine.kernel_sum
 
@@ -178,8 +207,12 @@ def _with_images(evaluate: Evaluate, engine: Engine, domain: Domain, job: Points
         log_atols = job.log_atol - xp.log(images.counts.astype(np.float64))
         for owners, cells in images.others():
             excluded = None if job.leave_out is None else job.leave_out[owners]
-            part = replace(job, points=images.at(owners, cells), log_atol=log_atols[owners], leave_out=excluded)
-            which, added = evaluate(engine, part, domain.signs(cells).T if job.derivatives else None).grouped(owners)
+            part = replace(
+                job, points=images.at(owners, cells), log_atol=log_atols[owners], leave_out=excluded
+            )
+            which, added = evaluate(
+                engine, part, domain.signs(cells).T if job.derivatives else None
+            ).grouped(owners)
             sums[which] += added
         return sums
 

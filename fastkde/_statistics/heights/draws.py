@@ -15,7 +15,10 @@ from fastkde._util.arrays import Array, spread_indices, to_host
 from fastkde._util.caching import cached_property
 
 HEIGHT_TOLERANCE = 0.01  # in the logarithm
-ORDINARY = (0.001, 0.999)  # probabilities for which an accurate mass will do, where the height cannot be had
+ORDINARY = (
+    0.001,
+    0.999,
+)  # probabilities for which an accurate mass will do, where the height cannot be had
 _MASS_TOLERANCE = 0.01  # times sqrt(p (1 - p))
 _AIM = 3.0  # standard errors that should fit in the tolerance
 _ENOUGH = 2.5  # and that must
@@ -76,7 +79,9 @@ class _Centres:
         points = terrain.located(terrain.centres, np.zeros(terrain.centres.value.shape))
         if len(points) <= self.budget // 4:
             return np.argsort(terrain.heights_at(points))
-        subsample = samples.of_samples(samples.xp.asarray(spread_indices(len(points), self.budget // 4)))
+        subsample = samples.of_samples(
+            samples.xp.asarray(spread_indices(len(points), self.budget // 4))
+        )
         rough_heights = Terrain(subsample, terrain.shape).heights_at(points)
         return np.argsort(np.logaddexp(rough_heights, terrain.own_peaks))
 
@@ -91,7 +96,9 @@ class _Centres:
         sites = sites.followed_by(_highest_draws(terrain))
         if not differentiable(terrain.shape.profile, 1):
             return float(sites.heights.max())
-        return float(max(sites.heights.max(), ascend(terrain, sites, _CLIMBING_ROUNDS).heights.max()))
+        return float(
+            max(sites.heights.max(), ascend(terrain, sites, _CLIMBING_ROUNDS).heights.max())
+        )
 
 
 def _highest_draws(terrain: Terrain) -> Sites:
@@ -99,7 +106,9 @@ def _highest_draws(terrain: Terrain) -> Sites:
     d = terrain.centres.d
     count = min(_SCOUTS, _MOST_SCOUT_NUMBERS // d)
     kernels = rng.choice(len(terrain.centres), count, p=to_host(terrain.samples.shares))
-    offsets = terrain.offsets_under(kernels, kernel_offsets(terrain.shape, d, rng.logistic(size=count), rng))
+    offsets = terrain.offsets_under(
+        kernels, kernel_offsets(terrain.shape, d, rng.logistic(size=count), rng)
+    )
     heights = terrain.heights(terrain.centres[kernels], offsets)
     highest = np.argsort(heights)[-_CLIMBERS:]
     return Sites.at(terrain, terrain.centres[kernels[highest]], offsets[highest], heights[highest])
@@ -125,7 +134,9 @@ def _levels_inside(centres: _Centres, probs: Array) -> Array:
         else:
             doubts = _height_doubts(centres, tally, checked, _ENOUGH * mass_errors)
             failing = doubts > 1
-            mass_doubts = _ENOUGH * mass_errors / (_MASS_TOLERANCE * np.sqrt(checked * (1 - checked)))
+            mass_doubts = (
+                _ENOUGH * mass_errors / (_MASS_TOLERANCE * np.sqrt(checked * (1 - checked)))
+            )
             doubts = np.minimum(doubts, mass_doubts)
         if (failing & ~ordinary).any():
             raise _out_of_reach(checked[failing & ~ordinary][0], centres)
@@ -142,7 +153,10 @@ def _height_doubts(centres: _Centres, tally: Tally, probs: Array, mass_doubts: A
     lowest = tally.levels(probs, mass_doubts)
     if np.isposinf(highest).any():
         highest = np.minimum(highest, max(centres.peak, tally.heights[-1]))
-    return np.nan_to_num(np.maximum(highest - heights, heights - lowest), nan=np.inf, posinf=np.inf) / HEIGHT_TOLERANCE
+    return (
+        np.nan_to_num(np.maximum(highest - heights, heights - lowest), nan=np.inf, posinf=np.inf)
+        / HEIGHT_TOLERANCE
+    )
 
 
 def _first_counts(strata: Strata, total: int) -> Array:
@@ -152,7 +166,9 @@ def _first_counts(strata: Strata, total: int) -> Array:
 def _next_counts(strata: Strata, errors: Array, total: int) -> Array:
     """Neyman's allocation, with the same say for each of the levels whose (levels, strata) errors these are."""
     spreads = errors * np.sqrt(strata.counts)
-    needs = np.hypot.reduce(np.nan_to_num(spreads / spreads.sum(axis=1, keepdims=True)), axis=0, initial=0.0)
+    needs = np.hypot.reduce(
+        np.nan_to_num(spreads / spreads.sum(axis=1, keepdims=True)), axis=0, initial=0.0
+    )
     ideal = (strata.counts.sum() + total) * np.nan_to_num(needs / needs.sum())
     lacking = (ideal - strata.counts).clip(0, _MOST_GROWTH * strata.counts)
     by_need = total * (1 - _SHARE_BY_MASS - _SHARE_ALIKE)

@@ -40,7 +40,9 @@ def levels_on_grid(estimate: Estimate, shape: KernelSpec, probs: Array) -> Array
     tail = max(1 - probs[served].max(), _THINNEST_TAIL)
     estimate = replace(estimate, rtol=min(estimate.rtol, _RTOL_PER_TAIL * tail))
     box = estimate.extent(_margin(shape, tail))
-    fewest_counts = np.ptp(box, axis=1) / (_LONGEST_STEPS[d - 1] * math.sqrt(shape.variance) * estimate.finest_widths)
+    fewest_counts = np.ptp(box, axis=1) / (
+        _LONGEST_STEPS[d - 1] * math.sqrt(shape.variance) * estimate.finest_widths
+    )
     if not 0 < fewest_counts.prod() <= _MOST_NODES:
         return heights
 
@@ -67,9 +69,12 @@ def _axes(box: Array, proportions: Array, nodes: float) -> list[Array]:
     d = len(box)
     counts = proportions * (nodes / proportions.prod()) ** (1 / d)
     counts += 3 * np.arange(d) ** 2  # equal steps would give whole shells of nodes the same height
-    counts = 2 * np.ceil(counts / 2) + 1  # with an even count, symmetric data would make subgrids agree by mirroring
+    counts = (
+        2 * np.ceil(counts / 2) + 1
+    )  # with an even count, symmetric data would make subgrids agree by mirroring
     return [
-        low + (high - low) * (np.arange(count) + 0.5) / count for (low, high), count in zip(box, counts, strict=True)
+        low + (high - low) * (np.arange(count) + 0.5) / count
+        for (low, high), count in zip(box, counts, strict=True)
     ]
 
 
@@ -78,7 +83,9 @@ def _agreed_levels(estimate: Estimate, axes: list[Array], probs: Array) -> Array
     log_volume = sum(math.log(axis[1] - axis[0]) for axis in axes)
     masses = to_host(grid_density(estimate, axes, log_volume))
     stride = _STRIDES[len(axes) - 1]
-    subgrids = itertools.product([slice(first, None, stride) for first in range(stride)], repeat=len(axes))
+    subgrids = itertools.product(
+        [slice(first, None, stride) for first in range(stride)], repeat=len(axes)
+    )
     found = np.array([_log_masses_at_levels(masses[subgrid], probs) for subgrid in subgrids])
     agreed = found.std(axis=0, ddof=1) <= _AGREEMENT * math.sqrt(len(found))
     return np.where(agreed, found.mean(axis=0) - log_volume, np.nan)
@@ -89,8 +96,12 @@ def _log_masses_at_levels(masses: Array, probs: Array) -> Array:
     masses = np.sort(masses, axis=None)
     below = np.cumsum(masses)  # from the light end, so that a thin tail keeps its digits
     tails = 1 - probs
-    cells = below.searchsorted(np.maximum(tails, _THINNEST_TAIL) * below[-1]).clip(max=len(masses) - 1)
+    cells = below.searchsorted(np.maximum(tails, _THINNEST_TAIL) * below[-1]).clip(
+        max=len(masses) - 1
+    )
     # Within bounds the density may have a floor, which is the level of every thinner tail.
     on_the_floor = masses[0] >= (1 - _AGREEMENT) * masses[cells]
-    resolved = ((tails >= _THINNEST_TAIL) | on_the_floor) & (len(masses) - cells > _FEWEST_NODES_ABOVE)
+    resolved = ((tails >= _THINNEST_TAIL) | on_the_floor) & (
+        len(masses) - cells > _FEWEST_NODES_ABOVE
+    )
     return np.where(resolved, np.log(masses[cells]), np.nan)

@@ -33,7 +33,9 @@ class Tally(NamedTuple):
         """The heights with `probs + shifts` of the mass above them; infinite past the ends."""
         from_below = self.below.searchsorted(1 - probs - shifts)
         from_above = len(self.heights) - 1 - self.above[::-1].searchsorted(probs + shifts)
-        heights = self.heights[np.where(probs > 0.5, from_below, from_above).clip(0, len(self.heights) - 1)]
+        heights = self.heights[
+            np.where(probs > 0.5, from_below, from_above).clip(0, len(self.heights) - 1)
+        ]
         return np.select([probs + shifts <= 0, 1 - probs - shifts <= 0], [np.inf, -np.inf], heights)
 
 
@@ -55,7 +57,9 @@ class Strata:
         shares = shares[shares > 0]
         groups = _groups(shares, -highest, -lowest)
         group_masses = np.bincount(groups, shares)
-        self._kernel_ends = np.cumsum(shares / group_masses[groups])  # group g lies between g and g + 1
+        self._kernel_ends = np.cumsum(
+            shares / group_masses[groups]
+        )  # group g lies between g and g + 1
 
         self.masses = np.outer(group_masses, self._band_masses).ravel()
         self.counts = np.zeros(len(self.masses), np.int64)
@@ -65,7 +69,9 @@ class Strata:
         # For each draw:
         self._heights = np.empty(0)
         self._strata = np.empty(0, np.int32)
-        self._follows = np.empty(0, bool)  # whether it is the next further out after the draw before it
+        self._follows = np.empty(
+            0, bool
+        )  # whether it is the next further out after the draw before it
 
     def draw(self, counts: Array) -> None:
         """So many more in each stratum, spread evenly over its distances and its kernels."""
@@ -95,7 +101,9 @@ class Strata:
 
     def errors(self, height: float) -> Array:
         """The standard error of the mass above a height, in each stratum, from how often neighbouring draws differ."""
-        height -= 2 * self._terrain.estimate.rtol  # so that draws on a flat top do not differ by their errors alone
+        height -= (
+            2 * self._terrain.estimate.rtol
+        )  # so that draws on a flat top do not differ by their errors alone
         above = self._heights >= height
         differing = self._follows[1:] & (above[1:] != above[:-1])
         changes = np.bincount(self._strata[1:][differing], minlength=len(self.masses))
@@ -105,11 +113,15 @@ class Strata:
         missed = np.where(height < self._floors, 0.0, np.exp(-(remoteness**2)))
         return self.masses / self.counts * np.sqrt((changes + missed) / 2)
 
-    def _heights_in(self, strata: Array, outwards: Array, along_group: Array) -> tuple[Array, Array]:
+    def _heights_in(
+        self, strata: Array, outwards: Array, along_group: Array
+    ) -> tuple[Array, Array]:
         """The log-density at each draw, and its own kernel's part of that."""
         terrain = self._terrain
         groups, bands = np.divmod(strata, len(self._band_masses))
-        kernels = self._kernels[self._kernel_ends[:-1].searchsorted(groups + along_group, side="right")]
+        kernels = self._kernels[
+            self._kernel_ends[:-1].searchsorted(groups + along_group, side="right")
+        ]
         within = self._within[bands] + outwards * self._band_masses[bands]
         beyond = self._beyond[bands] + (1 - outwards) * self._band_masses[bands]
         u = kernel_offsets(terrain.shape, terrain.centres.d, np.log(within / beyond), self._rng)

@@ -25,14 +25,20 @@ class Ascent(NamedTuple):
 
 
 def ascend(
-    terrain: Terrain, sites: Sites, rounds: int, first_step: float = _FIRST_STEP, normals: Array | None = None
+    terrain: Terrain,
+    sites: Sites,
+    rounds: int,
+    first_step: float = _FIRST_STEP,
+    normals: Array | None = None,
 ) -> Ascent:
     """Climbs from each site; given unit `normals`, only at right angles to them."""
     count, d = sites.points.value.shape
     found = Ascent(np.empty((count, d)), np.empty(count), np.empty(count, bool))
     for block in slices(count, max(_NUMBERS_PER_BLOCK // d**2, 1)):
         index = np.arange(block.start, block.stop)
-        climb = _Climb(terrain, sites[index], first_step, None if normals is None else normals[index])
+        climb = _Climb(
+            terrain, sites[index], first_step, None if normals is None else normals[index]
+        )
         for _ in range(rounds):
             if climb.settled.all():
                 break
@@ -46,7 +52,9 @@ def ascend(
 class _Climb:
     """Each site searches along a line of its own, and every round takes one sum for them all."""
 
-    def __init__(self, terrain: Terrain, sites: Sites, first_step: float, normals: Array | None) -> None:
+    def __init__(
+        self, terrain: Terrain, sites: Sites, first_step: float, normals: Array | None
+    ) -> None:
         self._terrain = terrain
         self._sites = sites
         self._normals = normals
@@ -58,13 +66,17 @@ class _Climb:
         self.offsets = np.zeros((count, d))
         self.heights, self._slopes = self._survey(everyone, self.offsets)
         self.settled = self._level(everyone)
-        self._inverse_hessians = np.zeros((count, d, d))  # of minus the log-density; 0 until a line has ended
+        self._inverse_hessians = np.zeros(
+            (count, d, d)
+        )  # of minus the log-density; 0 until a line has ended
 
         self._line_starts = self.offsets.copy()
         self._line_slopes = self._slopes.copy()
         self._directions = self._slopes / np.linalg.norm(self._slopes, axis=1, keepdims=True)
         self._lengths = np.full(count, self._first_step)
-        self._room = np.full(count, np.inf)  # the distance along the line to a point that was too low
+        self._room = np.full(
+            count, np.inf
+        )  # the distance along the line to a point that was too low
 
     def step(self) -> None:
         active = np.flatnonzero(~self.settled)
@@ -79,7 +91,9 @@ class _Climb:
         rise = heights - self.heights[active]
         # A change of height that is lost in rounding is judged by the slopes.
         unclear = np.abs(rise) <= 2 * rounding_error(self.heights[active])
-        better = np.where(unclear, rate > -_STILL_STEEP * first_rate, rise > _ENOUGH_RISE * lengths * first_rate)
+        better = np.where(
+            unclear, rate > -_STILL_STEEP * first_rate, rise > _ENOUGH_RISE * lengths * first_rate
+        )
 
         taken = active[better]
         self.offsets[taken] = trials[better]

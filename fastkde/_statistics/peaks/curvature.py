@@ -23,13 +23,17 @@ def softest(terrain: Terrain, sites: Sites, spacing: float) -> Softest:
     """From slopes at this distance on both sides of each site."""
     directions = np.empty(sites.points.value.shape)
     for block in slices(len(sites), max(_NUMBERS_PER_BLOCK // sites.points.d, 1)):
-        directions[block] = _top_eigenvectors(terrain, sites[np.arange(block.start, block.stop)], spacing)
+        directions[block] = _top_eigenvectors(
+            terrain, sites[np.arange(block.start, block.stop)], spacing
+        )
     behind, here, ahead = _slopes_along(terrain, sites, directions, [-spacing, 0.0, spacing])
     bending = np.maximum(np.vecdot(directions, ahead - here), np.vecdot(directions, here - behind))
     return Softest(directions, bending / spacing, np.linalg.norm(here, axis=1))
 
 
-def _slopes_along(terrain: Terrain, sites: Sites, directions: Array, distances: list[float]) -> Array:
+def _slopes_along(
+    terrain: Terrain, sites: Sites, directions: Array, distances: list[float]
+) -> Array:
     """(distances, sites, d), in one sum."""
     widths = sites.widths[:, None]
     offsets = np.multiply.outer(distances, widths * directions)
@@ -52,7 +56,9 @@ def _top_eigenvectors(terrain: Terrain, sites: Sites, spacing: float) -> Array:
         basis.append(direction)
         images.append((ahead - behind) / (2 * spacing))
         residual = _perpendicular(images[-1], basis)
-        explained = np.linalg.norm(residual, axis=1) <= _EXPLAINED * np.linalg.norm(images[-1], axis=1)
+        explained = np.linalg.norm(residual, axis=1) <= _EXPLAINED * np.linalg.norm(
+            images[-1], axis=1
+        )
         if explained.all():
             break
         residual[explained] = rng.standard_normal(shape)[explained]

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastkde._engine.planner import expecting
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics.peaks.sites import Sites
 from fastkde._statistics.terrain import Terrain
@@ -24,9 +23,10 @@ def mean_shift(terrain: Terrain) -> Sites:
     """Where the climbs end."""
     starts, factors = _starts(terrain)
     # A start that sits exactly on a saddle, as symmetric data can make it, would never leave.
-    nudges = _NUDGE * factors[:, None] * np.random.default_rng(0).standard_normal(starts.value.shape)
-    with expecting(USUAL_ROUNDS):
-        offsets, heights = _climb(terrain, starts, nudges, factors)
+    nudges = (
+        _NUDGE * factors[:, None] * np.random.default_rng(0).standard_normal(starts.value.shape)
+    )
+    offsets, heights = _climb(terrain, starts, nudges, factors)
     arrived = np.flatnonzero(heights > -np.inf)
     return Sites.at(terrain, starts[arrived], offsets[arrived], heights[arrived])
 
@@ -48,7 +48,9 @@ def _first_in_each_cell(columns: Array, factors: Array) -> Array:
     return np.unique(keys, return_index=True)[1]
 
 
-def _climb(terrain: Terrain, starts: Coordinates, offsets: Array, factors: Array) -> tuple[Array, Array]:
+def _climb(
+    terrain: Terrain, starts: Coordinates, offsets: Array, factors: Array
+) -> tuple[Array, Array]:
     """The final offsets and log-densities; -inf for a point that gave way to another.
 
     Plain mean shift crawls where the density is much wider than the kernel, so each point stretches
@@ -62,7 +64,9 @@ def _climb(terrain: Terrain, starts: Coordinates, offsets: Array, factors: Array
         steepness = np.linalg.norm(slopes[active], axis=1)
         stretch[active] = np.fmin(stretch[active], _LONGEST_STEP * factors[active] / steepness)
         moving = stretch[active] * steepness > _SETTLED * factors[active]
-        sloping = steepness * factors[active] > terrain.estimate.rtol  # a fainter slope could be an error of the sum
+        sloping = (
+            steepness * factors[active] > terrain.estimate.rtol
+        )  # a fainter slope could be an error of the sum
         active = active[moving & sloping]
         if not len(active):
             break
@@ -84,7 +88,9 @@ def _climb(terrain: Terrain, starts: Coordinates, offsets: Array, factors: Array
         # Not so with a kink at the kernel's edge, whose ripples have modes between the cells.
         striding = taken[np.linalg.norm(steps[better], axis=1) > _FULL_STRIDE * factors[taken]]
         if _merges_paths(terrain) and len(striding) > _CROWD:
-            leaders = _highest_in_each_cell(terrain, terrain.located(starts, offsets), heights, factors)
+            leaders = _highest_in_each_cell(
+                terrain, terrain.located(starts, offsets), heights, factors
+            )
             gave_way[np.setdiff1d(striding, leaders)] = True
             active = active[~gave_way[active]]
     return offsets, np.where(gave_way, -np.inf, heights)
@@ -94,7 +100,9 @@ def _merges_paths(terrain: Terrain) -> bool:
     return terrain.smooth or not terrain.shape.profile.compact
 
 
-def _highest_in_each_cell(terrain: Terrain, points: Coordinates, heights: Array, factors: Array) -> Array:
+def _highest_in_each_cell(
+    terrain: Terrain, points: Coordinates, heights: Array, factors: Array
+) -> Array:
     order = np.argsort(-heights)
     columns = terrain.whitening @ points[order].columns_from(points.value[order[0]])
     return order[_first_in_each_cell(columns, factors[order])]

@@ -59,7 +59,11 @@ def distinct(terrain: Terrain, sites: Sites) -> Array:
     """The index of the highest site in each cluster, highest first."""
     tree = _search_tree(terrain, sites.points)
     # The tree's distances are rough, so it only proposes.
-    radii = 2 * math.sqrt(sites.points.d) * (_SAME * sites.widths + _EPS * np.abs(tree.data).max(axis=1))
+    radii = (
+        2
+        * math.sqrt(sites.points.d)
+        * (_SAME * sites.widths + _EPS * np.abs(tree.data).max(axis=1))
+    )
     covered = np.zeros(len(sites), bool)
     tops = []
     for top in np.argsort(-sites.heights, kind="stable"):
@@ -69,7 +73,9 @@ def distinct(terrain: Terrain, sites: Sites) -> Array:
         near = np.array(tree.query_ball_point(tree.data[top], radii[top]))
         if len(near) > 1:
             gaps = terrain.offsets_between(sites.points[top : top + 1], sites.points[near])
-            covered[near] |= np.linalg.norm(gaps, axis=1) <= _SAME * np.minimum(sites.widths[near], sites.widths[top])
+            covered[near] |= np.linalg.norm(gaps, axis=1) <= _SAME * np.minimum(
+                sites.widths[near], sites.widths[top]
+            )
     return np.array(tops, np.int64)
 
 

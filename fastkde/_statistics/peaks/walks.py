@@ -12,7 +12,9 @@ from fastkde._util.arrays import Array, slices
 
 _SPACING = 1e-4  # of the differences that give the curvature
 _SHORTEST_STEP = 1e-7
-_LONGEST_STEP_SMOOTH = 0.25  # a Gaussian estimate's ripples that rounding does not hide are over three times as long
+_LONGEST_STEP_SMOOTH = (
+    0.25  # a Gaussian estimate's ripples that rounding does not hide are over three times as long
+)
 _LONGEST_STEP_KINKED = 0.05
 _LONG_WALK = 1000  # steps; a longer way is covered in longer steps
 _MOST_STEPS = 3 * _LONG_WALK
@@ -79,7 +81,9 @@ def _merged(terrain: Terrain, sites: Sites, doubtful: Array, first_steps: Array)
     starts, ends = starts[arrived], ends[arrived]
 
     level = heights[ends] <= heights[starts] + margins[starts]
-    links = coo_array((np.ones(level.sum()), (starts[level], ends[level])), shape=(len(sites), len(sites)))
+    links = coo_array(
+        (np.ones(level.sum()), (starts[level], ends[level])), shape=(len(sites), len(sites))
+    )
     _, plateaus = connected_components(links, directed=False)
     order = np.argsort(-heights, kind="stable")
     tops = order[np.unique(plateaus[order], return_index=True)[1]]
@@ -91,7 +95,8 @@ def _merged(terrain: Terrain, sites: Sites, doubtful: Array, first_steps: Array)
 def _central_members(terrain: Terrain, sites: Sites, leaders: Array) -> Array:
     """Marks, for each leader, the site that is level with it and nearest to the middle of all such."""
     members = np.flatnonzero(
-        (leaders >= 0) & (sites.heights >= (sites.heights - least_difference(sites.heights))[leaders])
+        (leaders >= 0)
+        & (sites.heights >= (sites.heights - least_difference(sites.heights))[leaders])
     )
     leaders = leaders[members]
     offsets = terrain.offsets_between(sites.points[leaders], sites.points[members])

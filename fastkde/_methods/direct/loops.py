@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from fastkde._backends.protocol import SPAN_MULTIPLE, Backend, PairLoopSpec, Pruning, Sources
+from fastkde._margins.jobs import EXACT_RTOL
 from fastkde._methods.costs import PrunedEstimate, all_pairs_seconds, pair_seconds
 from fastkde._methods.direct import operands, precision
 from fastkde._methods.ordering import spatial_order
-from fastkde._methods.reference import reference_sum
 from fastkde._methods.tree import Tree
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import take_columns
@@ -17,6 +17,7 @@ from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
+from fastkde._model.reference import reference_sum
 from fastkde._util.arrays import Array, namespace, slices
 
 _BLOCKS_PER_SPAN = 8  # all pairs go a span of samples at a time, which stays in the cache
@@ -54,19 +55,27 @@ def _without_light_samples(kernel_sum: KernelSum[KernelSpec]) -> KernelSum[Kerne
     if kernel_sum.log_weights is None:
         return kernel_sum
     is_light = kernel_sum.log_weights < precision.LOG_LIGHTEST
-    return replace(kernel_sum, log_weights=namespace(is_light).where(is_light, -np.inf, kernel_sum.log_weights))
+    return replace(
+        kernel_sum, log_weights=namespace(is_light).where(is_light, -np.inf, kernel_sum.log_weights)
+    )
 
 
 def _escalate(
-    workspace: Workspace, job: PointsJob, columns: Array, loops: list[PairLoopSpec], pruned: PrunedEstimate | None
+    workspace: Workspace,
+    job: PointsJob,
+    columns: Array,
+    loops: list[PairLoopSpec],
+    pruned: PrunedEstimate | None,
 ) -> LogSum:
     """Tries the first loop where it has a chance, and passes the rest of the points on."""
     kernel_sum, xp, (loop, *later) = workspace.kernel_sum, workspace.xp, loops
     if loop.subtracts_first:
         return _run(workspace, job, columns, loop, pruned)
     reach = xp.sqrt(operands.squared_norms(columns.T))
-    rtol = job.rtol or precision.EXACT_RTOL
-    done = precision.accurate(loop, kernel_sum, rtol, reach, precision.likely_depth(loop, len(kernel_sum), reach))
+    rtol = job.rtol or EXACT_RTOL
+    done = precision.accurate(
+        loop, kernel_sum, rtol, reach, precision.likely_depth(loop, len(kernel_sum), reach)
+    )
     if done.all():
         sums = _run(workspace, job, columns, loop, pruned)
     else:
@@ -86,7 +95,11 @@ def _escalate(
 
 
 def _run(
-    workspace: Workspace, job: PointsJob, columns: Array, loop: PairLoopSpec, pruned: PrunedEstimate | None
+    workspace: Workspace,
+    job: PointsJob,
+    columns: Array,
+    loop: PairLoopSpec,
+    pruned: PrunedEstimate | None,
 ) -> LogSum:
     backend, n, m = workspace.backend, len(workspace.kernel_sum), len(job)
     if pruned is None:
@@ -96,23 +109,32 @@ def _run(
         )
         visits = min(span_size, n)
     else:
-        tree = workspace.cached("tree", pruned.leaf, lambda: Tree.build(workspace, pruned.leaf))
-        nodes = workspace.cached(
+        tree = workspace.cache.get("tree", pruned.leaf, lambda: Tree.build(workspace, pruned.leaf))
+        nodes = workspace.cache.get(
             ("nodes", loop.dtype, loop.subtracts_first),
             (loop, tree.leaf),
             lambda: tree.nodes(workspace.kernel_sum, loop),
         )
-        pruning = Pruning(nodes, tree.leaf, precision.SKIPPING * job.rtol / (4 if loop.derivatives else 1))
+        pruning = Pruning(
+            nodes, tree.leaf, precision.SKIPPING * job.rtol / (4 if loop.derivatives else 1)
+        )
         if job.leave_out is not None:
             job = replace(job, leave_out=tree.rank(job.leave_out))
-        span_size, visits = n, math.ceil(n * max(pruned.worst_share, 1 / 32))  # the estimate may be far too low
-    sources = workspace.cached(
-        ("sources", loop.distance, loop.dtype), (loop, tree and tree.leaf), lambda: _sources(workspace, loop, tree)
+        span_size, visits = (
+            n,
+            math.ceil(n * max(pruned.worst_share, 1 / 32)),
+        )  # the estimate may be far too low
+    sources = workspace.cache.get(
+        ("sources", loop.distance, loop.dtype),
+        (loop, tree and tree.leaf),
+        lambda: _sources(workspace, loop, tree),
     )
 
     def sum_task(task: tuple[slice, slice]) -> LogSum:
         chunk, span = task
-        targets = operands.targets(job[chunk], None if columns is None else columns[:, chunk], loop, tree is not None)
+        targets = operands.targets(
+            job[chunk], None if columns is None else columns[:, chunk], loop, tree is not None
+        )
         return operands.finished(backend.sum_pairs(sources, targets, span, pruning), loop, targets)
 
     spans = list(slices(n, span_size))
@@ -127,7 +149,11 @@ def _run(
 
 def _chunk_size(backend: Backend, loop: PairLoopSpec, m: int, visits: int, spans: int) -> int:
     """Points per task: whole groups, so that the thread count changes no result."""
-    group, speeds, per_point = backend.group(loop), backend.speeds, visits * pair_seconds(loop, backend)
+    group, speeds, per_point = (
+        backend.group(loop),
+        backend.speeds,
+        visits * pair_seconds(loop, backend),
+    )
     # Derivatives end in a matrix product, whose last bits may depend on the number of its rows.
     workers = 4 if loop.derivatives and backend.xp is np else backend.workers
     balanced = m * spans / (8 * workers) if workers > 1 else m
@@ -138,7 +164,9 @@ def _chunk_size(backend: Backend, loop: PairLoopSpec, m: int, visits: int, spans
 def _sources(workspace: Workspace, loop: PairLoopSpec, tree: Tree | None) -> Sources:
     kernel_sum, unit = workspace.kernel_sum, operands.length_unit(loop.kernel.profile)
     if loop.subtracts_first:
-        coordinates = operands.raw_coordinates(kernel_sum.samples[tree.order] if tree else kernel_sum.samples, loop)
+        coordinates = operands.raw_coordinates(
+            kernel_sum.samples[tree.order] if tree else kernel_sum.samples, loop
+        )
     elif tree:
         coordinates = workspace.xp.empty((len(kernel_sum), loop.d), loop.dtype)
 
