@@ -1,53 +1,51 @@
 """Coordinates held without loss, so that differences can be taken before any rounding."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from fastkde._tuning.model import FEWEST_FOLDS, FOLDED_ROWS, LONG_ROW, SAMPLES_FOR_MIDDLE
 from fastkde._util.arrays import Array, Namespace, namespace, spread_indices, to_device, to_host
 from fastkde._util.caching import cached_property
 
-LONG_ROW = 16  # with more numbers than this, arithmetic along a row vectorises
-_FOLD = 512
-
 
 def empty_columns(xp: Namespace, d: int, n: int) -> Array:
-    """(d, n), laid out so that arithmetic runs along the longer stretch and long rows need no transposing."""
+    """(d, n), laid out so that arithmetic runs along a long stretch with no need to transpose."""
     return xp.empty((n, d)).T if d > LONG_ROW else xp.empty((d, n))
 
 
 def take_columns(columns: Array, index: Array) -> Array:
-    """`columns[:, index]`, in the same layout. `take` alone would first copy all of a transposed array."""
-    return (
-        columns.take(index, axis=1)
-        if columns.flags.c_contiguous
-        else columns.T.take(index, axis=0).T
-    )
+    """`columns[:, index]`, in the same layout."""
+    if columns.flags.c_contiguous:
+        return columns.take(index, axis=1)
+    return columns.T.take(index, axis=0).T  # `take` would first copy all of a transposed array
 
 
 def exact_sum(first: Array, *others: Array) -> tuple[Array, Array]:
     """The rounded sum, and what rounding took from it."""
     total = first
-    residual = 0.0
+    errors = []
     for term in others:
         total, error = _two_sum(total, term)
-        residual = residual + error
-    return _two_sum(total, residual)
+        errors.append(error)
+    return _two_sum(total, sum(errors[1:], errors[0]))
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """Knuth's error-free addition."""
     total = a + b
     b_as_added = total - a
-    return total, (a - (total - b_as_added)) + (b - b_as_added)
+    a_as_added = total - b_as_added
+    return total, (a - a_as_added) + (b - b_as_added)
 
 
 @dataclass(frozen=True)
 class Coordinates:
-    """An (n, d) table whose exact entries are `high + low`, both float64 and C-contiguous.
+    """An (n, d) table whose exact entries are `value + residual`, both float64 and C-contiguous.
 
-    `low` is None unless float64 cannot hold the input, as with clock readings in nanoseconds.
+    `residual` is None unless float64 cannot hold the input, as with clock readings in nanoseconds.
     """
 
     value: Array
@@ -60,33 +58,49 @@ class Coordinates:
     def d(self) -> int:
         return int(self.value.shape[1])
 
-    def __getitem__(self, index: slice | Array) -> Self:
-        def pick(part: Array) -> Array:
-            return part[index] if isinstance(index, slice) else part.take(index, axis=0)
-
-        if not isinstance(index, slice):
-            index = to_device(index, namespace(self.value))
-        return type(self)(pick(self.value), None if self.residual is None else pick(self.residual))
-
     @property
     def rounded(self) -> Array:
         return self.value if self.residual is None else self.value + self.residual
 
-    def of_columns(self, axes: list[int]) -> Self:
-        def pick(part: Array) -> Array:
-            return part.take(namespace(part).asarray(axes), axis=1)
+    def __getitem__(self, index: slice | Array) -> Self:
+        if isinstance(index, slice):
+            return self._mapped(lambda table: table[index])
+        rows = to_device(index, namespace(self.value))
+        return self._mapped(lambda table: table.take(rows, axis=0))
 
-        return type(self)(pick(self.value), None if self.residual is None else pick(self.residual))
+    def of_columns(self, axes: list[int]) -> Self:
+        columns = namespace(self.value).asarray(axes)
+        return self._mapped(lambda table: table.take(columns, axis=1))
 
     def to_device(self, xp: Namespace) -> Self:
-        return type(self)(to_device(self.value, xp), to_device(self.residual, xp))
+        return self._mapped(lambda table: to_device(table, xp))
+
+    def subsample(self, count: int) -> Self:
+        """A repeatable one, on the host, for planning."""
+        return self[spread_indices(len(self), count)].to_device(np)
+
+    def _mapped(self, function: Callable[[Array], Array]) -> Self:
+        residual = None if self.residual is None else function(self.residual)
+        return type(self)(function(self.value), residual)
+
+    def shifted(self, shifts: Array) -> Self:
+        """Finite coordinates plus `shifts`, with nothing rounded."""
+        terms = [shifts] if self.residual is None else [shifts, self.residual]
+        value, residual = exact_sum(self.value, *terms)
+        return type(self)(value, residual if residual.any() else None)
+
+    def simplified(self, negligible: Array) -> Self:
+        """Without a residual, which slows the sums, if it is within each axis's negligible length."""
+        if self.residual is None:
+            return self
+        matters = abs(self.residual) > namespace(self.residual).asarray(negligible)
+        return self if matters.any() else type(self)(self.rounded)
 
     def columns_from(self, origin: Array) -> Array:
-        """(d, n) offsets from a float64 origin. Arithmetic on columns vectorises; on short rows it does not."""
+        """(d, n) offsets from a float64 origin. Unlike short rows, columns vectorise."""
         xp = namespace(self.value)
-        columns = xp.subtract(
-            self.value.T, xp.asarray(origin)[:, None], out=empty_columns(xp, self.d, len(self))
-        )
+        columns = empty_columns(xp, self.d, len(self))
+        xp.subtract(self.value.T, xp.asarray(origin)[:, None], out=columns)
         if self.residual is not None:
             columns += self.residual.T
         return columns
@@ -99,21 +113,6 @@ class Coordinates:
         elif residual:
             offsets -= residual
         return offsets
-
-    def shifted(self, shifts: Array) -> Self:
-        """Finite rows plus `shifts`, with nothing rounded."""
-        terms = [shifts] if self.residual is None else [shifts, self.residual]
-        high, low = exact_sum(self.value, *terms)
-        return type(self)(high, low if low.any() else None)
-
-    def simplified(self, negligible: Array) -> Self:
-        """Without `low`, which slows the sums, if on each axis it is no more than a negligible length."""
-        if (
-            self.residual is None
-            or (abs(self.residual) > namespace(self.residual).asarray(negligible)).any()
-        ):
-            return self
-        return type(self)(self.rounded)
 
     def offsets_from(self, points: "Coordinates") -> Array:
         """(d, m, n) offsets of every row from each of m points."""
@@ -133,14 +132,24 @@ class Coordinates:
             offsets -= points.residual
         return offsets.T
 
-    def subsample(self, count: int) -> Self:
-        """A repeatable subsample on the host, for planning."""
-        return self[spread_indices(len(self), count)].to_device(np)
-
     @cached_property
     def middle(self) -> Array:
         """A central value of each column, which outliers cannot move."""
-        return np.sort(self.subsample(127).value, axis=0)[min(len(self), 127) // 2]
+        ordered = np.sort(self.subsample(SAMPLES_FOR_MIDDLE).value, axis=0)
+        return ordered[len(ordered) // 2]
+
+    @cached_property
+    def extremes(self) -> Array:
+        """The least and the greatest entry of each column: (2, d), on the host. NaN propagates."""
+        table = self.rounded
+        if len(table) < FEWEST_FOLDS * FOLDED_ROWS or self.d >= FOLDED_ROWS:
+            return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))])
+        # Reductions run in parallel along a row only, so short rows are folded into long ones.
+        in_whole_folds = len(table) // FOLDED_ROWS * FOLDED_ROWS
+        folded = table[:in_whole_folds].reshape(-1, FOLDED_ROWS * self.d)
+        parts = [folded.min(axis=0), folded.max(axis=0), table[in_whole_folds:]]
+        candidates = np.vstack([to_host(part).reshape(-1, self.d) for part in parts]).T.copy()
+        return np.array([candidates.min(axis=1), candidates.max(axis=1)])
 
     @cached_property
     def exact_extremes(self) -> "Coordinates":
@@ -148,18 +157,6 @@ class Coordinates:
         if self.residual is None:
             return Coordinates(self.extremes)
         least, greatest = self.extremes
-        residuals = [self.columns_from(least).min(axis=1), self.columns_from(greatest).max(axis=1)]
-        return Coordinates(self.extremes, np.array([to_host(residual) for residual in residuals]))
-
-    @cached_property
-    def extremes(self) -> Array:
-        """The least and the greatest entry of each column: (2, d), on the host. NaN propagates."""
-        table = self.rounded
-        if len(table) < 4 * _FOLD or self.d >= _FOLD:
-            return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))])
-        # Reductions run in parallel along a row only, so short rows are folded into long ones.
-        whole = len(table) // _FOLD * _FOLD
-        folded = table[:whole].reshape(-1, _FOLD * self.d)
-        parts = folded.min(axis=0), folded.max(axis=0), table[whole:]
-        rest = np.vstack([to_host(part).reshape(-1, self.d) for part in parts]).T.copy()
-        return np.array([rest.min(axis=1), rest.max(axis=1)])
+        below = to_host(self.columns_from(least).min(axis=1))
+        above = to_host(self.columns_from(greatest).max(axis=1))
+        return Coordinates(self.extremes, np.array([below, above]))

@@ -1,10 +1,12 @@
 """A kernel's partial derivatives, as sums of products that an inner loop can form pair by pair.
 
-For each pair a loop finds the profile's envelope and fills a table of slots. A moment is the envelope
-times a few slots, and every derivative is a fixed combination of moments. Slot 0 holds 1, and then:
+For each pair a loop finds the profile's envelope and fills a table of slots. A monomial is the
+envelope times a few slots, and every derivative is a fixed combination of monomials. Slot 0 holds
+1, and then:
 
 - for a radial kernel, slot 1 + k holds u_k, and slot 1 + d + j the j-th polynomial;
-- for a product kernel, slot 1 + k (order + 1) + j holds the j-th polynomial on axis k, times u_k if j is odd.
+- for a product kernel, slot 1 + k (order + 1) + j holds the j-th polynomial on axis k, times u_k
+  if j is odd.
 
 Where the profile's variable is r rather than r^2, u is replaced by its direction.
 """
@@ -13,23 +15,25 @@ import functools
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from fastkde._model.kernels import KernelSpec, Profile, horner
+from fastkde._margins import model as margins
+from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
+from fastkde._model.profiles import ExponentialBound, Profile, horner
 from fastkde._util.arrays import Array, namespace
 from fastkde._util.caching import cached_property
-
-_FARTHEST_SQUARE = math.sqrt(np.finfo(np.float64).max)
-_FARTHEST_POWER = 1e15
 
 Partial = tuple[int, ...]  # the axes to differentiate along, in ascending order
 
 
 def partials(d: int, orders: tuple[int, ...]) -> list[Partial]:
+    """The distinct partial derivatives of each order in turn."""
     return [
         axes
         for order in orders
@@ -38,160 +42,199 @@ def partials(d: int, orders: tuple[int, ...]) -> list[Partial]:
 
 
 def symmetric_tensor(values: Array, d: int, order: int) -> Array:
-    """Spreads the last axis, one entry per partial derivative of this order, over `order` axes of length d."""
-    return values.take(namespace(values).asarray(_tensor_indices(d, order)), axis=-1)
+    """Spreads the last axis, with an entry for each of `partials`, over `order` axes of length d."""
+    indices = namespace(values).asarray(_tensor_indices(d, order))
+    return values.take(indices, axis=-1)
 
 
 @functools.cache
 def _tensor_indices(d: int, order: int) -> Array:
+    shape = (d,) * order
     places = {axes: place for place, axes in enumerate(partials(d, (order,)))}
-    return np.reshape(
-        [places[tuple(sorted(axes))] for axes in np.ndindex((d,) * order)], (d,) * order
-    )
+    return np.reshape([places[tuple(sorted(axes))] for axes in np.ndindex(shape)], shape)
 
 
 def differentiable(profile: Profile, order: int) -> bool:
-    """Whether the derivatives are functions, without a spike at the edge or the tip."""
-    return (profile.squared or order <= 1) and (profile.power is None or order <= profile.power)
+    """Whether the derivatives are functions, without a spike at the tip or the edge."""
+    smooth_at_tip = profile.squared or order <= 1
+    smooth_at_edge = profile.power is None or order <= profile.power
+    return smooth_at_tip and smooth_at_edge
 
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
     envelope: KernelSpec  # with no polynomial, and a power lowered by the order
     polynomials: Array  # (order + 1, coefficients) in the profile's variable
-    moments: Array  # (moments, factors): the slots that each multiplies
-    degrees: Array  # each moment's power of u
-    mixing: Array  # (moments, partial derivatives)
+    moments: Array  # (monomials, slots): the slots that each multiplies
+    degrees: Array  # each monomial's power of u
+    mixing: Array  # (monomials, partial derivatives)
     constant: bool  # whether the polynomials are constants, which `mixing` then holds
 
     @cached_property
-    def ceiling(self) -> tuple[float, float]:
-        """(height, rate) with every |derivative| <= exp(height - rate v), for a profile that is not compact."""
+    def ceiling(self) -> ExponentialBound:
+        """On every derivative, for a profile that is not compact."""
         profile = self.envelope.profile
-        spared, v = profile.rate / 8, np.linspace(0, 40, 4001) ** 2
+        spared = profile.rate * margins.DECAY_SPARED
+        v = np.linspace(0, margins.BOUNDED_RADIUS, margins.BOUNDED_RADII) ** 2
         sizes = np.abs(np.polynomial.polynomial.polyval(v, self.polynomials.T)).max(axis=0)
-        order = 1 if self.envelope.product else int(self.degrees.max())
-        highest = np.max(
-            sizes * np.maximum(v, 1) ** (order / 2 * profile.squared) * np.exp(-spared * v)
-        )
-        axes = self.moments.shape[1] if self.envelope.product else 1
-        return axes * math.log(1.01 * highest) + math.log(
-            np.abs(self.mixing).sum(axis=0).max()
-        ), profile.rate - spared
-
-    @property
-    def _farthest(self) -> float:
-        """Beyond this a power of u could overflow, and meet an envelope of 0."""
-        is_linear = self.polynomials.shape[1] == 1 and self.degrees.max() <= 1
-        return _FARTHEST_SQUARE if is_linear else _FARTHEST_POWER
+        if profile.squared:
+            degree = 1 if self.envelope.product else int(self.degrees.max())
+            sizes = sizes * np.maximum(v, 1) ** (degree / 2)
+        height = margins.BETWEEN_RADII * np.max(sizes * np.exp(-spared * v))
+        copies = self.moments.shape[1] if self.envelope.product else 1
+        amplification = np.abs(self.mixing).sum(axis=0).max()
+        log_height = copies * math.log(height) + math.log(amplification)
+        return ExponentialBound(log_height, profile.rate - spared)
 
     def terms(self, u: Array) -> LogSum:
         """(pairs, partial derivatives) at each row of `u`."""
-        xp, squared, envelope = namespace(u), self.envelope.profile.squared, self.envelope.terms(u)
-        u = xp.where(xp.abs(u) < self._farthest, u, 0.0).T
-        v = u * u if self.envelope.product else (u * u).sum(axis=0)
-        if not squared:
-            v = xp.sqrt(v)
-            u = u / xp.maximum(v, 1e-300)
-        values = [horner(row.tolist(), v) for row in self.polynomials]
-        if self.envelope.product:
-            slots = [
-                value[k] * u[k] ** (j % 2) for k in range(len(u)) for j, value in enumerate(values)
-            ]
-        else:
-            slots = [*u, *values]
-        table = xp.stack([xp.ones(u.shape[1]), *slots])
-        products = functools.reduce(
-            xp.multiply, (table[xp.asarray(column)] for column in self.moments.T)
-        )
-        totals = (products * envelope.total).T @ xp.asarray(self.mixing)
+        xp = namespace(u)
+        envelope = self.envelope.terms(u)
+        slots = self._slots(xp.where(xp.abs(u) < self._farthest, u, 0.0).T)
+        multiplicands = (slots[xp.asarray(column)] for column in self.moments.T)
+        monomials = functools.reduce(xp.multiply, multiplicands) * envelope.total
+        totals = monomials.T @ xp.asarray(self.mixing)
         return LogSum(xp.repeat(envelope.scale[:, None], totals.shape[1], axis=1), totals)
+
+    @property
+    def _farthest(self) -> float:
+        is_linear = self.polynomials.shape[1] == 1 and self.degrees.max() <= 1
+        return margins.FARTHEST_FIRST_POWER if is_linear else margins.FARTHEST_HIGHER_POWER
+
+    def _slots(self, u: Array) -> Array:
+        """(slots, pairs), from (d, pairs) offsets."""
+        xp = namespace(u)
+        v = u * u if self.envelope.product else (u * u).sum(axis=0)
+        if not self.envelope.profile.squared:
+            v = xp.sqrt(v)
+            u = u / xp.maximum(v, margins.LEAST_DISTANCE)
+        polynomials = [horner(row.tolist(), v) for row in self.polynomials]
+        slots = [xp.ones(u.shape[1])]
+        if not self.envelope.product:
+            return xp.stack([*slots, *u, *polynomials])
+        for axis in range(len(u)):
+            for j, values in enumerate(polynomials):
+                slots.append(values[axis] * u[axis] if j % 2 else values[axis])
+        return xp.stack(slots)
+
+
+class _Monomial(NamedTuple):
+    slots: tuple[int, ...]
+    degree: int  # in u
+
+
+class _ChainTerm(NamedTuple):
+    """coefficient * u^power * f^(derivative)(v)"""
+
+    coefficient: int
+    power: int
+    derivative: int
 
 
 @functools.lru_cache(maxsize=64)
-def expansion(shape: KernelSpec, d: int, orders: tuple[int, ...]) -> Expansion:
+def expansion(kernel: KernelSpec, d: int, orders: tuple[int, ...]) -> Expansion:
     """Of the partial derivatives with respect to u, in the order that `partials` lists them."""
-    profile, highest = shape.profile, max(orders)
+    profile = kernel.profile
+    highest = max(orders)
     polynomials = _along_variable(profile, highest)
-    if shape.product and profile.squared:
-        polynomials = [
-            sum(
-                (c * Polynomial.basis(power // 2) * polynomials[j] for c, power, j in _chain(k)),
-                Polynomial([0]),
-            )
-            for k in range(highest + 1)
-        ]
-    constant = (
-        profile.squared
-        and not shape.product
-        and all(polynomial.degree() == 0 for polynomial in polynomials)
-    )
-    entries: dict[tuple[tuple[int, ...], int], dict[int, float]] = {}
-    for column, axes in enumerate(wanted := partials(d, orders)):
-        counts = Counter(axes)
-        if shape.product:
-            slots = tuple(1 + k * (highest + 1) + counts[k] for k in range(d))
-            entries[slots, sum(count % 2 for count in counts.values())] = {column: 1.0}
-            continue
-        for choice in itertools.product(
-            *(_chain(n) if profile.squared else [(1, 1, 1)] for n in counts.values())
-        ):
-            monomial = tuple(
-                1 + k for k, (_, power, _) in zip(counts, choice, strict=True) for _ in range(power)
-            )
-            j, coefficient = sum(j for _, _, j in choice), math.prod(c for c, _, _ in choice)
-            key = (monomial if constant else (*monomial, 1 + d + j)), len(monomial)
-            entries.setdefault(key, {})[column] = coefficient * (
-                polynomials[j].coef[0] if constant else 1
-            )
-    width = max(max(len(slots) for slots, _ in entries), 1)
-    mixing = np.zeros((len(entries), len(wanted)))
-    for row, coefficients in zip(mixing, entries.values(), strict=True):
-        row[list(coefficients)] = list(coefficients.values())
-    longest = max(len(polynomial) for polynomial in polynomials)
+    if kernel.product and profile.squared:
+        polynomials = [_along_axis(polynomials, order) for order in range(highest + 1)]
+    are_constants = all(polynomial.degree() == 0 for polynomial in polynomials)
+    constant = are_constants and profile.squared and not kernel.product
+
+    wanted = partials(d, orders)
+    coefficients: dict[_Monomial, Array] = {}
+    for column, axes in enumerate(wanted):
+        if kernel.product:
+            terms = [(_product_monomial(axes, d, highest), 1.0)]
+        else:
+            terms = list(_radial_terms(axes, d, profile, polynomials if constant else None))
+        for monomial, coefficient in terms:
+            coefficients.setdefault(monomial, np.zeros(len(wanted)))[column] = coefficient
+
     power = None if profile.power is None else profile.power - highest
     return Expansion(
-        envelope=replace(shape, profile=Profile(profile.squared, power)),
-        polynomials=np.ones((1, 1))
-        if constant
-        else np.array([np.pad(p.coef, (0, longest - len(p))) for p in polynomials]),
-        moments=np.array([(*slots, *[0] * (width - len(slots))) for slots, _ in entries], np.int32),
-        degrees=np.array([degree * profile.squared for _, degree in entries]),
-        mixing=mixing,
+        envelope=replace(kernel, profile=Profile(profile.squared, power)),
+        polynomials=np.ones((1, 1)) if constant else _padded([p.coef for p in polynomials]),
+        moments=_padded([np.array(each.slots) for each in coefficients]).astype(np.int32),
+        degrees=np.array([each.degree if profile.squared else 0 for each in coefficients]),
+        mixing=np.array(list(coefficients.values())),
         constant=constant,
     )
 
 
-def ceiling(shape: KernelSpec, d: int, orders: tuple[int, ...]) -> tuple[float, float]:
-    """(height, rate) with each term or derivative at most exp(height - rate v); v is summed over a product's axes."""
+def ceiling(kernel: KernelSpec, d: int, orders: tuple[int, ...]) -> ExponentialBound:
+    """On each term or derivative. For a product kernel, v is summed over the axes."""
     if orders:
-        return expansion(shape, d, orders).ceiling
-    height, rate = shape.profile.ceiling
-    return height * (d if shape.product else 1), rate
+        return expansion(kernel, d, orders).ceiling
+    bound = kernel.profile.ceiling
+    return ExponentialBound(d * bound.log_height, bound.rate) if kernel.product else bound
 
 
-def _chain(order: int) -> list[tuple[int, int, int]]:
-    """The (c, p, j) with (d/du)^order f(u^2) = sum of c u^p f^(j)(u^2)."""
-    return [
-        (
-            math.perm(order, 2 * i) // math.factorial(i) * 2 ** (order - 2 * i),
-            order - 2 * i,
-            order - i,
-        )
-        for i in range(order // 2 + 1)
-    ]
+def _product_monomial(axes: Partial, d: int, highest: int) -> _Monomial:
+    orders = Counter(axes)
+    slots = tuple(1 + axis * (highest + 1) + orders[axis] for axis in range(d))
+    return _Monomial(slots, degree=sum(order % 2 for order in orders.values()))
+
+
+def _radial_terms(
+    axes: Partial, d: int, profile: Profile, constants: list[Polynomial] | None
+) -> Iterator[tuple[_Monomial, float]]:
+    """One derivative's monomials and coefficients. Constant polynomials go into the latter."""
+    orders = Counter(axes)
+    along_direction = [_ChainTerm(coefficient=1, power=1, derivative=1)]
+    chains = [_chain(order) if profile.squared else along_direction for order in orders.values()]
+    for terms in itertools.product(*chains):
+        slots: list[int] = []
+        for axis, term in zip(orders, terms, strict=True):
+            slots += [1 + axis] * term.power
+        degree = len(slots)
+        derivative = sum(term.derivative for term in terms)
+        coefficient: float = math.prod(term.coefficient for term in terms)
+        if constants is None:
+            slots.append(1 + d + derivative)
+        else:
+            coefficient *= constants[derivative].coef[0]
+        yield _Monomial(tuple(slots), degree), coefficient
+
+
+def _chain(order: int) -> list[_ChainTerm]:
+    """The terms of (d/du)^order f(u^2), by the chain rule."""
+    terms = []
+    for pairs in range(order // 2 + 1):
+        power = order - 2 * pairs
+        pairings = math.perm(order, 2 * pairs) // math.factorial(pairs)
+        terms.append(_ChainTerm(pairings * 2**power, power, order - pairs))
+    return terms
+
+
+def _along_axis(along_variable: list[Polynomial], order: int) -> Polynomial:
+    """A derivative in u as a polynomial in u^2. An odd one lacks its last factor of u."""
+    total = Polynomial([0])
+    for term in _chain(order):
+        even_powers = Polynomial.basis(term.power // 2)
+        total = total + term.coefficient * even_powers * along_variable[term.derivative]
+    return total
 
 
 def _along_variable(profile: Profile, highest: int) -> list[Polynomial]:
-    """The profile's derivatives in its own variable, each over the envelope that the last one has."""
-    found, inside = [Polynomial(profile.polynomial)], Polynomial([1, -1])
+    """The profile's derivatives in its own variable, each over the envelope of the highest."""
+    gap = Polynomial([1, -1])  # 1 - v
+    derivatives = [Polynomial(profile.polynomial)]
     for j in range(highest):
-        last = found[-1]
+        last = derivatives[-1]
         if profile.power is None:
-            found.append(last.deriv() - profile.rate * last)
+            derivatives.append(last.deriv() - profile.rate * last)
         else:
-            found.append(inside * last.deriv() - (profile.power - j) * last)
-    return [
-        polynomial * inside ** ((highest - j) * profile.compact)
-        for j, polynomial in enumerate(found)
-    ]
+            derivatives.append(gap * last.deriv() - (profile.power - j) * last)
+    if not profile.compact:
+        return derivatives
+    return [derivative * gap ** (highest - j) for j, derivative in enumerate(derivatives)]
+
+
+def _padded(rows: list[Array]) -> Array:
+    """A table of rows of any lengths, filled out with zeros to at least one column."""
+    table = np.zeros((len(rows), max(1, *map(len, rows))))
+    for padded, row in zip(table, rows, strict=True):
+        padded[: len(row)] = row
+    return table

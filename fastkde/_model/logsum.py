@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastkde._margins.jobs import LARGEST_EXPONENT
+from fastkde._margins.model import SHARED_SCALE_RANGE
 from fastkde._util.arrays import Array, Namespace, namespace, to_device
 
 NO_SCALE = -np.finfo(np.float64).max  # the scale of an empty sum; finite, so that scales subtract
@@ -30,40 +32,43 @@ class LogSum:
 
     @property
     def _shared_scale(self) -> float | None:
-        return (
-            None
-            if any(self.scale.strides) or not self.scale.size
-            else float(self.scale[(0,) * self.scale.ndim])
-        )
+        if any(self.scale.strides) or not self.scale.size:
+            return None
+        first = (0,) * self.scale.ndim
+        return float(self.scale[first])
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.scale[index], self.total[index])
 
     def __setitem__(self, index: slice | Array, other: Self) -> None:
-        if (shared := self._shared_scale) is not None:
-            if ((abs(other.log() - shared) < 650) | (other.total == 0)).all():
+        shared = self._shared_scale
+        if shared is not None:
+            in_range = abs(other.log() - shared) < SHARED_SCALE_RANGE
+            if (in_range | (other.total == 0)).all():
                 self.total[index] = other.times_exp(-shared).value()
                 return
             self.scale = self.scale.copy()
-        self.scale[index], self.total[index] = other.scale, other.total
+        self.scale[index] = other.scale
+        self.total[index] = other.total
 
     def __add__(self, other: Self) -> Self:
         xp = namespace(self.total)
-        both = type(self)(xp.stack([self.scale, other.scale]), xp.stack([self.total, other.total]))
-        return both.merged()
+        scales = xp.stack([self.scale, other.scale])
+        totals = xp.stack([self.total, other.total])
+        return type(self)(scales, totals).merged()
 
     def __sub__(self, other: Self) -> Self:
         return self + type(self)(other.scale, -other.total)
 
     def __mul__(self, other: Self) -> Self:
         xp = namespace(self.total)
-        return type(self)(
-            xp.fmax(self.log() + other.log(), NO_SCALE), xp.sign(self.total) * xp.sign(other.total)
-        )
+        scale = xp.fmax(self.log() + other.log(), NO_SCALE)
+        return type(self)(scale, xp.sign(self.total) * xp.sign(other.total))
 
     def merged(self, axis: int = 0) -> Self:
         """The sums along `axis`."""
-        if (shared := self._shared_scale) is not None:
+        shared = self._shared_scale
+        if shared is not None:
             return self.plain(self.total.sum(axis=axis), shared)
         aligned = self._aligned(axis)
         return type(self)(aligned.scale.squeeze(axis), aligned.total.sum(axis=axis))
@@ -71,29 +76,37 @@ class LogSum:
     def grouped(self, owners: Array) -> tuple[Array, Self]:
         """The distinct entries of an ascending array, and the sum of each one's rows."""
         xp = namespace(owners)
-        first = xp.concatenate([xp.ones(1, bool), owners[1:] != owners[:-1]])
-        groups, scales = xp.cumsum(first) - 1, xp.where(self.total == 0, NO_SCALE, self.scale)
+        is_first = xp.concatenate([xp.ones(1, bool), owners[1:] != owners[:-1]])
+        groups = xp.cumsum(is_first) - 1
+        scales = self._scales_of_nonzero()
         sums = self.zeros((int(groups[-1]) + 1, *self.total.shape[1:]), xp)
         xp.maximum.at(sums.scale, groups, scales)
         xp.add.at(sums.total, groups, self.total * xp.exp(scales - sums.scale[groups]))
-        return owners[first], sums
+        return owners[is_first], sums
 
     def on_row_scales(self) -> Self:
         """The same numbers, with one scale for each row, so that a row's totals can be combined."""
         return self if self._shared_scale is not None else self._aligned(axis=1)
 
     def _aligned(self, axis: int) -> Self:
+        """On the largest scale along an axis."""
         xp = namespace(self.total)
-        scale = xp.maximum(
-            xp.where(self.total == 0, NO_SCALE, self.scale).max(axis=axis, keepdims=True), NO_SCALE
-        )
+        largest = self._scales_of_nonzero().max(axis=axis, keepdims=True)
+        scale = xp.maximum(largest, NO_SCALE)
         return type(self)(scale, self.total * xp.exp(xp.fmin(self.scale - scale, 0.0)))
+
+    def _scales_of_nonzero(self) -> Array:
+        """A zero's scale means nothing, and must not outweigh another number's."""
+        return namespace(self.total).where(self.total == 0, NO_SCALE, self.scale)
 
     def times_exp(self, exponents: float | Array) -> Self:
         """Times the exponential of a number, or of an array whose axes are the leading ones."""
-        if isinstance(exponents, float) and (shared := self._shared_scale) is not None:
-            return self.plain(self.total, shared + exponents)
-        return type(self)((self.scale.T + getattr(exponents, "T", exponents)).T, self.total)
+        if isinstance(exponents, int | float):
+            shared = self._shared_scale
+            if shared is not None:
+                return self.plain(self.total, shared + exponents)
+            return type(self)(self.scale + exponents, self.total)
+        return type(self)((self.scale.T + exponents.T).T, self.total)
 
     def reshape(self, *shape: int) -> Self:
         return type(self)(self.scale.reshape(shape), self.total.reshape(shape))
@@ -102,27 +115,31 @@ class LogSum:
         return type(self)(self.scale.copy(), self.total.copy())
 
     def to_device(self, xp: Namespace) -> Self:
-        if (shared := self._shared_scale) is not None:
-            return self.plain(to_device(self.total, xp), shared)
-        return type(self)(to_device(self.scale, xp), to_device(self.total, xp))
+        total = to_device(self.total, xp)
+        if total is self.total:
+            return self
+        shared = self._shared_scale
+        if shared is not None:
+            return self.plain(total, shared)
+        return type(self)(to_device(self.scale, xp), total)
 
     def log(self) -> Array:
         """The logarithms of the magnitudes."""
         xp = namespace(self.total)
-        result = xp.abs(self.total)
-        xp.log(result, out=result)
-        result += self.scale
-        return result
+        logs = xp.abs(self.total)
+        xp.log(logs, out=logs)
+        logs += self.scale
+        return logs
 
     def value(self, log_factor: float = 0.0, overwrite: bool = False) -> Array:
         """The numbers times `exp(log_factor)`."""
-        xp, out, shared = (
-            namespace(self.total),
-            self.total if overwrite else None,
-            self._shared_scale,
-        )
-        if shared is not None and abs(shared + log_factor) < 700:
+        xp = namespace(self.total)
+        out = self.total if overwrite else None
+        shared = self._shared_scale
+        if shared is not None and abs(shared + log_factor) < LARGEST_EXPONENT:
+            if overwrite and shared + log_factor == 0:
+                return self.total
             return xp.multiply(self.total, math.exp(shared + log_factor), out=out)
         # In two steps, so that only the result itself can leave the range.
-        root = xp.exp(xp.minimum((self.scale + log_factor) / 2, 700.0))
+        root = xp.exp(xp.minimum((self.scale + log_factor) / 2, LARGEST_EXPONENT))
         return xp.multiply(self.total * root, root, out=out)

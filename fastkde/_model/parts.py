@@ -46,7 +46,7 @@ class Part(Generic[Solver]):
         solver_for: Callable[[KernelSum[Any]], Solver],
     ) -> "Part[Solver]":
         """The terms of some of a sum's samples."""
-        xp = namespace(whole.samples.value)
+        xp = whole.xp
         chosen = whole[index]
         ranks = xp.full(len(whole), -1)
         ranks[index] = xp.arange(len(chosen))

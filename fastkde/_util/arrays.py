@@ -4,16 +4,19 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast, overload
 
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]  # or a CuPy array, which has its interface
 Namespace: TypeAlias = Any  # the numpy or the cupy module
 
+_MEMORY_IF_UNKNOWN = 2.0**40
+_GOLDEN_RATIO_FRACTION = 0.6180339887498949
+
 
 def is_instance(value: object, module: str, kind: str) -> bool:
-    """`isinstance` that imports nothing: whoever holds such a value has imported its module already."""
+    """`isinstance` that imports nothing: whoever holds such a value has its module loaded."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
 
 
@@ -28,7 +31,7 @@ def namespace(array: object) -> Namespace:
 
 
 def to_host(array: Array) -> Array:
-    return array.get() if on_device(array) else array
+    return cast(Any, array).get() if on_device(array) else array
 
 
 def resides(array: Array, xp: Namespace) -> bool:
@@ -36,7 +39,15 @@ def resides(array: Array, xp: Namespace) -> bool:
     return namespace(array) is xp and (xp is np or array.device == xp.cuda.Device())
 
 
-def to_device(array: Array | None, xp: Namespace) -> Array:
+@overload
+def to_device(array: Array, xp: Namespace) -> Array: ...
+
+
+@overload
+def to_device(array: None, xp: Namespace) -> None: ...
+
+
+def to_device(array: Array | None, xp: Namespace) -> Array | None:
     """`array` in the memory that `xp` works on, copied only if it lives elsewhere."""
     if array is None:
         return None
@@ -44,9 +55,12 @@ def to_device(array: Array | None, xp: Namespace) -> Array:
 
 
 class Computing:
-    """On the first device array's GPU, with NumPy's warnings off: log space runs on zeros and infinities."""
+    """On the first device array's GPU, with NumPy's warnings off.
 
-    def __init__(self, *arrays: Array) -> None:
+    Log space runs on zeros and infinities.
+    """
+
+    def __init__(self, *arrays: Any) -> None:
         self._errors = np.errstate(all="ignore")
         self._device: Any = nullcontext()
         for array in arrays:
@@ -64,7 +78,7 @@ class Computing:
 
 
 def finish_work(xp: Namespace) -> None:
-    """Wait for this thread's stream, so that what it built may be handed to threads on other streams."""
+    """Wait for this thread's stream, so that threads on other streams may read what it built."""
     if xp is not np:
         xp.cuda.get_current_stream().synchronize()
 
@@ -72,12 +86,11 @@ def finish_work(xp: Namespace) -> None:
 def memory_bytes(xp: Namespace) -> float:
     """The size of the memory that `xp` works on, where the system tells."""
     if xp is not np:
-        return float(xp.cuda.Device().mem_info[1])
-    return (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if hasattr(os, "sysconf")
-        else 2.0**40
-    )
+        _free, total = xp.cuda.Device().mem_info
+        return float(total)
+    if not hasattr(os, "sysconf"):
+        return _MEMORY_IF_UNKNOWN
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def slices(length: int, size: int) -> Iterator[slice]:
@@ -85,9 +98,9 @@ def slices(length: int, size: int) -> Iterator[slice]:
 
 
 def spread_indices(length: int, count: int) -> Array:
-    """Up to `count` distinct indices, one from each equal stretch, in step with no period in the data."""
+    """Up to `count` distinct indices, one from each equal stretch, in step with no period."""
     if length <= count:
         return np.arange(length)
     edges = np.arange(count + 1) * length // count
-    jitter = np.arange(count) ** 2 * 0.6180339887498949 % 1
+    jitter = np.arange(count) ** 2 * _GOLDEN_RATIO_FRACTION % 1
     return edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)

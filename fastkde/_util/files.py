@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _PRIVATE = 0o600
+_DRAFT_NAME_BYTES = 6
 
 
 @contextlib.contextmanager
@@ -23,7 +24,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"{path}: the folder {target.parent} does not exist.")
-    draft = target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
+    draft = target.with_name(f".{secrets.token_hex(_DRAFT_NAME_BYTES)}{target.suffix}")
     try:
         if target.exists():
             draft.touch(_PRIVATE, exist_ok=False)

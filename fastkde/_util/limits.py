@@ -1,4 +1,4 @@
-"""What a container or a batch scheduler allows this process, from Linux's control groups of either version."""
+"""What a container or a batch scheduler allows this process, from Linux's control groups."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ def cpu_quota(root: Path = _ROOT) -> float:
 
 @functools.cache
 def memory_limit(root: Path = _ROOT) -> float:
-    """The bytes beyond which the process is killed. Infinite, or far more than there is, if there is no limit."""
+    """The bytes beyond which the process is killed. Infinite or huge if there is no limit."""
     limit = math.inf
     for group in _groups(root, "memory"):
         match _words(group / "memory.max") or _words(group / "memory.limit_in_bytes"):
