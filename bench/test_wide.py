@@ -8,7 +8,7 @@ from peers import BARE_LOOP, KDEPY_ISJ, KDEPY_TREE, MATMUL, SCIPY, SKLEARN, grid
 from race import Entry, Job, Race, normal, ours, racing
 
 from fastkde import KDE, Kernel, compat, select_bandwidth
-from fastkde._model.kernels import PROFILES
+from fastkde._model.profiles import PROFILES
 
 
 def shapes_and_sizes():

@@ -6,8 +6,7 @@ from helpers import assert_meets_rules, emulated, random_matrix
 
 from fastkde import KDE, Kernel
 from fastkde._backends.cpu import NumbaBackend
-from fastkde._engine import solver
-from fastkde._engine import pinned
+from fastkde._engine import pinned, solver
 from fastkde._methods.lattice import adaptive, bands, exponential, fields, filters
 from fastkde._methods.lattice.patches import LayoutKey
 from fastkde._methods.workspace import Workspace

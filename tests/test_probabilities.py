@@ -8,8 +8,8 @@ from scipy.stats import multivariate_normal
 
 from fastkde import KDE, Kernel
 from fastkde._backends.protocol import spline_polynomials
+from fastkde._methods.boxes.cdf_table import CdfTable
 from fastkde._methods.boxes.filters import cdf_filter
-from fastkde._methods.boxes.table import CdfTable
 from fastkde._methods.boxes.terms import kernel_cdf, kernel_tail
 from fastkde._statistics import probabilities
 

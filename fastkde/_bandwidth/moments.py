@@ -7,9 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from fastkde._inputs.parsing import Names, ParsedArray, column_label
-from fastkde._model.bandwidth_matrix import THREADED_AXES, BandwidthMatrix
+from fastkde._inputs.labels import Names
+from fastkde._inputs.parsing import ParsedArray, column_label
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
+from fastkde._tuning.model import THREADED_AXES
 from fastkde._util.arrays import Array, namespace, slices, to_host
 
 _EPS = float(np.finfo(np.float64).eps)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from fastkde._margins.model import FARTHEST
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import take_columns
-from fastkde._model.kernel_sum import FARTHEST
 from fastkde._util.arrays import Array, namespace, slices
 
 _PROBES = 32

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastkde._backends.protocol import PairLoopSpec
+from fastkde._margins.model import FARTHEST
 from fastkde._methods.direct.operands import length_unit, narrowed
 from fastkde._methods.direct.precision import coordinate_error
 from fastkde._methods.ordering import spatial_order
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import take_columns
-from fastkde._model.kernel_sum import FARTHEST, KernelSum
+from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._util.arrays import Array, namespace, on_device
 from fastkde._util.caching import cached_property

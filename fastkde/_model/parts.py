@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from fastkde._model.jobs import Job, PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.logsum import LogSum
-from fastkde._util.arrays import Array, namespace
+from fastkde._util.arrays import Array
 
 
 class Solves(Protocol):

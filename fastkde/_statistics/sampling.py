@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fastkde._model.kernels import KernelSpec, Profile
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.profiles import Profile
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, to_device, to_host
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from fastkde._inputs.parsing import as_count
-from fastkde._model.kernels import MOST_VANISHING_MOMENTS, Kernel, KernelLike, KernelSpec, as_kernel
+from fastkde._margins.model import MOST_VANISHING_MOMENTS
+from fastkde._model.kernels import Kernel, KernelLike, KernelSpec, as_kernel
 from fastkde._util.arrays import Array, slices
 from fastkde.theory._geometry import log_unit_ball
 from fastkde.theory._taylor import multi_indices

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._inputs.parsing import as_count, as_positive, numeric
+from fastkde._inputs.parsing import as_count, as_positive
+from fastkde._inputs.reals import numeric
 from fastkde._model.kernel_derivatives import partials
 from fastkde._util.arrays import Array
 

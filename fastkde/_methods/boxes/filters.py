@@ -11,7 +11,7 @@ import numpy as np
 from fastkde._backends.protocol import STENCIL
 from fastkde._methods.boxes.terms import kernel_cdf
 from fastkde._methods.lattice.filters import PHASES, between_splines
-from fastkde._model.kernels import Profile
+from fastkde._model.profiles import Profile
 from fastkde._util.arrays import Array
 
 _BETWEEN_PHASES = 1.25  # the most that the error can exceed its table

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, hermite_e, legendre
 
 from fastkde._model.jobs import BoxesJob
-from fastkde._model.kernels import KernelSpec, Profile, horner
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.profiles import Profile, horner
 from fastkde._util.arrays import Array
 
 _MOST_DEGREE = 48

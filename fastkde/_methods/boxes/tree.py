@@ -13,6 +13,7 @@ from numpy.polynomial import chebyshev
 from fastkde._backends import cpu
 from fastkde._backends.cpu import NumbaBackend
 from fastkde._backends.protocol import BOX_LEAF, BoxTree
+from fastkde._margins.model import FARTHEST
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.boxes import pairs
 from fastkde._methods.boxes.terms import (
@@ -26,7 +27,7 @@ from fastkde._methods.features import COMPILED
 from fastkde._methods.tree import Tree
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import BoxesJob
-from fastkde._model.kernel_sum import FARTHEST, KernelSum
+from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.settings import Settings

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastkde._backends.protocol import PairLoopSpec, Sources, Targets
+from fastkde._margins.model import FARTHEST
 from fastkde._methods.direct.precision import LOG_LIGHTEST, SKIPPING
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
-from fastkde._model.kernel_sum import FARTHEST, KernelSum
-from fastkde._model.kernels import KernelSpec, Profile
+from fastkde._model.kernel_sum import KernelSum
+from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
+from fastkde._model.profiles import Profile
 from fastkde._util.arrays import Array, namespace, on_device
 
 

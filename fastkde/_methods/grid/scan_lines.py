@@ -18,8 +18,9 @@ from fastkde._methods.ordering import rough_argsort
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import GridJob
 from fastkde._model.kernel_sum import KernelSum
-from fastkde._model.kernels import KernelSpec, Profile
+from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
+from fastkde._model.profiles import Profile
 from fastkde._tuning import grids as tuning
 from fastkde._util.arrays import Array, slices
 

@@ -18,9 +18,10 @@ from fastkde._methods.features import COMPILED, Feature
 from fastkde._methods.lattice.patches import BALL_IN_CUBE
 from fastkde._model.jobs import FREE, PointsJob
 from fastkde._model.kernel_sum import KernelSum
-from fastkde._model.kernels import PROFILES, Kernel, KernelSpec, Profile
+from fastkde._model.kernels import Kernel, KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
+from fastkde._model.profiles import PROFILES, Profile
 from fastkde._tuning import planning
 from fastkde._util.arrays import Array
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastkde._backends.protocol import STENCIL, Backend, Frame
+from fastkde._margins.model import FARTHEST
 from fastkde._methods.direct.precision import coordinate_error
 from fastkde._methods.lattice.filters import (
     FINEST,
@@ -20,7 +21,7 @@ from fastkde._methods.lattice.filters import (
 )
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
-from fastkde._model.kernel_sum import FARTHEST, KernelSum
+from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._util.arrays import Array, to_host
 from fastkde._util.caching import cached_property

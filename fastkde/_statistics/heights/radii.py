@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastkde._model.kernels import PROFILES, KernelSpec, Profile
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.profiles import PROFILES, Profile
 from fastkde._util.arrays import Array
 
 _CELLS = 8000

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastkde._margins.model import FARTHEST
 from fastkde._model.coordinates import Coordinates
-from fastkde._model.kernel_sum import FARTHEST
 from fastkde._statistics.terrain import Terrain
 from fastkde._util.arrays import Array
 
