@@ -24,14 +24,15 @@ def backend(request):
 
 
 def pytest_make_parametrize_id(val):
-    if isinstance(val, Kernel):
-        return f"{val.name_or_function}{'-product' * val.product}-{val.vanishing_moments}"
-    return None
+    if not isinstance(val, Kernel):
+        return None
+    form = "-product" if val.product else ""
+    return f"{val.name_or_function}{form}-{val.vanishing_moments}"
 
 
 def pytest_terminal_summary(terminalreporter):
     """One line for each reason to skip, where `-rs` would give one for each test."""
-    for reason, count in Counter(
-        report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])
-    ).items():
+    places_and_reasons = (report.longrepr for report in terminalreporter.stats.get("skipped", []))
+    counts = Counter(reason for _path, _line, reason in places_and_reasons)
+    for reason, count in counts.items():
         terminalreporter.write_line(f"{count} x {reason}")

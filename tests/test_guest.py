@@ -1,12 +1,11 @@
 """Living inside other programs: memory, interrupts, threads, forks and start-up."""
 
 import gc
-import math
-import os
 import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 import tracemalloc
@@ -14,27 +13,34 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import METHODS, run_python
+from helpers import methods_for, run_python
 
 import fastkde
 from fastkde import KDE
 from fastkde._backends.cpu import threads
 from fastkde._engine import pinned
-from fastkde._util import limits
 
-JOB = """
-        import os, sys, threading, numpy as np, fastkde
-        x = np.random.default_rng(0).standard_normal((20_000, 2))
-        def job(points=x, **options):
-            return fastkde.KDE(x, backend="numba", **options).pdf(points)
+PRELUDE = """
+import os, sys, threading, numpy as np, fastkde
+x = np.random.default_rng(0).standard_normal((20_000, 2))
+def job(points=x, **options):
+    return fastkde.KDE(x, backend="numba", **options).pdf(points)
 """
-posix_only = pytest.mark.skipif(
-    sys.platform != "linux", reason="needs fork, signals and CPU affinity"
+IS_LINUX = sys.platform == "linux"
+posix_only = pytest.mark.skipif(not IS_LINUX, reason="needs fork, signals and CPU affinity")
+needs_avx2 = pytest.mark.skipif(
+    not IS_LINUX or "avx2" not in Path("/proc/cpuinfo").read_text(),
+    reason="needs an x86 CPU with AVX2",
 )
 
 
+def run_with_job(code, **environment):
+    return run_python(PRELUDE + textwrap.dedent(code), **environment)
+
+
 @pytest.mark.parametrize(
-    ("backend", "method", "n"), [("numpy", None, 3000), *(("numba", m, 30_000) for m in METHODS)]
+    ("backend", "method", "n"),
+    [("numpy", "reference", 3000), *(("numba", method, 30_000) for method in methods_for(2))],
 )
 def test_memory_is_linear(backend, method, n, rng):
     data = rng.standard_normal((n, 2))
@@ -42,62 +48,46 @@ def test_memory_is_linear(backend, method, n, rng):
         KDE(data, backend=backend).pdf(data[:2000])
         tracemalloc.start()
         KDE(data, backend=backend).pdf(data)
-        peak = tracemalloc.get_traced_memory()[1]
+        _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    assert peak < 20 * data.nbytes + 8 * 2**20 < n * n * 8 / 5
-
-
-def test_data_larger_than_the_memory_go_in_parts(compiled, rng, monkeypatch):
-    data, weights = (
-        rng.standard_normal((700, 2)),
-        rng.random(700) * np.repeat([0, 1e-300, 1e300], [240, 240, 220]),
-    )
-    reference, kde = (KDE(data, 0.3, weights=weights, backend=name) for name in ("numpy", compiled))
-    backend = type(kde._estimate.summation().engine.compiled_backend())
-    sizes, original = [], backend.sum_pairs
-    monkeypatch.setattr(backend, "free_bytes", lambda _: 150_000)
-    monkeypatch.setattr(
-        backend, "sum_pairs", lambda *given: sizes.append(given[3].stop) or original(*given)
-    )
-    with pinned("all pairs"):
-        np.testing.assert_allclose(kde.pdf(data), reference.pdf(data), rtol=1e-6)
-        np.testing.assert_allclose(kde.logpdf_loo(), reference.logpdf_loo(), atol=1e-6)
-    assert 0 < max(sizes) < 250
+    allowed = 20 * data.nbytes + 8 * 2**20
+    all_pairs = n * n * data.itemsize
+    assert peak < allowed < all_pairs / 5
 
 
 @posix_only
 @pytest.mark.parametrize(
-    ("backend", "d", "rtol"), [("numpy", 2, 0), ("numba", 2, 0), ("numba", 5, 1e-6)]
+    ("backend", "d", "rtol", "warm_up_points"),
+    [("numpy", 2, 0, 1), ("numba", 2, 0, 4000), ("numba", 5, 1e-6, 4000)],
 )
-def test_ctrl_c_stops_a_long_call(backend, d, rtol):
+def test_ctrl_c_stops_a_long_call(backend, d, rtol, warm_up_points):
     code = f"""
-import signal, numpy as np, fastkde
-signal.signal(signal.SIGINT, signal.default_int_handler)
-x = np.random.default_rng(0).standard_normal((10**6, {d}))
-kde = fastkde.KDE(x, backend="{backend}", rtol={rtol})
-kde.pdf(x[: 1 if "{backend}" == "numpy" else 4000])
-try:
-    print(flush=True)
-    kde.pdf(x)
-except KeyboardInterrupt:
-    print("stopped", flush=True)
-"""
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdout=subprocess.PIPE, text=True
-    ) as process:
+        import signal, numpy as np, fastkde
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        x = np.random.default_rng(0).standard_normal((10**6, {d}))
+        kde = fastkde.KDE(x, backend="{backend}", rtol={rtol})
+        kde.pdf(x[:{warm_up_points}])
+        try:
+            print(flush=True)
+            kde.pdf(x)
+        except KeyboardInterrupt:
+            print("stopped", flush=True)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             process.stdout.readline()
             time.sleep(0.7)
             process.send_signal(signal.SIGINT)
-            # Undisturbed, each of these calls takes far longer. The benchmarks time the delay itself.
-            assert process.communicate(timeout=15)[0] == "stopped\n"
+            # Undisturbed, each of these calls takes far longer. The benchmarks time the delay.
+            printed, _ = process.communicate(timeout=15)
+            assert printed == "stopped\n"
         finally:
             process.kill()
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_progress(backend, method, rng, capsys):
-    data = rng.standard_normal((200, 1))
+def assert_shows_progress(backend, method, capsys):
+    data = np.linspace(0, 1, 200)
     with pinned(method):
         KDE(data, backend=backend).pdf(data)
         assert capsys.readouterr() == ("", "")
@@ -105,33 +95,36 @@ def test_progress(backend, method, rng, capsys):
     assert capsys.readouterr().err.endswith("100%\n")
 
 
+@pytest.mark.parametrize("method", methods_for(1))
+def test_progress(compiled, method, capsys):
+    assert_shows_progress(compiled, method, capsys)
+
+
+def test_progress_of_the_reference(capsys):
+    assert_shows_progress("numpy", "reference", capsys)
+
+
 def test_one_estimator_serves_many_threads():
-    run_python(
-        JOB
-        + """
+    run_with_job("""
         from concurrent.futures import ThreadPoolExecutor
         batches = [x[:size] for size in (1, 40, 20_000, 3000, 7) * 6]
         kde = fastkde.KDE(x, backend="numba")
         with ThreadPoolExecutor(8) as pool:
             results = list(pool.map(kde.pdf, batches))
         assert all(np.array_equal(found, job(batch)) for found, batch in zip(results, batches))
-    """
-    )
+    """)
 
 
 @posix_only
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_children_work_after_the_parent_has_computed(start):
-    run_python(
-        JOB
-        + f"""
+    run_with_job(f"""
         import multiprocessing
         kde = fastkde.KDE(x, backend="numba", rtol=0, threads=2)
         expected = kde.pdf(x[:2000])
         with multiprocessing.get_context("{start}").Pool(1) as pool:
             assert np.array_equal(pool.apply_async(kde.pdf, [x[:2000]]).get(60), expected)
-    """
-    )
+    """)
 
 
 @posix_only
@@ -145,106 +138,12 @@ def test_children_work_after_the_parent_has_computed(start):
     ],
 )
 def test_thread_limits(before, options, environment, workers):
-    code = (
-        JOB
-        + f"""
+    code = f"""
         {before}
         job(rtol=0, {options})
         print(threading.active_count() - 1)
     """
-    )
-    assert int(run_python(code, **environment)) == workers
-
-
-@pytest.mark.parametrize("setting", ["", " ", "many", "1.5"])
-def test_a_thread_count_that_is_no_number_is_ignored(setting, monkeypatch):
-    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
-    cores = threads.usable_cores()
-    monkeypatch.setenv("NUMBA_NUM_THREADS", setting)
-    assert threads.usable_cores() == cores
-
-
-@pytest.mark.parametrize(
-    ("quota", "cores"), [(0.2, 1), (2.0, 2), (2.5, 3), (100.0, 64), (math.inf, 64)]
-)
-def test_a_cpu_quota_caps_the_threads(quota, cores, monkeypatch):
-    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(limits, "cpu_quota", lambda: quota)
-    assert threads.usable_cores() == cores
-
-
-VERSION_1_GROUPS = "5:memory:/docker/abc\n4:cpuset:/\n3:cpu,cpuacct:/docker/abc\n0::/\n"
-
-
-@pytest.mark.parametrize(
-    ("groups", "files", "cores", "memory"),
-    [
-        pytest.param(
-            "0::/\n", {"cpu.max": "150000 100000", "memory.max": "4096"}, 1.5, 4096, id="container"
-        ),
-        pytest.param(
-            "0::/\n",
-            {"cpu.max": "max 100000", "memory.max": "max"},
-            math.inf,
-            math.inf,
-            id="no limits",
-        ),
-        pytest.param(
-            "0::/job/step\n",
-            {
-                "job/cpu.max": "200000 100000",
-                "job/step/cpu.max": "max 100000",
-                "job/memory.max": "8192",
-                "job/step/memory.max": "4096",
-                "other/memory.max": "1024",
-            },
-            2,
-            4096,
-            id="nested groups",
-        ),
-        pytest.param(
-            VERSION_1_GROUPS,
-            {
-                "cpu/cpu.cfs_quota_us": "50000",
-                "cpu/cpu.cfs_period_us": "100000",
-                "memory/memory.limit_in_bytes": "64",
-            },
-            0.5,
-            64,
-            id="version 1, in a container",
-        ),
-        pytest.param(
-            VERSION_1_GROUPS,
-            {
-                "cpu/cpu.cfs_quota_us": "-1",
-                "cpu/cpu.cfs_period_us": "100000",
-                "memory/docker/memory.limit_in_bytes": "64",
-            },
-            math.inf,
-            64,
-            id="version 1, on the host",
-        ),
-        pytest.param(None, {}, math.inf, math.inf, id="not Linux"),
-    ],
-)
-def test_limits_are_read_from_control_groups(groups, files, cores, memory, tmp_path):
-    contents = {f"sys/fs/cgroup/{name}": text + "\n" for name, text in files.items()}
-    if groups:
-        contents["proc/self/cgroup"] = groups
-    for name, text in contents.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert limits.cpu_quota(tmp_path) == cores
-    assert limits.memory_limit(tmp_path) == memory
-
-
-def test_a_grid_beyond_the_memory_limit_is_refused(rng, monkeypatch):
-    kde = KDE(rng.standard_normal((10, 2)))
-    monkeypatch.setattr(limits, "memory_limit", lambda: 2**22)
-    kde.grid(64)
-    with pytest.raises(ValueError, match="does not fit"):
-        kde.grid(1024)
+    assert int(run_with_job(code, **environment)) == workers
 
 
 @pytest.mark.parametrize("startable", [0, 1])
@@ -303,64 +202,55 @@ def test_import_and_a_small_job_load_no_compiler():
     code = """
         import sys, fastkde
         fastkde.KDE([0.0, 1.0, 3.0]).pdf([0.5])
-        print(sorted({"numba", "cupy", "torch", "scipy.stats", "duckdb", "matplotlib"} & set(sys.modules)))
+        heavy = {"numba", "cupy", "torch", "scipy.stats", "duckdb", "matplotlib"}
+        print(sorted(heavy & set(sys.modules)))
     """
     assert run_python(code) == "[]\n"
 
 
 def test_a_second_process_loads_compiled_loops_from_disk(tmp_path):
     environment = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
-    first, second = (run_python(JOB + "        job(x[:3])", **environment) for _ in range(2))
-    assert ("data saved" in first, "data saved" in second, "data loaded" in second) == (
-        True,
-        False,
-        True,
-    )
+    assert "data saved" in run_with_job("job(x[:3])", **environment)
+    second = run_with_job("job(x[:3])", **environment)
+    assert "data loaded" in second
+    assert "data saved" not in second
 
 
 def test_an_install_with_nowhere_to_write(tmp_path):
-    """Files stand where the cache folders would go, which stops even a user whom permissions do not."""
-    shutil.copytree(
-        Path(fastkde.__file__).parent,
-        tmp_path / "fastkde",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
-    (blocked := tmp_path / "fastkde/backends/cpu/__pycache__").touch()
-    code = (
+    """Files stand where the cache folders would go, which stops even the superuser."""
+    package = tmp_path / "fastkde"
+    without_caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(fastkde.__file__).parent, package, ignore=without_caches)
+    blocked = package / "_backends/cpu/__pycache__"
+    blocked.touch()
+    printed = run_python(
         f"import sys; sys.path.insert(0, {str(tmp_path)!r})"
-        + JOB.replace("\n        ", "\n")
-        + "print(fastkde.__file__, job(x[:3]).min() > 0)"
+        f"{PRELUDE}print(fastkde.__file__, job(x[:3]).min() > 0)",
+        HOME=str(blocked),
+        XDG_CACHE_HOME=str(blocked),
+        NUMBA_CACHE_DIR="",
     )
-    printed = run_python(code, HOME=str(blocked), XDG_CACHE_HOME=str(blocked), NUMBA_CACHE_DIR="")
-    assert printed.split() == [str(tmp_path / "fastkde/__init__.py"), "True"]
+    assert printed.split() == [str(package / "__init__.py"), "True"]
 
 
+@needs_avx2
 def test_cpus_without_avx512():
-    if "avx2" not in Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else True:
-        pytest.skip("needs an x86 CPU with AVX2")
-    code = (
-        JOB
-        + """
+    code = """
         from fastkde._engine import pinned
         wide = np.random.default_rng(1).standard_normal((999, 12)).astype("f4")
-        for method, data in [("lattice", x), ("pruned tiles", x), ("all pairs", wide)]:
+        cases = [("lattice", x, 1e-6), ("pruned tiles", x, 1e-6), ("all pairs", wide, 1e-4)]
+        for method, data, rtol in cases:
             with pinned(method):
-                assert fastkde.KDE(data, backend="numba").verify(data[:500] * 1.5) < (1e-6 if data is x else 1e-4)
+                assert fastkde.KDE(data, backend="numba").verify(data[:500] * 1.5) < rtol
     """
-    )
-    run_python(
-        code,
-        NUMBA_CPU_NAME="haswell",
-        NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2",
-    )
+    features = "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2"
+    run_with_job(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=features)
 
 
 def test_numba_with_avx_switched_off():
     """Numba does this by itself on some virtual machines, whatever features the CPU reports."""
-    run_python(
-        JOB + "        assert fastkde.KDE(x[:999], backend='numba').verify(x[:50]) < 1e-6",
-        NUMBA_ENABLE_AVX="0",
-    )
+    code = "assert fastkde.KDE(x[:999], backend='numba').verify(x[:50]) < 1e-6"
+    run_with_job(code, NUMBA_ENABLE_AVX="0")
 
 
 @pytest.mark.parametrize("options", [{}, {"bounds": (0, 1)}, {"bounds": (0, 1), "adaptive": True}])

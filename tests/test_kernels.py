@@ -1,3 +1,7 @@
+"""Kernels against their textbook forms."""
+
+import itertools
+
 import naive
 import numpy as np
 import pytest
@@ -9,38 +13,53 @@ NAMES = list(naive.PROFILES)
 POLYNOMIAL = ["epanechnikov", "biweight", "triweight", "uniform", "triangular"]
 
 
-def quadrature(name, d, product):
-    """Nodes and weights that follow the kernel's own symmetry, so that its edges fall between nodes."""
+def ray_quadrature(name):
+    """Gauss-Legendre nodes and weights along a radius, with a panel's edge at the kernel's."""
+    if name in naive.COMPACT:
+        edges = np.array([0, 1])
+    else:
+        edges = np.array([0, 4, 12] if name == "gaussian" else [0, 10, 90])
     nodes, weights = np.polynomial.legendre.leggauss(16 if name in naive.COMPACT else 24)
-    edges = np.array(
-        [0, 1] if name in naive.COMPACT else [0, 4, 12] if name == "gaussian" else [0, 10, 90]
-    )
-    radii = (edges[:-1, None] + np.diff(edges)[:, None] * (nodes + 1) / 2).ravel()
-    along = (np.diff(edges)[:, None] * weights / 2).ravel()
-    if product or d == 1:  # one orthant, as every moment taken below is even
-        picks = np.indices((len(radii),) * d).reshape(d, -1).T
-        return radii[picks], along[picks].prod(axis=1) * 2**d
-    angles, shares = np.polynomial.legendre.leggauss(18)
-    directions, areas = np.ones((1, 1)), np.ones(1)
+    lengths = np.diff(edges)[:, None]
+    radii = edges[:-1, None] + lengths * (nodes + 1) / 2
+    return radii.ravel(), (lengths * weights / 2).ravel()
+
+
+def sphere_quadrature(d):
+    """Directions and areas on one orthant of the unit sphere."""
+    nodes, weights = np.polynomial.legendre.leggauss(18)
+    angles = np.pi / 4 * (nodes + 1)
+    directions = np.ones((1, 1))
+    areas = np.ones(1)
     for k in range(1, d):
-        sine, cosine = np.sin(np.pi / 4 * (angles + 1)), np.cos(np.pi / 4 * (angles + 1))
-        directions = np.vstack(
-            [
-                np.column_stack([directions * s, np.full(len(directions), c)])
-                for s, c in zip(sine, cosine, strict=True)
-            ]
-        )
-        areas = np.outer(np.pi / 4 * shares * sine ** (k - 1), areas).ravel()
-    return (radii[:, None, None] * directions).reshape(-1, d), np.outer(
-        along * radii ** (d - 1), areas
-    ).ravel() * 2**d
+        rings = [
+            np.column_stack([directions * np.sin(angle), np.full(len(directions), np.cos(angle))])
+            for angle in angles
+        ]
+        directions = np.vstack(rings)
+        areas = np.outer(np.pi / 4 * weights * np.sin(angles) ** (k - 1), areas).ravel()
+    return directions, areas
+
+
+def quadrature(name, d, product):
+    """It follows the kernel's symmetry. One orthant serves, as every moment taken below is even."""
+    radii, lengths = ray_quadrature(name)
+    orthants = 2**d
+    if product or d == 1:
+        picks = np.indices((len(radii),) * d).reshape(d, -1).T
+        return radii[picks], lengths[picks].prod(axis=1) * orthants
+    directions, areas = sphere_quadrature(d)
+    nodes = (radii[:, None, None] * directions).reshape(-1, d)
+    volumes = np.outer(lengths * radii ** (d - 1), areas).ravel()
+    return nodes, volumes * orthants
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 4])
 @pytest.mark.parametrize("product", [False, True])
 @pytest.mark.parametrize("name", NAMES)
 def test_textbook_form_unit_mass_and_variance(name, product, d, rng):
-    kernel, (u, weights) = Kernel(name, product), quadrature(name, d, product)
+    kernel = Kernel(name, product)
+    u, weights = quadrature(name, d, product)
     masses = kernel(u) * weights
     assert masses.sum() == pytest.approx(1, abs=1e-9)
     data = rng.standard_normal((50, d))
@@ -59,10 +78,10 @@ def test_moments_vanish(name, product, d):
         masses = Kernel(name, product, count)(u) * weights
         assert masses.sum() == pytest.approx(1, abs=1e-9)
         assert masses.min() < 0
-        for first, last in [
-            (a, b) for a in range(0, count, 2) for b in range(0, count - a, 2) if a + b
-        ]:
-            assert masses @ (u[:, 0] ** first * u[:, -1] ** last) == pytest.approx(0, abs=1e-8)
+        for first, last in itertools.product(range(0, count, 2), repeat=2):
+            if 0 < first + last < count:
+                moment = masses @ (u[:, 0] ** first * u[:, -1] ** last)
+                assert moment == pytest.approx(0, abs=1e-8)
         assert abs(masses @ u[:, 0] ** (count + 1)) > 1e-5
 
 
@@ -72,10 +91,8 @@ def test_every_kernel_has_higher_orders(name):
 
 
 def test_aliases():
-    assert (Kernel("tophat"), Kernel("linear", True)) == (
-        Kernel("uniform"),
-        Kernel("triangular", True),
-    )
+    assert Kernel("tophat") == Kernel("uniform")
+    assert Kernel("linear", product=True) == Kernel("triangular", product=True)
 
 
 @pytest.mark.parametrize(
@@ -106,16 +123,12 @@ def test_function_gets_the_symmetric_root_and_the_sign_of_the_formula(backend, r
     def lopsided(u):
         return (np.exp(-u) * (u > 0)).prod(axis=-1)
 
-    data, points, H = (
-        rng.standard_normal((70, 2)),
-        rng.standard_normal((9, 2)),
-        np.array([[1.0, 0.6], [0.6, 2.0]]),
-    )
+    data = rng.standard_normal((70, 2))
+    points = rng.standard_normal((9, 2))
+    H = np.array([[1.0, 0.6], [0.6, 2.0]])
     variances, axes = np.linalg.eigh(H)
-    expected = (
-        lopsided((data - points[:, None]) @ (axes / variances**0.5) @ axes.T).mean(axis=1)
-        / 1.64**0.5
-    )
+    whitening = (axes / variances**0.5) @ axes.T
+    expected = lopsided((data - points[:, None]) @ whitening).mean(axis=1) / np.linalg.det(H) ** 0.5
     for kernel in (lopsided, Kernel(lambda u: np.exp(-u) * (u > 0), product=True)):
         kde = KDE(data, H, kernel=kernel, backend=backend)
         np.testing.assert_allclose(kde.pdf(points), expected, rtol=1e-12)

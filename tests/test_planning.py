@@ -1,7 +1,6 @@
 """`explain`, `verify`, and what the planner picks where the choice is plain."""
 
 import itertools
-from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -10,22 +9,26 @@ from helpers import random_matrix, run_python
 
 from fastkde import KDE, Kernel
 from fastkde._backends import cpu
-from fastkde._engine import allowance, engine
-from fastkde._engine.engine import Engine
+from fastkde._engine import Engine, devices, tracing
+from fastkde._engine.allowance import NumpyAllowance
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
-from fastkde._model.jobs import PointsJob
-from fastkde._statistics.probabilities import Probabilities
+from fastkde._model.jobs import BoxesJob, PointsJob
+from fastkde._model.kernel_sum import KernelSum
+from fastkde._model.kernels import as_kernel
+from fastkde._model.settings import Settings
 from fastkde._util import cuda
 
 
 @pytest.fixture
 def nothing_compiled(monkeypatch):
     """The policy of "auto" as a new process has it."""
-    monkeypatch.setattr(engine, "_allowance", allowance.NumpyAllowance())
+    monkeypatch.setattr(devices, "allowance", NumpyAllowance())
 
 
-def engine_of(data, bandwidth, **options):
-    return KDE(data, bandwidth, **options)._estimate.summation().engine
+def engine_of(data, H, kernel="gaussian"):
+    spec = as_kernel(kernel).spec(data.shape[1])
+    return Engine(KernelSum(Coordinates(data), BandwidthMatrix.of_matrix(H), spec), Settings())
 
 
 @pytest.mark.parametrize(
@@ -41,12 +44,40 @@ def engine_of(data, bandwidth, **options):
         (100, 10, 2, "f4", {}, "all pairs", "f8"),
     ],
 )
-def test_explain_sums_nothing(n, m, d, dtype, options, method, arithmetic, rng, monkeypatch):
-    monkeypatch.setattr(Engine, "run", None)
-    data, points = (rng.standard_normal((count, d)).astype(dtype) for count in (n, m))
-    plan = KDE(data, backend="numba", **options).explain(points)
+def test_explain_sums_nothing(n, m, d, dtype, options, method, arithmetic, rng):
+    data = rng.standard_normal((n, d)).astype(dtype)
+    points = rng.standard_normal((m, d)).astype(dtype)
+    with tracing() as steps:
+        plan = KDE(data, backend="numba", **options).explain(points)
+    assert steps == []
     assert (plan.backend, plan.method, plan.dtype) == ("numba", method, arithmetic)
     assert plan.reason in str(plan)
+
+
+@pytest.mark.parametrize(("n", "m"), [(50, 5), (30_000, 3), (30_000, 30_000)])
+def test_explain_tells_what_then_runs(n, m, rng):
+    kde = KDE(rng.standard_normal((n, 2)), backend="numba")
+    points = rng.standard_normal((m, 2))
+    plan = kde.explain(points)
+    with tracing() as steps:
+        kde.pdf(points)
+    first = steps[0]
+    assert (plan.backend, plan.method, plan.dtype) == (first.backend, first.family, first.dtype)
+
+
+def test_explain_names_the_variant_in_its_reason(rng):
+    data = rng.standard_normal((10**5, 2))
+    plan = KDE(data, adaptive=rng.uniform(1, 2, len(data)), backend="numba").explain(data)
+    assert plan.method == "lattice"
+    assert "estimated adaptive lattice" in plan.reason
+
+
+@pytest.mark.parametrize(("n", "method"), [(100, "grid nodes"), (10**6, "bins")])
+def test_bins_are_chosen_only_where_they_gain(n, method, rng):
+    kde = KDE(rng.standard_normal(n), backend="numba")
+    with tracing() as steps:
+        kde.grid(1024)
+    assert steps[0].method == method
 
 
 def test_auto_compiles_only_once_numpy_has_cost_as_much():
@@ -63,10 +94,9 @@ def test_auto_compiles_only_once_numpy_has_cost_as_much():
     assert set(printed) == {printed[0], printed[-1]}
 
 
-@pytest.mark.usefixtures("nothing_compiled")
 def test_auto_counts_the_time_that_numpy_really_takes(rng, monkeypatch):
-    clock = itertools.count(step=0.2)
-    monkeypatch.setattr(allowance, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    ticks = itertools.count(step=0.2)
+    monkeypatch.setattr(devices, "allowance", NumpyAllowance(clock=lambda: next(ticks)))
     data = rng.standard_normal((10, 2))
     kde = KDE(data)
     for _ in range(3):
@@ -92,25 +122,31 @@ def test_auto_counts_the_time_that_numpy_really_takes(rng, monkeypatch):
 def test_auto_sends_a_long_first_call_to_numba(n, d, kernel, orders, rng):
     """Each of these takes a second or more on NumPy."""
     data = rng.standard_normal((n, d))
-    sums = engine_of(data, random_matrix(rng, d), kernel=kernel)
-    assert sums.explain(PointsJob(Coordinates(data), 1e-6, derivatives=orders)).backend == "numba"
-    assert (
-        sums.explain(PointsJob(Coordinates(data[:2]), 1e-6, derivatives=orders)).backend == "numpy"
-    )
+    engine = engine_of(data, random_matrix(rng, d), kernel)
+    job = PointsJob(Coordinates(data), 1e-6, derivatives=orders)
+    assert engine.explain(job).backend == "numba"
+    assert engine.explain(job[:2]).backend == "numpy"
 
 
 @pytest.mark.usefixtures("nothing_compiled")
 @pytest.mark.parametrize(("n", "d", "correlation"), [(6000, 1, 0), (1500, 2, 0.5), (700, 3, 0.5)])
 def test_auto_sends_a_long_first_cdf_to_numba(n, d, correlation, rng):
-    sums = engine_of(rng.standard_normal((n, d)), np.eye(d) + correlation)
-    assert sums.compiles_for(n)
-    assert not sums.compiles_for(2)
+    data = rng.standard_normal((n, d))
+    engine = engine_of(data, np.eye(d) + correlation)
+    assert engine.explain(BoxesJob(data.T - 1, data.T, 1e-6, images_per_axis=1)).backend == "numba"
+    assert (
+        engine.explain(BoxesJob(data[:2].T - 1, data[:2].T, 1e-6, images_per_axis=1)).backend
+        == "numpy"
+    )
 
 
 @pytest.mark.usefixtures("nothing_compiled")
 def test_auto_counts_the_images_of_a_box(rng):
-    kde = KDE(rng.random((1000, 2)), 0.5, bounds=[(0, 1), (0, 1)])
-    assert Probabilities(kde._estimate, "cdf", 1000)._compiled
+    data = rng.random((1000, 2))
+    with tracing() as steps:
+        KDE(data, 0.5).cdf(data)
+        KDE(data, 0.5, bounds=[(0, 1), (0, 1)]).cdf(data)
+    assert [step.backend for step in steps if step.depth == 0] == ["numpy", "numba"]
 
 
 def test_without_a_compiler_every_method_runs_on_numpy():
@@ -118,19 +154,28 @@ def test_without_a_compiler_every_method_runs_on_numpy():
         import warnings, numpy as np
         from fastkde import KDE
         from fastkde import select_bandwidth
-        from fastkde._engine import allowance
+        from fastkde._engine import allowance, devices
         warnings.simplefilter("error")
-        allowance._COMPILE_SECONDS = 0  # so that even these jobs want Numba
+        devices.allowance = allowance.NumpyAllowance(seconds=0)  # even these jobs want Numba
         x = np.random.default_rng(0).random((150, 2))
 
         def answers(backend):
             plane = KDE(x, 0.1, kernel="biweight", backend=backend)
             line = KDE(x[:, 0], "plugin", backend=backend)
-            walled = KDE(x, 0.2, kernel="epanechnikov", bounds=[(0, 1), (0, 1)], backend=backend)
+            square = [(0, 1), (0, 1)]
+            walled = KDE(x, 0.2, kernel="epanechnikov", bounds=square, backend=backend)
             adaptive = KDE(x, "lscv", adaptive=True, backend=backend)
             return [
-                *(plane.pdf(x), plane.gradient(x), plane.grid(20)[-1], line.logpdf(x[:, 0]), line.grid(200)[-1]),
-                *(line.cdf(x[:, 0]), line.ppf([0.3]), walled.stderr(x), adaptive.logpdf_loo(), adaptive.cdf(x)),
+                plane.pdf(x),
+                plane.gradient(x),
+                plane.grid(20)[-1],
+                line.logpdf(x[:, 0]),
+                line.grid(200)[-1],
+                line.cdf(x[:, 0]),
+                line.ppf([0.3]),
+                walled.stderr(x),
+                adaptive.logpdf_loo(),
+                adaptive.cdf(x),
             ]
 
         for found, exact in zip(answers("auto"), answers("numpy")):
@@ -155,14 +200,18 @@ def test_numba_falls_back_with_one_warning(rng, monkeypatch):
 def test_auto_warns_before_a_long_job_that_numba_cannot_take(rng, monkeypatch):
     monkeypatch.setattr(cpu, "fault", lambda: "Numba is broken.")
     data = rng.standard_normal(50_000)
-    with pytest.raises(
-        RuntimeWarning, match="Numba is broken"
-    ):  # warnings are errors here, so the job never starts
+    # Warnings are errors here, so the job never starts.
+    with pytest.raises(RuntimeWarning, match="Numba is broken"):
         KDE(data).pdf(data)
 
 
 def test_a_numba_that_cannot_be_imported_is_named_as_the_cause():
-    code = "import fastkde; kde = fastkde.KDE([0, 1], backend='numba'); kde.pdf([0]); print(kde.explain([0]))"
+    code = """
+        import fastkde
+        kde = fastkde.KDE([0, 1], backend="numba")
+        kde.pdf([0])
+        print(kde.explain([0]))
+    """
     assert "Numba cannot be imported (ValueError" in run_python(code, NUMBA_NUM_THREADS="0")
 
 
@@ -217,11 +266,8 @@ def test_a_broken_cupy_is_named_as_the_cause(tmp_path):
 
 @pytest.mark.parametrize("kernel", ["gaussian", Kernel("gaussian", vanishing_moments=3)])
 def test_verify_measures_the_error(kernel, rng):
-    data, points = (
-        rng.standard_normal((30_000, 2)),
-        np.vstack([2 * rng.standard_normal((9000, 2)), [np.nan, 0]]),
-    )
-    loose, tight = (
-        KDE(data, kernel=kernel, backend="numba", rtol=rtol).verify(points) for rtol in (1e-2, 1e-9)
-    )
+    data = rng.standard_normal((30_000, 2))
+    points = np.vstack([2 * rng.standard_normal((9000, 2)), [np.nan, 0]])
+    loose = KDE(data, kernel=kernel, backend="numba", rtol=1e-2).verify(points)
+    tight = KDE(data, kernel=kernel, backend="numba", rtol=1e-9).verify(points)
     assert tight <= 1e-9 < loose <= 1e-2

@@ -18,7 +18,7 @@ from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
 from fastkde._model.settings import Settings
-from fastkde._util.arrays import Array, namespace
+from fastkde._util.arrays import Array
 from fastkde._util.caching import cached_property
 
 SomeJob = TypeVar("SomeJob", bound=Job)
@@ -42,7 +42,6 @@ class Explanation:
 
     @classmethod
     def of(cls, step: Step, reason: str) -> Self:
-        """From the record with which the call's trace would begin."""
         estimates = [f"{method} {seconds:.2g} s" for method, seconds in step.estimates.items()]
         if estimates:
             reason += f"; estimated {', '.join(estimates)}"
@@ -77,12 +76,16 @@ class Engine:
             return solver.solve(job)
 
     def explain(self, job: Job) -> Explanation:
-        job = _routed(job)
-        solver, reason = self._devices.place(job)
+        solver, reason = self._devices.place(_routed(job))
         if not len(job):
             return Explanation(solver.device.name, "all pairs", np.dtype(np.float64), reason)
-        step = solver.step_for(solver.choose(job), given=np.arange(0))
-        return Explanation.of(step, reason)
+        return Explanation.of(self.preview(job), reason)
+
+    def preview(self, job: Job) -> Step:
+        """The record with which the job's trace would begin. Nothing is summed."""
+        job = _routed(job)
+        solver = self._devices.place(job).solver
+        return solver.step_for(solver.choose(job), given=np.arange(0))
 
     def spatial_order(self, points: Coordinates, group: int) -> Array:
         """A permutation, on the host, after which each run of `group` points is compact."""
@@ -101,7 +104,8 @@ class Engine:
     @cached_property
     def _groups_by_octave(self) -> "list[Part[Engine]]":
         scales = self.kernel_sum.local_scales
-        xp = namespace(scales)
+        assert scales is not None
+        xp = self.kernel_sum.xp
         octaves = xp.maximum(xp.floor(xp.log2(scales / xp.median(scales)) + 0.5), 0)
         engine_for = functools.partial(Engine, settings=self.settings)
         groups = [

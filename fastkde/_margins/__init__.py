@@ -1,1 +1,4 @@
-"""Constants that the accuracy rules rest on, each with its reason. docs/accuracy.md has the arguments."""
+"""Constants that the accuracy rules rest on, each with its reason.
+
+docs/accuracy.md has the arguments.
+"""

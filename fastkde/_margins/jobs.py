@@ -22,7 +22,7 @@ SLIP_SHARE = 0.004
 
 
 def harmless_slip(rtol: float) -> float:
-    """How far, in bandwidths, rounding may move a point or a sample without showing at any depth."""
+    """How far, in bandwidths, rounding may move a coordinate without showing at any depth."""
     rtol = rtol or EXACT_RTOL
     # At r bandwidths the error is r times the slip, and rule 1 allows rtol + 8 eps r^2.
     return min(SLIP_SHARE * rtol, math.sqrt(np.finfo(np.float64).eps * rtol))

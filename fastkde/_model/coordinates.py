@@ -90,7 +90,7 @@ class Coordinates:
         return type(self)(value, residual if residual.any() else None)
 
     def simplified(self, negligible: Array) -> Self:
-        """Without a residual, which slows the sums, if it is within each axis's negligible length."""
+        """Without a residual, which slows the sums, if it is a negligible length on each axis."""
         if self.residual is None:
             return self
         matters = abs(self.residual) > namespace(self.residual).asarray(negligible)

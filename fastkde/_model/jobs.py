@@ -27,7 +27,7 @@ class Routing(NamedTuple):
         return Routing(self.pinned, (*self.failed, method))
 
     def passed_on_by(self, method: str) -> "Routing":
-        """For the pieces that a method cuts its job into. A pin on that method has been honoured."""
+        """For the pieces that a method cuts its job into. A pin on it has been honoured."""
         return Routing(None, self.failed) if self.pinned == method else self
 
 
@@ -162,12 +162,15 @@ class GridJob:
 
 @dataclass(frozen=True)
 class BoxesJob:
-    """The mass in boxes, within `tolerance` times the sum's `total_mass`. Arrays are on the host."""
+    """The mass in boxes, within `tolerance` times the sum's whole mass.
+
+    A fixed kernel with a weight of 1 has a mass of 1. Arrays are on the host.
+    """
 
     lower: Array  # (d, m) corners, which may be infinite
     upper: Array
     rtol: float  # 0 asks for a term for each sample near a face
-    images_per_axis: float = 1.0  # so many boxes along one axis may be added into one answer
+    images_per_axis: float  # so many boxes along one axis may be added into one answer
     expected_boxes: int = 0  # over this job and those like it, which share what is prepared
     routing: Routing = FREE
 

@@ -42,7 +42,7 @@ def partials(d: int, orders: tuple[int, ...]) -> list[Partial]:
 
 
 def symmetric_tensor(values: Array, d: int, order: int) -> Array:
-    """Spreads the last axis, with an entry for each of `partials`, over `order` axes of length d."""
+    """Spreads the last axis, which lists `partials`, over `order` axes of length d."""
     indices = namespace(values).asarray(_tensor_indices(d, order))
     return values.take(indices, axis=-1)
 

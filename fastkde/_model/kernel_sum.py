@@ -87,7 +87,7 @@ class KernelSum(Generic[AnyKernel]):
 
     @cached_property
     def masses(self) -> Array:
-        """Each term's integral, w_i a_i^d times that of K, in units of `exp(log_mass_unit)` of it."""
+        """w_i a_i^d, to which each term's integral is proportional, over `exp(log_mass_unit)`."""
         if self.local_scales is not None:
             return self.xp.exp(self._log_masses - self.log_mass_unit)
         return self.xp.ones(len(self)) if self.weights is None else self.weights

@@ -162,7 +162,7 @@ class Profile:
 
 
 def _cosine_quotient() -> tuple[float, ...]:
-    """The series of cos(pi r / 2) / (1 - r^2) in r^2. Dividing the root out keeps the edge exact."""
+    """The series of cos(pi r / 2) / (1 - r^2) in r^2. With the root out, the edge is exact."""
     ratio = -((math.pi / 2) ** 2)
     cosine = [ratio**k / math.factorial(2 * k) for k in range(_COSINE_SERIES_TERMS)]
     # The whole series sums to 0, so each partial sum is minus its tail, which does not cancel.
