@@ -1,4 +1,4 @@
-"""Prints the table of a benchmark run, draws its plot, and on request publishes both in the manual."""
+"""Prints a benchmark run's tables, draws its plot, and on request publishes the tables."""
 
 import os
 from pathlib import Path
@@ -20,20 +20,22 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
-    timed = [each for each in config._benchmarksession.benchmarks if each.extra_info]
-    config._benchmarksession.display = lambda _: (
-        None
-    )  # its own tables know nothing of rivals or errors
-    if not timed:
+    session = config._benchmarksession  # pytest-benchmark has no public way to its results
+    session.display = lambda _: None  # its own tables know nothing of rivals or errors
+    timings = [
+        report.Timing(work=each.group, seconds=each.stats.min, **each.extra_info)
+        for each in session.benchmarks
+        if each.extra_info
+    ]
+    if not timings:
         return
-    sections = report.sections(
-        [report.Timing(each.group, each.stats.min, **each.extra_info) for each in timed]
-    )
+    sections = report.sections(timings)
     OUT.mkdir(exist_ok=True)
     for name, rows in sections.items():
+        table = report.table(rows)
         terminalreporter.section(name)
-        terminalreporter.write_line(report.table(rows))
-        (OUT / f"{name}.md").write_text(report.table(rows), encoding="utf-8")
+        terminalreporter.write_line(table)
+        (OUT / f"{name}.md").write_text(table, encoding="utf-8")
         if config.getoption("publish"):
             report.publish(name, rows)
     report.draw([row for rows in sections.values() for row in rows], OUT / "ratios.png")
@@ -42,6 +44,6 @@ def pytest_terminal_summary(terminalreporter, config):
 
 @pytest.fixture(autouse=True)
 def _environment_restored():
-    """Dask sets OMP_NUM_THREADS to 1 for its workers, which would hold every later peer to one thread."""
+    """Dask sets OMP_NUM_THREADS to 1, which would hold every later peer to one thread."""
     with mock.patch.dict(os.environ):
         yield

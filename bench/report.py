@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import itertools
+import math
 import os
 import re
 from pathlib import Path
@@ -14,6 +15,10 @@ from fastkde._backends.cpu.threads import usable_cores
 from fastkde._util import cuda
 
 MANUAL = Path(__file__).parents[1] / "docs/benchmarks.md"
+HEADINGS = ["Work", "Method", "Ours", "Error", "Against", "Time", "Error", "Speed-up", "Target"]
+TIME_UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6}
+LARGEST_PLAIN_FIGURE = 1e6
+INCHES_PER_BAR = 0.22
 LIBRARIES = [
     "numpy",
     "scipy",
@@ -34,11 +39,16 @@ class Timing(NamedTuple):
     seconds: float
     section: str
     name: str
-    scale: float
+    methods: list[str]  # of ours that ran
+    scale: float  # all the points, over those that were timed
     timed_points: int
     error: float | None
     ours: bool
     targets: list[tuple[list[str], float]]
+
+    @property
+    def whole_seconds(self) -> float:
+        return self.seconds * self.scale
 
 
 class Row(NamedTuple):
@@ -48,119 +58,116 @@ class Row(NamedTuple):
 
     @property
     def ratio(self) -> float:
-        return self.rival.seconds * self.rival.scale / (self.ours.seconds * self.ours.scale)
+        return self.rival.whole_seconds / self.ours.whole_seconds
+
+    @property
+    def is_met(self) -> bool:
+        return self.target is None or self.ratio >= self.target
+
+    @property
+    def is_outdone(self) -> bool:
+        """Whether a faster rival stands for this one's target."""
+        if self.rival is None or self.target is not None:
+            return False
+        return any(self.rival.name in names for names, _factor in self.ours.targets)
 
 
 def sections(timings: list[Timing]) -> dict[str, list[Row]]:
+    suffix = "_avx2" if os.environ.get("NUMBA_CPU_NAME") == "haswell" else ""
     found: dict[str, list[Row]] = {}
-    for (section, _), group in itertools.groupby(
-        timings, lambda timing: (timing.section, timing.work)
-    ):
-        ours, *rivals = group
-        if not ours.ours:
-            continue
-        targets = {}
-        for names, factor in ours.targets:
-            if present := [rival for rival in rivals if rival.name in names]:
-                targets[min(present, key=lambda rival: rival.seconds * rival.scale).name] = factor
-        rows = [Row(ours, rival, targets.get(rival.name)) for rival in rivals] or [
-            Row(ours, None, None)
-        ]
-        found.setdefault(
-            section + "_avx2" * (os.environ.get("NUMBA_CPU_NAME") == "haswell"), []
-        ).extend(rows)
+    for _, race in itertools.groupby(timings, lambda timing: (timing.section, timing.work)):
+        ours, *rivals = race
+        if ours.ours:  # else it was skipped or deselected
+            found.setdefault(ours.section + suffix, []).extend(_rows(ours, rivals))
     return found
 
 
+def _rows(ours: Timing, rivals: list[Timing]) -> list[Row]:
+    if not rivals:
+        return [Row(ours, rival=None, target=None)]
+    targets = {}
+    for names, factor in ours.targets:
+        present = [rival for rival in rivals if rival.name in names]
+        if present:
+            fastest = min(present, key=lambda rival: rival.whole_seconds)
+            targets[fastest.name] = factor
+    return [Row(ours, rival, targets.get(rival.name)) for rival in rivals]
+
+
 def _figure(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,g}" if value < 1e6 else f"{value:.1e}"
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,g}" if value < LARGEST_PLAIN_FIGURE else f"{value:.1e}"
 
 
-def _cells(timing: Timing | None) -> list[str]:
-    if timing is None:
-        return ["", ""]
-    seconds = timing.seconds * timing.scale
-    unit, size = next(
-        (unit, size)
-        for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6))
-        if seconds >= size or unit == "µs"
-    )
-    scaled = f" (from {timing.timed_points:,} points)" * (timing.scale > 1)
-    return [
-        f"{_figure(seconds / size)} {unit}{scaled}",
-        "" if timing.error is None else f"{timing.error:.0e}",
-    ]
+def _time_and_error(timing: Timing) -> list[str]:
+    seconds = timing.whole_seconds
+    unit = next((unit for unit, size in TIME_UNITS.items() if seconds >= size), "µs")
+    time = f"{_figure(seconds / TIME_UNITS[unit])} {unit}"
+    if timing.scale > 1:
+        time += f" (from {timing.timed_points:,} points)"
+    return [time, "" if timing.error is None else f"{timing.error:.0e}"]
+
+
+def _rival_cells(row: Row) -> list[str]:
+    if row.rival is None:
+        return []
+    cells = [row.rival.name, *_time_and_error(row.rival), _figure(row.ratio)]
+    if row.target is not None:
+        verdict = "met" if row.is_met else "**missed**"
+        cells.append(f"{_figure(row.target)}: {verdict}")
+    return cells
 
 
 def table(rows: list[Row]) -> str:
-    lines = [["Work", "Ours", "Error", "Against", "Time", "Error", "Speed-up", "Target"]]
-    for previous, row in zip([None, *rows], rows, strict=False):
-        ours = (
-            ["", "", ""]
-            if previous and previous.ours is row.ours
-            else [row.ours.work, *_cells(row.ours)]
-        )
-        verdict = (
-            ""
-            if row.target is None
-            else f"{_figure(row.target)}: {'met' if row.ratio >= row.target else '**missed**'}"
-        )
-        lines.append(
-            [
-                *ours,
-                row.rival.name if row.rival else "",
-                *_cells(row.rival),
-                _figure(row.ratio) if row.rival else "",
-                verdict,
-            ]
-        )
+    lines = [HEADINGS]
+    previous = None
+    for row in rows:
+        cells = [row.ours.work, ", ".join(row.ours.methods), *_time_and_error(row.ours)]
+        if row.ours is previous:
+            cells = [""] * len(cells)
+        cells += _rival_cells(row)
+        lines.append(cells + [""] * (len(HEADINGS) - len(cells)))
+        previous = row.ours
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def machine() -> str:
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
-    versions = ", ".join(
-        f"{name} {installed[name.lower()]}" for name in LIBRARIES if name.lower() in installed
-    )
+    present = [name for name in LIBRARIES if name.lower() in installed]
+    versions = ", ".join(f"{name} {installed[name.lower()]}" for name in present)
     device = "no GPU" if cuda.fault() else cuda.description()
     return f"{usable_cores()} cores ({binding.get_host_cpu_name()}), {device}; {versions}."
 
 
 def publish(section: str, rows: list[Row]) -> None:
     """Replaces the section's block. Of several rivals for one target, it keeps the fastest."""
-    contested = [
-        row
-        for row in rows
-        if row.target
-        or not any(row.rival and row.rival.name in names for names, _ in row.ours.targets)
-    ]
-    compact = re.sub(r"-{4,}", "---", re.sub(" +", " ", table(contested)))
+    padded = table([row for row in rows if not row.is_outdone])
+    compact = re.sub(r"-{4,}", "---", re.sub(" +", " ", padded))
     text = MANUAL.read_text(encoding="utf-8")
-    for name, content in (
-        (section, compact),
-        ("machine_gpu" if section.endswith("_gpu") else "machine", machine()),
-    ):
-        text, found = re.subn(
-            rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)",
-            lambda m, new=content: f"{m[1]}{new}\n{m[2]}",
-            text,
-        )
-        if not found:
-            raise LookupError(f"{MANUAL} has no block for {name}")
+    text = _with_block(text, section, compact)
+    text = _with_block(text, "machine_gpu" if section.endswith("_gpu") else "machine", machine())
     MANUAL.write_text(text, encoding="utf-8")
+
+
+def _with_block(text: str, name: str, content: str) -> str:
+    block = re.search(rf"(?s)<!-- {name} -->\n(.*?)<!-- end -->", text)
+    if block is None:
+        raise LookupError(f"{MANUAL} has no block for {name}")
+    start, end = block.span(1)
+    return f"{text[:start]}{content}\n{text[end:]}"
 
 
 def draw(rows: list[Row], path: Path) -> None:
     rows = [row for row in rows if row.target] or [row for row in rows if row.rival]
-    figure, ax = plt.subplots(figsize=(11, 1 + 0.22 * len(rows)), layout="constrained")
-    colours = ["tab:blue" if row.ratio >= (row.target or 0) else "tab:red" for row in rows]
-    ax.barh(range(len(rows)), [row.ratio - 1 for row in rows], left=1, color=colours)
-    ax.plot([row.target or float("nan") for row in rows], range(len(rows)), "k|", label="target")
-    ax.set_yticks(
-        range(len(rows)), [f"{row.ours.work}, against {row.rival.name}" for row in rows], fontsize=7
-    )
+    places = range(len(rows))
+    figure, ax = plt.subplots(figsize=(11, 1 + INCHES_PER_BAR * len(rows)), layout="constrained")
+    colours = ["tab:blue" if row.is_met else "tab:red" for row in rows]
+    ax.barh(places, [row.ratio - 1 for row in rows], left=1, color=colours)
+    ax.plot([row.target or math.nan for row in rows], places, "k|", label="target")
+    labels = [f"{row.ours.work}, against {row.rival.name}" for row in rows]
+    ax.set_yticks(places, labels, fontsize=7)
     ax.set(xscale="log", xlabel="speed-up", ylim=(len(rows), -1))
     ax.legend()
     figure.savefig(path, dpi=110)

@@ -10,7 +10,8 @@ def student(rng: np.random.Generator, count: int) -> np.ndarray:
 def clusters(rng: np.random.Generator, count: int) -> np.ndarray:
     """200 of them, with widths over three and a half decades."""
     layout = np.random.default_rng(7)
-    centres, widths = layout.uniform(-50, 50, (200, 2)), 10 ** layout.uniform(-3, 0.5, (200, 1))
+    centres = layout.uniform(-50, 50, (200, 2))
+    widths = 10 ** layout.uniform(-3, 0.5, (200, 1))
     which = rng.integers(200, size=count)
     return centres[which] + widths[which] * rng.standard_normal((count, 2))
 

@@ -4,221 +4,158 @@ import contextlib
 import functools
 import io
 import itertools
-import os
-import signal
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
+from dataclasses import replace
 
 import duckdb
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import peers
 import pytest
 import scipy.stats
-from peers import scipy_call
-from race import Entry, Job, Race, normal, racing
+from processes import FOLDER, INTERRUPTED, in_new_process, limit_of
+from race import Entry, Workload, duel, normal, racing
 
-from fastkde import KDE, compat
+from fastkde import KDE, compat, plot
+from fastkde.cli import main
 
-NOTHING = Job(normal(1), 1, 1)
-SCRATCH = tempfile.TemporaryDirectory()
-FOLDER = Path(SCRATCH.name)
+NOTHING = Workload(normal(1), n=1, m=1)
+CLUSTER = contextlib.ExitStack()
 
 
-def untested(name, set_up, **keywords):
-    return Entry(name, set_up, error=None, **keywords)
+def warm(make_call):
+    """A set-up after which "auto" has compiled its loops."""
+
+    def set_up(workload):
+        KDE(workload.data, backend="numba").pdf(workload.points)
+        return make_call(workload.data, workload.points)
+
+    return set_up
 
 
 def small_jobs():
-    def warm(make):
-        def set_up(job):
-            KDE(job.data, backend="numba").pdf(job.points)
-            return make(job.data, job.points)
+    def one_point(data, points):
+        return functools.partial(KDE(data).logpdf, points[0])
 
-        return set_up
+    def scipys_one_point(data, points):
+        return functools.partial(scipy.stats.gaussian_kde(data.T).logpdf, points[0])
 
-    mine = untested(
-        "fastkde", warm(lambda data, points: functools.partial(KDE(data).logpdf, points[0]))
-    )
-    theirs = untested(
-        "SciPy",
-        lambda job: functools.partial(scipy.stats.gaussian_kde(job.data.T).logpdf, job.points[0]),
-    )
-    yield Race(
-        "logpdf of one point, n = 1,000, d = 4",
-        Job(normal(4), 1000, 1),
-        [mine, theirs],
-        {("SciPy",): 10},
-    )
-    plain = Entry("fastkde", warm(lambda data, points: lambda: KDE(data).pdf(points)))
-    drop_in = Entry(
-        "fastkde", warm(lambda data, points: lambda: compat.gaussian_kde(data.T)(points.T))
-    )
-    for (kind, entry), n in itertools.product(
-        {"KDE": plain, "compat.gaussian_kde": drop_in}.items(), (10, 30, 100, 1000)
-    ):
-        yield Race(
-            f"{kind}, n = m = {n}, d = 2",
-            Job(normal(2), n, n),
-            [entry, Entry("SciPy", scipy_call)],
-            {("SciPy",): 1},
-        )
+    entries = [
+        Entry("fastkde", warm(one_point), error=None),
+        Entry("SciPy", warm(scipys_one_point), error=None),
+    ]
+    yield duel("logpdf of one point, n = 1,000, d = 4", Workload(normal(4), 1000, 1), entries, 10)
 
-
-def process(name, code, prelude="", cached=True):
-    """Times `code` in a new interpreter that has run `prelude`."""
-
-    def set_up(_):
-        script = f"import numpy as np\nrng = np.random.default_rng(0)\n{prelude}\n"
-        script += f"print(flush=True)\ninput()\n{code}\nprint(flush=True)"
-        environment = os.environ | {
-            "NUMBA_CACHE_DIR": str(FOLDER / "cache" if cached else tempfile.mkdtemp(dir=FOLDER))
-        }
-        for _ in range(1 + cached):
-            child = subprocess.Popen(
-                [sys.executable, "-c", script],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=environment,
-                bufsize=0,
-            )
-            child.stdout.readline()
-            if cached and not _:
-                child.communicate(b"\n")
-        return lambda: (child.stdin.write(b"\n"), child.stdout.readline())
-
-    return untested(name, set_up, once=True)
-
-
-def seconds(count):
-    return untested(f"{count} s", lambda _: lambda: time.sleep(count), once=True)
-
-
-def interrupted(_):
-    code = "import numpy as np, fastkde, signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    code += "x = np.random.rand(10**6, 5)\n"
-    code += "kde = fastkde.KDE(x)\nkde.pdf(x[:4000])\ntry:\n print(flush=True)\n kde.pdf(x)\nfinally:\n print(flush=True)"
-    child = subprocess.Popen(
-        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    )
-    child.stdout.readline()
-    time.sleep(2)
-    return lambda: (child.send_signal(signal.SIGINT), child.stdout.readline(), child.wait())
+    interfaces = {
+        "KDE": lambda data, points: lambda: KDE(data).pdf(points),
+        "compat.gaussian_kde": lambda data, points: lambda: compat.gaussian_kde(data.T)(points.T),
+    }
+    for (name, make_call), n in itertools.product(interfaces.items(), (10, 30, 100, 1000)):
+        entries = [Entry("fastkde", warm(make_call)), replace(peers.SCIPY, points=None)]
+        yield duel(f"{name}, n = m = {n}, d = 2", Workload(normal(2), n, n), entries, 1)
 
 
 def start_up():
-    yield Race(
-        "import",
-        NOTHING,
-        [process("fastkde", "import fastkde"), process("scipy.stats", "import scipy.stats")],
-        {("scipy.stats",): 1},
-    )
+    entries = [
+        in_new_process("fastkde", "import fastkde"),
+        in_new_process("scipy.stats", "import scipy.stats"),
+    ]
+    yield duel("import", NOTHING, entries, 1)
     for n in (100, 1000):
         prelude = f"import fastkde, scipy.stats\nx = rng.standard_normal(({n}, 2))"
         entries = [
-            process("fastkde", "fastkde.KDE(x).pdf(x)", prelude),
-            process("SciPy", "scipy.stats.gaussian_kde(x.T)(x.T)", prelude),
+            in_new_process("fastkde", "fastkde.KDE(x).pdf(x)", prelude),
+            in_new_process("SciPy", "scipy.stats.gaussian_kde(x.T)(x.T)", prelude),
         ]
-        yield Race(f"first job, n = m = {n}", NOTHING, entries, {("SciPy",): 1 / 4})
-    large = "fastkde.KDE(x).pdf(y)", "import fastkde\nx, y = rng.standard_t(3, (2, 10**6, 2))"
-    yield Race(
-        "first large job on a machine",
-        NOTHING,
-        [process("fastkde", *large, cached=False), seconds(10)],
-        {("10 s",): 1},
-    )
-    yield Race(
-        "first large job in a later process",
-        NOTHING,
-        [process("fastkde", *large), seconds(1.5)],
-        {("1.5 s",): 1},
-    )
-    yield Race(
-        "Ctrl-C until the process has gone",
-        NOTHING,
-        [untested("fastkde", interrupted, once=True), seconds(1)],
-        {("1 s",): 1},
-    )
+        yield duel(f"first job, n = m = {n}", NOTHING, entries, 1 / 4)
+
+    prelude = "import fastkde\nx, y = rng.standard_t(3, (2, 10**6, 2))"
+    large_job = functools.partial(in_new_process, "fastkde", "fastkde.KDE(x).pdf(y)", prelude)
+    yield duel("first large job on a machine", NOTHING, [large_job(cached=False), limit_of(10)], 1)
+    yield duel("first large job in a later process", NOTHING, [large_job(), limit_of(1.5)], 1)
+    yield duel("Ctrl-C until the process has gone", NOTHING, [INTERRUPTED, limit_of(1)], 1)
 
 
-def backward(name, device):
-    def set_up(job):
+def our_logpdf(points, data, h):
+    from fastkde.torch import logpdf
+
+    return logpdf(points, data, h)
+
+
+def plain_logpdf(points, data, h):
+    import torch
+
+    return (-0.5 * torch.cdist(points / h, data / h).square()).logsumexp(1)
+
+
+def keops_logpdf(points, data, h):
+    lazy = pytest.importorskip("pykeops.torch").LazyTensor
+    squares = lazy((points / h)[:, None]).sqdist(lazy((data / h)[None]))
+    return (-0.5 * squares).logsumexp(1)
+
+
+def backward(name, logpdf, device):
+    def set_up(workload):
         torch = pytest.importorskip("torch")
-        tensors = [
-            torch.tensor(each, device=device, requires_grad=True)
-            for each in (job.points, job.data, np.float32(0.5))
+        arrays = (workload.points, workload.data, np.float32(0.5))
+        tensors = [torch.tensor(array, device=device, requires_grad=True) for array in arrays]
+
+        def call():
+            *_, by_bandwidth = torch.autograd.grad(logpdf(*tensors).sum(), tensors)
+            return by_bandwidth.item()  # waits for a GPU
+
+        return call
+
+    return Entry(name, set_up, error=None)
+
+
+def pytorch_race(d, on_gpu):
+    if on_gpu:
+        n = 2**17
+        entries = [backward("fastkde", our_logpdf, "cuda"), backward("KeOps", keops_logpdf, "cuda")]
+    else:
+        n = 10**4
+        entries = [
+            backward("fastkde", our_logpdf, "cpu"),
+            backward("plain PyTorch", plain_logpdf, "cpu"),
         ]
-        if name == "fastkde":
-            logpdf = pytest.importorskip("fastkde.torch").logpdf
-        elif name == "KeOps":
-            lazy = pytest.importorskip("pykeops.torch").LazyTensor
-
-            def logpdf(points, data, h):
-                return (
-                    -0.5 * lazy((points / h)[:, None]).sqdist(lazy((data / h)[None]))
-                ).logsumexp(1)
-        else:
-
-            def logpdf(points, data, h):
-                return (-0.5 * torch.cdist(points / h, data / h).square()).logsumexp(1)
-
-        return lambda: torch.autograd.grad(logpdf(*tensors).sum(), tensors)[-1].item()
-
-    return untested(name, set_up)
-
-
-def pytorch():
-    for d in (2, 16):
-        for rival, device, n, target in (
-            ("plain PyTorch", "cpu", 10**4, 10),
-            ("KeOps", "cuda", 2**17, 2),
-        ):
-            entries = [backward(name, device) for name in ("fastkde", rival)]
-            yield Race(
-                f"torch.logpdf and backward, n = m = {n:,}, d = {d}",
-                Job(normal(d, "float32"), n, n),
-                entries,
-                {(rival,): target},
-                device == "cuda",
-            )
+    work = f"torch.logpdf and backward, n = m = {n:,}, d = {d}"
+    return duel(work, Workload(normal(d, "float32"), n, n), entries, 2 if on_gpu else 10, on_gpu)
 
 
 @functools.cache
 def parquet_folder():
-    (folder := FOLDER / "samples").mkdir()
-    for k in range(100):
-        pd.DataFrame(
-            np.random.default_rng(k).standard_normal((10**6, 2)), columns=["x", "y"]
-        ).to_parquet(folder / f"{k}.parquet", use_dictionary=False)
+    folder = FOLDER / "samples"
+    folder.mkdir()
+    for seed in range(100):
+        samples = np.random.default_rng(seed).standard_normal((10**6, 2))
+        frame = pd.DataFrame(samples, columns=["x", "y"])
+        frame.to_parquet(folder / f"{seed}.parquet", use_dictionary=False)
     return folder
 
 
-CLUSTER = contextlib.ExitStack()
-
-
-def dask_workers(count):
-    def set_up(_):
-        distributed, frames = (
-            pytest.importorskip("distributed"),
-            pytest.importorskip("dask.dataframe"),
+def dask_workers(name, count):
+    def set_up(_workload):
+        distributed = pytest.importorskip("distributed")
+        frames = pytest.importorskip("dask.dataframe")
+        estimator = pytest.importorskip("fastkde.dask").KDE
+        client = distributed.Client(
+            n_workers=count,
+            threads_per_worker=1,
+            memory_limit="700MB",
+            host="127.0.0.1",
+            dashboard_address=None,
         )
-        from fastkde.dask import KDE as DaskKDE
+        CLUSTER.enter_context(client)
 
-        CLUSTER.close()
-        options = {
-            "threads_per_worker": 1,
-            "memory_limit": "700MB",
-            "host": "127.0.0.1",
-            "dashboard_address": None,
-        }
-        CLUSTER.enter_context(distributed.Client(n_workers=count, **options))
-        return lambda: (
-            DaskKDE(frames.read_parquet(parquet_folder()), backend="numba").grid(256)[1].compute()
-        )
+        def call():
+            kde = estimator(frames.read_parquet(parquet_folder()), backend="numba")
+            _axes, density = kde.grid(256)
+            return density.compute()
 
-    return untested(f"{count} worker{'s' * (count > 1)}", set_up)
+        return call
+
+    return Entry(name, set_up, error=None)
 
 
 @pytest.fixture(autouse=True)
@@ -227,79 +164,73 @@ def _no_cluster_outlives_its_timing():
     CLUSTER.close()
 
 
-def corner(job):
-    import matplotlib.pyplot as plt
-
-    from fastkde import plot
-
-    weights = np.random.default_rng(0).random(job.n)
-    return lambda: (plot.corner(job.data, weights=weights), plt.close("all"))
+def dask_race():
+    work = "Dask, 10^8 samples (1.6 GB) from Parquet onto a grid, 700 MB a worker"
+    return duel(work, NOTHING, [dask_workers("2 workers", 2), dask_workers("1 worker", 1)], 1.7)
 
 
-def plain_grids(job):
-    weights, pairs = (
-        np.random.default_rng(0).random(job.n),
-        itertools.combinations_with_replacement(range(10), 2),
-    )
-    columns = [job.data[:, sorted({*pair})].copy() for pair in pairs]
-    return lambda: [KDE(each, weights=weights).grid() for each in columns]
+def corner_race():
+    workload = Workload(normal(10), n=10**6, m=1)
+    weights = np.random.default_rng(0).random(workload.n)
+
+    def corner(workload):
+        def call():
+            plot.corner(workload.data, weights=weights)
+            plt.close("all")
+
+        return call
+
+    def plain_grids(workload):
+        pairs = itertools.combinations_with_replacement(range(10), 2)
+        panels = [workload.data[:, sorted(set(pair))].copy() for pair in pairs]
+        return lambda: [KDE(panel, weights=weights).grid() for panel in panels]
+
+    entries = [Entry("fastkde", corner, error=None), Entry("55 grids", plain_grids, error=None)]
+    return duel("corner plot, n = 10^6, d = 10, weighted", workload, entries, 1 / 2)
 
 
-def table_file(job, suffix):
-    duckdb.from_df(pd.DataFrame(job.data, columns=["x", "y"])).create_view("samples")
-    duckdb.sql(f"COPY samples TO '{FOLDER / f'table.{suffix}'}'")
-    return str(FOLDER / f"table.{suffix}")
+def command_line_race(suffix):
+    source = FOLDER / f"table.{suffix}"
+    output = FOLDER / f"out.{suffix}"
 
+    def write_source(workload):
+        duckdb.from_df(pd.DataFrame(workload.data, columns=["x", "y"])).create_view("samples")
+        duckdb.sql(f"COPY samples TO '{source}'")
 
-def command_line(suffix):
-    def mine(job):
-        from fastkde.cli import main
-
-        arguments = ["eval", table_file(job, suffix), "-o", str(FOLDER / f"out.{suffix}")]
-
+    def command(workload):
         def call():
             with contextlib.redirect_stderr(io.StringIO()):
-                assert main(arguments) == 0
+                assert main(["eval", str(source), "-o", str(output)]) == 0
 
+        write_source(workload)
         return call
 
-    def theirs(job):
-        path = table_file(job, suffix)
-
+    def bare_duckdb(workload):
         def call():
-            columns = duckdb.sql(f"FROM '{path}'").fetchnumpy()
+            columns = duckdb.sql(f"FROM '{source}'").fetchnumpy()
             data = np.column_stack(list(columns.values()))
             duckdb.register("result", columns | {"density": KDE(data).pdf(data)})
-            duckdb.sql(f"COPY result TO '{FOLDER / f'out.{suffix}'}'")
+            duckdb.sql(f"COPY result TO '{output}'")
 
+        write_source(workload)
         return call
 
-    entries = [untested("fastkde", mine), untested("bare DuckDB around KDE", theirs)]
-    return Race(
-        f"fastkde eval, 10^6 rows of {suffix}",
-        Job(normal(2), 10**6, 1),
-        entries,
-        {("bare DuckDB around KDE",): 1 / 1.5},
-    )
+    entries = [
+        Entry("fastkde", command, error=None),
+        Entry("bare DuckDB around KDE", bare_duckdb, error=None),
+    ]
+    workload = Workload(normal(2), n=10**6, m=1)
+    return duel(f"fastkde eval, 10^6 rows of {suffix}", workload, entries, 1 / 1.5)
 
 
 test_embedding = racing(
     [
         *small_jobs(),
         *start_up(),
-        *pytorch(),
-        Race(
-            "Dask, 10^8 samples (1.6 GB) from Parquet onto a grid, 700 MB a worker",
-            NOTHING,
-            [dask_workers(2), dask_workers(1)],
-            {("1 worker",): 1.7},
-        ),
-        Race(
-            "corner plot, n = 10^6, d = 10, weighted",
-            Job(normal(10), 10**6, 1),
-            [untested("fastkde", corner), untested("55 grids", plain_grids)],
-            {("55 grids",): 1 / 2},
-        ),
-        *map(command_line, ("csv", "parquet")),
+        *(pytorch_race(d, on_gpu) for d in (2, 16) for on_gpu in (False, True)),
+        dask_race(),
+        corner_race(),
+        command_line_race("csv"),
+        command_line_race("parquet"),
     ]
 )

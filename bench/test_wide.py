@@ -1,129 +1,125 @@
-"""Every method, kernel and option, on inputs that nothing was tuned on: beside a peer, else beside plain `pdf`."""
+"""Every method, kernel and option, on inputs that nothing was tuned on.
+
+Each runs beside a peer, or else beside plain `pdf`.
+"""
 
 from dataclasses import replace
 
 import numpy as np
+import peers
 import shapes
-from peers import BARE_LOOP, KDEPY_ISJ, KDEPY_TREE, MATMUL, SCIPY, SKLEARN, grid_error, kdepy
-from race import Entry, Job, Race, normal, ours, racing
+from race import NARROWING, Entry, Race, Workload, duel, normal, ours, ours_on_grid, racing
 
 from fastkde import KDE, Kernel, compat, select_bandwidth
 from fastkde._model.profiles import PROFILES
 
+SMALL = 1009
+LARGE = 100_003
+LARGER = 300_007
 
-def shapes_and_sizes():
-    for d, n, m in [
-        (5, 3001, 2999),
-        (7, 30_011, 9973),
-        (13, 30_011, 9973),
-        (100, 9973, 3001),
-        (768, 3001, 997),
-    ]:
+
+def dimensions():
+    sizes = {
+        5: (3001, 2999),
+        7: (30_011, 9973),
+        13: (30_011, 9973),
+        100: (9973, 3001),
+        768: (3001, 997),
+    }
+    for d, (n, m) in sizes.items():
+        entries = [ours(), peers.NUMPY_MATMUL]
+        if d < 100:
+            entries.append(peers.SCIPY)
+        options = {"bandwidth": NARROWING} if d > 100 else {}
         for dtype in ("float64", "float32"):
-            rivals = [MATMUL[0], *[SCIPY] * (d < 100)]
-            yield Race(
-                f"n = {n:,}, m = {m:,}, d = {d}, {dtype}",
-                Job(normal(d, dtype), n, m, {"bandwidth": 0.17} if d > 100 else {}),
-                [ours(), *rivals],
-                {tuple(e.name for e in rivals): 1},
-            )
-    for d, n, m in [(3, 2_000_003, 11), (3, 37, 2_000_003), (7, 300_007, 3), (40, 100_003, 1)]:
-        rival = Entry("SciPy", SCIPY.set_up, points=200_000)
-        yield Race(
-            f"n = {n:,}, m = {m:,}, d = {d}", Job(normal(d), n, m), [ours(), rival], {("SciPy",): 1}
-        )
-    for name, draw in (
-        ("skewed", shapes.skewed),
-        ("clustered", shapes.clusters),
-        ("strided", shapes.strided),
-    ):
-        yield Race(
-            f"{name}, n = m = 300,007",
-            Job(draw, 300_007, 300_007),
-            [ours(), kdepy(256, interpolate=True)],
-            {("KDEpy + interpolation",): 1},
-        )
-    for d, n, size in ((1, 1009, 1024), (1, 300_007, 1024), (2, 300_007, 256), (3, 300_007, 64)):
-        entries = [
-            ours(use=lambda kde, _, size=size: kde.grid(size), error=grid_error),
-            kdepy(size),
-        ]
-        yield Race(
-            f"epanechnikov grid {size}^{d}, n = {n:,}",
-            Job(normal(d), n, 1, {"kernel": "epanechnikov"}),
-            entries,
-            {("KDEpy",): 1},
-        )
+            workload = Workload(normal(d, dtype), n, m, options)
+            yield duel(f"n = {n:,}, m = {m:,}, d = {d}, {dtype}", workload, entries, 1)
+
+
+def lopsided_sizes():
+    for d, n, m in [(3, 2_000_003, 11), (3, 37, 2_000_003), (7, LARGER, 3), (40, LARGE, 1)]:
+        entries = [ours(), replace(peers.SCIPY, points=200_000)]
+        yield duel(f"n = {n:,}, m = {m:,}, d = {d}", Workload(normal(d), n, m), entries, 1)
+
+
+def awkward_data():
+    draws = {"skewed": shapes.skewed, "clustered": shapes.clusters, "strided": shapes.strided}
+    for name, draw in draws.items():
+        entries = [ours(), peers.kdepy_interpolated(256)]
+        yield duel(f"{name}, n = m = {LARGER:,}", Workload(draw, LARGER, LARGER), entries, 1)
+
+
+def compact_grids():
+    for d, n, size in [(1, SMALL, 1024), (1, LARGER, 1024), (2, LARGER, 256), (3, LARGER, 64)]:
+        workload = Workload(normal(d), n, m=1, options={"kernel": "epanechnikov"})
+        entries = [ours_on_grid(size), peers.kdepy(size)]
+        yield duel(f"epanechnikov grid {size}^{d}, n = {n:,}", workload, entries, 1)
 
 
 def drop_ins():
-    job = Job(normal(2), 100_003, 100_003)
-    scipy_like = Entry("fastkde", lambda job: lambda: compat.gaussian_kde(job.data.T)(job.points.T))
-    yield Race("compat.gaussian_kde, n = m = 100,003", job, [scipy_like, SCIPY], {("SciPy",): 1})
-    sklearn_like = Entry(
-        "fastkde",
-        lambda job: (
-            lambda: np.exp(
-                compat.KernelDensity(bandwidth=0.2).fit(job.data).score_samples(job.points)
-            )
-        ),
-    )
-    yield Race(
-        "compat.KernelDensity, n = m = 100,003",
-        Job(normal(2), job.n, job.m, {"bandwidth": 0.2}),
-        [sklearn_like, SKLEARN],
-        {("scikit-learn",): 1},
-    )
+    def like_scipy(workload):
+        return lambda: compat.gaussian_kde(workload.data.T)(workload.points.T)
 
+    def like_sklearn(workload):
+        model = compat.KernelDensity(**workload.options)
+        return lambda: np.exp(model.fit(workload.data).score_samples(workload.points))
 
-def slow_kinds():
-    """What costs many times a plain `pdf`, beside the peers that offer it."""
-    n = 100_003
-    for name, options, rival in [
-        ("exponential", {"kernel": "exponential"}, SKLEARN),
-        ("rtol = 1e-12", {"rtol": 1e-12}, SCIPY),
-        (
-            "function",
-            {"kernel": gaussian_function, "bandwidth": 0.2},
-            replace(BARE_LOOP, points=200),
-        ),
-        (
-            "adaptive",
-            {"adaptive": np.exp(np.random.default_rng(3).normal(0, 0.4, n)), "bandwidth": 0.15},
-            KDEPY_TREE,
-        ),
-    ]:
-        entry, targets = ours(points=200 if name == "function" else None), {(rival.name,): 1}
-        yield Race(
-            f"{name} beside a peer, n = m = {n:,}",
-            Job(normal(2), n, n, options),
-            [entry, rival],
-            targets,
-        )
-    for n in (1009, 100_003):
-        entry = Entry("fastkde", lambda job: lambda: select_bandwidth(job.data, "isj"), error=None)
-        yield Race(f"isj, n = {n:,}", Job(normal(1), n, 1), [entry, KDEPY_ISJ], {("KDEpy",): 1})
+    workload = Workload(normal(2), LARGE, LARGE)
+    entries = [Entry("fastkde", like_scipy), peers.SCIPY]
+    yield duel(f"compat.gaussian_kde, n = m = {LARGE:,}", workload, entries, 1)
+    workload = replace(workload, options={"bandwidth": 0.2})
+    entries = [Entry("fastkde", like_sklearn), peers.SKLEARN]
+    yield duel(f"compat.KernelDensity, n = m = {LARGE:,}", workload, entries, 1)
 
 
 def gaussian_function(u):
     return np.exp(-(u * u).sum(-1) / 2)
 
 
-def beside_pdf(n):
-    job, weights = Job(normal(2), n, n), np.random.default_rng(2).exponential(size=n)
+def selector(method, axes=slice(None)):
+    def set_up(workload):
+        return lambda: select_bandwidth(workload.data[:, axes], method)
+
+    return Entry("fastkde", set_up, error=None)
+
+
+def slow_kinds():
+    """What costs many times a plain `pdf`, beside the peers that offer it."""
+
+    def beside(name, options, entries):
+        workload = Workload(normal(2), LARGE, LARGE, options)
+        return duel(f"{name} beside a peer, n = m = {LARGE:,}", workload, entries, 1)
+
+    yield beside("exponential", {"kernel": "exponential"}, [ours(), peers.SKLEARN])
+    yield beside("rtol = 1e-12", {"rtol": 1e-12}, [ours(), peers.SCIPY])
+    entries = [ours(points=200), replace(peers.BARE_LOOP, points=200)]
+    yield beside("function", {"kernel": gaussian_function, "bandwidth": 0.2}, entries)
+    scales = np.exp(np.random.default_rng(3).normal(0, 0.4, LARGE))
+    yield beside("adaptive", {"adaptive": scales, "bandwidth": 0.15}, [ours(), peers.KDEPY_TREE])
+    for n in (SMALL, LARGE):
+        entries = [selector("isj"), peers.KDEPY_ISJ]
+        yield duel(f"isj, n = {n:,}", Workload(normal(1), n, m=1), entries, 1)
+
+
+def option_entries(n):
     options = {
         **{name: {"kernel": name} for name in PROFILES if name != "gaussian"},
         "product biweight": {"kernel": Kernel("biweight", product=True)},
         "7 vanishing moments": {"kernel": Kernel("gaussian", vanishing_moments=7)},
-        "weights": {"weights": weights},
+        "weights": {"weights": np.random.default_rng(2).exponential(size=n)},
         "adaptive": {"adaptive": True},
         "periodic": {"bounds": [(-2, 2), None], "periodic": [0]},
         "rtol = 1e-12": {"rtol": 1e-12},
     }
-    for name, keywords in options.items():
-        yield name, ours(job=Job(job.draw, n, n, keywords), error=None)
-    walled = Job(shapes.square, n, n, {"bounds": [(0, 1)] * 2})
-    yield "bounds", ours(job=walled, error=None)
+    entries = {name: ours(options=keywords, error=None) for name, keywords in options.items()}
+    return entries | {"bounds": ours(workload=walled(n), error=None)}
+
+
+def walled(n):
+    return Workload(shapes.square, n, n, {"bounds": [(0, 1)] * 2})
+
+
+def use_entries(n):
     uses = {
         "logpdf": KDE.logpdf,
         "stderr": KDE.stderr,
@@ -136,37 +132,37 @@ def beside_pdf(n):
         "marginal, ppf": lambda kde, _: kde.marginal([0]).ppf(np.linspace(0, 1, 101)),
         "conditional, pdf": lambda kde, points: kde.conditional({0: 0.5}).pdf(points[:, 1]),
     }
-    for name, use in uses.items():
-        yield name, ours(use=use)
-    yield (
-        "cdf, product biweight",
-        ours(use=KDE.cdf, kernel=Kernel("biweight", product=True), bandwidth=0.4),
-    )
-    yield (
-        "epanechnikov marginal, pdf",
-        ours(use=lambda kde, x: kde.marginal(0).pdf(x[:, 0]), kernel="epanechnikov"),
-    )
-    yield "stderr, bounds", ours(use=KDE.stderr, job=walled)
-    yield "stderr, bounds, epanechnikov", ours(use=KDE.stderr, job=walled, kernel="epanechnikov")
-    yield (
-        "sj, d = 1",
-        Entry("fastkde", lambda job: lambda: select_bandwidth(job.data[:, 0], "sj"), error=None),
-    )
+    product_biweight = {"kernel": Kernel("biweight", product=True), "bandwidth": 0.4}
+    epanechnikov = {"kernel": "epanechnikov"}
+    return {
+        **{name: ours(use=use) for name, use in uses.items()},
+        "cdf, product biweight": ours(use=KDE.cdf, options=product_biweight),
+        "epanechnikov marginal, pdf": ours(
+            use=lambda kde, points: kde.marginal(0).pdf(points[:, 0]), options=epanechnikov
+        ),
+        "stderr, bounds": ours(use=KDE.stderr, workload=walled(n)),
+        "stderr, bounds, epanechnikov": ours(
+            use=KDE.stderr, workload=walled(n), options=epanechnikov
+        ),
+        "sj, d = 1": selector("sj", axes=0),
+    }
+
+
+def beside_pdf(n):
+    for name, entry in (option_entries(n) | use_entries(n)).items():
+        entries = [entry, ours("plain pdf", error=None)]
+        yield Race(f"{name}, n = m = {n:,}", Workload(normal(2), n, n), entries)
 
 
 test_wide = racing(
     [
-        *shapes_and_sizes(),
+        *dimensions(),
+        *lopsided_sizes(),
+        *awkward_data(),
+        *compact_grids(),
         *drop_ins(),
         *slow_kinds(),
-        *(
-            Race(
-                f"{name}, n = m = {n:,}",
-                Job(normal(2), n, n),
-                [entry, ours("plain pdf", error=None)],
-            )
-            for n in (1009, 100_003)
-            for name, entry in beside_pdf(n)
-        ),
+        *beside_pdf(SMALL),
+        *beside_pdf(LARGE),
     ]
 )
