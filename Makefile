@@ -22,7 +22,7 @@ test-cuda: .venv/has-test
 	PYTHONPATH=tests/cuda_on_cpu $(PYTEST) -m gpu $(or $(ARGS),tests)
 
 test-oldest: .venv/oldest/ready
-	.venv/oldest/bin/pytest -q -o addopts= -m "not slow" tests/test_methods.py tests/test_storage.py
+	.venv/oldest/bin/pytest -q -o addopts= -m "not slow" tests/test_methods.py tests/test_reference.py
 
 lint: .venv/has-lint .venv/has-test .venv/has-frameworks
 	$(BIN)/ruff check .
@@ -48,5 +48,5 @@ $(BIN)/python:
 
 .venv/oldest/ready: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv .venv/oldest
-	.venv/oldest/bin/pip install --quiet --editable . pytest $$($(PYTHON) .ci/oldest.py)
+	.venv/oldest/bin/pip install --quiet --editable . pytest mpmath $$($(PYTHON) .ci/oldest.py)
 	touch $@
