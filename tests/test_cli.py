@@ -1,7 +1,11 @@
+"""The commands, from their arguments to what they write."""
+
 import csv
 import io
 import os
 import stat
+from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import matplotlib.image
@@ -9,90 +13,134 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import run_python
+from numpy.testing import assert_allclose, assert_array_equal
 
 from fastkde import KDE, select_bandwidth
 from fastkde._backends import cpu
+from fastkde._util import cuda
 from fastkde.cli import main
 
 DATA = np.array([[1.5, -2.25], [3.0, 4.5], [2.75, 1.0], [0.5, 0.25], [4.0, 3.0]])
-CLEAN = "x,y\n" + "".join(f"{x},{y}\n" for x, y in DATA)
+BARE = "".join(f"{x},{y}\n" for x, y in DATA)
+CLEAN = "x,y\n" + BARE
+
+
+class Outcome(NamedTuple):
+    status: int
+    output: str
+    messages: str
+
+    @property
+    def table(self):
+        assert self.status == 0, self.messages
+        return pd.read_csv(io.StringIO(self.output))
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capfd):
+    """Runs a command in an empty folder, with a text as in.csv."""
     monkeypatch.chdir(tmp_path)
 
     def run(line, text=CLEAN):
-        (tmp_path / "in.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        Path("in.csv").write_bytes(text.encode())
         try:
             status = main(line.split())
         except SystemExit as exit_:
             status = exit_.code
-        return status, *capfd.readouterr()
+        output, messages = capfd.readouterr()
+        return Outcome(status, output, messages)
 
     return run
 
 
-def table(output):
-    return pd.read_csv(io.StringIO(output))
-
-
 def test_eval(run):
-    status, output, notes = run(
-        "eval in.csv", "id,x,y\n" + "".join(f"p{i},{x},{y}\n" for i, (x, y) in enumerate(DATA))
-    )
-    assert (status, notes) == (0, "fastkde: using columns x, y; left out: id\n")
-    assert list(table(output)) == ["id", "x", "y", "density"]
-    np.testing.assert_allclose(table(output)["density"], KDE(DATA).pdf(DATA), rtol=1e-6)
+    text = "id,x,y\n" + "".join(f"p{k},{x},{y}\n" for k, (x, y) in enumerate(DATA))
+    outcome = run("eval in.csv", text)
+    assert outcome.messages == "fastkde: using columns x, y; left out: id\n"
+    assert list(outcome.table) == ["id", "x", "y", "density"]
+    assert_allclose(outcome.table["density"], KDE(DATA).pdf(DATA), rtol=1e-6)
 
 
-def test_every_option_reaches_the_estimate(run, tmp_path):
-    (tmp_path / "at.tsv").write_text("note\ty\nfar\t4.9\nblank\t\n")
-    options = "--columns y --weights x --bandwidth 2 --kernel biweight --bounds -3:5 --periodic y --backend numpy --log"
-    found = table(run(f"eval in.csv --at at.tsv {options}")[1])
+def test_every_option_reaches_the_estimate(run):
+    Path("at.tsv").write_text("note\ty\nfar\t4.9\nblank\t\n")
+    table = run(
+        "eval in.csv --at at.tsv --columns y --weights x --bandwidth 2 --kernel biweight "
+        "--bounds -3:5 --periodic y --backend numpy --log"
+    ).table
     kde = KDE(DATA[:, 1], 2, weights=DATA[:, 0], kernel="biweight", bounds=(-3, 5), periodic=[0])
-    assert list(found) == ["note", "y", "log_density"]
-    np.testing.assert_allclose(found["log_density"], [kde.logpdf(4.9), np.nan])
+    assert list(table) == ["note", "y", "log_density"]
+    assert_allclose(table["log_density"], [kde.logpdf(4.9), np.nan])
 
 
-def test_other_formats_and_outputs(run, tmp_path):
-    expected = KDE(DATA).pdf(DATA)
+@pytest.mark.parametrize(
+    "source", ["in.npy", "in[1].parquet", "indexed.csv", "bare.csv", "in.csv --at in.npy"]
+)
+def test_other_input_formats(source, run):
+    frame = pd.DataFrame(DATA, columns=["x", "y"])
     np.save("in.npy", DATA)
-    duckdb.from_df(pd.DataFrame(DATA, columns=["x", "y"])).write_parquet("in[1].parquet")
-    pd.DataFrame(DATA, columns=["x", "y"]).to_csv("indexed.csv")
-    (tmp_path / "bare.csv").write_text(CLEAN[4:])
-    for source in ("in.npy", "in[1].parquet", "indexed.csv", "bare.csv", "in.csv --at in.npy"):
-        np.testing.assert_allclose(table(run(f"eval {source}")[1])["density"], expected, rtol=1e-6)
-    for name, read in [
-        ("a.npy", np.load),
-        ("a.parquet", lambda p: duckdb.read_parquet(p).df()["density"]),
-        ("a.tsv", lambda p: pd.read_table(p)["density"]),
-    ]:
-        assert run(f"eval in.csv -o {name}")[:2] == (0, "")
-        np.testing.assert_allclose(read(name), expected, rtol=1e-6)
+    duckdb.from_df(frame).write_parquet("in[1].parquet")
+    frame.to_csv("indexed.csv")
+    Path("bare.csv").write_text(BARE)
+    assert_allclose(run(f"eval {source}").table["density"], KDE(DATA).pdf(DATA), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("out.npy", np.load),
+        ("out.parquet", lambda path: pd.read_parquet(path)["density"]),
+        ("out.tsv", lambda path: pd.read_table(path)["density"]),
+    ],
+)
+def test_other_output_formats(name, read, run):
+    outcome = run(f"eval in.csv -o {name}")
+    assert outcome.status == 0
+    assert outcome.output == ""
+    assert_allclose(read(name), KDE(DATA).pdf(DATA), rtol=1e-6)
 
 
 def test_many_rows_keep_their_order_and_a_late_decimal_is_not_rounded(run, rng):
     values = np.append(rng.integers(0, 99, 300_000), 0.5)
-    found = table(
-        run("eval in.csv", "id,v\n" + "".join(f"r{i},{v:g}\n" for i, v in enumerate(values)))[1]
-    )
-    np.testing.assert_array_equal(found["v"], values)
-    np.testing.assert_array_equal(found["id"], [f"r{i}" for i in range(len(values))])
-    np.testing.assert_allclose(found["density"], KDE(values).pdf(values), rtol=2e-6)
+    text = "id,v\n" + "".join(f"r{k},{value:g}\n" for k, value in enumerate(values))
+    table = run("eval in.csv", text).table
+    assert_array_equal(table["v"], values)
+    assert_array_equal(table["id"], [f"r{k}" for k in range(len(values))])
+    assert_allclose(table["density"], KDE(values).pdf(values), rtol=2e-6)
 
 
-def test_skip_applies_to_the_data_and_not_to_the_points(run, tmp_path):
-    (tmp_path / "at.csv").write_text(CLEAN)
+def test_skip_applies_to_the_data_and_not_to_the_points(run):
+    Path("at.csv").write_text(CLEAN)
     assert run("eval in.csv --skip 1 --at at.csv", "Survey, spring\n" + CLEAN) == run("eval in.csv")
 
 
+def test_a_title_that_is_left_out_is_named(run):
+    outcome = run("eval in.csv", "Survey\n" + CLEAN)
+    assert outcome.output == run("eval in.csv").output
+    assert "left out the title, which starts 'Survey'" in outcome.messages
+
+
+@pytest.mark.parametrize(
+    ("data", "points", "options", "names"),
+    [
+        (CLEAN, "y,x\n2,1\n", "", ["y", "x"]),
+        (CLEAN, "# y x\n2 1\n", "", ["y", "x"]),
+        (CLEAN, "# Query points\n1 2\n", "", ["column0", "column1"]),
+        ("# Simulated samples\n" + BARE, "x,y\n1,2\n", "", ["x", "y"]),
+        (CLEAN.replace(",", ";").replace(".", ","), "x,y\n1,2\n", "--decimal ,", ["x", "y"]),
+    ],
+)
+def test_points_are_matched_to_the_data(data, points, options, names, run):
+    Path("at.txt").write_text(points)
+    table = run(f"eval in.csv --at at.txt {options}", data).table
+    assert list(table) == [*names, "density"]
+    assert_allclose(table["density"], KDE(DATA).pdf([[1, 2]]), rtol=1e-6)
+
+
 def test_clock_readings_keep_every_digit(run):
-    found = table(
-        run("eval in.csv --bandwidth 2", "t\n1700000000000000001\n1700000000000000004\n")[1]
-    )
-    assert found["t"].diff()[1] == 3
-    np.testing.assert_allclose(found["density"], KDE([1, 4], 2).pdf([1, 4]))
+    text = "t\n1700000000000000001\n1700000000000000004\n"
+    table = run("eval in.csv --bandwidth 2", text).table
+    assert table["t"].diff()[1] == 3
+    assert_allclose(table["density"], KDE([1, 4], 2).pdf([1, 4]))
 
 
 @pytest.mark.parametrize(
@@ -106,28 +154,31 @@ def test_clock_readings_keep_every_digit(run):
         ("eval in.csv --bandwidth 1,2,3", CLEAN, "does not match"),
         ("eval in.csv --bounds 0", CLEAN, "LOW:HIGH"),
         ("eval in.csv --bounds 0:,0:", CLEAN, "outside the bounds"),
+        ("grid in.csv --extent 0:,0:1", CLEAN, "both ends"),
         ("grid in.csv --size 10000000", CLEAN, "does not fit"),
         ("eval in.csv --nonsense", CLEAN, "--help"),
     ],
 )
-def test_errors_are_one_line_and_write_nothing(line, text, words, run, tmp_path):
-    (tmp_path / "out.csv").write_text("kept")
-    status, output, message = run(f"{line} -o out.csv", text)
-    assert (status > 0, output, message.count("\n")) == (True, "", 1)
-    assert words in message
-    assert (tmp_path / "out.csv").read_text() == "kept"
-    assert len(list(tmp_path.iterdir())) == 2
+def test_errors_are_one_line_and_write_nothing(line, text, words, run):
+    Path("out.csv").write_text("kept")
+    outcome = run(f"{line} -o out.csv", text)
+    assert outcome.status > 0
+    assert outcome.output == ""
+    assert outcome.messages.count("\n") == 1
+    assert words in outcome.messages
+    assert Path("out.csv").read_text() == "kept"
+    assert sorted(os.listdir()) == ["in.csv", "out.csv"]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 @pytest.mark.parametrize("mode", [0o600, 0o664])
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.parquet", "out.npy", "out.svg"])
-def test_output_keeps_its_permissions(name, mode, run, tmp_path):
-    output = tmp_path / name
+def test_output_keeps_its_permissions(name, mode, run):
+    output = Path(name)
     output.touch()
     output.chmod(mode)
     command = "plot" if name == "out.svg" else "eval"
-    assert run(f"{command} in.csv --columns x -o {name}")[0] == 0
+    assert run(f"{command} in.csv --columns x --backend numpy -o {name}").status == 0
     assert output.stat().st_size > 0
     assert stat.S_IMODE(output.stat().st_mode) == mode
 
@@ -135,57 +186,70 @@ def test_output_keeps_its_permissions(name, mode, run, tmp_path):
 @pytest.mark.skipif(
     os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away"
 )
-def test_output_keeps_its_owner_and_group(run, tmp_path):
-    output = tmp_path / "out.csv"
+def test_output_keeps_its_owner_and_group(run):
+    output = Path("out.csv")
     output.touch()
     os.chown(output, 1234, 5678)
-    assert run("eval in.csv -o out.csv")[0] == 0
-    assert (output.stat().st_uid, output.stat().st_gid) == (1234, 5678)
+    assert run("eval in.csv -o out.csv").status == 0
+    assert output.stat().st_uid == 1234
+    assert output.stat().st_gid == 5678
 
 
 def test_text_stays_text(run):
     text = '=name,density,x\n=1+1,007,-1\n@cmd,1,2\n"-2+3",2,3\n"a, ""b""",3,5\n'
-    header, *rows = csv.reader(io.StringIO(run("eval in.csv --columns x", text)[1]))
+    outcome = run("eval in.csv --columns x", text)
+    header, *rows = csv.reader(io.StringIO(outcome.output))
     assert header == ["'=name", "density_0", "x", "density"]
     assert [row[0] for row in rows] == ["'=1+1", "'@cmd", "'-2+3", 'a, "b"']
     assert rows[0][1:3] == ["007", "-1.0"]
 
 
-def test_grid_and_bandwidth(run):
-    found = table(run("grid in.csv --size 3,4 --extent -1:1,0:3")[1])
-    assert found.iloc[5, :2].tolist() == [0, 1]
-    np.testing.assert_allclose(
-        found["density"], KDE(DATA).pdf(found.to_numpy()[:, :2]), rtol=1e-5, atol=1e-8
-    )
-    found = table(run("bandwidth in.csv --bandwidth plugin --form diagonal")[1])
-    np.testing.assert_allclose(found, select_bandwidth(DATA, "plugin", form="diagonal"), rtol=1e-4)
+def test_grid(run):
+    table = run("grid in.csv --size 3,4 --extent -1:1,0:3").table
+    nodes = table[["x", "y"]].to_numpy()
+    assert nodes[5].tolist() == [0, 1]
+    assert_allclose(table["density"], KDE(DATA).pdf(nodes), rtol=1e-5, atol=1e-8)
+
+
+def test_bandwidth(run):
+    table = run("bandwidth in.csv --bandwidth plugin --form diagonal --backend numpy").table
+    expected = select_bandwidth(DATA, "plugin", form="diagonal", backend="numpy")
+    assert_allclose(table, expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
     "options", ["", "--columns x --log", "--kind corner", "--kind scatter --log"]
 )
 def test_plot(options, run):
-    assert run(f"plot in.csv -o out.png {options}")[0] == 0
+    assert run(f"plot in.csv --backend numpy -o out.png {options}").status == 0
     assert matplotlib.image.imread("out.png")[..., :3].std() > 0.02
 
 
-def test_info_and_compare(run):
-    lines = run("info")[1].splitlines()
+def test_info(run):
+    lines = run("info").output.splitlines()
     assert [line.split()[0] for line in lines] == ["fastkde", "numpy", "numba", "cupy"]
-    assert "works" in lines[3] or "fastkde-engine[cuda12]" in lines[3]
-    numba = next(line for line in run("compare in.csv")[1].splitlines() if line.startswith("numba"))
-    assert float(numba.split()[-1]) < 1e-6
+    assert ("fastkde-engine[cuda12]" if cuda.fault() else "works") in lines[-1]
+
+
+def test_compare(run):
+    lines = run("compare in.csv").output.splitlines()
+    (numba,) = [line for line in lines if line.startswith("numba")]
+    error = float(numba.split()[-1])
+    assert error < 1e-6
 
 
 @pytest.mark.parametrize("line", ["info", "compare in.csv"])
 def test_a_fault_in_numba_is_reported(line, run, monkeypatch):
     monkeypatch.setattr(cpu, "fault", lambda: "It is switched off.")
-    status, output, _ = run(line)
-    assert status == 0
-    assert "numba unavailable: It is switched off." in " ".join(output.split())
+    outcome = run(line)
+    assert outcome.status == 0
+    assert "numba unavailable: It is switched off." in " ".join(outcome.output.split())
 
 
 def test_help_has_examples():
-    assert "examples:" in run_python(
-        "import runpy, sys; sys.argv[1:] = ['eval', '--help']; runpy.run_module('fastkde', run_name='__main__')"
+    script = (
+        "import runpy, sys\n"
+        "sys.argv[1:] = ['eval', '--help']\n"
+        "runpy.run_module('fastkde', run_name='__main__')"
     )
+    assert "examples:" in run_python(script)

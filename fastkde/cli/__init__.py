@@ -9,28 +9,52 @@ import duckdb
 
 from fastkde.cli._parser import parse
 
+# As a shell reports them: 128 plus the signal's number.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+_USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, duckdb.Error)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Every failure that a user can cause ends in one line and a non-zero status."""
+    """Runs one command. Every failure that a user can cause ends in one line on standard error.
+
+    Args:
+        arguments: The words after `fastkde`. By default, those of this process.
+
+    Returns:
+        The exit status: 0 for success, and 1 for an error.
+
+    Raises:
+        SystemExit: After `--help`, or with status 2 if the arguments cannot be parsed.
+
+    >>> main(["eval", "absent.csv"])
+    1
+    """
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            warnings.showwarning = _show_warning
             options.run(options)
             sys.stdout.flush()
     except KeyboardInterrupt:
         _say("interrupted")
-        return 130
+        return _INTERRUPTED
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (ValueError, TypeError, OSError, ImportError, MemoryError, duckdb.Error) as error:
-        _say(f"error: {error or type(error).__name__}")
+        return _BROKEN_PIPE
+    except _USER_ERRORS as error:
+        _say(f"error: {str(error) or type(error).__name__}")
         return 1
     for note in options.notes:  # only now, so that an error stands alone
         _say(note)
     return 0
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    _say(f"warning: {message}")
+
+
 def _say(message: str) -> None:
+    """On one line."""
     print("fastkde:", *message.split(), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What each command does. The docstrings are the help."""
+"""What each command does. The docstrings of the public functions are the help."""
 
 import csv
 import importlib.metadata
@@ -15,157 +15,114 @@ from fastkde._backends.cpu.threads import usable_cores
 from fastkde._util import cuda
 from fastkde._util.files import replacing
 from fastkde.cli._comparison import print_comparison
-from fastkde.cli._layout import TextOptions
-from fastkde.cli._reading import Sheet
-from fastkde.cli._tables import Columns, Rows
+from fastkde.cli._loading import Data, fit, load_data, load_points
+from fastkde.cli._tables import Columns, OutputTable
 from fastkde.cli._writing import as_text_cell, check_output, write_table
 
-
-def _sheet(path: str, options: Namespace, skip: int = 0) -> Sheet:
-    return Sheet(
-        path,
-        TextOptions(options.delimiter, options.decimal, options.header, options.encoding, skip),
-    )
-
-
-def _samples(options: Namespace) -> tuple[Sheet, Columns, dict[str, Any]]:
-    """The file, its coordinates, and the keywords for `KDE`."""
-    sheet = _sheet(options.data, options, options.skip)
-    weight = options.weights and sheet.resolve(options.weights)
-    names = (
-        [sheet.resolve(name) for name in options.columns]
-        if options.columns
-        else sheet.numeric_names(weight)
-    )
-    samples = sheet.columns(names)
-    if not options.columns:
-        others = [name for name in sheet.names if name not in (*names, weight)]
-        left_out = f"; left out: {', '.join(others)}" if others else ""
-        options.notes.append(f"using columns {', '.join(names)}{left_out}")
-    keywords = {
-        "kernel": options.kernel,
-        "weights": weight and sheet.columns([weight])[weight],
-        "bounds": options.bounds,
-        "periodic": [sheet.resolve(name) for name in options.periodic],
-        "rtol": options.rtol,
-        "backend": getattr(options, "backend", "auto"),
-    }
-    return sheet, samples, keywords
-
-
-def _fitted(options: Namespace) -> tuple[Sheet, Columns, KDE]:
-    sheet, samples, keywords = _samples(options)
-    return sheet, samples, KDE(samples, options.bandwidth, **keywords, progress=sys.stderr.isatty())
-
-
-def _points(options: Namespace, sheet: Sheet, samples: Columns) -> tuple[Sheet, Columns]:
-    """Matched by name where both files have names, else by position."""
-    if options.at is None:
-        return sheet, samples
-    other = _sheet(options.at, options)
-    if other.named and sheet.named:
-        names = [other.resolve(name, by_position=False) for name in samples]
-    elif len(names := other.numeric_names(None)) == len(sheet.names):
-        names = [names[sheet.names.index(name)] for name in samples]
-    elif len(names) != len(samples):
-        raise ValueError(
-            f"{options.at}: has {len(names)} numeric columns, and the data have {len(samples)}."
-        )
-    return other, Columns(
-        zip(samples, other.columns(names, allow_missing=True).values(), strict=True)
-    )
+_KIND_BY_DIMENSION = {1: "curve", 2: "contours"}
+_LOG_AXIS_LIMITS = np.array([1e-5, 2])  # as multiples of the linear axis's top
+_DOTS_PER_INCH = 150
 
 
 def evaluate(options: Namespace) -> None:
     """The density at each point, as one more column."""
     check_output(options.output)
-    sheet, samples, kde = _fitted(options)
-    sheet, points = _points(options, sheet, samples)
+    data = load_data(options)
+    kde = fit(data, options)
+    file, points = load_points(data, options)
     values = kde.logpdf(points) if options.log else kde.pdf(points)
-    write_table(
-        sheet.as_read(), "log_density" if options.log else "density", values, options.output
-    )
+    write_table(file.as_read(), _result_name(options), values, options.output)
 
 
 def grid(options: Namespace) -> None:
     """The density on a regular grid, one row per node."""
     check_output(options.output)
-    _, samples, kde = _fitted(options)
-    if options.extent and None in np.ravel(options.extent):
+    if any(None in ends for ends in options.extent or []):
         raise ValueError("--extent: needs both ends for each column, as in 0:1,-5:5.")
+    data = load_data(options)
+    kde = fit(data, options)
     axes, density = kde.grid(options.size, options.extent)
-    nodes = Columns(
-        zip(samples, (axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")), strict=True)
-    )
-    # A grid's tails are accurate only beside a sample's peak, which is not enough for their logarithms.
+    coordinates = [mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij")]
+    nodes = Columns(zip(data.samples, coordinates, strict=True))
+    # A grid's tails are accurate only beside a sample's peak, which is too little for logarithms.
     values = kde.logpdf(nodes) if options.log else density.ravel()
-    write_table(
-        Rows(nodes.columns, nodes),
-        "log_density" if options.log else "density",
-        values,
-        options.output,
-    )
+    write_table(OutputTable(nodes.columns, nodes), _result_name(options), values, options.output)
+
+
+def _result_name(options: Namespace) -> str:
+    return "log_density" if options.log else "density"
 
 
 def plot(options: Namespace) -> None:
     """A picture: a curve for one column, contours for two, a corner plot for more."""
-    from fastkde import plot as pictures  # says what to install, if matplotlib is missing
+    importlib.import_module("fastkde.plot")  # says what to install, if matplotlib is missing
+    import matplotlib.pyplot as plt
 
-    plt = importlib.import_module("matplotlib.pyplot")
     plt.switch_backend("agg")
-    if (
-        format_ := Path(options.output).suffix[1:].lower()
-    ) not in plt.figure().canvas.get_supported_filetypes():
+    file_type = Path(options.output).suffix.removeprefix(".").lower()
+    if file_type not in plt.figure().canvas.get_supported_filetypes():
         raise ValueError(
-            f"{options.output}: is not a kind of picture that matplotlib writes. Use .png, .pdf or .svg."
+            f"{options.output}: is not a kind of picture that matplotlib writes. "
+            "Use .png, .pdf or .svg."
         )
-    _, samples, keywords = _samples(options)
-    kind = options.kind or {1: "curve", 2: "contours"}.get(len(samples), "corner")
+    _draw(load_data(options), options)
+    with replacing(options.output) as draft:
+        plt.savefig(draft, format=file_type, dpi=_DOTS_PER_INCH, bbox_inches="tight")
+    plt.close("all")
+
+
+def _draw(data: Data, options: Namespace) -> None:
+    import matplotlib.pyplot as plt
+
+    from fastkde import plot as pictures
+
+    kind = options.kind or _KIND_BY_DIMENSION.get(len(data.samples), "corner")
     if options.log and kind not in ("curve", "scatter"):
         raise ValueError(
-            f"--log: applies to a curve or a scatter, as {kind} are drawn at probabilities. Try --kind scatter."
+            f"--log: applies to a curve or a scatter, as {kind} are drawn at probabilities. "
+            "Try --kind scatter."
         )
     if kind == "corner":
-        pictures.corner(KDE(samples, 1.0, **keywords), bandwidth=options.bandwidth)
+        # Each panel chooses its own bandwidth, so none is selected for the whole.
+        whole = KDE(data.samples, 1.0, backend=options.backend, **data.keywords)
+        pictures.corner(whole, bandwidth=options.bandwidth)
+    elif kind == "contours":
+        pictures.contours(fit(data, options))
+    elif kind == "scatter":
+        style: dict[str, Any] = {"norm": "log"} if options.log else {}
+        pictures.scatter(fit(data, options), **style)
     else:
-        style = {"norm": "log"} if options.log and kind == "scatter" else {}
-        getattr(pictures, kind)(
-            KDE(samples, options.bandwidth, **keywords, progress=sys.stderr.isatty()), **style
-        )
-        if options.log and kind == "curve":
+        pictures.curve(fit(data, options))
+        if options.log:
             axes = plt.gca()
-            axes.set_ylim(axes.get_ylim()[1] * np.array([1e-5, 2]))
+            _, top = axes.get_ylim()
+            axes.set_ylim(top * _LOG_AXIS_LIMITS)
             axes.set_yscale("log")
-    with replacing(options.output) as draft:
-        plt.savefig(draft, format=format_, dpi=150, bbox_inches="tight")
-    plt.close("all")
 
 
 def bandwidth(options: Namespace) -> None:
     """The bandwidth matrix H, as CSV."""
-    _, samples, keywords = _samples(options)
+    data = load_data(options)
+    is_rule = isinstance(options.bandwidth, str)
     if options.form == "full":
-        matrix = KDE(samples, options.bandwidth, **keywords).H
-    elif (
-        not isinstance(options.bandwidth, str)
-        or options.bounds
-        or options.periodic
-        or options.backend != "auto"
-    ):
+        matrix = KDE(data.samples, options.bandwidth, backend=options.backend, **data.keywords).H
+    elif not is_rule or options.bounds or options.periodic:
         raise ValueError(
-            "--form: needs a rule's name as --bandwidth, and goes with none of --bounds, --periodic and --backend."
+            "--form: needs a rule's name as --bandwidth, and goes with neither --bounds nor "
+            "--periodic."
         )
     else:
         matrix = select_bandwidth(
-            samples,
+            data.samples,
             options.bandwidth,
-            weights=keywords["weights"],
+            weights=data.keywords["weights"],
             form=options.form,
             kernel=options.kernel,
+            backend=options.backend,
         )
-    csv.writer(sys.stdout, lineterminator="\n").writerows(
-        [map(as_text_cell, samples), *matrix.tolist()]
-    )
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(as_text_cell(name) for name in data.samples)
+    writer.writerows(matrix.tolist())
 
 
 def info(_: Namespace) -> None:
@@ -176,9 +133,8 @@ def info(_: Namespace) -> None:
         print(f"numba  unavailable: {cpu.fault()}")
     else:
         KDE([0.0], 1.0, backend="numba").pdf([0.0])
-        print(
-            f"numba  works: Numba {importlib.metadata.version('numba')} on {usable_cores()} threads"
-        )
+        version = importlib.metadata.version("numba")
+        print(f"numba  works: Numba {version} on {usable_cores()} threads")
     if cuda.fault():
         print(f"cupy   unavailable: {cuda.fault()}")
     else:
@@ -187,6 +143,6 @@ def info(_: Namespace) -> None:
 
 def compare(options: Namespace) -> None:
     """Time the backends side by side, with each one's error against the reference."""
-    sheet, samples, keywords = _samples(options)
-    del keywords["backend"]
-    print_comparison(samples, _points(options, sheet, samples)[1], options.bandwidth, **keywords)
+    data = load_data(options)
+    _, points = load_points(data, options)
+    print_comparison(data.samples, points, options.bandwidth, **data.keywords)

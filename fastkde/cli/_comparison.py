@@ -1,65 +1,102 @@
 """Times each available backend on one job."""
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastkde._api import samples_of
 from fastkde._api.kde import KDE
 from fastkde._backends import cpu
 from fastkde._inputs import parsing
 from fastkde._model.settings import BackendName
+from fastkde._tuning.cli import FEWEST_REFERENCE_POINTS, REFERENCE_PAIRS
 from fastkde._util import cuda
-from fastkde._util.arrays import spread_indices
+from fastkde._util.arrays import Array, spread_indices
 
-_REFERENCE_PAIRS = 10**8
+_ROW = "{backend:8} {method:13} {first_call:>11} {seconds:>10} {speed_up:>10} {error:>9}"
+_HEADINGS = _ROW.format(
+    backend="backend",
+    method="method",
+    first_call="first call",
+    seconds="seconds",
+    speed_up="speed-up",
+    error="error",
+)
+
+
+class _Timing(NamedTuple):
+    kde: KDE
+    density: Array
+    seconds: float
 
 
 def print_comparison(data: Any, points: Any, bandwidth: Any = "scott", **keywords: Any) -> None:
-    """Each time is that of a fresh estimator and its `pdf`, once compiled. Errors are at the reference's points."""
+    """Prints a row for each backend.
+
+    A time is that of a fresh estimator and its `pdf`, once compiled. The reference is run at some
+    of the points, and the errors are taken there.
+    """
     kde = KDE(data, bandwidth, **keywords)
-    bandwidth = (
-        kde.H if isinstance(bandwidth, str) else bandwidth
-    )  # so that no backend is charged for a selector
-    rows = parsing.as_points(points, kde._samples).coordinates
-    points, m = (
-        rows.value if rows.residual is None else rows.value.astype(np.longdouble) + rows.residual,
-        len(rows),
-    )
+    if isinstance(bandwidth, str):
+        bandwidth = kde.H  # so that no backend is charged for a selector
+    points = _as_array(points, kde)
+    m = len(points)
     if not m:
         raise ValueError("points: is empty, so there is nothing to time.")
-    subset = spread_indices(m, max(_REFERENCE_PAIRS // kde.n, 8))
 
-    def timed(backend: BackendName, at: Any) -> tuple[Any, float, KDE]:
+    def timed(backend: BackendName, at: Array) -> _Timing:
         start = time.perf_counter()
-        values = (fresh := KDE(data, bandwidth, backend=backend, **keywords)).pdf(at)
-        return values, time.perf_counter() - start, fresh
+        fresh = KDE(data, bandwidth, backend=backend, **keywords)
+        density = fresh.pdf(at)
+        return _Timing(fresh, density, time.perf_counter() - start)
 
-    print(f"{kde.n:,} samples, {m:,} points, {kde.d} dimension{'s' * (kde.d > 1)}")
-    print(
-        f"{'backend':8} {'method':13} {'first call':>11} {'seconds':>10} {'speed-up':>10} {'error':>9}"
-    )
-    exact, seconds, _ = timed("numpy", points[subset])
-    baseline, note = (
-        seconds * m / len(subset),
-        f"  (scaled from {len(subset):,} points)" * (len(subset) < m),
-    )
-    print(
-        f"{'numpy':8} {'all pairs':13} {'':>11} {baseline:10.3g} {1:10,} {'reference':>9}{note}",
-        flush=True,
-    )
+    dimensions = "dimension" if kde.d == 1 else "dimensions"
+    print(f"{kde.n:,} samples, {m:,} points, {kde.d} {dimensions}")
+    print(_HEADINGS)
+    checked = spread_indices(m, max(REFERENCE_PAIRS // kde.n, FEWEST_REFERENCE_POINTS))
+    reference = timed("numpy", points[checked])
+    reference_seconds = reference.seconds * m / len(checked)
+    print(_reference_row(reference_seconds, len(checked), m), flush=True)
+
     faults: dict[BackendName, str | None] = {"numba": cpu.fault(), "cupy": cuda.fault()}
     for backend, fault in faults.items():
         if fault:
             print(f"{backend:8} unavailable: {fault}")
             continue
-        (_, first, _), (values, seconds, fresh) = (timed(backend, points) for _ in range(2))
-        error = np.nanmax(
-            np.abs(values[subset] - exact) / np.maximum(np.abs(exact), np.finfo(values.dtype).tiny),
-            initial=0,
+        first = timed(backend, points)
+        second = timed(backend, points)
+        row = _ROW.format(
+            backend=backend,
+            method=second.kde.explain(points).method,
+            first_call=f"{first.seconds:.3g}",
+            seconds=f"{second.seconds:.3g}",
+            speed_up=f"{reference_seconds / second.seconds:,.0f}",
+            error=f"{_relative_error(second.density[checked], reference.density):.1e}",
         )
-        print(
-            f"{backend:8} {fresh.explain(points).method:13} {first:11.3g} {seconds:10.3g} "
-            f"{baseline / seconds:10,.0f} {error:9.1e}",
-            flush=True,
-        )
+        print(row, flush=True)
+
+
+def _as_array(points: Any, kde: KDE) -> Array:
+    """Shape (m, d), with the digits that float64 cannot hold."""
+    coordinates = parsing.as_points(points, samples_of(kde)).coordinates
+    if coordinates.residual is None:
+        return coordinates.value
+    return coordinates.value.astype(np.longdouble) + coordinates.residual
+
+
+def _reference_row(seconds: float, checked: int, m: int) -> str:
+    row = _ROW.format(
+        backend="numpy",
+        method="all pairs",
+        first_call="",
+        seconds=f"{seconds:.3g}",
+        speed_up="1",
+        error="reference",
+    )
+    return row if checked == m else f"{row}  (scaled from {checked:,} points)"
+
+
+def _relative_error(density: Array, exact: Array) -> float:
+    scale = np.maximum(np.abs(exact), np.finfo(density.dtype).tiny)
+    return float(np.nanmax(np.abs(density - exact) / scale, initial=0))

@@ -1,147 +1,244 @@
-"""A text file as a table of text. Python decodes it, DuckDB reads it strictly, and no row or field is lost."""
+"""A text file as a table of text.
+
+Python decodes it, CleverCSV finds its delimiter, and DuckDB splits it strictly. The checks here
+only refuse: none of them tries a second reading.
+"""
 
 import csv
 import glob
 import gzip
+import io
 import re
 import tempfile
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 
-from fastkde.cli._layout import (
-    COMMENT,
-    SPACES,
-    Layout,
-    TextOptions,
-    find_layout,
-    split,
-    without_comments,
-)
+from fastkde.cli._header import SPACES, TOP_ROWS, Layout, find_layout, split
+from fastkde.cli._numbers import NUMBER
 from fastkde.cli._tables import Source, aggregate, database, fresh_name, matches, quoted, shown
 
-_ADVICE = "Mend the row, or see --skip, --header, --delimiter and --decimal."
-_TOP_CHARACTERS = 2**20
+_DELIMITERS = ",;\t| "
+_TOP_CHARACTERS = 2**20  # a limit on the top rows, and on the comments above them
+_SAMPLE_CHARACTERS = 2**16  # of those, for CleverCSV
+_LONGEST_FIELD = 2**31 - 1
+LONGEST_CAUSE = 300
+# "# " and anything, or "#" and mere words. Not a label such as #12, nor #DIV/0! or ########.
+_COMMENT = re.compile(r"#+ |#$|#+[A-Za-z][a-z][^\d,;|\t]*$")
 _END = "\x04"  # a row of our own, after the file's
 _TOTAL = re.compile("(grand )?totals?:?|sum:?", re.IGNORECASE)
+_ADVICE = "Mend the row, or see --skip, --header, --comments, --delimiter and --decimal."
 
 
-def read_text(path: str, options: TextOptions) -> Source:
+class TextOptions(NamedTuple):
+    """The command line's flags. None leaves the matter to the file."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    comments: bool | None = None
+    encoding: str = "utf-8"
+    skip: int = 0
+
+
+def read_text(path: str, options: TextOptions, keep_empty_rows: bool) -> Source:
     """Raises ValueError if the file cannot be read without loss or doubt."""
+    csv.field_size_limit(_LONGEST_FIELD)
     opener = gzip.open if path.lower().endswith(".gz") else open
     with opener(path, "rt", encoding=options.encoding) as file:
-        top = [file.readline().removeprefix("\ufeff"), *file.readlines(_TOP_CHARACTERS)]
-        rest = file.read()
-    # Lines are emptied, never removed, so that an error can give the line's number.
-    if re.fullmatch("sep=.\n", top[0]):
-        options = options._replace(delimiter=options.delimiter or top[0][-2])
-        top[0] = "\n"
-    top[: options.skip] = ["\n" for _ in top[: options.skip]]
-    layout = find_layout(top, options)
-    top[: layout.header_line] = ["\n"] * layout.header_line
+        original = file.read().removeprefix("\ufeff")
+    declared = re.match('"?sep=(.)"?\n', original)
+    original = _emptied(original, max(options.skip, 1) if declared else options.skip)
+    text, comments = _without_comments(original, options.comments)
+    given = options.delimiter or (declared and declared[1])
+    delimiter = given or _delimiter(text, options.decimal)
 
-    text = without_comments("".join([*top, rest]), lambda line: _is_comment(line, layout))
-    if len(layout.names) == 1:  # there, this is how writers tell a missing value from a blank row
+    preamble_lines = 0 if options.comments is False else _preamble_lines(text, delimiter)
+    text = _emptied(text, preamble_lines)
+    preamble = _top_lines(original)[:preamble_lines]
+    layout = find_layout(_top_lines(text), preamble, delimiter, options.header)
+    if options.comments is None:
+        above_header = _top_lines(original)[: layout.header_line]
+        _check_comments(set(comments) - set(map(str.rstrip, above_header)), layout, delimiter)
+
+    text = _emptied(text, layout.header_line)
+    if len(layout.names) == 1:  # this is how writers tell a missing value from a blank line
         text = re.sub('\n""$', "\nNA", text, flags=re.MULTILINE)
-    table = _load(text, layout)
-    _check_end(table)
-    rows = database().table(table)
-    if '"' in text:
-        _check_quotes(rows, layout.delimiter)
-
-    names = [name or field for name, field in zip(layout.names, rows.columns, strict=True)]
-    if len({name.lower() for name in names}) < len(names):
-        raise ValueError(f"two columns have the same name, in {', '.join(names)}. Rename one.")
-    renamed = [
-        f"{field} AS {quoted(name)}" for field, name in zip(rows.columns, names, strict=True)
-    ]
-    named = layout.header_line > 0
-    has_index = (
-        named
-        and not layout.names[0]
-        and aggregate(rows, f"bool_and({matches('column0', '[0-9]+')})")
-    )
-    return Source(
-        rows.select(", ".join(renamed)), named, row_labels=["column0"] if has_index else []
-    )
+    elif keep_empty_rows and delimiter != SPACES:
+        empty_row = f"\n *({re.escape(delimiter)} *)+$"
+        missing_row = "\n" + delimiter * min(layout.numeric, default=0) + "NA"
+        text = re.sub(empty_row, lambda _: missing_row, text, flags=re.MULTILINE)
+    return _named(_load(text, delimiter, len(layout.names)), layout)
 
 
-def _is_comment(line: str, layout: Layout) -> bool:
-    """A label may well start with #, so among labels it takes both signs."""
-    (row,) = split([line], layout.delimiter)
-    signs = [COMMENT.match(line), len(row.cells) != len(layout.names)]
-    return all(signs) if layout.labelled else any(signs)
+def _top_lines(text: str) -> list[str]:
+    return io.StringIO(text[: 2 * _TOP_CHARACTERS]).readlines(_TOP_CHARACTERS)
 
 
-def _load(text: str, layout: Layout) -> str:
-    """A new table of the rows that are not blank, trimmed, and then `_END`."""
+def _emptied(text: str, count: int) -> str:
+    """The first lines are emptied, not removed, so that an error can give a line's number."""
+    lines = text.split("\n", count)
+    return "\n" * (len(lines) - 1) + "".join(lines[count:])
+
+
+def _without_comments(text: str, every_one: bool | None) -> tuple[str, list[str]]:
+    """The text with its comment lines emptied, and those lines."""
+    comments = []
+
+    def replacement(match: re.Match[str]) -> str:
+        if match[0].startswith("#") and (every_one or _COMMENT.match(match[0])):
+            comments.append(match[0].rstrip())
+            return ""
+        return match[0]
+
+    if every_one is not False and "#" in text:
+        quoted_field_or_marked_line = r'"[^"]*"|^#.*'
+        text = re.sub(quoted_field_or_marked_line, replacement, text, flags=re.MULTILINE)
+    return text, comments
+
+
+def _delimiter(text: str, decimal: str | None) -> str:
+    import clevercsv  # only here, as it is slow to import
+
+    rows = [line for line in _top_lines(text) if line.strip()][:TOP_ROWS]
+    if not rows:
+        raise ValueError("is empty.")
+    marks = _DELIMITERS
+    if decimal == "," and not re.search(r"\D,|,\D|\.", "".join(rows)):
+        marks = marks.replace(",", "")  # every comma could mark decimals
+    # Over a lone column, the spaces or commas of a title must not count.
+    body = "".join(rows[len(rows) // 2 :])
+    candidates = [mark for mark in marks if mark in body]
+    sample = "".join(io.StringIO("".join(rows)).readlines(_SAMPLE_CHARACTERS))
+    sample = sample.replace("\0", "")  # CleverCSV refuses it
+    try:
+        dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
+    except clevercsv.Error:
+        dialect = None
+    if dialect is None:
+        raise ValueError("its delimiter is in doubt. Pass --delimiter.")
+    return dialect.delimiter or marks[0]  # a lone column has none
+
+
+def _preamble_lines(text: str, delimiter: str) -> int:
+    """At the top, any line that starts with # and has no number is a comment."""
+    for count, line in enumerate(_top_lines(text)):
+        for row in split([line], delimiter):
+            if row.value_columns or not line.startswith("#"):
+                return count
+    return 0
+
+
+def _check_comments(comments: set[str], layout: Layout, delimiter: str) -> None:
+    """A label may start with #, so among labels a comment must not look like a row."""
+    if 0 in layout.numeric:
+        return
+    for comment in sorted(comments):
+        (row,) = split([comment], delimiter)
+        if len(row.cells) == len(layout.names) and row.value_columns:
+            raise ValueError(
+                f"{shown([comment])} could be a comment or a row. Pass --comments or --no-comments."
+            )
+
+
+def _load(text: str, delimiter: str, width: int) -> duckdb.DuckDBPyRelation:
+    """The rows that are not blank, trimmed, in columns named column0, column1, ..."""
     table = fresh_name()
-    fields = {f"column{k}": "VARCHAR" for k in range(len(layout.names))}
-    # Trimming takes as long as reading, so a text without spaces is spared it.
-    cells = (
-        "*" if text.isascii() and " " not in text else r"""nullif(trim(COLUMNS(*)), '') AS "\0" """
-    )
+    fields = {f"column{k}": "VARCHAR" for k in range(width)}
+    cells = r"""nullif(trim(COLUMNS(*)), '') AS "\0" """
+    if text.isascii() and " " not in text:
+        cells = "*"  # trimming takes as long as reading
     query = f"""CREATE TABLE {table} AS SELECT {cells} FROM read_csv(
-        $file, delim = $delimiter, quote = '"', escape = '"', columns = {fields}, header = false,
-        auto_detect = false, hive_partitioning = false, null_padding = true, parallel = $parallel
+        $file, delim = $delimiter, quote = '"', escape = $escape, columns = {fields},
+        header = false, auto_detect = false, hive_partitioning = false, null_padding = true,
+        parallel = $parallel
     )"""
+    has_quotes = '"' in text
+    # R puts a backslash before a quote within a field. At a field's end, it may end a path.
+    within_a_field = rf'\\"[^\n{re.escape(delimiter)}]'
+    escape = "\\" if has_quotes and re.search(within_a_field, text) else '"'
+    if delimiter == SPACES:
+        text = _singly_spaced(text, width, escape)
+        escape = '"'
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder) / "table.csv"
         with copy.open("w", encoding="utf-8", newline="") as file:
-            if layout.delimiter == SPACES:  # DuckDB would find an empty field between each two
-                csv.writer(file, delimiter=SPACES, lineterminator="\n").writerows(
-                    _aligned_rows(text, len(fields))
-                )
-            else:
-                file.write(text)
-            file.write(f"\n{_END}\n")
+            file.writelines([text, f"\n{_END}\n"])
         parameters = {
             "file": glob.escape(str(copy)),
-            "delimiter": layout.delimiter,
-            "parallel": '"' not in text,
+            "delimiter": delimiter,
+            "escape": escape,
+            "parallel": not has_quotes,
         }
         try:
             database().execute(query, parameters)
         except duckdb.InvalidInputException as error:
             cause = str(error).partition("Possible")[0].removeprefix("Invalid Input Error: ")
-            raise ValueError(f"{textwrap.shorten(cause, 300).rstrip('.')}. {_ADVICE}") from error
+            cause = textwrap.shorten(cause, LONGEST_CAUSE).rstrip(".")
+            raise ValueError(f"{cause}. {_ADVICE}") from error
     database().execute(f"DELETE FROM {table} WHERE coalesce({', '.join(fields)}) IS NULL")
-    return table
+    _check_and_remove_end(table)
+    rows = database().table(table)
+    if has_quotes:
+        _check_quotes(rows, delimiter)
+    return rows
 
 
-def _aligned_rows(text: str, width: int) -> Iterator[list[str]]:
-    for row in split(text.split("\n"), SPACES):
+def _singly_spaced(text: str, width: int, escape: str) -> str:
+    """Aligned columns, for DuckDB, which would find an empty field between each two spaces."""
+    result = io.StringIO()
+    writer = csv.writer(result, delimiter=SPACES, lineterminator="\n")
+    for row in split(text.split("\n"), SPACES, None if escape == '"' else escape):
         if len(row.cells) != width:  # a gap would shift the later fields
             raise ValueError(f"line {row.line} has {len(row.cells)} fields, not {width}. {_ADVICE}")
-        yield row.cells
+        writer.writerow(row.cells)
+    return result.getvalue()
 
 
-def _check_end(table: str) -> None:
-    """Also removes `_END`. After a quote that is never closed, DuckDB drops every row without a word."""
-    tail = database().sql(f"SELECT rowid, * FROM {table} ORDER BY rowid DESC LIMIT 2").fetchall()
-    if not tail or _END not in tail[0]:
-        place = shown(tail[0][1:]) if tail else "at the top"
-        raise ValueError(f"a quote in or just after the row {place} is never closed. Close it.")
-    (end, *_), *last = tail
-    database().execute(f"DELETE FROM {table} WHERE rowid = {end}")
-    for _, *cells in last:
-        if any(_TOTAL.fullmatch(cell or "") for cell in cells):
-            raise ValueError(
-                f"its last row, {shown(cells)}, looks like a total and not a sample. Remove it."
-            )
+def _check_and_remove_end(table: str) -> None:
+    """After a quote that is never closed, DuckDB drops every row without a word."""
+    last_row = f"FROM {table} WHERE rowid = (SELECT max(rowid) FROM {table})"
+    cells = next(iter(database().sql(last_row).fetchall()), ())
+    if _END not in cells:
+        place = f"in or just after the row {shown(cells)}" if cells else "in its first row"
+        raise ValueError(f"a quote {place} is never closed. Close it.")
+    database().execute(f"DELETE {last_row}")
+    cells = next(iter(database().sql(last_row).fetchall()), ())
+    if any(_TOTAL.fullmatch(cell or "") for cell in cells):
+        raise ValueError(
+            f"its last row, {shown(cells)}, looks like a total and not a sample. Remove it."
+        )
 
 
 def _check_quotes(rows: duckdb.DuckDBPyRelation, delimiter: str) -> None:
-    """A stray quote runs on to the next one, and takes the rows between with it."""
-    mark = re.escape(delimiter)
-    next_row = rf"\n(.*{mark})? *[-+]?[.,]?\d[-+.,\deE]* *({mark}|\n|$)"
-    enclose = [
-        f"contains({field}, chr(10)) AND regexp_matches({field}, $${next_row}$$)"
+    """A stray quote runs on to the next one. Its cell then holds a row's worth of fields."""
+    boundary = rf"[\n{re.escape(delimiter)}]"
+    number_field = rf"(^|{boundary}) *{NUMBER} *({boundary}|$)"
+    swallows = [
+        f"contains({field}, chr(10)) AND regexp_matches({field}, $${number_field}$$) "
+        f"AND len(string_split({field}, chr({ord(delimiter)}))) >= {len(rows.columns)}"
         for field in rows.columns
     ]
-    for row in rows.filter(" OR ".join(enclose)).limit(1).fetchall():
+    found = rows.filter(" OR ".join(swallows)).limit(1).fetchall()
+    if found:
         raise ValueError(
-            f"a quote in the row {shown(row)} encloses lines that look like rows. Close it."
+            f"a quote in the row {shown(found[0])} encloses lines that look like rows. Close it."
         )
+
+
+def _named(rows: duckdb.DuckDBPyRelation, layout: Layout) -> Source:
+    names = {field: name or field for field, name in zip(rows.columns, layout.names, strict=True)}
+    if len({name.lower() for name in names.values()}) < len(names):
+        listed = ", ".join(names.values())
+        raise ValueError(f"two columns have the same name, in {listed}. Rename one.")
+    first_is_unnamed = any(layout.names) and not layout.names[0]
+    all_whole = f"bool_and({matches('column0', '[0-9]+')})"
+    has_index = first_is_unnamed and aggregate(rows, all_whole)
+    return Source(
+        rows=rows.select(", ".join(f"{field} AS {quoted(name)}" for field, name in names.items())),
+        naming=layout.naming,
+        index_columns=["column0"] if has_index else [],
+        title=layout.title,
+    )
