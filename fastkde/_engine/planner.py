@@ -10,6 +10,7 @@ from fastkde._engine.pinning import CannotRun
 from fastkde._methods.base import Choice, Context, Method, Plan
 from fastkde._methods.features import Feature
 from fastkde._model.jobs import Job
+from fastkde._tuning.planning import NOT_WORTH_PLANNING_SECONDS
 
 Plans = dict[Method[Any], Plan[Any]]
 
@@ -20,8 +21,8 @@ def choose(job: Job, features: Feature, context: Context) -> Choice:
     plans = _pinned_plans(job, methods, context) or _promising_plans(job, methods, context)
     if not plans:
         raise CannotRun(f"No method can serve this job, which has {features.name}.")
-    seconds = {method: _total_seconds(plan, plans.values()) for method, plan in plans.items()}
-    ranked = sorted(plans, key=seconds.__getitem__)
+    seconds = _total_seconds(plans)
+    ranked = sorted(seconds, key=seconds.__getitem__)
     estimates = {method.name: seconds[method] for method in ranked}
     return Choice(ranked[0], plans[ranked[0]], estimates)
 
@@ -49,7 +50,9 @@ def _promising_plans(job: Job, methods: Iterable[Method[Any]], context: Context)
         plan = method.plan(job, context)
         if plan is not None:
             plans[method] = plan
-            best_seconds = min(_total_seconds(each, plans.values()) for each in plans.values())
+            best_seconds = min(_total_seconds(plans).values())
+        if best_seconds < NOT_WORTH_PLANNING_SECONDS:
+            break
     return plans
 
 
@@ -75,13 +78,21 @@ def _pinned_plans(job: Job, methods: Iterable[Method[Any]], context: Context) ->
     raise CannotRun(f"The method {name!r} cannot serve this job. Its options suit only {able}.")
 
 
-def _total_seconds(plan: Plan[Any], rivals: Iterable[Plan[Any]]) -> float:
-    """With the cost of redoing what it leaves uncertified, by the best plan that leaves nothing."""
-    if not plan.uncertified_share:
-        return plan.seconds
-    redoing = [
-        rival.preparing_seconds + plan.uncertified_share * (rival.seconds - rival.preparing_seconds)
-        for rival in rivals
-        if not rival.uncertified_share
+def _total_seconds(plans: Plans) -> dict[Method[Any], float]:
+    """For each plan, with the cost of redoing what it leaves uncertified."""
+    seconds = {}
+    for method, plan in plans.items():
+        seconds[method] = plan.seconds
+        if plan.uncertified_share:
+            seconds[method] += _redoing_seconds(plan.uncertified_share, plans.values())
+    return seconds
+
+
+def _redoing_seconds(share: float, plans: Iterable[Plan[Any]]) -> float:
+    """For a share of the points, by the best of the plans that leave nothing over."""
+    costs = [
+        plan.preparing_seconds + share * (plan.seconds - plan.preparing_seconds)
+        for plan in plans
+        if not plan.uncertified_share
     ]
-    return plan.seconds + min(redoing, default=0.0)
+    return min(costs, default=0.0)

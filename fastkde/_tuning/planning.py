@@ -15,6 +15,7 @@ NUMBERS_PER_ROW = 12  # besides those: weights, orders, sums and certificates
 NODES_PER_BLOCK = 2**22  # of a grid, listed as points at a time
 
 # Planning
+NOT_WORTH_PLANNING_SECONDS = 1.2e-4  # so short a job would feel even the other methods' bounds
 CALLS_TO_LOOK_AT_DATA = 20  # a job must cost this many before a look at its data can pay
 POINTS_TO_TEST_COVERAGE = 128  # that are checked against a lattice's patches
 ESTIMATES_TO_PRUNE = 20  # a job must take this many times as long as estimating pruned tiles
