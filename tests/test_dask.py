@@ -20,78 +20,22 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::ResourceWarning"),
     pytest.mark.xdist_group("cluster"),
 ]
-CHUNKS = (700, 0, 1, 40, 0, 259)
+UNEVEN_CHUNKS = (700, 0, 1, 40, 0, 259)
+POINTS = [[-1.0, 0.0], [1.0, 0.3]]
+XY = ["x", "y"]
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "silence_logs": 60,
-    }
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        silence_logs=60,
+    )
+    with cluster, Client(cluster) as client:
         yield client
-
-
-@pytest.fixture
-def data(rng):
-    return 1e6 + np.sort(rng.standard_normal((1000, 2)), axis=0) + rng.standard_normal((1000, 2))
-
-
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("kernel", ["gaussian", "biweight"])
-def test_uneven_and_empty_partitions(client, kernel, weighted, data, rng):
-    weights = rng.random(1000) * np.repeat([1e-3, 1, 0, 1e3, 1, 1], CHUNKS) if weighted else None
-    points = np.vstack([data[::50], [1e6 + 300, 1e6], [np.nan, 0]])
-    local = fastkde.KDE(data, kernel=kernel, weights=weights, backend="numpy")
-    kde = KDE(da.from_array(data, (CHUNKS, 1)), kernel=kernel, weights=weights)
-    np.testing.assert_allclose(kde.H, local.H, rtol=1e-10)
-    assert (kde.n, kde.n_eff) == (1000, pytest.approx(local.n_eff))
-    np.testing.assert_allclose(kde.pdf(points).compute(), local.pdf(points), rtol=1e-6)
-    np.testing.assert_allclose(
-        kde.logpdf(da.from_array(points, ((5, 0, 17), 2))).compute(),
-        local.logpdf(points),
-        rtol=1e-9,
-        atol=1e-6,
-    )
-    (axes, density), (exact_axes, exact) = kde.grid([9, 12]), local.grid([9, 12])
-    np.testing.assert_allclose(axes[1], exact_axes[1], rtol=1e-14)
-    assert (
-        abs(density.compute() - exact) <= 1e-6 * (exact + np.exp(log_peak(local, kernel)) / 1000)
-    ).all()
-
-
-def test_frames(client, data, rng):
-    frame = pd.DataFrame({"x": data[:, 0], "w": rng.random(1000), "y": data[:, 1]})
-    lazy, expected = (
-        dd.from_pandas(frame, npartitions=3),
-        fastkde.KDE(data, weights=frame["w"]).pdf(data),
-    )
-    for kde in (
-        KDE(lazy, weights="w"),
-        KDE(lazy[["x", "y"]], weights=lazy["w"]),
-        KDE(frame, weights="w"),
-    ):
-        np.testing.assert_allclose(kde.pdf(lazy[["y", "w", "x"]]).compute(), expected, rtol=2e-6)
-    np.testing.assert_allclose(
-        KDE(lazy["x"]).pdf(lazy["y"]).compute(), fastkde.KDE(data[:, 0]).pdf(data[:, 1]), rtol=2e-6
-    )
-
-
-PLACES = [[-1.0, 0.0], [1.0, 0.3]]
-XY = ["x", "y"]
-
-
-@pytest.fixture
-def table(rng):
-    """The weights depend on x, so that any wrong pairing shows."""
-    x, y = rng.standard_normal((2, 600))
-    return pd.DataFrame(
-        {"x": x, "y": y, "w": np.where(x > 0, 1.0, 0.01), "group": np.arange(600) % 20}
-    )
 
 
 @pytest.fixture
@@ -101,37 +45,113 @@ def local_threads():
         yield
 
 
+@pytest.fixture
+def data(rng):
+    """Far from 0, and with a trend, so that no partition is like the whole."""
+    trend = np.sort(rng.standard_normal((1000, 2)), axis=0)
+    return 1e6 + trend + rng.standard_normal((1000, 2))
+
+
+@pytest.fixture
+def table(rng):
+    """The weights depend on x, so that any wrong pairing shows."""
+    x, y = rng.standard_normal((2, 600))
+    weights = np.where(x > 0, 1.0, 0.01)
+    return pd.DataFrame({"x": x, "y": y, "w": weights, "group": np.arange(600) % 20})
+
+
+def assert_computes_to(lazy, expected):
+    """Each of the two may be off by the default rtol."""
+    np.testing.assert_allclose(lazy.compute(), expected, rtol=2e-6)
+
+
 def assert_weighted_like(table, data, weights):
-    found = KDE(data, 0.3, weights=weights, backend="numpy").pdf(PLACES).compute()
-    expected = fastkde.KDE(table[XY], 0.3, weights=table.w, backend="numpy").pdf(PLACES)
-    np.testing.assert_allclose(found, expected, rtol=2e-6)
+    kde = KDE(data, 0.3, weights=weights, backend="numpy")
+    local = fastkde.KDE(table[XY], 0.3, weights=table.w, backend="numpy")
+    assert_computes_to(kde.pdf(POINTS), local.pdf(POINTS))
 
 
 def merged(frame):
-    return frame.merge(
-        dd.from_pandas(pd.DataFrame({"group": range(20)}), 2), on="group", broadcast=False
-    )
+    groups = dd.from_pandas(pd.DataFrame({"group": range(20)}), 2)
+    return frame.merge(groups, on="group", broadcast=False)
 
 
-def from_parquet(frame, folder):
+def through_parquet(frame, folder):
     frame.to_parquet(folder, write_index=False)
     return dd.read_parquet(folder)
+
+
+# Sums over partitions
+
+
+@pytest.mark.parametrize(
+    ("kernel", "weighted"),
+    [
+        ("gaussian", False),
+        ("gaussian", True),
+        ("biweight", True),
+        pytest.param("biweight", False, marks=pytest.mark.slow),
+    ],
+)
+def test_uneven_and_empty_partitions(client, kernel, weighted, data, rng):
+    weights = None
+    if weighted:
+        weights = rng.random(1000) * np.repeat([1e-3, 1, 0, 1e3, 1, 1], UNEVEN_CHUNKS)
+    local = fastkde.KDE(data, kernel=kernel, weights=weights, backend="numpy")
+    kde = KDE(da.from_array(data, (UNEVEN_CHUNKS, 1)), kernel=kernel, weights=weights)
+    np.testing.assert_allclose(kde.H, local.H, rtol=1e-10)
+    assert kde.n == 1000
+    assert kde.n_eff == pytest.approx(local.n_eff)
+
+    points = np.vstack([data[::50], [1e6 + 300, 1e6], [np.nan, 0]])
+    np.testing.assert_allclose(kde.pdf(points).compute(), local.pdf(points), rtol=1e-6)
+    logs = kde.logpdf(da.from_array(points, ((5, 0, 17), 2)))
+    np.testing.assert_allclose(logs.compute(), local.logpdf(points), rtol=1e-9, atol=1e-6)
+
+    axes, density = kde.grid([9, 12])
+    exact_axes, exact = local.grid([9, 12])
+    np.testing.assert_allclose(axes[1], exact_axes[1], rtol=1e-14)
+    one_samples_peak = np.exp(log_peak(local, kernel)) / 1000
+    assert (abs(density.compute() - exact) <= 1e-6 * (exact + one_samples_peak)).all()
+
+
+def test_partitions_weights_may_add_up_to_more_than_float64_holds(table, local_threads):
+    heavy = table.assign(w=1e308 * table.w)
+    assert_weighted_like(table, dd.from_pandas(heavy[["x", "y", "w"]], 5), "w")
+
+
+def test_frames(client, data, rng):
+    frame = pd.DataFrame({"x": data[:, 0], "w": rng.random(1000), "y": data[:, 1]})
+    lazy = dd.from_pandas(frame, npartitions=3)
+    expected = fastkde.KDE(data, weights=frame["w"]).pdf(data)
+    for samples, weights in [(lazy, "w"), (lazy[XY], lazy["w"]), (frame, "w")]:
+        kde = KDE(samples, weights=weights)
+        assert_computes_to(kde.pdf(lazy[["y", "w", "x"]]), expected)
+
+    of_series = KDE(lazy["x"]).pdf(lazy["y"])
+    assert_computes_to(of_series, fastkde.KDE(frame["x"]).pdf(data[:, 1]))
+
+
+# Weights
 
 
 @pytest.mark.parametrize("step", ["shuffle", "merge", "sort", "set_index", "parquet"])
 def test_weights_from_the_frame_stay_with_their_rows(step, table, local_threads, tmp_path):
     lazy = dd.from_pandas(table, 4)
-    frame = {
+    steps = {
         "shuffle": lambda: lazy.shuffle("group").repartition(npartitions=2).reset_index(drop=True),
         "merge": lambda: merged(lazy),
         "sort": lambda: lazy.sort_values("group"),
         "set_index": lambda: lazy.set_index("group"),
-        "parquet": lambda: from_parquet(lazy, tmp_path),
-    }[step]()
+        "parquet": lambda: through_parquet(lazy, tmp_path),
+    }
+    frame = steps[step]()
     assert_weighted_like(table, frame[["x", "w", "y"]], "w")
     assert_weighted_like(table, frame[XY], frame.w)
+
     kept = frame.y > 0
-    assert_weighted_like(table[table.y > 0], frame[XY][kept], (frame.w / frame.w.sum())[kept])
+    shares = frame.w / frame.w.sum()
+    assert_weighted_like(table[table.y > 0], frame[XY][kept], shares[kept])
 
 
 def test_weights_stay_with_their_rows_through_a_shuffle_between_workers(client, table):
@@ -144,19 +164,18 @@ def test_weights_stay_with_their_rows_through_a_shuffle_between_workers(client, 
 
 @pytest.mark.parametrize("label", [0, 2.5, ("w", 1)])
 def test_the_weights_column_may_have_any_label(label, table, local_threads):
-    frame = table[["x", "w", "y"]].set_axis(
-        pd.Index(["x", label, "y"], tupleize_cols=False), axis=1
-    )
+    columns = pd.Index(["x", label, "y"], tupleize_cols=False)
+    frame = table[["x", "w", "y"]].set_axis(columns, axis=1)
     assert_weighted_like(table, frame, label)
     assert_weighted_like(table, dd.from_pandas(frame, 2), label)
     with pytest.raises(ValueError, match="no column 7"):
         KDE(frame, weights=7)
 
 
-def test_the_weights_column_of_other_libraries_frames(table, local_threads):
+@pytest.mark.parametrize("make_frame", [pa.table, pa.record_batch, pl.DataFrame])
+def test_the_weights_column_of_other_libraries_frames(make_frame, table, local_threads):
     columns = table[["x", "w", "y"]].to_dict("list")
-    assert_weighted_like(table, pa.table(columns), "w")
-    assert_weighted_like(table, pl.DataFrame(columns), "w")
+    assert_weighted_like(table, make_frame(columns), "w")
 
 
 def test_a_separate_series_is_aligned_by_its_index(table, local_threads):
@@ -167,10 +186,9 @@ def test_a_separate_series_is_aligned_by_its_index(table, local_threads):
     assert_weighted_like(table, lazy.shuffle("group")[XY], lazy.w)
     assert_weighted_like(table, table[XY], lazy.shuffle("group").w)
     assert_weighted_like(table, table[XY], backwards)
-    found = KDE(lazy.x, 0.3, weights=backwards, backend="numpy").pdf(0.5).compute()
-    np.testing.assert_allclose(
-        found, fastkde.KDE(table.x, 0.3, weights=table.w).pdf(0.5), rtol=2e-6
-    )
+
+    of_series = KDE(lazy.x, 0.3, weights=backwards, backend="numpy")
+    assert_computes_to(of_series.pdf(0.5), fastkde.KDE(table.x, 0.3, weights=table.w).pdf(0.5))
 
 
 def test_arrays_from_one_run_of_a_shuffle_are_paired(table, local_threads):
@@ -193,18 +211,22 @@ def test_weights_that_cannot_be_paired_are_refused(table, local_threads):
         (lazy[XY], lazy[["w"]]),
     ]:
         with pytest.raises(ValueError, match="weights: "):
-            KDE(data, 0.3, weights=weights, backend="numpy").pdf(PLACES).compute()
+            KDE(data, 0.3, weights=weights, backend="numpy").pdf(POINTS).compute()
+
+
+# Points and labels
 
 
 def test_results_at_a_frame_follow_its_rows_and_partitions(table, local_threads, tmp_path):
     kde = KDE(table[XY], 0.3, backend="numpy")
     expected = fastkde.KDE(table[XY], 0.3, backend="numpy").pdf(table)
-    points = from_parquet(dd.from_pandas(table, 6), tmp_path)[["y", "x"]]
+    points = through_parquet(dd.from_pandas(table, 6), tmp_path)[["y", "x"]]
     found = kde.pdf(points)
     assert found.npartitions == points.npartitions
-    np.testing.assert_allclose(found.compute(), expected, rtol=2e-6)
+    assert_computes_to(found, expected)
+
     ordered = dd.from_pandas(table, 3).sort_values("x")
-    np.testing.assert_allclose(kde.pdf(ordered).compute(), expected[np.argsort(table.x)], rtol=2e-6)
+    assert_computes_to(kde.pdf(ordered), expected[np.argsort(table.x)])
     with pytest.raises(ValueError, match="points: a series is one column"):
         kde.pdf(points.x)
 
@@ -214,52 +236,58 @@ def test_labelled_values_are_matched_by_name(table, local_threads):
     kde = KDE(lazy, pd.Series({"y": 2.0, "x": 0.5}), backend="numpy")
     np.testing.assert_allclose(kde.H, np.diag([0.25, 4]))
     np.testing.assert_allclose(KDE(lazy, table[["y", "x"]].cov()).H, table[XY].cov())
+
     expected = fastkde.KDE(table[XY], [0.5, 2.0]).pdf([0.0, 1.0])
-    np.testing.assert_allclose(
-        kde.pdf(pd.Series({"y": 1.0, "x": 0.0})).compute(), expected, rtol=2e-6
-    )
+    assert_computes_to(kde.pdf(pd.Series({"y": 1.0, "x": 0.0})), expected)
     axes, _ = kde.grid(2, pd.DataFrame({"y": [2, 3], "x": [0, 1]}))
     np.testing.assert_array_equal(axes, [[0, 1], [2, 3]])
 
+    # Its blocks have their columns in another order than it declares.
     swapped = lazy.map_partitions(
-        lambda block: block[["y", "x"]], meta=lazy._meta, enforce_metadata=False
+        lambda block: block[["y", "x"]], meta=table[XY][:0], enforce_metadata=False
     )
-    np.testing.assert_allclose(
-        KDE(swapped, [0.5, 2.0]).pdf([0.0, 1.0]).compute(), expected, rtol=2e-6
-    )
+    assert_computes_to(KDE(swapped, [0.5, 2.0]).pdf([0.0, 1.0]), expected)
+
+
+# Laziness and failures
 
 
 def test_nothing_runs_until_asked(data):
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
         kde = KDE(da.from_array(data.astype("f4"), 300), 0.5)
         assert kde.pdf(da.zeros((4, 5, 2), dtype="f4")).shape == (4, 5)
-        assert kde.grid(8, [(0, 1)] * 2)[1].dtype == np.float32
+        _, density = kde.grid(8, [(0, 1), (0, 1)])
+        assert density.dtype == np.float32
 
 
 def test_arrays_in_memory_are_copied(client, data):
-    expected, lazy = fastkde.KDE(data, 0.5).pdf(data), KDE(data, 0.5).pdf(data)
+    expected = fastkde.KDE(data, 0.5).pdf(data)
+    lazy = KDE(data, 0.5).pdf(data)
     data[:] = 0
-    np.testing.assert_allclose(lazy.compute(), expected, rtol=2e-6)
+    assert_computes_to(lazy, expected)
 
 
 def test_errors_name_the_partition(client, data):
     data[750, 1] = np.nan
     with pytest.raises(ValueError, match="partition 2: data: row 150, column 1 is NaN"):
         KDE(da.from_array(data, 300))
+
+    weightless = KDE(da.from_array(data[:9], 3), 1.0, weights=np.zeros(9))
     with pytest.raises(ValueError, match="weights are zero"):
-        KDE(da.from_array(data[:9], 3), 1.0, weights=np.zeros(9)).pdf(data[:1]).compute()
+        weightless.pdf(data[:1]).compute()
 
 
 def test_a_worker_killed_mid_job(client, data, tmp_path):
+    killed = tmp_path / "killed"
+
     def load(block, block_id=None):
-        if block_id[0] == 3 and not (tmp_path / "killed").exists():
-            (tmp_path / "killed").touch()
+        if block_id[0] == 3 and not killed.exists():
+            killed.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         time.sleep(0.01)
         return block
 
     kde = KDE(da.from_array(data, (100, 2)).map_blocks(load, meta=data[:0]), 0.5)
-    np.testing.assert_allclose(
-        kde.pdf(data[:30]).compute(), fastkde.KDE(data, 0.5).pdf(data[:30]), rtol=2e-6
-    )
-    assert (tmp_path / "killed").exists()
+    points = data[:30]
+    assert_computes_to(kde.pdf(points), fastkde.KDE(data, 0.5).pdf(points))
+    assert killed.exists()

@@ -1,9 +1,12 @@
-"""Cuts Dask's arrays and data frames into delayed blocks of whole rows."""
+"""Cuts Dask's arrays and data frames into blocks: delayed runs of whole rows, not yet parsed."""
 
 from typing import Any
 
 import dask
 import dask.array as da
+from dask.delayed import Delayed
+
+from fastkde.dask._internals import optimised
 
 
 def is_frame(collection: Any) -> bool:
@@ -11,28 +14,36 @@ def is_frame(collection: Any) -> bool:
     return dask.is_dask_collection(collection) and not isinstance(collection, da.Array)
 
 
-def with_whole_rows(array: Any) -> Any:
-    if max(array.numblocks[1:], default=1) == 1:
+def held(value: Any) -> Delayed:
+    """A value in memory, which the graph holds once however many tasks use it."""
+    return dask.delayed(value, traverse=False)
+
+
+def with_whole_rows(array: da.Array) -> da.Array:
+    """The array, chunked along its first axis alone."""
+    if all(count == 1 for count in array.numblocks[1:]):
         return array
     return array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
 
 
-def row_blocks(collection: Any) -> list[Any]:
-    """In as few blocks as Dask sees fit: it may read several files as one."""
+def count_partitions(collection: Any) -> int:
+    """Into how many runs of rows the caller has cut it."""
     if is_frame(collection):
-        return list(collection.to_delayed())
-    return list(with_whole_rows(collection).to_delayed().ravel())
+        return collection.npartitions
+    return collection.numblocks[0]
 
 
-def optimised(frame: Any) -> Any:
-    """With its partitions as they are. Dask would fuse small reads, by a rule that depends on the columns read."""
-    with dask.config.set({"optimization.tune.active": False}):
-        faster = frame.optimize()
-    return faster if faster.npartitions == frame.npartitions else frame
+def fused_blocks(value: Any) -> list[Delayed]:
+    """As few blocks as Dask sees fit: it may read several files as one."""
+    if not dask.is_dask_collection(value):
+        return [held(value)]
+    if is_frame(value):
+        return list(value.to_delayed())
+    return list(with_whole_rows(value).to_delayed().ravel())
 
 
-def own_partitions(collection: Any) -> list[Any]:
+def partition_blocks(value: Any) -> list[Delayed]:
     """One block for each partition that the caller sees."""
-    if is_frame(collection):
-        return list(optimised(collection).to_delayed(optimize_graph=False))
-    return row_blocks(collection)
+    if is_frame(value):
+        return list(optimised(value).to_delayed(optimize_graph=False))
+    return fused_blocks(value)

@@ -1,35 +1,78 @@
-"""Builds the graphs: one task for each partition of the samples, and a tree that adds their sums."""
+"""Builds the graphs: one task for each partition of the samples, and a tree that adds them up."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
+from dask.delayed import Delayed
 
 from fastkde import _bandwidth
 from fastkde._inputs import parsing
 from fastkde._inputs.bandwidths import as_bandwidth
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
-from fastkde._model.kernels import KernelLike, as_kernel
+from fastkde._model.kernels import Kernel, KernelLike, as_kernel
 from fastkde._model.settings import BackendName, Settings
-from fastkde._statistics import grids
 from fastkde._statistics.estimate import Estimate
-from fastkde._util.arrays import Array, Computing
+from fastkde._statistics.grids import grid_axes
+from fastkde._tuning.dask import FAN_IN
+from fastkde._util.arrays import Array, Computing, slices
 from fastkde._util.caching import cached_property
-from fastkde.dask import _partitions, _tasks
+from fastkde.dask._inputs import as_lazy_points, as_lazy_samples
+from fastkde.dask._tasks import (
+    NO_SAMPLES,
+    Summary,
+    add_up,
+    count_samples,
+    density_at_points,
+    density_on_grid,
+    finish,
+    summarise,
+)
+
+
+class _FirstPass(NamedTuple):
+    n: int
+    summary: Summary
 
 
 class KDE:
     """`fastkde.KDE` for samples, points or both that are Dask arrays or data frames.
 
-    `pdf`, `logpdf` and `grid` return Dask arrays, and keep the same accuracy rules. A rule of thumb takes
-    one pass over the samples when the estimator is made; so does a grid's default extent, once.
+    Each partition of the samples is an ordinary estimate on a worker, and the density is their
+    weighted mean. `pdf`, `logpdf` and `grid` return lazy Dask arrays, under the same accuracy
+    rules. Selectors, bounds and adaptive bandwidths are not offered.
+
+    A rule of thumb, `n`, `n_eff` and some grids need a first pass over the samples. It runs as soon
+    as one of them is asked for, and only once. Nothing else reads the samples until it is computed,
+    so a fault in them, such as a NaN, may be reported only then.
 
     Args:
-        bandwidth: "scott", "silverman" or numbers, as for `fastkde.KDE`.
-        weights: The name of a column of the data frame, or one for each sample in any kind of collection. A series
-            is matched by its index and an array by position, or else refused.
+        data: (n, d) samples, or (n,) in one dimension: a Dask array, data frame or series, or
+            anything that `fastkde.KDE` takes. What is in memory is copied.
+        bandwidth: "scott" or "silverman"; a length h in the data's units, for H = h^2 I; (d,)
+            lengths, one for each axis; or the (d, d) matrix H.
+        kernel: A kernel's name, a `Kernel`, or a function K(u).
+        weights: The name of a column of the data frame, or (n,) non-negative weights in any kind of
+            collection. A series is matched by its index and an array by position.
+        rtol: Every density f is within `rtol * f + atol` of the exact sum. Defaults to 1e-6, or
+            1e-4 for float32 data. 0 sums every pair in float64.
+        atol: Lets tails below this density be skipped.
+        backend: "numpy" (the reference), "numba", "cupy", or "auto" to choose in each task.
         threads: For each task. Dask already runs a task on every core, hence the default.
+
+    Raises:
+        ValueError: If an argument is out of range or has the wrong shape, `bandwidth` names a
+            selector, or the weights cannot be kept with their rows, as after some shuffles. With a
+            rule of thumb, also if the samples are not finite or have no weight.
+        TypeError: If an argument that should hold numbers does not.
+
+    >>> import dask.array as da
+    >>> kde = KDE(da.from_array([0.0, 1.0, 3.0], chunks=2), bandwidth=0.5)
+    >>> kde.pdf([0.0, 2.0]).compute().round(4)
+    array([0.302 , 0.0721])
     """
 
     def __init__(
@@ -44,102 +87,203 @@ class KDE:
         backend: BackendName = "auto",
         threads: int = 1,
     ) -> None:
-        self._samples, self._partitions = _partitions.as_samples(data, weights)
-        self._weighted = weights is not None
-        self.d = self._samples.coordinates.d
+        samples = as_lazy_samples(data, weights)
+        self._partitions = samples.partitions
+        self._template = samples.template
+        self._is_weighted = weights is not None
+
         kernel = as_kernel(kernel)
-        settings = Settings(backend, parsing.as_count(threads, "threads"))
-        tolerances = parsing.as_tolerances(rtol, atol, self._samples.dtype)
+        settings = Settings(backend=backend, threads=parsing.as_count(threads, "threads"))
+        rtol, atol = parsing.as_tolerances(rtol, atol, self._template.dtype)
         with Computing():
-            if isinstance(bandwidth, str):
-                if bandwidth in _bandwidth.SELECTORS:
-                    raise ValueError(
-                        f'bandwidth: "{bandwidth}" needs all pairs in one place. Use "scott", "silverman" or numbers.'
-                    )
-                _bandwidth.check_choice(bandwidth, "full", kernel, self.d)
-                matrix = _bandwidth.by_rule(
-                    self._summary.moments, self._samples, bandwidth, "full", kernel
-                )
-            else:
-                matrix = as_bandwidth(bandwidth, self.d, self._samples.names)
-        # An estimate of a placeholder sample, which each task copies with its own.
+            matrix = self._chosen_bandwidth(bandwidth, kernel)
+        # An estimate of the template's one sample, which each task copies with its own samples.
         self._recipe = Estimate(
-            self._samples.coordinates,
-            None,
-            matrix.for_kernel(kernel.spec(self.d)),
-            kernel,
-            *tolerances,
-            settings,
+            samples=self._template.coordinates,
+            weights=None,
+            bandwidth=matrix.for_kernel(kernel.spec(self.d)),
+            kernel=kernel,
+            rtol=rtol,
+            atol=atol,
+            settings=settings,
         )
 
     @property
     def H(self) -> Array:
+        """The (d, d) bandwidth matrix, as a NumPy array.
+
+        >>> KDE(da.zeros((10, 2)), bandwidth=[1.0, 3.0]).H
+        array([[1., 0.],
+               [0., 9.]])
+        """
         return self._recipe.bandwidth.H
 
     @property
+    def d(self) -> int:
+        """The number of dimensions. A column of weights does not count.
+
+        >>> KDE(da.zeros((10, 2)), bandwidth=1.0).d
+        2
+        """
+        return self._template.coordinates.d
+
+    @property
     def n(self) -> int:
-        return self._first_pass[0]
+        """The number of samples, with or without weight. It takes the first pass over them.
+
+        Raises:
+            ValueError: If the samples are not finite or have no weight.
+
+        >>> KDE(da.zeros((10, 2), chunks=4), bandwidth=1.0).n
+        10
+        """
+        return self._first_pass.n
 
     @property
     def n_eff(self) -> float:
-        return self._summary.moments.n_eff
+        """The effective number of samples, (sum w)^2 / sum w^2. It takes the first pass over them.
 
-    def pdf(self, points: Any) -> Any:
+        Raises:
+            ValueError: If the samples are not finite or have no weight.
+
+        >>> kde = KDE(da.arange(3, chunks=2), bandwidth=1.0, weights=[1, 1, 2])
+        >>> round(kde.n_eff, 2)
+        2.67
+        """
+        return self._first_pass.summary.moments.n_eff
+
+    def pdf(self, points: Any) -> da.Array:
+        """The density at each point, as a lazy array.
+
+        Args:
+            points: Shape (..., d), or (m,) in one dimension: a Dask array, data frame or series, or
+                anything that `fastkde.KDE.pdf` takes. Labelled columns are matched by name.
+
+        Returns:
+            Shape (...), within `rtol * f + atol` of the exact density f, and NaN at a point with a
+            NaN. For a Dask data frame, it has one chunk of unknown length for each partition.
+
+        Raises:
+            ValueError: If the points do not have the data's columns. When the result is computed,
+                also if the samples are not finite or have no weight.
+
+        >>> kde = KDE(da.from_array([0.0, 1.0, 3.0], chunks=2), bandwidth=0.5)
+        >>> kde.pdf(da.arange(3, chunks=2)).compute().round(4)
+        array([0.302 , 0.302 , 0.0721])
+        """
         return self._at(points, logarithm=False)
 
-    def logpdf(self, points: Any) -> Any:
+    def logpdf(self, points: Any) -> da.Array:
+        """The logarithm of the density, as a lazy array. It is accurate where `pdf` underflows.
+
+        Args:
+            points: Shape (..., d), or (m,) in one dimension: a Dask array, data frame or series, or
+                anything that `fastkde.KDE.logpdf` takes. Labelled columns are matched by name.
+
+        Returns:
+            Shape (...): -inf where the density is 0, and NaN at a point with a NaN. For a Dask data
+            frame, it has one chunk of unknown length for each partition.
+
+        Raises:
+            ValueError: If the points do not have the data's columns, or the kernel has
+                `vanishing_moments` above 1. When the result is computed, also if the samples are
+                not finite or have no weight, or a kernel function makes the density negative.
+
+        >>> kde = KDE(da.from_array([0.0, 1.0, 3.0], chunks=2), bandwidth=0.5)
+        >>> kde.logpdf([100.0]).compute().round(1)
+        array([-18819.3])
+        """
         self._recipe.require_non_negative("logpdf")
         return self._at(points, logarithm=True)
 
-    def grid(self, size: Any = 256, extent: Any = None) -> tuple[list[Array], Any]:
-        """The axes as NumPy arrays, and the density as a Dask array of one chunk."""
-        spanned = (
-            replace(self._recipe, samples=Coordinates(self._summary.extremes))
-            if extent is None
-            else self._recipe
-        )
-        with Computing():
-            axes = grids.grid_axes(spanned, size, extent, self._samples.names)
-        # Each partition's error must be small beside the peak of an average sample of them all.
-        n = self.n if self._weighted or extent is None else None
-        parts = [
-            dask.delayed(_tasks.on_grid)(self._recipe, part, axes, n, len(self._partitions))
-            for part in self._partitions
-        ]
-        dtype = parsing.result_dtype(self._samples.dtype, self._samples.dtype)
-        density = dask.delayed(_tasks.finish)(
-            _partitions.tree_sum(parts), self._recipe, False, dtype
-        )
-        return axes, da.from_delayed(density, tuple(map(len, axes)), dtype)
+    def grid(
+        self, size: int | Sequence[int] = 256, extent: Any = None
+    ) -> tuple[list[Array], da.Array]:
+        """The density on a regular grid, as a lazy array.
 
-    @cached_property
-    def _first_pass(self) -> tuple[int, _tasks.Summary]:
-        trees = (
-            _partitions.tree_sum([dask.delayed(task)(part) for part in self._partitions])
-            for task in (_tasks.count, _tasks.Summary.of)
+        With weights, or without an `extent`, it takes the first pass over the samples at once.
+
+        Args:
+            size: The number of nodes along every axis, or one number for each.
+            extent: Shape (d, 2), the two ends of each axis; a bare pair if d = 1. By default, a box
+                that holds nearly all the mass.
+
+        Returns:
+            Each axis's nodes as a NumPy array, and the density in one chunk, with one dimension for
+            each axis. Beyond `rtol * f + atol`, it may be off by `rtol` times the peak that one
+            sample of average weight adds.
+
+        Raises:
+            ValueError: If `size` or `extent` is malformed, or the grid does not fit in memory. Once
+                the samples are read, also if they are not finite or have no weight.
+
+        >>> kde = KDE(da.from_array([0.0, 1.0, 3.0], chunks=2), bandwidth=0.5)
+        >>> (x,), density = kde.grid(3, extent=(0, 2))
+        >>> x
+        array([0., 1., 2.])
+        >>> density.compute().round(4)
+        array([0.302 , 0.302 , 0.0721])
+        """
+        axes = self._grid_axes(size, extent)
+        # Equal weights can do without the count, where it would cost a pass of its own.
+        n = self.n if self._is_weighted or extent is None else None
+        whole = self._summed(
+            density_on_grid,
+            recipe=self._recipe,
+            axes=axes,
+            n=n,
+            partition_count=len(self._partitions),
         )
-        n, summary = dask.compute(*trees)
-        if summary is None:
-            raise ValueError(_tasks.NO_SAMPLES)
-        return n, summary
+        dtype = parsing.result_dtype(self._template.dtype, self._template.dtype)
+        density = dask.delayed(finish)(whole, self._recipe, dtype, logarithm=False)
+        shape = tuple(len(axis) for axis in axes)
+        return axes, da.from_delayed(density, shape, dtype)
 
-    @property
-    def _summary(self) -> _tasks.Summary:
-        return self._first_pass[1]
-
-    def _at(self, points: Any, logarithm: bool) -> Any:
-        given = _partitions.as_points(points, self._samples)
-        dtype = parsing.result_dtype(self._samples.dtype, given.dtype)
+    def _at(self, points: Any, logarithm: bool) -> da.Array:
+        lazy = as_lazy_points(points, self._template)
+        dtype = parsing.result_dtype(self._template.dtype, lazy.dtype)
         density_dtype = None if logarithm else dtype
         results = []
-        for rows, length in zip(given.chunks, given.lengths, strict=True):
-            parts = [
-                dask.delayed(_tasks.at_points)(self._recipe, part, rows, density_dtype)
-                for part in self._partitions
-            ]
-            values = dask.delayed(_tasks.finish)(
-                _partitions.tree_sum(parts), self._recipe, logarithm, dtype
+        for chunk, length in zip(lazy.chunks, lazy.lengths, strict=True):
+            whole = self._summed(
+                density_at_points, recipe=self._recipe, points=chunk, dtype=density_dtype
             )
+            values = dask.delayed(finish)(whole, self._recipe, dtype, logarithm=logarithm)
             results.append(da.from_delayed(values, (length,), dtype))
         flat = da.concatenate(results)
-        return flat if len(given.shape) == 1 else flat.reshape(given.shape)
+        return flat if len(lazy.shape) == 1 else flat.reshape(lazy.shape)
+
+    def _chosen_bandwidth(self, bandwidth: Any, kernel: Kernel) -> BandwidthMatrix:
+        if not isinstance(bandwidth, str):
+            return as_bandwidth(bandwidth, self.d, self._template.names)
+        if bandwidth in _bandwidth.SELECTORS:
+            raise ValueError(
+                f'bandwidth: "{bandwidth}" needs all pairs in one place. '
+                'Use "scott", "silverman" or numbers.'
+            )
+        _bandwidth.check_choice(bandwidth, "full", kernel, self.d)
+        moments = self._first_pass.summary.moments
+        return _bandwidth.by_rule(moments, self._template, bandwidth, "full", kernel)
+
+    def _grid_axes(self, size: Any, extent: Any) -> list[Array]:
+        estimate = self._recipe
+        if extent is None:
+            # The default extent depends on the samples only through their extremes.
+            extremes = Coordinates(self._first_pass.summary.extremes)
+            estimate = replace(estimate, samples=extremes)
+        with Computing():
+            return grid_axes(estimate, size, extent, self._template.names)
+
+    @cached_property
+    def _first_pass(self) -> _FirstPass:
+        n, summary = dask.compute(self._summed(count_samples), self._summed(summarise))
+        if summary is None:
+            raise ValueError(NO_SAMPLES)
+        return _FirstPass(n, summary)
+
+    def _summed(self, task: Callable[..., Any], **arguments: Any) -> Delayed:
+        """The sum of `task(partition, **arguments)` over the partitions, added up in a tree."""
+        level = [dask.delayed(task)(partition, **arguments) for partition in self._partitions]
+        while len(level) > 1:
+            level = [dask.delayed(add_up)(*level[group]) for group in slices(len(level), FAN_IN)]
+        return level[0]

@@ -1,164 +1,141 @@
-"""What runs on the workers. A partition with no weight gives None, which adds as zero."""
+"""What the workers compute from each partition, and how their results add up.
+
+A partition with no weight gives None, which adds as zero.
+"""
 
 import functools
 import math
 import operator
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeGuard
+from typing import Any, Self
 
 import numpy as np
 
 from fastkde._bandwidth.moments import Moments, sample_moments
-from fastkde._inputs import labels, parsing
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.logsum import LogSum
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.grids import grid_density
-from fastkde._util.arrays import Array, Computing, is_instance, namespace, to_host
+from fastkde._util.arrays import Array, Computing, namespace, to_host
+from fastkde.dask._reading import Partition
 
 NO_SAMPLES = "data: is empty, or all its weights are zero. At least one sample must have weight."
-WAY_OUT = "Make the weights a column of the data frame and pass its name."
-Partition = tuple[Coordinates, Array | None] | None
-
-
-def split(frame: Any, weight_column: Hashable) -> tuple[Any, Any]:
-    """The other columns of a frame in memory, and that one."""
-    columns = labels.as_frame(frame, "data")
-    assert columns is not None
-    kept = [name for name in columns.labels if name != weight_column]
-    (weights,) = columns.select([weight_column], "weights")
-    return frame.select(kept) if is_instance(frame, "pyarrow", "ParsedArray") else frame[
-        kept
-    ], weights
-
-
-@dataclass(frozen=True)
-class Reader:
-    """How to take a block of the data and of the weights."""
-
-    names: labels.Names
-    weight_column: Hashable | None
-    by_label: bool  # whether the index alone ties a weight to its row
-
-    def read(self, block: Any, weights: Any) -> Partition:
-        if self.weight_column is not None:
-            block, weights = split(block, self.weight_column)
-        if weights is not None and (np.ndim(weights) != 1 or len(weights) != len(block)):
-            raise ValueError(
-                f"weights: expected shape ({len(block)},), one for each sample; got {np.shape(weights)}. {WAY_OUT}"
-            )
-        if not len(block):
-            return None
-        if self.by_label and not block.index.is_unique:
-            raise ValueError(
-                f"weights: cannot be aligned with the data, whose index has repeated labels. {WAY_OUT}"
-            )
-        samples = parsing.as_samples(block)
-        rows = samples.coordinates
-        if (
-            self.names is not None and samples.names != self.names
-        ):  # as Dask does not check its frames' columns
-            rows = parsing.as_points(block, replace(samples, names=self.names), "data").coordinates
-        return rows, None if weights is None else parsing.as_per_sample(weights, samples, "weights")
-
-
-def checked(reader: Reader, block: Any, weights: Any, number: int) -> Partition:
-    try:
-        with Computing(block):
-            return reader.read(block, weights)
-    except ValueError as error:
-        raise ValueError(f"partition {number}: {error}") from None
-
-
-def count(partition: Partition) -> int:
-    return 0 if partition is None else len(partition[0])
-
-
-def _weighty(partition: Partition) -> TypeGuard[tuple[Coordinates, Array | None]]:
-    return partition is not None and (partition[1] is None or bool(partition[1].any()))
-
-
-def point_rows(block: Any, samples: parsing.ParsedArray) -> Coordinates:
-    return parsing.as_points(block, samples).coordinates
-
-
-def total(*parts: Any) -> Any:
-    present = [part for part in parts if part is not None]
-    with Computing():
-        return functools.reduce(operator.add, present) if present else None
 
 
 @dataclass(frozen=True)
 class Summary:
+    """What a rule of thumb and a grid's default extent need to know of the samples."""
+
     moments: Moments
     extremes: Array  # of the samples that have weight
 
-    @classmethod
-    def of(cls, partition: Partition) -> Self | None:
-        if not _weighty(partition):
-            return None
-        rows, weights = partition
-        with Computing(rows.value):
-            weighty = rows if weights is None else rows[namespace(weights).flatnonzero(weights)]
-            return cls(sample_moments(rows, weights), weighty.extremes)
-
     def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.moments + other.moments,
-            Coordinates(np.vstack([self.extremes, other.extremes])).extremes,
-        )
+        both = Coordinates(np.vstack([self.extremes, other.extremes]))
+        return type(self)(self.moments + other.moments, both.extremes)
 
 
 @dataclass(frozen=True)
 class WeightedDensity:
-    """A density times the weight of its samples, and that weight. Both add across partitions."""
+    """The density f_k of some samples times their total weight W_k, and that weight.
+
+    Both add across partitions, and the whole density is f = sum_k W_k f_k / sum_k W_k.
+
+    `sum_parts` does not serve here. A `Part` needs its factor W_k / sum_k W_k before it runs, which
+    would cost a lazy job an extra pass over the weights. Nor is there a tolerance to share out:
+    f is a weighted mean, so it is within `rtol * f + atol` if each f_k is.
+    """
 
     sums: LogSum
-    log_weight: float
+    weight: LogSum  # one number
 
     @classmethod
     def of(cls, density: LogSum, estimate: Estimate) -> Self:
-        log_weight = math.log(estimate.total_weight) + (
-            0 if estimate.weights is None else math.log(estimate.weights.max())
-        )
-        return cls(density.to_device(np).times_exp(log_weight), log_weight)
+        heaviest = 1.0 if estimate.weights is None else float(estimate.weights.max())
+        weight = LogSum.plain(np.array([estimate.total_weight]), math.log(heaviest))
+        sums = density.to_device(np).times_exp(weight.log().item())
+        return cls(sums, weight)
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.sums + other.sums, float(np.logaddexp(self.log_weight, other.log_weight))
-        )
+        return type(self)(self.sums + other.sums, self.weight + other.weight)
+
+    def normalised(self) -> LogSum:
+        return self.sums.times_exp(-self.weight.log().item())
 
 
-def at_points(
-    recipe: Estimate, partition: Partition, points: Coordinates, dtype: np.dtype[Any] | None
-) -> WeightedDensity | None:
-    if not _weighty(partition):
+def add_up(*results: Any) -> Any:
+    present = [result for result in results if result is not None]
+    if not present:
         return None
-    estimate = replace(recipe, samples=partition[0], weights=partition[1])
-    with Computing(estimate.samples.value):
-        return WeightedDensity.of(estimate.evaluate(estimate.density_job(points, dtype)), estimate)
+    with Computing():
+        return functools.reduce(operator.add, present)
 
 
-def on_grid(
-    recipe: Estimate, partition: Partition, axes: list[Array], n: int | None, partitions: int
-) -> WeightedDensity | None:
-    """`n` counts the samples of all partitions. With equal weights, an even split stands in for it."""
-    if not _weighty(partition):
+def count_samples(partition: Partition | None) -> int:
+    return 0 if partition is None else len(partition.samples)
+
+
+def summarise(partition: Partition | None) -> Summary | None:
+    if partition is None or not partition.has_weight:
         return None
-    estimate = replace(recipe, samples=partition[0], weights=partition[1])
+    samples = partition.samples
+    weights = partition.weights
+    with Computing(samples.value):
+        moments = sample_moments(samples, weights)
+        if weights is not None:
+            samples = samples[namespace(weights).flatnonzero(weights)]
+        return Summary(moments, samples.extremes)
+
+
+def density_at_points(
+    partition: Partition | None,
+    recipe: Estimate,
+    points: Coordinates,
+    dtype: np.dtype[Any] | None,
+) -> WeightedDensity | None:
+    """Terms too small to show in `dtype` may be skipped. With None, as for logarithms, none is."""
+    estimate = _estimate_from(partition, recipe)
+    if estimate is None:
+        return None
     with Computing(estimate.samples.value):
-        density = grid_density(estimate, axes, n=n or partitions * len(estimate.samples))
-        return WeightedDensity.of(LogSum.plain(to_host(density)), estimate)
+        density = estimate.evaluate(estimate.density_job(points, dtype))
+        return WeightedDensity.of(density, estimate)
+
+
+def density_on_grid(
+    partition: Partition | None,
+    recipe: Estimate,
+    axes: list[Array],
+    n: int | None,
+    partition_count: int,
+) -> WeightedDensity | None:
+    """A grid may be off by rtol times 1/n of a kernel's peak, where n counts all the samples.
+
+    With equal weights n need not be known. Each of P partitions then takes P times its own count
+    n_k, and the mean of the 1 / (P n_k), weighted by the n_k, is at most 1/n.
+    """
+    estimate = _estimate_from(partition, recipe)
+    if estimate is None:
+        return None
+    if n is None:
+        n = partition_count * len(estimate.samples)
+    with Computing(estimate.samples.value):
+        density = to_host(grid_density(estimate, axes, n=n))
+        return WeightedDensity.of(LogSum.plain(density), estimate)
 
 
 def finish(
-    whole: WeightedDensity | None, recipe: Estimate, logarithm: bool, dtype: np.dtype[Any]
+    whole: WeightedDensity | None, recipe: Estimate, dtype: np.dtype[Any], logarithm: bool
 ) -> Array:
+    """The density or its logarithm, from the sum over all the partitions."""
     if whole is None:
         raise ValueError(NO_SAMPLES)
     with Computing():
-        density = whole.sums.times_exp(-whole.log_weight)
-        return (recipe.logarithm(density) if logarithm else density.value()).astype(
-            dtype, copy=False
-        )
+        density = whole.normalised()
+        values = recipe.logarithm(density) if logarithm else density.value()
+        return values.astype(dtype, copy=False)
+
+
+def _estimate_from(partition: Partition | None, recipe: Estimate) -> Estimate | None:
+    if partition is None or not partition.has_weight:
+        return None
+    return replace(recipe, samples=partition.samples, weights=partition.weights)
