@@ -1,70 +1,84 @@
 """Colours that set a picture apart from those already on its axes."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.colors import to_rgba_array
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, to_rgba_array
 from matplotlib.contour import ContourSet
+from matplotlib.typing import ColorType
 
 from fastkde._util.arrays import Array
 
+Style: TypeAlias = dict[str, Any]  # keywords for one of matplotlib's functions
+
 OVERLAY_ALPHA = 0.5  # what lies beneath shows through
 
-_FAMILIES = ("Blues", "Oranges", "Greens", "Purples", "Reds", "Greys")
-_DOT_MAPS = ("cool", "autumn", "copper", "winter", "spring", "gray")
+_PALETTES = ("Blues", "Oranges", "Greens", "Purples", "Reds", "Greys")  # each of one hue
+_DOT_COLOUR_MAPS = ("cool", "autumn", "copper", "winter", "spring", "gray")
+_SHADES_TO_COMPARE = 8  # of each palette, to tell which one a colour is from
+
+# Places along a palette.
 _PALEST_FILL = 0.3
-_PALEST_LINE = 0.5
-_DARKEST = 0.9
+_PALEST_OUTLINE = 0.5
 _LINE_SHADE = 0.85
+_DARKEST = 0.9
 
 
-def contour_sets(ax: Any) -> list[Any]:
+def contour_sets_on(ax: Axes) -> list[ContourSet]:
     return [artist for artist in ax.collections if isinstance(artist, ContourSet)]
 
 
-def fresh_family(panels: Iterable[Any]) -> Any:
-    """The colour map whose shades the panels' contours and lines use least."""
-    used: list[Any] = []
+def least_used_palette(panels: Iterable[Axes]) -> Colormap:
+    """The one whose shades the panels' contours and lines come nearest to least often."""
+    used: list[ColorType] = []
     for panel in panels:
         used.extend(line.get_color() for line in panel.lines)
-        used.extend(drawn.to_rgba(drawn.cvalues)[-1] for drawn in contour_sets(panel))
-    families = [plt.get_cmap(name) for name in _FAMILIES]
-    shades = np.array([_shades(family, count=8, filled=False) for family in families])
-    uses = np.zeros(len(families))
+        used.extend(_innermost_colour(contour_set) for contour_set in contour_sets_on(panel))
+
+    palettes = [plt.get_cmap(name) for name in _PALETTES]
+    shades = np.array([_shades(palette, _SHADES_TO_COMPARE, filled=False) for palette in palettes])
+    uses = np.zeros(len(palettes))
     for colour in to_rgba_array(used):
-        distances = np.linalg.norm((shades - colour)[..., :3], axis=-1)
-        uses[distances.min(axis=1).argmin()] += 1
-    return families[uses.argmin()]
+        rgb_differences = (shades - colour)[..., :3]
+        distances = np.linalg.norm(rgb_differences, axis=-1).min(axis=1)
+        uses[distances.argmin()] += 1
+    return palettes[uses.argmin()]
 
 
-def contour_colours(
-    family: Any, probabilities: Array, filled: bool, style: dict[str, Any]
-) -> dict[str, Any]:
-    """The style, with shades of the family if it names no colours."""
+def with_contour_colours(style: Style, palette: Colormap, probs: Array, *, filled: bool) -> Style:
+    """The style, with shades of the palette if it names no colours."""
     if "cmap" in style or "colors" in style:
         return style
-    return {"colors": _shades(family, len(np.unique(probabilities)), filled)} | style
+    count = len(np.unique(probs))
+    return {"colors": _shades(palette, count, filled=filled)} | style
 
 
-def line_colour(family: Any, style: dict[str, Any]) -> Any:
-    """A dark colour that matches contours of this style."""
+def matching_colour(style: Style, palette: Colormap) -> ColorType:
+    """A dark colour for lines or dots that go with contours of this style."""
     if style.get("colors") is not None:
         return tuple(to_rgba_array(style["colors"])[-1])
-    return plt.get_cmap(style.get("cmap", family))(_LINE_SHADE)
+    colour_map = plt.get_cmap(style.get("cmap", palette))
+    return colour_map(_LINE_SHADE)
 
 
-def dot_colours(ax: Any) -> dict[str, Any]:
+def dot_colours(ax: Axes) -> Style:
     """Keywords for `Axes.scatter`: none for the first dots that are coloured by value."""
     mapped = [artist for artist in ax.collections if artist.get_array() is not None]
     used = [artist.get_cmap().name for artist in mapped if not isinstance(artist, ContourSet)]
     if not used:
         return {}
-    return {"cmap": min(_DOT_MAPS, key=used.count), "alpha": OVERLAY_ALPHA}
+    return {"cmap": min(_DOT_COLOUR_MAPS, key=used.count), "alpha": OVERLAY_ALPHA}
 
 
-def _shades(family: Any, count: int, filled: bool) -> Array:
+def _innermost_colour(contour_set: Any) -> ColorType:
+    # Untyped, as matplotlib's stubs lack `cvalues`.
+    return contour_set.to_rgba(contour_set.cvalues)[-1]
+
+
+def _shades(palette: Colormap, count: int, *, filled: bool) -> Array:
     """From pale to dark. A single shade is a dark one."""
-    palest = _PALEST_FILL if filled else _PALEST_LINE
-    return family(np.linspace(_DARKEST, palest, count)[::-1])
+    palest = _PALEST_FILL if filled else _PALEST_OUTLINE
+    return palette(np.linspace(_DARKEST, palest, count)[::-1])

@@ -1,106 +1,129 @@
-"""Nodes along one axis that follow the kernels, and the nodes of a curve."""
+"""Nodes along one axis that follow an estimate's components, and the nodes of a curve."""
 
 import math
 
 import numpy as np
 
+from fastkde._margins.plot import CURVE_FINENESS, MOST_CURVE_NODES, PEAK_TAIL
 from fastkde._statistics.estimate import Estimate
+from fastkde._tuning.plot import MOST_EVEN_CURVE_NODES
 from fastkde._util.arrays import Array
-from fastkde.plot._kernels import Kernels, reaches, resolving_counts, resolving_step
+from fastkde.plot._components import Components, axis_cutoffs, resolving_counts, resolving_step
 from fastkde.plot._scales import LOGARITHMIC
 from fastkde.plot._views import View
 
-_MOST_EVEN_NODES = 2**12
-_MOST_CURVE_NODES = 2**16
-_CURVE_FINENESS = (
-    2  # a peak that is added to a curve gets this many times the nodes that resolve it
-)
-_PEAK_TAIL = (
-    1e-6  # a peak is followed this far down, as a long straight line may start from its last node
-)
-_NODES_PER_DECADE = 16
+_NODES_PER_DECADE = 16  # towards 0, in case the axis is made logarithmic
 
 
 def nodes_near(
-    centres: Array, factors: Array, step: float, reach: float, most: int
+    centres: Array, local_scales: Array, step: float, cutoff: float, most: int
 ) -> Array | None:
-    """Sorted nodes, at most `factor * step` apart within `factor * reach` of each centre. None if over `most`."""
+    """Sorted nodes, at most `a * step` apart within `a * cutoff` of a centre with local scale `a`.
+
+    Components whose scales lie in one octave take their nodes from the multiples of one spacing.
+    Spacings double from octave to octave, so that components which overlap share their nodes.
+
+    Returns:
+        None if there would be more than `most`.
+    """
     origin = np.median(centres)
-    least = factors.min()
-    finest = least * step
-    # Kernels within a factor of two share a lattice, whose nodes also belong to every finer one.
-    octaves = np.floor(np.log2(factors / least))
-    parts: list[Array] = []
+    least_scale = local_scales.min()
+    finest_spacing = least_scale * step
+    octaves = np.floor(np.log2(local_scales / least_scale))
+
+    multiples: list[Array] = []  # of the finest spacing, for each octave
     for octave in np.unique(octaves):
         members = octaves == octave
         stride = 2.0**octave
-        radius = math.ceil(factors[members].max() * reach / (stride * finest)) + 1
-        nearest = np.unique(np.rint((centres[members] - origin) / (stride * finest)))
-        # Each centre adds only the nodes that the one before it has not.
-        added = np.minimum(np.diff(nearest, prepend=-np.inf), 2 * radius + 1)
-        if added.sum() + sum(len(part) for part in parts) > most:
+        spacing = stride * finest_spacing
+        nearest = np.unique(np.rint((centres[members] - origin) / spacing))
+        radius = math.ceil(local_scales[members].max() * cutoff / spacing) + 1
+        room = most - sum(len(found) for found in multiples)
+        nearby = _whole_numbers_near(nearest, radius, room)
+        if nearby is None:
             return None
-        counts = added.astype(np.int64)
-        steps_back = np.repeat(counts.cumsum(), counts) - np.arange(1, counts.sum() + 1)
-        parts.append(stride * (np.repeat(nearest + radius, counts) - steps_back))
-    return np.unique(origin + finest * np.concatenate(parts))
+        multiples.append(stride * nearby)
+    return np.unique(origin + finest_spacing * np.concatenate(multiples))
 
 
-def merged(base: Array, extra: Array) -> Array:
-    """The base nodes, and the others that lie between its ends."""
-    return np.union1d(base, extra[(extra > base[0]) & (extra < base[-1])])
+def _whole_numbers_near(middles: Array, radius: int, most: int) -> Array | None:
+    """Those within `radius` of any of some ascending whole numbers; None if over `most`."""
+    # Each middle adds a run that ends at `middle + radius` and starts after the run before it.
+    lengths = np.minimum(np.diff(middles, prepend=-np.inf), 2 * radius + 1)
+    if lengths.sum() > most:
+        return None
+    counts = lengths.astype(np.int64)
+    steps_from_end = np.repeat(counts.cumsum(), counts) - np.arange(1, counts.sum() + 1)
+    return np.repeat(middles + radius, counts) - steps_from_end
+
+
+def refined(nodes: Array, extra: Array) -> Array:
+    """The nodes, and those of the extra ones that lie between their ends."""
+    between = (extra > nodes[0]) & (extra < nodes[-1])
+    return np.union1d(nodes, extra[between])
 
 
 def curve_nodes(
     estimate: Estimate, view: View, size: int, limits: Array | None, log_start: float
 ) -> Array:
-    """`size` nodes spaced in the view's scale and as many within fixed `limits`, and more where peaks need them."""
-    (scale,) = view.scales
+    """`size` nodes across the view, as many within any fixed `limits`, and more on narrow peaks."""
+    (axis_scale,) = view.axis_scales
     (ends,) = view.box
-    nodes = scale.spaced(ends, size)
+    nodes = axis_scale.spaced(ends, size)
     if limits is not None:
-        domain = estimate.domain
-        if domain is not None and domain.hard[0]:
-            limits = limits.clip(*domain.inner_ends)
-        if limits[0] < limits[1]:
-            nodes = np.union1d(nodes, scale.spaced(limits, size))
+        limits = _within_walls(limits, estimate)
+        if np.ptp(limits) > 0:
+            nodes = np.union1d(nodes, axis_scale.spaced(limits, size))
 
     (needed,) = resolving_counts(estimate, view.box)
-    longest_step = (ends[1] - ends[0]) / (needed - 1)
+    longest_step = np.ptp(ends) / (needed - 1)
     if np.diff(nodes).max() > longest_step:
-        if scale.linear and limits is None and _CURVE_FINENESS * needed <= _MOST_EVEN_NODES:
-            nodes = scale.spaced(ends, _CURVE_FINENESS * int(needed))
+        even_count = CURVE_FINENESS * needed
+        if axis_scale.is_linear and limits is None and even_count <= MOST_EVEN_CURVE_NODES:
+            nodes = axis_scale.spaced(ends, int(even_count))
         else:
-            nodes = merged(nodes, _nodes_on_peaks(estimate, nodes[np.newaxis, [0, -1]]))
+            nodes = refined(nodes, _nodes_on_peaks(estimate, nodes[0], nodes[-1]))
 
-    if scale.linear and estimate.samples.extremes[0, 0] >= 0:
-        nodes = merged(nodes, _nodes_towards_zero(nodes, log_start))
+    (least_sample,), _ = estimate.samples.extremes
+    if axis_scale.is_linear and least_sample >= 0:
+        nodes = refined(nodes, _nodes_towards_zero(nodes, log_start))
     return nodes
 
 
-def _nodes_on_peaks(estimate: Estimate, box: Array) -> Array:
-    kernels = Kernels.reaching(estimate, box, _PEAK_TAIL)
-    centres = kernels.centres[:, 0]
-    step = resolving_step(estimate) * estimate.bandwidth.widths[0] / _CURVE_FINENESS
-    (reach,) = reaches(estimate, _PEAK_TAIL)
-    nodes = nodes_near(centres, kernels.factors, step, reach, _MOST_CURVE_NODES)
+def _within_walls(limits: Array, estimate: Estimate) -> Array:
+    domain = estimate.domain
+    if domain is None or not domain.hard[0]:
+        return limits
+    least, greatest = domain.inner_ends
+    return limits.clip(least, greatest)
+
+
+def _nodes_on_peaks(estimate: Estimate, lower: float, upper: float) -> Array:
+    components = Components.touching(estimate, np.array([[lower, upper]]), PEAK_TAIL)
+    centres = components.centres[:, 0]
+    local_scales = components.local_scales
+    (cutoff,) = axis_cutoffs(estimate, PEAK_TAIL)
+    step = resolving_step(estimate) * estimate.bandwidth.widths[0] / CURVE_FINENESS
+    nodes = nodes_near(centres, local_scales, step, cutoff, MOST_CURVE_NODES)
     if nodes is not None:
         return nodes
-    # There are far more peaks than pixels. Coarser nodes find the troughs, and a sample between each two a peak.
+
+    # There are far more peaks than pixels. Coarser nodes find the troughs, and the tallest
+    # component between each two of them a peak.
     while nodes is None:
         step *= 2
-        nodes = nodes_near(centres, kernels.factors, step, reach, _MOST_CURVE_NODES)
-    tallest_first = centres[np.argsort(kernels.factors / kernels.shares)]
-    _, chosen = np.unique(nodes.searchsorted(tallest_first), return_index=True)
-    return np.concatenate([nodes, tallest_first[chosen]])
+        nodes = nodes_near(centres, local_scales, step, cutoff, MOST_CURVE_NODES)
+    tallest_first = centres[np.argsort(local_scales / components.shares)]
+    _, first_in_gap = np.unique(nodes.searchsorted(tallest_first), return_index=True)
+    return np.concatenate([nodes, tallest_first[first_in_gap]])
 
 
-def _nodes_towards_zero(nodes: Array, start: float) -> Array:
-    """Positive data often get a logarithmic axis after they are drawn, which magnifies the first few steps."""
-    positive = nodes[nodes > 0][:_NODES_PER_DECADE]
-    if not len(positive) or not 0 < start < positive[0]:
+def _nodes_towards_zero(nodes: Array, log_start: float) -> Array:
+    """Positive data often get a logarithmic axis afterwards, which magnifies the first steps."""
+    first_positive = nodes[nodes > 0][:_NODES_PER_DECADE]
+    if not len(first_positive) or not 0 < log_start < first_positive[0]:
         return np.empty(0)
-    decades = math.log10(positive[-1] / start)
-    return LOGARITHMIC.spaced(
-        np.array([start, positive[-1]]), math.ceil(_NODES_PER_DECADE * decades) + 1
-    )
+    end = first_positive[-1]
+    decades = math.log10(end / log_start)
+    count = math.ceil(_NODES_PER_DECADE * decades) + 1
+    return LOGARITHMIC.spaced(np.array([log_start, end]), count)

@@ -13,22 +13,27 @@ _LONGEST_SEGMENT = 1 / 256  # of the view
 _MOST_HALVINGS = 64
 
 
-def outlines(mesh: Mesh, levels: Array, filled: bool, extend: str, view: View) -> list[Path]:
-    """The paths of a contour set with these levels."""
-    indices, density, triangles = mesh.triangles_above(levels[0])
+def outlines(mesh: Mesh, levels: Array, view: View, *, filled: bool, extend: str) -> list[Path]:
+    """The paths of a contour set with these levels. `extend` is as for `Axes.contour`."""
+    indices, density, triangles = mesh.triangulation_above(levels[0])
     if not len(triangles):
         return []
+
     # Traced between whole numbers, where rounding cannot turn a thin triangle over.
     scratch = Figure().subplots()
     trace = scratch.tricontourf if filled else scratch.tricontour
-    traced = trace(indices[:, 0], indices[:, 1], triangles, density, levels=levels, extend=extend)
-    paths = [Path(mesh.lattice.points(path.vertices), path.codes) for path in traced.get_paths()]
-    if mesh.lattice.shear.slope != 0:  # slanted lines cross the box's sides
-        paths = [_clipped(path, view.outer_box) if len(path) else path for path in paths]
-    return [_bent(path, view) for path in paths]
+    i, j = indices.T
+    traced = trace(i, j, triangles, density, levels=levels, extend=extend)
+
+    paths = [Path(mesh.lines.points(path.vertices), path.codes) for path in traced.get_paths()]
+    if mesh.lines.shear.is_slanted:  # such lines cross the box's sides
+        paths = [_clipped(path, view.outer_box) for path in paths]
+    return [_subdivided(path, view) for path in paths]
 
 
 def _clipped(path: Path, box: Array) -> Path:
+    if not len(path):
+        return path
     clipped = path.clip_to_bbox(Bbox(box.T))
     if not len(clipped):
         return clipped
@@ -38,19 +43,23 @@ def _clipped(path: Path, box: Array) -> Path:
     return Path(clipped.vertices, codes)
 
 
-def _bent(path: Path, view: View) -> Path:
-    """With its long segments halved, as a line that is straight in the data is curved on most scales."""
-    vertices: Array = path.vertices
-    codes: Array = path.codes
-    for axis, scale in enumerate(view.scales):
-        if scale.linear or not len(path):
+def _subdivided(path: Path, view: View) -> Path:
+    """With long segments halved, as a line that is straight in the data bends on most scales."""
+    if not len(path):
+        return path
+    vertices = np.asarray(path.vertices)
+    codes = np.asarray(path.codes)
+    for axis, axis_scale in enumerate(view.axis_scales):
+        if axis_scale.is_linear:
             continue
-        longest = _LONGEST_SEGMENT * np.ptp(scale.positions(view.box[axis]))
+        longest = _LONGEST_SEGMENT * np.ptp(axis_scale.positions(view.box[axis]))
         for _ in range(_MOST_HALVINGS):
-            lengths = np.abs(np.diff(scale.positions(vertices[:, axis])))
-            ends = 1 + np.flatnonzero((lengths > longest) & (codes[1:] != Path.MOVETO))
+            lengths = np.abs(np.diff(axis_scale.positions(vertices[:, axis])))
+            is_segment = codes[1:] != Path.MOVETO
+            ends = 1 + np.flatnonzero(is_segment & (lengths > longest))
             if not len(ends):
                 break
-            vertices = np.insert(vertices, ends, (vertices[ends - 1] + vertices[ends]) / 2, axis=0)
+            middles = (vertices[ends - 1] + vertices[ends]) / 2
+            vertices = np.insert(vertices, ends, middles, axis=0)
             codes = np.insert(codes, ends, Path.LINETO)
     return Path(vertices, codes)

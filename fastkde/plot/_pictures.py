@@ -5,210 +5,278 @@ from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PathCollection, PolyCollection
+from matplotlib.contour import ContourSet
+from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
 
+from fastkde._api import estimate_of
 from fastkde._api.kde import KDE
 from fastkde._inputs import parsing
+from fastkde._margins.plot import USUAL_TAIL
+from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array
-from fastkde.plot import _axes, _colours
-from fastkde.plot._kernels import USUAL_TAIL, marks
+from fastkde.plot._arguments import as_kde, as_probs
+from fastkde.plot._colours import (
+    OVERLAY_ALPHA,
+    Style,
+    contour_sets_on,
+    dot_colours,
+    least_used_palette,
+    matching_colour,
+    with_contour_colours,
+)
+from fastkde.plot._components import samples_to_mark
+from fastkde.plot._labels import label, made_up_name, record_variables, variable_order
+from fastkde.plot._limits import (
+    appearances_of,
+    fixed_x_limits,
+    keep_density_in_view,
+    keep_in_view,
+    limits_untouched,
+)
 from fastkde.plot._nodes import curve_nodes
 from fastkde.plot._regions import Regions
-from fastkde.plot._scales import Scale, scales_of
-from fastkde.plot._views import log_start, pilot_for, tail_for, view_of
+from fastkde.plot._scales import AxisScale, axis_scales_of
+from fastkde.plot._views import log_start_of, subsample_for, tail_for, view_of
+
+_BAND_ERRORS = 2  # standard errors on each side of a curve
+_BAND_STYLE: Style = {"alpha": 0.25, "linewidth": 0}
 
 _MOST_MARKS = 5000  # samples in a rug or under contours
-_MOST_DOTS = 200_000
-_BAND_ERRORS = 2
 _RUG_HEIGHT = 0.03  # of the axes
-_FILL_ALPHA = 0.7
-_BENEATH_CONTOURS = 0.5  # a z-order
+_RUG_STYLE: Style = {"alpha": 0.4, "linewidth": 0.6}
+_MARK_COLOUR = "0.25"  # a dark grey, under the first contours on the axes
+_MARK_STYLE: Style = {"s": 4, "alpha": 0.6, "linewidths": 0, "zorder": 0.5, "rasterized": True}
+_FILL_ALPHA = 0.7  # the marks show through
+
+_MOST_DOTS = 200_000  # in a scatter
+_DOT_STYLE: Style = {"s": 8, "linewidths": 0, "rasterized": True}
 
 
 class Curve(NamedTuple):
-    line: Any
-    band: Any  # None if not drawn
-    rug: Any
+    """The artists that `curve` adds.
+
+    Attributes:
+        line: The density.
+        band: The shading around it, or None.
+        rug: The marks at the samples, or None.
+    """
+
+    line: Line2D
+    band: PolyCollection | None
+    rug: LineCollection | None
 
 
 def curve(
-    kde: Any, *, ax: Any = None, rug: bool = True, band: bool = True, size: int = 512, **style: Any
+    kde: Any,
+    *,
+    ax: Axes | None = None,
+    rug: bool = True,
+    band: bool = True,
+    size: int = 512,
+    **style: Any,
 ) -> Curve:
     """A one-dimensional density, over a rug of the samples, in a band of two standard errors.
+
+    Curves of different columns may share the axes, whose label then lists them all. Limits and
+    labels that you have set stay.
 
     Args:
         kde: A `KDE`, or data to make one from.
         ax: The axes. By default, the current ones.
-        rug: Whether to mark the samples.
-        band: Whether to shade the band.
-        size: The number of nodes. More are added where a peak could fall between them.
+        rug: Whether to mark the samples, or 5,000 of them if there are more.
+        band: Whether to shade the band. There is none for a single sample.
+        size: The least number of nodes. More are added where a peak could fall between them.
         **style: For `Axes.plot`.
 
     Returns:
-        The `line`, the `band` and the `rug`; None for those not drawn.
+        The `line`, the `band` and the `rug`, with None for those that are left out.
 
     Raises:
-        ValueError: If the estimate is not one-dimensional, or has no mass that the axis's scale can show.
+        ValueError: If the estimate is not one-dimensional, `size` is below 2, or the axis can show
+            none of the mass.
+
+    >>> from matplotlib.figure import Figure
+    >>> ax = Figure().subplots()
+    >>> line, band, rug = curve(KDE([0.0, 1.0, 3.0], bandwidth=0.5), ax=ax, color="teal")
+    >>> print(line.get_ydata().max().round(2), len(rug.get_segments()), ax.get_ylabel())
+    0.32 3 density
     """
-    kde = _as_kde(kde, "curve", d=1)
-    estimate = kde._estimate
+    kde = as_kde(kde, "curve", d=1)
     size = parsing.as_count(size, "size", least=2)
     ax = ax or plt.gca()
-    pilot = pilot_for(estimate, USUAL_TAIL)
-    view = view_of(estimate, [Scale.of(ax.xaxis)], pilot, USUAL_TAIL)
-    start = log_start(estimate, view, pilot, axis=0)
-    x = curve_nodes(estimate, view, size, _axes.fixed_x_limits(ax), start)
+
+    estimate = estimate_of(kde)
+    subsample = subsample_for(estimate, USUAL_TAIL)
+    view = view_of(estimate, [AxisScale.of(ax.xaxis)], subsample, USUAL_TAIL)
+    log_start = log_start_of(estimate, view, subsample, axis=0)
+    x = curve_nodes(estimate, view, size, fixed_x_limits(ax), log_start)
     density = kde.pdf(x)
-
     has_band = band and kde.n_eff > 1
-    error = _BAND_ERRORS * kde.stderr(x) if has_band else 0.0
-    upper = density + error
-    lower = np.maximum(density - error, np.where(density < 0, -np.inf, 0))
+    lower, upper = _band_around(density, kde.stderr(x) if has_band else 0.0)
 
-    shade = None
+    shading = None
     ticks = None
-    with _axes.limits_untouched(ax):
+    with limits_untouched(ax):
         (line,) = ax.plot(x, density, **style)
-        colour = line.get_color()
         if has_band:
-            shade = ax.fill_between(x, lower, upper, color=colour, alpha=0.25, linewidth=0)
+            shading = ax.fill_between(x, lower, upper, color=line.get_color(), **_BAND_STYLE)
         if rug:
-            samples = marks(estimate, _MOST_MARKS)[:, 0]
-            along_x = ax.get_xaxis_transform()
-            ticks = ax.vlines(
-                samples, 0, _RUG_HEIGHT, transform=along_x, color=colour, alpha=0.4, linewidth=0.6
-            )
-    _axes.keep_in_view([_axes.Shown(line, "x", view.side(0))], start)
-    _axes.keep_heights_in_view(line, lower, upper)
+            ticks = _add_rug(ax, estimate, line.get_color())
+
+    keep_in_view(appearances_of(view, ax, line), log_start)
+    keep_density_in_view(ax, line, lower, upper)
     ax.autoscale_view()
-    _axes.label(ax.xaxis, kde, 0)
-    ax.set_ylabel("density")
-    return Curve(line, shade, ticks)
+    record_variables(line, kde, x=0)
+    label(ax.xaxis, made_up_name(0))
+    label(ax.yaxis, "density")
+    return Curve(line=line, band=shading, rug=ticks)
 
 
 def contours(
     kde: Any,
     probs: Sequence[float] = (0.25, 0.5, 0.75, 0.95),
     *,
-    ax: Any = None,
+    ax: Axes | None = None,
     filled: bool = True,
     data: bool = True,
     size: int = 256,
     **style: Any,
-) -> Any:
+) -> ContourSet:
     """The outlines of the densest regions that hold each share of the mass, over the samples.
+
+    Named columns follow any that the axes already show. Limits and labels that you have set stay.
 
     Args:
         kde: A `KDE`, or data to make one from.
-        probs: The shares.
+        probs: The shares, each from 0 to 1.
         ax: The axes. By default, the current ones.
         filled: Whether to fill the regions.
-        data: Whether to mark the samples.
-        size: The number of nodes along each axis. More are added where the kernels need them.
-        **style: For `Axes.contourf` or `Axes.contour`.
+        data: Whether to mark the samples, or 5,000 of them if there are more.
+        size: The least number of nodes along each axis. More are added to resolve the kernel.
+        **style: For `Axes.contourf`, or `Axes.contour` if not `filled`.
 
     Returns:
-        The contour set.
+        The contour set. Its `levels` are the densities on the outlines, from the outermost in.
+        Fills have one more, above the peak.
 
     Raises:
-        ValueError: If the estimate is not two-dimensional, has no `levels`, or has no mass that the axes'
-            scales can show.
+        ValueError: If the estimate is not two-dimensional or has no `levels`; `probs` or `size` is
+            out of range; or the axes already show other columns, or can show none of the mass.
+
+    >>> from matplotlib.figure import Figure
+    >>> normal = KDE([[0.0, 0.0]], bandwidth=1.0)
+    >>> contour_set = contours(normal, [0.5, 0.9], ax=Figure().subplots(), filled=False)
+    >>> contour_set.levels.round(3)
+    array([0.016, 0.08 ])
     """
-    kde = _as_kde(kde, "contours", d=2)
-    probabilities = as_shares(probs)
+    kde = as_kde(kde, "contours", d=2)
+    shares = as_probs(probs)
     ax = ax or plt.gca()
-    if _order_on(ax, kde) != [0, 1]:
-        kde = kde.marginal([1, 0])
-    estimate = kde._estimate
-    tail = tail_for(probabilities)
-    pilot = pilot_for(estimate, tail)
-    view = view_of(estimate, scales_of(ax), pilot, tail)
-    heights = kde.levels(probabilities)
+    order = variable_order(kde, [[ax.xaxis], [ax.yaxis]])
+    if order != [0, 1]:
+        kde = kde.marginal(order)
 
-    overlaid = bool(_colours.contour_sets(ax))
-    family = _colours.fresh_family([ax])
-    dot_colour = _colours.line_colour(family, style) if overlaid else "0.25"
-    fill_alpha = _colours.OVERLAY_ALPHA if overlaid else _FILL_ALPHA
-    style = {"alpha": fill_alpha if filled else 1} | _colours.contour_colours(
-        family, probabilities, filled, style
-    )
+    estimate = estimate_of(kde)
+    tail = tail_for(shares)
+    subsample = subsample_for(estimate, tail)
+    view = view_of(estimate, axis_scales_of(ax), subsample, tail)
+    levels = kde.levels(shares)
+    regions = Regions(estimate=estimate, probs=shares, view=view, filled=filled, levels=levels)
 
-    with _axes.limits_untouched(ax):
-        drawn = Regions(estimate, probabilities, view, filled, heights).draw(ax, size, style)
+    style, mark_colour = _contour_style(ax, shares, style, filled=filled)
+    with limits_untouched(ax):
+        contour_set = regions.add_to(ax, size, style)
         if data:
-            x, y = marks(estimate, _MOST_MARKS).T
-            ax.scatter(
-                x,
-                y,
-                s=4,
-                color=dot_colour,
-                alpha=0.6,
-                linewidths=0,
-                zorder=_BENEATH_CONTOURS,
-                rasterized=True,
-            )
-    _axes.keep_in_view(
-        [_axes.Shown(drawn, "x", view.side(0))], log_start(estimate, view, pilot, axis=0)
-    )
-    _axes.keep_in_view(
-        [_axes.Shown(drawn, "y", view.side(1))], log_start(estimate, view, pilot, axis=1)
-    )
+            x, y = samples_to_mark(estimate, _MOST_MARKS).T
+            ax.scatter(x, y, color=mark_colour, **_MARK_STYLE)
+
+    for axis, appearance in enumerate(appearances_of(view, ax, contour_set)):
+        keep_in_view([appearance], log_start_of(estimate, view, subsample, axis))
     ax.autoscale_view()
-    _axes.label(ax.xaxis, kde, 0)
-    _axes.label(ax.yaxis, kde, 1)
-    return drawn
+    _label_both_axes(ax, contour_set, kde, x=0, y=1)
+    return contour_set
 
 
-def scatter(kde: Any, *, ax: Any = None, colorbar: bool = True, **style: Any) -> Any:
+def scatter(
+    kde: Any, *, ax: Axes | None = None, colorbar: bool = True, **style: Any
+) -> PathCollection:
     """Two-dimensional samples, coloured by the density at each, the densest on top.
+
+    It shows up to 200,000 of the samples that have weight. Named columns follow any that the axes
+    already show. Limits and labels that you have set stay.
 
     Args:
         kde: A `KDE`, or data to make one from.
         ax: The axes. By default, the current ones.
         colorbar: Whether to add a colour bar.
-        **style: For `Axes.scatter`.
+        **style: For `Axes.scatter`. `norm="log"` colours by the logarithm.
 
     Returns:
-        The path collection.
+        The dots. Their `get_array()` has the densities, in ascending order.
 
     Raises:
-        ValueError: If the estimate is not two-dimensional.
+        ValueError: If the estimate is not two-dimensional, or the axes already show other columns.
+
+    >>> from matplotlib.figure import Figure
+    >>> kde = KDE([[0.0, 0.0], [0.0, 1.0], [3.0, 3.0]], bandwidth=1.0)
+    >>> dots = scatter(kde, ax=Figure().subplots(), cmap="magma")
+    >>> dots.get_array().round(3).tolist()
+    [0.053, 0.085, 0.085]
     """
-    kde = _as_kde(kde, "scatter", d=2)
+    kde = as_kde(kde, "scatter", d=2)
     ax = ax or plt.gca()
-    x_column, y_column = _order_on(ax, kde)
-    samples = marks(kde._estimate, _MOST_DOTS)
+    x_variable, y_variable = variable_order(kde, [[ax.xaxis], [ax.yaxis]])
+
+    samples = samples_to_mark(estimate_of(kde), _MOST_DOTS)
     density = kde.pdf(samples)
-    order = density.argsort()
-    x = samples[order, x_column]
-    y = samples[order, y_column]
-    defaults = {"c": density[order], "s": 8, "linewidths": 0, "rasterized": True}
+    densest_last = density.argsort()
+    x = samples[densest_last, x_variable]
+    y = samples[densest_last, y_variable]
+
     if "c" not in style:
-        defaults |= _colours.dot_colours(ax)
-    dots = ax.scatter(x, y, **defaults | style)
+        style = {"c": density[densest_last]} | dot_colours(ax) | style
+    style = _DOT_STYLE | style
+    dots = ax.scatter(x, y, **style)
     if colorbar:
         ax.figure.colorbar(dots, ax=ax, label="density")
-    _axes.label(ax.xaxis, kde, x_column)
-    _axes.label(ax.yaxis, kde, y_column)
+    _label_both_axes(ax, dots, kde, x=x_variable, y=y_variable)
     return dots
 
 
-def as_shares(probs: Any) -> Array:
-    probabilities = parsing.as_probabilities(probs, "probs").ravel()
-    if not len(probabilities):
-        raise ValueError("probs: is empty. Give at least one share of the mass.")
-    return probabilities
+def _band_around(density: Array, stderr: Array | float) -> tuple[Array, Array]:
+    """Its lower and upper edges. It goes below 0 only where the density itself does."""
+    half_width = _BAND_ERRORS * stderr
+    least = np.where(density < 0, -np.inf, 0)
+    return np.maximum(density - half_width, least), density + half_width
 
 
-def _as_kde(given: Any, picture: str, d: int) -> KDE:
-    kde = given if isinstance(given, KDE) else KDE(given)
-    if kde.d != d:
-        dimensions = "1 dimension" if d == 1 else f"{d} dimensions"
-        raise ValueError(
-            f"kde: {picture} draws {dimensions}, not {kde.d}. Take a marginal, or use corner."
-        )
-    return kde._for_numpy()
+def _add_rug(ax: Axes, estimate: Estimate, colour: ColorType) -> LineCollection:
+    (x,) = samples_to_mark(estimate, _MOST_MARKS).T
+    along_bottom = ax.get_xaxis_transform()
+    return ax.vlines(x, 0, _RUG_HEIGHT, transform=along_bottom, color=colour, **_RUG_STYLE)
 
 
-def _order_on(ax: Any, kde: KDE) -> list[int]:
-    """Which columns go along x and y. They are swapped if the axes bear their names the other way round."""
-    return _axes.order_of_labels(kde, [ax.get_xlabel(), ax.get_ylabel()])
+def _contour_style(
+    ax: Axes, probs: Array, style: Style, *, filled: bool
+) -> tuple[Style, ColorType]:
+    """The user's style over the defaults, and the colour for the marks at the samples."""
+    palette = least_used_palette([ax])
+    if contour_sets_on(ax):
+        fill_alpha = OVERLAY_ALPHA
+        mark_colour = matching_colour(style, palette)
+    else:
+        fill_alpha = _FILL_ALPHA
+        mark_colour = _MARK_COLOUR
+    alpha = fill_alpha if filled else 1
+    coloured = with_contour_colours(style, palette, probs, filled=filled)
+    return {"alpha": alpha} | coloured, mark_colour
+
+
+def _label_both_axes(ax: Axes, artist: Artist, kde: KDE, *, x: int, y: int) -> None:
+    record_variables(artist, kde, x=x, y=y)
+    label(ax.xaxis, made_up_name(x))
+    label(ax.yaxis, made_up_name(y))

@@ -2,32 +2,35 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.scale import LogTransform
+from matplotlib.transforms import Transform
 
 from fastkde._util.arrays import Array
 
 
 @dataclass(frozen=True)
-class Scale:
-    """A map from values to positions along the axis, which is defined strictly between `floor` and `ceiling`."""
+class AxisScale:
+    """A map from values to positions along an axis, defined strictly between two bounds."""
 
-    transform: Any
-    floor: float
-    ceiling: float
+    transform: Transform
+    lower: float
+    upper: float
 
     @classmethod
-    def of(cls, axis: Any) -> Self:
-        # Matplotlib moves a limit that the scale cannot show: one below 0, and for a logit also one above 1.
+    def of(cls, axis: Axis) -> Self:
+        # Matplotlib moves a limit that it cannot show: one below 0 and, for a logit, one above 1.
         lowest, highest = axis.limit_range_for_scale(-math.inf, math.inf)
-        floor = 0.0 if math.isfinite(lowest) else -math.inf
-        ceiling = 1.0 if math.isfinite(highest) else math.inf
-        return cls(axis.get_transform(), floor, ceiling)
+        lower = 0.0 if math.isfinite(lowest) else -math.inf
+        upper = 1.0 if math.isfinite(highest) else math.inf
+        return cls(axis.get_transform(), lower, upper)
 
     @property
-    def linear(self) -> bool:
+    def is_linear(self) -> bool:
         return bool(self.transform.is_affine)
 
     def positions(self, values: Array) -> Array:
@@ -39,10 +42,11 @@ class Scale:
             return self.transform.inverted().transform(positions)
 
     def shows(self, values: Array) -> Array:
-        return (values > self.floor) & (values < self.ceiling) & np.isfinite(self.positions(values))
+        in_bounds = (values > self.lower) & (values < self.upper)
+        return in_bounds & np.isfinite(self.positions(values))
 
     def widened(self, ends: Array, share: float) -> Array:
-        """The ends, each moved out by this share of the distance between them, if the scale goes that far."""
+        """Each end moved out by this share of the length between, if the scale goes that far."""
         first, last = self.positions(ends)
         margin = share * (last - first)
         outer = self.values(np.array([first - margin, last + margin]))
@@ -56,8 +60,8 @@ class Scale:
         return nodes
 
 
-LOGARITHMIC = Scale(LogTransform(10), floor=0.0, ceiling=math.inf)
+LOGARITHMIC = AxisScale(LogTransform(10), lower=0.0, upper=math.inf)
 
 
-def scales_of(ax: Any) -> list[Scale]:
-    return [Scale.of(ax.xaxis), Scale.of(ax.yaxis)]
+def axis_scales_of(ax: Axes) -> list[AxisScale]:
+    return [AxisScale.of(ax.xaxis), AxisScale.of(ax.yaxis)]

@@ -1,0 +1,100 @@
+"""The panels of a corner plot: the lower triangle of a square array of axes.
+
+The k-th variable runs along the x axes of column k, and along the y axes of row k, but for the
+panel on the diagonal, whose y axis is for the density.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from fastkde._util.arrays import Array
+from fastkde.plot._labels import label, made_up_name
+
+_PANEL_INCHES = 1.6
+_BORDER_INCHES = 1.2
+_LABEL_INCHES = 0.8  # of the border, at the left and at the bottom
+_FAR_EDGE = 0.98  # of the figure, at the right and at the top
+_GAP = 0.08  # of a panel
+_TICK_INTERVALS = 4
+_INSET_LABEL = "fastkde density"
+
+
+@dataclass(frozen=True)
+class Panels:
+    array: Array  # (d, d)
+
+    @classmethod
+    def new(cls, d: int) -> Self:
+        """On a new figure, with None above the diagonal."""
+        inches = _PANEL_INCHES * d + _BORDER_INCHES
+        near_edge = _LABEL_INCHES / inches
+        figure = plt.figure(figsize=(inches, inches))
+        cells = figure.add_gridspec(
+            d,
+            d,
+            wspace=_GAP,
+            hspace=_GAP,
+            left=near_edge,
+            bottom=near_edge,
+            right=_FAR_EDGE,
+            top=_FAR_EDGE,
+        )
+        array = np.full((d, d), None)
+        for column, row in itertools.combinations_with_replacement(range(d), 2):
+            array[row, column] = figure.add_subplot(cells[row, column])
+            array[row, column].locator_params(nbins=_TICK_INTERVALS)
+        return cls(array)
+
+    @classmethod
+    def of(cls, ax: Any, d: int) -> Self:
+        """The user's own."""
+        array = np.asarray(ax, object)
+        if array.shape != (d, d):
+            raise ValueError(f"ax: expected a ({d}, {d}) array of axes; got shape {array.shape}.")
+        return cls(array)
+
+    @property
+    def d(self) -> int:
+        return len(self.array)
+
+    @property
+    def below_diagonal(self) -> list[Axes]:
+        return list(self.array[np.tril_indices(self.d, -1)])
+
+    def slot(self, k: int) -> list[Axis]:
+        """Every axis along which the k-th variable runs."""
+        down_column = [panel.xaxis for panel in self.array[k:, k]]
+        along_row = [panel.yaxis for panel in self.array[k, :k]]
+        return down_column + along_row
+
+    def for_density(self, k: int) -> Axes:
+        """The k-th panel on the diagonal or, if its y axis is a variable's, an inset over it."""
+        panel = self.array[k, k]
+        sharing = panel.get_shared_y_axes()
+        if not any(sharing.joined(panel, other) for other in self.below_diagonal):
+            return panel
+        for inset in panel.child_axes:
+            if inset.get_label() == _INSET_LABEL:
+                return inset
+        inset = panel.inset_axes([0, 0, 1, 1], sharex=panel, label=_INSET_LABEL)
+        inset.set_axis_off()
+        panel.tick_params(which="both", left=False)
+        return inset
+
+    def add_labels(self, order: list[int]) -> None:
+        """Along the bottom and the left alone, given the variable in each slot."""
+        for column, row in itertools.combinations_with_replacement(range(self.d), 2):
+            panel = self.array[row, column]
+            at_bottom = row == self.d - 1
+            at_left = column == 0 and row > 0
+            panel.tick_params(which="both", labelbottom=at_bottom, labelleft=at_left)
+            if at_bottom:
+                label(panel.xaxis, made_up_name(order[column]))
+            if at_left:
+                label(panel.yaxis, made_up_name(order[row]))
