@@ -1,104 +1,92 @@
-"""Reads sums from the lattices of all the bands, under one certificate."""
+"""The adaptive lattice: a patch for each group of similar widths, all under one certificate."""
 
 import functools
 import math
-
-import numpy as np
+from collections.abc import Iterator
 
 from fastkde._backends.protocol import Field
 from fastkde._margins.jobs import LARGEST_EXPONENT
+from fastkde._margins.lattice import UNDERFLOW, UNGROUPED_SHARE
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.features import COMPILED, Feature
-from fastkde._methods.lattice.bands import Band, Banding, band_samples
-from fastkde._methods.lattice.filters import separable
-from fastkde._methods.lattice.fixed import (
-    MOST_KEPT_CELLS,
-    excluded_terms,
-    gather,
-    point_blocks,
-    tolerances,
-)
-from fastkde._methods.lattice.patches import CACHED_CELLS, LayoutKey
-from fastkde._methods.lattice.spreading import Sweep, spread
+from fastkde._methods.lattice import certificate
+from fastkde._methods.lattice.fields import FieldCache, field_of, filtered
+from fastkde._methods.lattice.layouts import LayoutKey, plan_with_layout
+from fastkde._methods.lattice.patches import GroupPatch
+from fastkde._methods.lattice.reading import add_field, in_blocks, left_out_terms
+from fastkde._methods.lattice.separable import GAUSSIAN, plain_gaussian
+from fastkde._methods.lattice.spreading import Sweep, gains_from_sorting, spread
+from fastkde._methods.lattice.width_groups import GroupedLayout, lay_out_groups
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob, Routing
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
-from fastkde._tuning import planning
-from fastkde._util.arrays import Array, finish_work
-
-DIRECT_SHARE = 1 / 8  # of rtol, for the samples in no band
-_UNDERFLOW = 1e-280  # covers the weights that are too small for float64
+from fastkde._tuning import lattice as tuning
+from fastkde._util.arrays import Array
 
 
-def banded_sum(
-    workspace: Workspace, job: PointsJob, banding: Banding, others: Array
-) -> tuple[LogSum, Array]:
-    """As `lattice_sum`. `others` are the sums over the samples in no band, with none left out."""
-    xp, (rtol, atol) = workspace.xp, tolerances(job)
-    values, certified = others - excluded_terms(workspace.kernel_sum, job), xp.empty(len(job), bool)
-    spare = atol - (others * (DIRECT_SHARE * job.rtol) + _UNDERFLOW)
+def grouped_sum(layout: GroupedLayout, context: Context, job: PointsJob) -> Result:
+    """Each point adds up every patch's value, and every patch's bound comes off its tolerance."""
+    workspace = context.workspace
+    xp = workspace.xp
+    ungrouped = _ungrouped_sums(layout, context, job)
+    values = ungrouped - left_out_terms(workspace.kernel_sum, job)
+    certified = xp.empty(len(job), bool)  # the last patch has the last word
+    tolerance = certificate.tolerance_on_values(job)
+    atol_left = tolerance.atol - (ungrouped * (UNGROUPED_SHARE * job.rtol) + UNDERFLOW)
 
-    def add(field: Field, block: slice) -> None:
-        gather(
-            workspace, job.points[block], field, rtol, spare[block], values[block], certified[block]
+    def read_block(field: Field, block: slice) -> None:
+        points = job.points[block]
+        left = tolerance._replace(atol=atol_left[block])
+        add_field(workspace, field, points, left, values=values[block], certified=certified[block])
+
+    cache = FieldCache(layout, workspace)
+    for patch in layout.patches:
+        (field,) = cache.get(patch, functools.partial(group_fields, workspace, patch))
+        in_blocks(workspace, job, functools.partial(read_block, field))
+    xp.maximum(values, 0.0, out=values)
+    return Result(LogSum.plain(values), xp.flatnonzero(~certified))
+
+
+def group_fields(whole: Workspace, patch: GroupPatch) -> Iterator[Field]:
+    """A group's one field: the sum of a lattice for each fixed width, with its share of weight."""
+    workspace = whole.of_samples(patch.members)
+    group = workspace.kernel_sum
+    interpolation = patch.interpolation
+    gaussian = plain_gaussian(patch.d)
+    sweep = Sweep.of(group.samples, workspace) if gains_from_sorting(patch, workspace) else None
+
+    def sums(weights: Array | None, taps: Array, coarsen: bool = False) -> Array:
+        lattice = spread(workspace, weights, patch, sweep).lattice
+        return filtered(
+            workspace.backend, lattice, gaussian, {GAUSSIAN: taps}, coarsen=coarsen, overwrite=True
         )
 
-    small = sum(band.patch.cells for band in banding.bands) <= MOST_KEPT_CELLS
-    kept: dict[Band, Field] = workspace.cache.get("bands", banding, dict) if small else {}
-    for band in banding.bands:
-        field = kept.get(band) or _field(workspace, band)
-        if small:
-            finish_work(xp)
-            kept[band] = field
-        workspace.each(
-            functools.partial(add, field), point_blocks(workspace, job), "lattice: points"
-        )
-    return LogSum.plain(xp.maximum(values, 0.0, out=values)), xp.flatnonzero(~certified)
+    assert group.local_scales is not None
+    shares = interpolation.shares(group.local_scales / patch.least_scale)
+    values = workspace.xp.zeros(patch.shape)
+    for share, taps in zip(shares, interpolation.taps, strict=True):
+        values += sums(share if group.weights is None else share * group.weights, taps)
+    envelope_sums = sums(group.weights, interpolation.error_envelope, coarsen=True)
+    bounds = certificate.group_bounds(envelope_sums, patch, group.total_weight)
+    yield field_of(patch, values, bounds, workspace)
 
 
-def _field(whole: Workspace, band: Band) -> Field:
-    xp, patch, workspace = whole.xp, band.patch, whole.of_samples(band.members)
-    kernel_sum, backend = workspace.kernel_sum, workspace.backend
-    assert kernel_sum.local_scales is not None
-    sweep = (
-        Sweep.along(workspace, kernel_sum.samples)
-        if patch.cells > CACHED_CELLS and xp is np
-        else None
-    )
-
-    def filtered(weights: Array | None, taps: Array, coarsen: bool) -> Array:
-        lattice = spread(workspace, weights, patch, band.batch, sweep).lattice
-        for axis in range(lattice.ndim):
-            lattice = backend.filter(lattice, taps, axis, coarsen, overwrite=True)
-        return lattice
-
-    values = xp.zeros(patch.shape)
-    for share, taps in zip(
-        band.blend.shares(kernel_sum.local_scales / band.least_factor), band.blend.taps, strict=True
-    ):
-        values += filtered(
-            share if kernel_sum.weights is None else share * kernel_sum.weights, taps, False
-        )
-    covers = filtered(kernel_sum.weights, band.blend.cover, True)
-    bounds = (
-        xp.concatenate([xp.zeros(1), covers.ravel()])
-        + band.blend.absolute * kernel_sum.total_weight
-    )
-    return Field(patch.frame(kernel_sum), values, bounds)
-
-
-def _unbanded_sums(job: PointsJob, banding: Banding, context: Context) -> Array:
-    """Over the samples in no band, with none left out."""
-    if not len(banding.others):
+def _ungrouped_sums(layout: GroupedLayout, context: Context, job: PointsJob) -> Array:
+    """By another method, and with no sample left out."""
+    if not len(layout.ungrouped):
         return context.xp.zeros(len(job))
 
     def prepare() -> Part[Context]:
-        return Part.of(context.kernel_sum[banding.others], context.for_sum)
+        return Part.of(context.kernel_sum[layout.ungrouped], context.for_sum)
 
-    part = context.cache.get("unbanded", banding, prepare)
-    routing = Routing(failed=(METHOD.name,))
-    share = PointsJob(job.points, DIRECT_SHARE * job.rtol, -LARGEST_EXPONENT, routing=routing)
+    part = context.cache.get("ungrouped", layout, prepare)
+    share = PointsJob(
+        points=job.points,
+        rtol=UNGROUPED_SHARE * job.rtol,
+        log_atol=-LARGEST_EXPONENT,  # far below `UNDERFLOW`
+        routing=Routing(failed=(METHOD.name,)),
+    )
     return part.solve(share).value()
 
 
@@ -107,34 +95,16 @@ def _least_seconds(job: PointsJob, context: Context) -> float:
         return math.inf
     speeds = context.backend.speeds
     spreading = len(context.kernel_sum) * speeds.stencil[job.points.d - 1]
-    spreading *= planning.ADAPTIVE_SPREADINGS / context.settings.expected_calls
-    return spreading + planning.ADAPTIVE_CALLS * speeds.call
+    spreading *= tuning.ADAPTIVE_SPREADINGS / context.settings.expected_calls
+    return spreading + tuning.ADAPTIVE_CALLS * speeds.call
 
 
 def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
     kernel_sum = context.kernel_sum
     if kernel_sum.local_scales is None or not kernel_sum.kernel.is_gaussian:
         return None
-    outputs = separable(kernel_sum.kernel, job.points.d, ())
-    assert outputs is not None
-    key = LayoutKey.of(job, outputs, False, job.routing.pinned == METHOD.name)
-    banding = context.cache.get(
-        "banding", key, lambda: band_samples(kernel_sum, key, context.backend)
-    )
-    if banding is None:
-        return None
-
-    def run(job: PointsJob) -> Result:
-        others = _unbanded_sums(job, banding, context)
-        return Result(*banded_sum(context.workspace, job, banding, others))
-
-    points = kernel_sum.whitened(job.points.subsample(planning.POINTS_TO_TEST_COVERAGE))
-    return Plan(
-        run=run,
-        seconds=banding.building / context.settings.expected_calls + len(job) * banding.per_point,
-        uncertified_share=1 - banding.covered(points),
-        family="lattice",
-    )
+    key = LayoutKey.of(job, (plain_gaussian(job.points.d),), METHOD.name)
+    return plan_with_layout(job, context, key, lay_out_groups, grouped_sum)
 
 
 METHOD: Method[PointsJob] = Method(

@@ -1,96 +1,68 @@
-"""Filters a lattice of masses into values, and into the bounds that certify them."""
+"""Filters a lattice into a field, from which points read values and bounds, and keeps it."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-import numpy as np
-
-from fastkde._backends.protocol import STENCIL, Backend, Field
-from fastkde._methods.lattice.filters import AxisFunction, Terms
+from fastkde._backends.protocol import Backend, Field
+from fastkde._methods.cache import Cache
+from fastkde._methods.lattice.certificate import ErrorBounds
+from fastkde._methods.lattice.layouts import Layout
 from fastkde._methods.lattice.patches import Patch
-from fastkde._methods.lattice.spreading import Masses
+from fastkde._methods.lattice.separable import AxisFunction, Output
 from fastkde._methods.workspace import Workspace
-from fastkde._model.kernel_sum import KernelSum
-from fastkde._model.kernels import KernelSpec
-from fastkde._util.arrays import Array, namespace
+from fastkde._tuning import lattice as tuning
+from fastkde._util.arrays import Array
 
 
-def fields(workspace: Workspace, patch: Patch, masses: Masses, rtol: float) -> Iterator[Field]:
-    """One for each channel, made when it is asked for, as each may be large. Consumes the masses."""
-    kernel_sum, backend, design = workspace.kernel_sum, workspace.backend, patch.design
+class FieldCache:
+    """A layout's fields. Each is built when a point first needs it, and kept if all will fit."""
 
-    def filtered(terms: Terms, kind: str, consume: bool = False) -> Array:
-        taps = {factor: getattr(filter_, kind) for factor, filter_ in design.filters.items()}
-        return _filtered(backend, masses.lattice, terms, taps, kind != "taps", consume)
+    def __init__(self, layout: Layout[Any], workspace: Workspace) -> None:
+        slot = ("fields", layout.key.attempt)
+        self._cache = workspace.cache.get(slot, layout, lambda: Cache(workspace.xp))
+        nodes = sum(patch.nodes for patch in layout.patches) * len(layout.key.outputs)
+        self._keeps = nodes <= tuning.MOST_KEPT_NODES
 
-    floors = {gauge: rtol * filtered(gauge, "floor") for gauge in set(design.gauges) if gauge}
-    for terms, gauge in zip(design.channels, design.gauges, strict=True):
-        beyond, bounds = error_bounds(
-            filtered(terms, "cover"), patch, kernel_sum, masses.outside, masses.additions
-        )
-        if (
-            gauge
-        ):  # derivatives cancel, so their error need only be small beside the sizes of their terms
-            bounds *= bounds > floors[gauge]
-        bounds = workspace.xp.concatenate([beyond.reshape(1), bounds.ravel()])
-        yield Field(
-            patch.frame(kernel_sum),
-            filtered(terms, "taps", consume=terms is design.channels[-1]),
-            bounds,
-        )
+    def get(self, patch: Patch, build: Callable[[], Iterable[Field]]) -> Iterable[Field]:
+        """One for each output. If they are not kept, `build` may make them one at a time."""
+        if not self._keeps:
+            return build()
+        return self._cache.get(patch, None, lambda: list(build()))
 
 
-def error_bounds(
-    covers: Array, patch: Patch, kernel_sum: KernelSum[KernelSpec], outside: float, additions: int
-) -> tuple[Array, Array]:
-    """For points outside the patch, and for each coarse cell. `outside` is the weight that was not spread."""
-    xp, design = namespace(covers), patch.design
-    unreached = design.absolute * kernel_sum.total_weight
-    # No sample in the patch adds more to a point outside it than to the nearest point on its faces.
-    faces = xp.stack(
-        [
-            covers[(slice(None),) * axis + (end,)].max()
-            for axis in range(covers.ndim)
-            for end in (0, -1)
-        ]
-    )
-    beyond = (
-        faces.max()
-        + outside * design.falloff[0]
-        + kernel_sum.total_weight
-        * design.falloff[round(design.reach / design.step) - STENCIL // 2]
-        * covers.ndim
-    )
-    covers *= design.relative + patch.rounding(kernel_sum, additions)
-    covers += unreached
-    for axis, length in enumerate(covers.shape if outside else ()):
-        to_face = np.minimum(np.arange(length), np.arange(length)[::-1] - 1) * 2
-        intrusion = outside * design.falloff[to_face.clip(0, len(design.falloff) - 1)]
-        covers += xp.asarray(intrusion).reshape(-1, *[1] * (covers.ndim - 1 - axis))
-    return beyond, covers
+def field_of(patch: Patch, values: Array, bounds: ErrorBounds, workspace: Workspace) -> Field:
+    xp = workspace.xp
+    flat_bounds = xp.concatenate([xp.asarray(bounds.outside).reshape(1), bounds.inside.ravel()])
+    return Field(frame=patch.frame(workspace.kernel_sum), values=values, bounds=flat_bounds)
 
 
-def _filtered(
+def filtered(
     backend: Backend,
     lattice: Array,
-    terms: Terms,
-    taps: dict[AxisFunction, Array],
-    coarsen: bool,
-    consume: bool,
+    output: Output,
+    taps: Mapping[AxisFunction, Array],
+    *,
+    coarsen: bool = False,
+    overwrite: bool = False,
     axis: int = 0,
 ) -> Array:
-    """The sum over the terms, which share passes where they share factors. May overwrite `lattice` if `consume`."""
+    """The sum over an output's products, each filtered with its functions' taps from `axis` on.
+
+    Products that begin with the same function share that pass. To coarsen is to keep one entry for
+    each pair of cells.
+    """
     if axis == lattice.ndim:
         return lattice
-    groups = [
-        (factor, tuple(group))
-        for factor, group in itertools.groupby(terms, lambda term: term[axis])
-    ]
+    by_function = itertools.groupby(output, key=lambda product: product[axis])
+    branches = [(function, tuple(products)) for function, products in by_function]
     total = None
-    for factor, group in groups:
-        passed = backend.filter(
-            lattice, taps[factor], axis, coarsen, overwrite=consume and group is groups[-1][1]
+    for number, (function, products) in enumerate(branches, start=1):
+        is_spent = overwrite and number == len(branches)
+        passed = backend.filter(lattice, taps[function], axis, coarsen, overwrite=is_spent)
+        part = filtered(
+            backend, passed, products, taps, coarsen=coarsen, overwrite=True, axis=axis + 1
         )
-        part = _filtered(backend, passed, group, taps, coarsen, True, axis + 1)
         total = part if total is None else backend.xp.add(total, part, out=total)
+    assert total is not None
     return total

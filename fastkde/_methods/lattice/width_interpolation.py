@@ -1,10 +1,11 @@
-"""A Gaussian of any width within a band, as a blend of a few fixed widths. docs/accuracy.md has the derivation.
+"""A Gaussian of any width within a range, as a weighted sum of Gaussians of a few fixed widths.
 
-Widths run from 1 to the band's ratio. The blend interpolates in their logarithm, at Chebyshev's points.
+Widths run from 1 to 2^octaves. The interpolation is in their logarithm, at Chebyshev's points.
 """
 
 import functools
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,115 +13,137 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from fastkde._backends.protocol import STENCIL
-from fastkde._methods.lattice.filters import (
-    FINEST,
-    LEVELS_PER_OCTAVE,
-    FilterBank,
-    SeparableOutputs,
-    design,
-    falling_taps,
-)
+from fastkde._margins.lattice import BETWEEN_WIDTHS, TABULATED_WIDTHS_PER_FIXED
+from fastkde._methods.lattice.envelopes import running_maximum_from_end, upper_envelope
+from fastkde._methods.lattice.filter_bank import FilterBank, filter_bank
+from fastkde._methods.lattice.separable import GAUSSIAN, SeparableOutputs, plain_gaussian
+from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array, namespace
 
-_MOST_WIDTHS = 24
-_SHARE = 0.1  # of rtol that the bound should typically take, as a band's error also reaches its sparser neighbours
+_NUDGE = 1e-100  # lets a node divide out of a product even for a width that is on it
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class WidthInterpolation:
-    """The error at a point is at most the cover's sum, plus `absolute` times the weight."""
+    """The error at a point is at most
 
-    octaves: float  # log2 of the band's ratio
-    finest: FilterBank  # for a width of 1, which sets the cell size
+    (the lattice filtered by the error envelope) + absolute_error * total weight.
+    """
+
+    octaves: float
+    narrowest: FilterBank  # for a width of 1, which sets the cell size
     taps: list[Array]  # for each fixed width
-    cover: Array
-    absolute: float
-    rounding: float  # the most `Patch.rounding` that the cover allows for
+    error_envelope: Array
+    absolute_error: float
+    rounding: float  # the most `Patch.rounding` that the envelope allows for
 
     @property
-    def reach(self) -> float:
-        return len(self.cover) // 2 * self.finest.step
+    def filter_radius(self) -> float:
+        return len(self.error_envelope) // 2 * self.narrowest.cell_size
 
     def shares(self, widths: Array) -> Iterator[Array]:
-        """Each fixed width's share in kernels of these widths."""
-        return _lagrange(namespace(widths).log2(widths) * (2 / self.octaves) - 1, len(self.taps))
+        """Each fixed width's share in kernels of these widths. Some are negative."""
+        x = namespace(widths).log2(widths) * (2 / self.octaves) - 1
+        return _lagrange_basis(x, len(self.taps))
 
 
-def _lagrange(x: Array, count: int) -> Iterator[Array]:
-    nodes = chebyshev.chebpts1(count)
+@functools.lru_cache(maxsize=tuning.INTERPOLATIONS_KEPT)
+def width_interpolation(
+    d: int, octaves: float, rtol: float, depth: int
+) -> WidthInterpolation | None:
+    """One that serves a sample with exp(-depth) of the total weight. None if rtol is too tight.
 
-    def gap(node: float) -> Array:
-        return (
-            x - node
-        ) + 1e-100  # so that a node divides out of the product even where x is on it
+    The error has two parts, the lattices' own and the interpolation's. Each is at most a product
+    over the axes, and so is twice the larger, which makes one envelope of the two.
+    """
+    outputs = (plain_gaussian(d),)
+    allowed = tuning.INTERPOLATION_SHARE * rtol / 2  # for each part
+    count = _widths_needed(octaves, d, allowed)
+    if count is None:
+        return None
+    lebesgue = 1 + 2 / math.pi * math.log(count)  # bounds the sum of the shares' magnitudes
+    level = _level_needed(outputs, rtol, allowed / lebesgue)
+    if level is None:
+        return None
 
-    product = functools.reduce(lambda so_far, node: so_far * gap(node), nodes.tolist(), 1.0)
-    for node in nodes.tolist():
-        yield (
-            product
-            / gap(node)
-            / math.prod(node - other for other in nodes.tolist() if other != node)
-        )
+    # All the widths share their cells, which to a wider kernel are finer.
+    narrowest = filter_bank(outputs, level, rtol, depth)
+    banks = [
+        filter_bank(outputs, level + tuning.LEVELS_PER_OCTAVE * log_width, rtol, depth)
+        for log_width in _log_widths(chebyshev.chebpts1(count), octaves)
+    ]
+    half = max(bank.half for bank in banks)
+    rounding = narrowest.relative_error * tuning.ROUNDING_ALLOWANCE
 
+    def lattice_error(bank: FilterBank) -> Array:
+        envelope = np.pad(bank.filters[GAUSSIAN].upper_envelope, half - bank.half)
+        return envelope * (lebesgue * (bank.relative_error + rounding)) ** (1 / d)
 
-def _fixed_octaves(octaves: float, count: int) -> Array:
-    return (chebyshev.chebpts1(count) + 1) / 2 * octaves
+    def interpolation_error(distances: Array) -> Array:
+        return _interpolation_error(octaves, count, distances) ** (1 / d)
 
+    envelopes = [lattice_error(bank) for bank in banks]
+    envelopes.append(upper_envelope(interpolation_error, narrowest.cell_size, half))
 
-def _interpolation_error(octaves: float, count: int, distances: Array) -> Array:
-    """A falling bound on it, over all the widths."""
-    x = chebyshev.chebpts2(4 * count + 1)
-    exact, fixed = (
-        np.exp(-np.square(distances / np.exp2(logs)[:, None]) / 2)
-        for logs in ((x + 1) / 2 * octaves, _fixed_octaves(octaves, count))
+    # Past the envelope's end, the exact term and the interpolated one each count in full.
+    end_in_widest = (half - STENCIL) * narrowest.cell_size / 2**octaves
+    past_the_end = (1 + lebesgue) * math.exp(-(end_in_widest**2) / 2)
+    return WidthInterpolation(
+        octaves=octaves,
+        narrowest=narrowest,
+        taps=[bank.filters[GAUSSIAN].taps for bank in banks],
+        error_envelope=2 ** (1 / d) * np.max(envelopes, axis=0),
+        absolute_error=lebesgue * max(bank.absolute_error for bank in banks) + past_the_end,
+        rounding=rounding,
     )
-    errors = np.abs(np.einsum("kx,kr->xr", list(_lagrange(x, count)), fixed) - exact).max(axis=0)
-    return 1.1 * np.maximum.accumulate(errors[::-1])[::-1]
 
 
 def _widths_needed(octaves: float, d: int, allowed: float) -> int | None:
-    distances = np.arange(0, 16, 0.125) * 2**octaves
-    for count in range(2, _MOST_WIDTHS + 1):
-        across = (
-            2 * distances[1] * np.sum(_interpolation_error(octaves, count, distances) ** (1 / d))
-        )
-        if (across / math.sqrt(math.tau)) ** d <= allowed:
+    """The fewest with which the bound's integral is within this share of the narrowest kernel's."""
+    distances = np.arange(0, tuning.ERROR_INTEGRAL_RADIUS, tuning.ERROR_INTEGRAL_STEP) * 2**octaves
+    spacing = distances[1]
+    for count in range(2, tuning.MOST_FIXED_WIDTHS + 1):
+        along_an_axis = _interpolation_error(octaves, count, distances) ** (1 / d)
+        integral = 2 * spacing * np.sum(along_an_axis)
+        if (integral / math.sqrt(math.tau)) ** d <= allowed:
             return count
     return None
 
 
-@functools.lru_cache(maxsize=64)
-def blend(
-    channels: SeparableOutputs, octaves: float, rtol: float, depth: int
-) -> WidthInterpolation | None:
-    """For the plain Gaussian. A weight exp(depth) times smaller than the band's total should still be served."""
-    d, factor = len(channels[0][0]), channels[0][0][0]
-    if (count := _widths_needed(octaves, d, _SHARE * rtol / 2)) is None:
-        return None
-    magnified = 1 + 2 / math.pi * math.log(count)  # bounds the sum of the shares' sizes
-    typical = _SHARE * rtol / (2 * magnified)
-    levels = (each for each in range(FINEST) if design(channels, each, rtol, 0).typical <= typical)
-    if (level := next(levels, None)) is None:
-        return None
-    finest = design(channels, level, rtol, depth)
-    fixed = [
-        design(channels, level + LEVELS_PER_OCTAVE * log, rtol, depth)
-        for log in _fixed_octaves(octaves, count)
-    ]
-    filters, rounding = [each.filters[factor] for each in fixed], finest.relative / 8
-    half = max(len(each.taps) for each in filters) // 2
+def _level_needed(outputs: SeparableOutputs, rtol: float, allowed: float) -> int | None:
+    for level in range(tuning.FINEST_LEVEL):
+        if filter_bank(outputs, level, rtol, 0).typical_error <= allowed:
+            return level
+    return None
 
-    # Each part of the error is at most a product over the axes, and so is twice the larger part.
-    parts = [
-        np.pad(own.cover, half - len(own.cover) // 2)
-        * (magnified * (each.relative + rounding)) ** (1 / d)
-        for each, own in zip(fixed, filters, strict=True)
-    ]
-    error = functools.partial(_interpolation_error, octaves, count)
-    parts.append(falling_taps(lambda distances: error(distances) ** (1 / d), finest.step, half))
-    beyond = math.exp(-(((half - STENCIL) * finest.step / 2**octaves) ** 2) / 2)
-    absolute = magnified * max(each.absolute for each in fixed) + (1 + magnified) * beyond
-    cover = 2 ** (1 / d) * np.max(parts, axis=0)
-    return WidthInterpolation(
-        octaves, finest, [each.taps for each in filters], cover, absolute, rounding
-    )
+
+def _interpolation_error(octaves: float, count: int, distances: Array) -> Array:
+    """A bound over all the widths, which falls with the distance."""
+
+    def gaussians(x: Array) -> Array:
+        widths = np.exp2(_log_widths(x, octaves))
+        return np.exp(-np.square(distances / widths[:, None]) / 2)
+
+    tabulated = chebyshev.chebpts2(TABULATED_WIDTHS_PER_FIXED * count + 1)
+    shares = list(_lagrange_basis(tabulated, count))
+    interpolated = np.einsum("kx,kr->xr", shares, gaussians(chebyshev.chebpts1(count)))
+    errors = np.abs(interpolated - gaussians(tabulated)).max(axis=0)
+    return BETWEEN_WIDTHS * running_maximum_from_end(errors)
+
+
+def _log_widths(x: Array, octaves: float) -> Array:
+    """To base 2, for x from -1 to 1."""
+    return (x + 1) / 2 * octaves
+
+
+def _lagrange_basis(x: Array, count: int) -> Iterator[Array]:
+    """For each of Chebyshev's points in turn, the polynomial that is 1 there and 0 at the rest."""
+    nodes = chebyshev.chebpts1(count).tolist()
+
+    def gap(node: float) -> Array:
+        return (x - node) + _NUDGE
+
+    all_gaps = functools.reduce(operator.mul, map(gap, nodes))
+    for node in nodes:
+        gaps_at_node = math.prod(node - other for other in nodes if other != node)
+        yield all_gaps / gap(node) / gaps_at_node
