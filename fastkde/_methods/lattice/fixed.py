@@ -39,7 +39,9 @@ def lattice_sum(layout: FixedLayout, context: Context, job: PointsJob) -> Result
         return Sweep.of(workspace.kernel_sum.samples, workspace) if sorts else None
 
     def read(patch: FixedPatch, points: PointsJob) -> tuple[Array, Array]:
-        fields = cache.get(patch, lambda: fixed_fields(workspace, patch, sorted_samples(), job.rtol))
+        fields = cache.get(
+            patch, lambda: fixed_fields(workspace, patch, sorted_samples(), job.rtol)
+        )
         return _read(workspace, fields, outputs, points)
 
     if has_several_patches or (sorts and _is_scattered(job, workspace)):

@@ -67,7 +67,7 @@ class Patch:
 
     def holds(self, points: Array) -> Array:
         """For (d, m) whitened points."""
-        within_sides = (self.lower < points.T) & (points.T < self.upper)
+        within_sides = (self.lower < points.T) & (self.upper > points.T)
         return np.asarray(within_sides.all(axis=1))
 
     def frame(self, kernel_sum: KernelSum[KernelSpec]) -> Frame:
