@@ -6,12 +6,17 @@ from fastkde import KDE, plot
 from fastkde.cli._comparison import print_comparison
 from fastkde.datasets import spiral
 
+SAMPLES_TO_TIME = 10**6
+PICTURE = "spiral.png"
+
 
 def main() -> None:
-    print_comparison(spiral(10**6, rng=0), spiral(10**6, rng=1))
+    data = spiral(SAMPLES_TO_TIME, rng=0)
+    points = spiral(SAMPLES_TO_TIME, rng=1)
+    print_comparison(data, points)
     plot.contours(KDE(spiral(rng=0), "plugin"))
-    plt.savefig("spiral.png", dpi=120)
-    print("Drew spiral.png")
+    plt.savefig(PICTURE, dpi=120)
+    print(f"Drew {PICTURE}")
 
 
 if __name__ == "__main__":

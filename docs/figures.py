@@ -1,5 +1,6 @@
-"""`make figures`: redraws the manual's pictures."""
+"""`make figures`: redraws the manual's pictures. Name some, as arguments, to redraw only those."""
 
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -7,7 +8,23 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from fastkde import KDE, Kernel, plot, theory
+from fastkde._backends.cpu import NumbaBackend
+from fastkde._backends.protocol import STENCIL
+from fastkde._methods.lattice.certificate import Tolerance
+from fastkde._methods.lattice.filter_bank import coarsest_level, filter_bank
+from fastkde._methods.lattice.fixed import fixed_fields
+from fastkde._methods.lattice.patches import Anchor, FixedPatch
+from fastkde._methods.lattice.reading import add_field
+from fastkde._methods.lattice.separable import plain_gaussian
+from fastkde._methods.lattice.spreading import spread
+from fastkde._methods.workspace import Workspace
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.kernel_sum import KernelSum
 from fastkde.datasets import spiral
+
+IMAGES = Path(__file__).parent / "images"
+DOTS_PER_INCH = 90
 
 
 def banner() -> plt.Figure:
@@ -31,10 +48,11 @@ def bandwidths() -> plt.Figure:
 
 def error_bounds() -> plt.Figure:
     figure, ax = plt.subplots(figsize=(6, 4), layout="constrained")
-    n, smoothness = np.logspace(1, 9), {"beta": 2, "L": 1, "f_max": 1}
+    n = np.logspace(1, 9)
+    smoothness = {"beta": 2, "L": 1, "f_max": 1}
     for d in (1, 2, 4, 8, 16):
-        bound = theory.mse_bound(n, theory.optimal_bandwidth(n, d, **smoothness), d, **smoothness)
-        ax.loglog(n, bound, label=f"d = {d}")
+        h = theory.optimal_bandwidth(n, d, **smoothness)
+        ax.loglog(n, theory.mse_bound(n, h, d, **smoothness), label=f"d = {d}")
     ax.set(xlabel="n", ylabel="bound on the MSE at the best h", title="β = 2, L = 1, f ≤ 1")
     ax.legend()
     return figure
@@ -42,31 +60,16 @@ def error_bounds() -> plt.Figure:
 
 def rates() -> plt.Figure:
     figure, ax = plt.subplots(figsize=(6, 4), layout="constrained")
-    rng, sizes = np.random.default_rng(0), np.array([100, 300, 1000, 3000, 10_000, 30_000])
+    rng = np.random.default_rng(0)
+    sizes = np.array([100, 300, 1000, 3000, 10_000, 30_000])
     for beta, d in [(2, 3), (2, 2), (2, 1), (4, 1)]:
-        truth, kernel = (2 * np.pi) ** (-d / 2), Kernel("gaussian", vanishing_moments=beta - 1)
-        widths = theory.optimal_bandwidth(
-            sizes, d, beta=beta, L=truth * (beta - 1), f_max=truth, kernel=kernel
-        )
-        errors = []
-        for n, h in zip(sizes, widths, strict=True):
-            values = [
-                KDE(rng.standard_normal((n, d)), h, kernel=kernel).pdf(np.zeros(d))
-                for _ in range(400)
-            ]
-            errors.append(np.mean(np.square(np.array(values) / truth - 1)))
-        rate, measured = theory.mse_rate(beta, d), -np.polyfit(np.log(sizes), np.log(errors), 1)[0]
-        (dots,) = ax.loglog(
-            sizes,
-            errors,
-            "o",
-            label=f"β = {beta}, d = {d}: {measured:.2f} measured, {rate:.2f} predicted",
-        )
-        ax.loglog(
-            sizes,
-            np.exp(np.mean(np.log(errors * sizes**rate))) / sizes**rate,
-            color=dots.get_color(),
-        )
+        errors = _errors_at_the_mode(sizes, beta, d, rng)
+        predicted = theory.mse_rate(beta, d)
+        slope, _ = np.polyfit(np.log(sizes), np.log(errors), 1)
+        label = f"β = {beta}, d = {d}: {-slope:.2f} measured, {predicted:.2f} predicted"
+        (dots,) = ax.loglog(sizes, errors, "o", label=label)
+        best_constant = np.exp(np.mean(np.log(errors * sizes**predicted)))
+        ax.loglog(sizes, best_constant / sizes**predicted, color=dots.get_color())
     ax.set(
         xlabel="n",
         ylabel="MSE / f² at the mode of a normal",
@@ -76,25 +79,101 @@ def rates() -> plt.Figure:
     return figure
 
 
+def _errors_at_the_mode(
+    sizes: np.ndarray, beta: int, d: int, rng: np.random.Generator, repeats: int = 400
+) -> np.ndarray:
+    """The mean squared relative error for normal samples of each size, at the best bandwidth."""
+    truth = (2 * np.pi) ** (-d / 2)
+    kernel = Kernel("gaussian", vanishing_moments=beta - 1)
+    widths = theory.optimal_bandwidth(
+        sizes, d, beta=beta, L=truth * (beta - 1), f_max=truth, kernel=kernel
+    )
+    errors = []
+    for n, h in zip(sizes, widths, strict=True):
+        estimates = (KDE(rng.standard_normal((n, d)), h, kernel=kernel) for _ in range(repeats))
+        values = np.array([kde.pdf(np.zeros(d)) for kde in estimates])
+        errors.append(np.mean(np.square(values / truth - 1)))
+    return np.array(errors)
+
+
 def neighbours() -> plt.Figure:
     figure, ax = plt.subplots(figsize=(6, 4), layout="constrained")
-    rng, dimensions = np.random.default_rng(0), [1, 2, 3, 5, 10, 20, 50, 100]
+    rng = np.random.default_rng(0)
+    dimensions = [1, 2, 3, 5, 10, 20, 50, 100]
     for n in (100, 10_000):
-        measured = [
-            cdist(rng.random((500, d)), rng.random((n, d))).min(axis=1).mean() for d in dimensions
-        ]
+        distances = (cdist(rng.random((500, d)), rng.random((n, d))) for d in dimensions)
+        measured = [each.min(axis=1).mean() for each in distances]
+        bounds = [theory.nearest_neighbour_bound(n, d) for d in dimensions]
         (dots,) = ax.plot(dimensions, measured, "o", label=f"n = {n:,}, measured")
-        ax.plot(
-            dimensions,
-            [theory.nearest_neighbour_bound(n, d) for d in dimensions],
-            color=dots.get_color(),
-            label="lower bound",
-        )
+        ax.plot(dimensions, bounds, color=dots.get_color(), label="lower bound")
     ax.set(xscale="log", xlabel="d", ylabel="distance to the nearest of n points")
     ax.legend()
     return figure
 
 
+def lattice() -> plt.Figure:
+    """One sample's way through the lattice, and its certificate: the example in accuracy.md."""
+    rtol = 1e-6
+    workspace, patch = _one_sample_on_a_patch(rtol)
+    masses = spread(workspace, weights=None, patch=patch, sweep=None).lattice
+    (field,) = fixed_fields(workspace, patch, sweep=None, rtol=rtol)
+    nodes = patch.lower[0] + patch.cell_size * (np.arange(len(masses)) - (STENCIL // 2 - 1))
+
+    u = np.linspace(-4, 6, 1001)
+    exact = np.exp(-u * u / 2)
+    values = np.zeros(len(u))
+    certified = np.empty(len(u), bool)
+    tolerance = Tolerance(rtol=rtol, atol=np.zeros(len(u)))
+    points = Coordinates(u[:, None])
+    add_field(workspace, field, points, tolerance, values=values, certified=certified)
+    bounds = -tolerance.atol  # reading takes each bound off its point's atol
+
+    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
+    left.axvline(0, color="grey", linestyle=":", label="the sample")
+    left.stem(nodes, masses, basefmt=" ", label="nodes")
+    left.set(title="Spread", xlim=(-3.5, 3.5), ylabel="weight")
+
+    middle.plot(nodes, field.values, "o", label="filtered nodes")
+    middle.plot(u, values, label="read back")
+    middle.plot(u, exact, "k:", label="exp(-u² / 2)")
+    middle.set(title="Filter, and read back", xlim=(-3.5, 3.5))
+
+    right.fill_between(u, 1, where=certified, color="0.92", label="certified")
+    right.semilogy(u, abs(values - exact), linewidth=0.8, label="error")
+    right.semilogy(u, bounds, label="bound")
+    right.semilogy(u, rtol * values, "k:", label="rtol · value")
+    right.set(title="Certify", xlim=(0, 6), ylim=(1e-14, 1e-5))
+    for ax in (left, middle, right):
+        ax.set_xlabel("u, in bandwidths")
+        ax.legend(fontsize=8, loc="upper right")
+    return figure
+
+
+def _one_sample_on_a_patch(rtol: float) -> tuple[Workspace, FixedPatch]:
+    """A sample at 0 with a bandwidth of 1, and the coarsest cells that this tolerance allows."""
+    kernel_sum = KernelSum(
+        samples=Coordinates(np.zeros((1, 1))),
+        bandwidth=BandwidthMatrix(np.ones(1)),
+        kernel=Kernel("gaussian").spec(1),
+    )
+    outputs = (plain_gaussian(1),)
+    bank = filter_bank(outputs, coarsest_level(outputs, rtol), rtol, 0)
+    patch = FixedPatch(
+        lower=np.array([-10.0]),
+        upper=np.array([10.0]),
+        anchor=Anchor.at(kernel_sum.samples, kernel_sum),
+        cell_size=bank.cell_size,
+        filter_radius=bank.filter_radius,
+        batch=1,
+        bank=bank,
+    )
+    return Workspace(kernel_sum, NumbaBackend(threads=1), progress=False), patch
+
+
+FIGURES = {
+    draw.__name__: draw for draw in (banner, bandwidths, error_bounds, rates, neighbours, lattice)
+}
+
 if __name__ == "__main__":
-    for draw in (banner, bandwidths, error_bounds, rates, neighbours):
-        draw().savefig(Path(__file__).parent / "images" / f"{draw.__name__}.png", dpi=90)
+    for name in sys.argv[1:] or FIGURES:
+        FIGURES[name]().savefig(IMAGES / f"{name}.png", dpi=DOTS_PER_INCH)
