@@ -80,13 +80,14 @@ def values_and_bounds(workspace, field, points):
 
 
 def read_from_a_cube(workspace, points, half_side, level, depth=5):
-    """Values and bounds, from one patch around the samples' middle."""
+    """Values and bounds, from one patch around the origin."""
     kernel_sum = workspace.kernel_sum
     d = kernel_sum.samples.d
     bank = filter_bank((plain_gaussian(d),), level, 1e-6, depth)
+    origin = kernel_sum.whitened(Coordinates(np.zeros((1, d))))[:, 0]
     patch = FixedPatch(
-        lower=np.full(d, -half_side),
-        upper=np.full(d, half_side),
+        lower=origin - half_side,
+        upper=origin + half_side,
         anchor=Anchor.at(kernel_sum.samples[:1], kernel_sum),
         cell_size=bank.cell_size,
         filter_radius=bank.filter_radius,
@@ -128,7 +129,7 @@ def test_a_patch_s_bound_holds_for_one_sample(d, rng):
 @pytest.mark.parametrize("d", [1, 2, 3])
 @pytest.mark.parametrize("sample_half_side", [7.5, 11], ids=["samples on it", "samples off it"])
 def test_a_patch_s_bound_holds_at_its_faces(d, sample_half_side, rng):
-    corners = np.outer([-1, 1], np.ones(d))  # these put the samples' middle at 0
+    corners = np.outer([-1, 1], np.ones(d))
     data = sample_half_side * np.vstack([corners, rng.uniform(-1, 1, (60, d))])
     points = np.vstack([data, rng.uniform(-13, 13, (3000, d))])
     values, bounds = read_from_a_cube(gaussian_sum(data), points, half_side=8.0, level=1)

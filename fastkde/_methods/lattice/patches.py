@@ -57,7 +57,7 @@ class Patch:
             nodes[-1] += (line - nodes[-1]) % (2 * line)
         return tuple(nodes)
 
-    @property
+    @cached_property
     def nodes(self) -> int:
         return math.prod(self.shape)
 
