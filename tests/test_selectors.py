@@ -1,142 +1,182 @@
+"""The bandwidth selectors, against R's ks, their own criteria and awkward data."""
+
 import numpy as np
 import pytest
 from helpers import random_matrix, stored
+from scipy import stats
 from scipy.linalg import eigvalsh
 from scipy.optimize import minimize_scalar
 
 from fastkde import KDE, select_bandwidth
-from fastkde._bandwidth import descent
 from fastkde._bandwidth.spectrum import Spectrum
 
 KS = stored("ks_values")
-ENTRIES = [
-    (name, key)
-    for name, values in KS.items()
-    for key, entry in values["selectors"].items()
-    if entry["reliable"] and key not in ("normal", "plugin_default")
-]
 MULTIVARIATE = ["plugin", "scv", "lscv", "mlcv"]
+UNIVARIATE = ["sj", "isj"]
+CROSS_VALIDATION = ["lscv", "mlcv"]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+# Numba would compile a loop for each dimension and order of derivative, with weights and without.
+NUMPY_FIRST = ["numpy", slow("numba")]
+
+
+def ks_cases():
+    for name, values in KS.items():
+        for key, entry in values["selectors"].items():
+            if entry["reliable"] and key not in ("normal", "plugin_default"):
+                yield slow(name, key) if name == "quakes" else (name, key)
 
 
 def ratio(first, second):
+    """The greatest factor by which two matrices' variances differ in any direction."""
     return np.exp(abs(np.log(eigvalsh(first, second))).max())
 
 
-@pytest.mark.parametrize(("name", "key"), ENTRIES)
+def normal_scale(n, covariance):
+    d = len(covariance)
+    return (4 / (d + 2) / n) ** (2 / (d + 4)) * covariance
+
+
+def selected_width(data, method, **options):
+    return np.sqrt(select_bandwidth(data, method, **options)[0, 0])
+
+
+@pytest.mark.parametrize(("name", "key"), list(ks_cases()))
 def test_against_ks(name, key):
-    method, *diagonal = key.split("_")
-    found = select_bandwidth(KS[name]["data"], method, form="diagonal" if diagonal else "full")
+    method = key.removesuffix("_diag")
+    form = "diagonal" if key.endswith("_diag") else "full"
+    found = select_bandwidth(KS[name]["data"], method, form=form)
     assert ratio(found, KS[name]["selectors"][key]["H"]) <= 1.03
 
 
+@pytest.mark.parametrize("backend", NUMPY_FIRST)
 @pytest.mark.parametrize(
-    ("method", "d"), [*((m, d) for m in MULTIVARIATE for d in (1, 2)), ("sj", 1), ("isj", 1)]
+    ("method", "d"),
+    [(method, 1) for method in MULTIVARIATE + UNIVARIATE]
+    + [(method, 2) for method in MULTIVARIATE],
 )
-def test_units_offsets_and_weights(method, d, rng):
-    data, weights = (
-        rng.standard_normal((300, d)) + 3 * rng.integers(2, size=(300, 1)),
-        rng.uniform(0.2, 1, 300),
-    )
-    units, plain = np.array([1e-120, 1e90])[:d], select_bandwidth(data, method, weights=weights)
-    padded = np.vstack([data + 1e4, np.full((5, d), 1e9)]) * units
-    moved = select_bandwidth(padded, method, weights=np.append(1e200 * weights, np.zeros(5)))
+def test_units_offsets_and_weights(method, d, backend, rng):
+    data = rng.standard_normal((300, d)) + 3 * rng.integers(2, size=(300, 1))
+    weights = rng.uniform(0.2, 1, 300)
+    plain = select_bandwidth(data, method, weights=weights, backend=backend)
+
+    units = np.array([1e-120, 1e90])[:d]
+    weightless = np.full((5, d), 1e9)
+    moved_data = np.vstack([data + 1e4, weightless]) * units
+    moved_weights = np.append(1e200 * weights, np.zeros(5))
+    moved = select_bandwidth(moved_data, method, weights=moved_weights, backend=backend)
     assert ratio(moved / units / units[:, None], plain) < 1.01
-    assert ratio(select_bandwidth(data, method), plain) > 1.01
-    np.testing.assert_allclose(KDE(data, method, weights=weights).H, plain, rtol=1e-3)
+
+    unweighted = select_bandwidth(data, method, backend=backend)
+    assert ratio(unweighted, plain) > 1.01
+    kde = KDE(data, method, weights=weights, backend=backend)
+    np.testing.assert_allclose(kde.H, plain, rtol=1e-3)
 
 
 @pytest.mark.parametrize("method", ["scott", *MULTIVARIATE])
 def test_forms(method, rng):
     data = rng.standard_normal((400, 2)) @ [[1, 1], [0, 2]]
-    full, diagonal, scalar = (
-        select_bandwidth(data, method, form=form) for form in ("full", "diagonal", "scalar")
-    )
-    assert full[0, 1] > 0 == diagonal[0, 1] == scalar[0, 1]
+    full = select_bandwidth(data, method, form="full")
+    diagonal = select_bandwidth(data, method, form="diagonal")
+    scalar = select_bandwidth(data, method, form="scalar")
+    assert full[0, 1] > 0
+    assert diagonal[0, 1] == scalar[0, 1] == 0
     assert diagonal[0, 0] < scalar[0, 0] == scalar[1, 1] < diagonal[1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["plugin", "scv"])
 def test_pilot_methods_in_six_dimensions(method, rng):
     covariance = random_matrix(rng, 6)
-    found = select_bandwidth(rng.multivariate_normal(np.zeros(6), covariance, 400), method)
-    assert ratio(found, (4 / 8 / 400) ** 0.2 * covariance) < 1.8
+    data = rng.multivariate_normal(np.zeros(6), covariance, 400)
+    assert ratio(select_bandwidth(data, method), normal_scale(400, covariance)) < 1.8
 
 
-@pytest.mark.parametrize("method", ["lscv", "mlcv"])
+@pytest.mark.parametrize("method", ["plugin", "scv"])
+def test_pilot_methods_follow_a_linear_map_of_the_data(method, rng):
+    data = rng.standard_t(8, (60, 4))
+    mapping = np.linalg.cholesky(random_matrix(rng, 4))
+    plain = select_bandwidth(data, method, backend="numpy")
+    mapped = select_bandwidth(data @ mapping.T, method, backend="numpy")
+    assert ratio(mapped, mapping @ plain @ mapping.T) < 1.01
+
+
+@pytest.mark.parametrize("method", CROSS_VALIDATION)
 def test_cross_validation_in_six_dimensions_ends_in_a_local_minimum(method, rng):
-    def loss(H):
-        scores = KDE(data, H, backend="numpy").logpdf_loo()
-        return (
-            -scores.mean()
-            if method == "mlcv"
-            else KDE(data, 2 * H, backend="numpy").pdf(data).mean() - 2 * np.exp(scores).mean()
-        )
-
     data = rng.multivariate_normal(np.zeros(6), random_matrix(rng, 6), 400)
+
+    def loss(root):
+        H = root @ root.T
+        scores = KDE(data, H, backend="numpy").logpdf_loo()
+        if method == "mlcv":
+            return -scores.mean()
+        integral_of_square = KDE(data, 2 * H, backend="numpy").pdf(data).mean()
+        return integral_of_square - 2 * np.exp(scores).mean()
+
     root = np.linalg.cholesky(select_bandwidth(data, method))
     nearby = [root @ (np.eye(6) + 0.01 * rng.standard_normal((6, 6))) for _ in range(20)]
-    assert loss(root @ root.T) < min(loss(each @ each.T) for each in nearby)
+    assert loss(root) < min(loss(other) for other in nearby)
 
 
+@pytest.mark.parametrize("backend", NUMPY_FIRST)
 @pytest.mark.parametrize("d", [1, 3, 200])
-def test_likelihood_cross_validation_maximises_the_likelihood(d, rng):
-    data, weights = rng.standard_t(5, (150, d)), rng.random(150)
+def test_likelihood_cross_validation_maximises_the_likelihood(d, backend, rng):
+    data = rng.standard_t(5, (150, d))
+    weights = rng.random(150)
 
     def loss(h):
-        return -np.average(
-            KDE(data, h, weights=weights, backend="numpy").logpdf_loo(), weights=weights
-        )
+        scores = KDE(data, h, weights=weights, backend="numpy").logpdf_loo()
+        return -np.average(scores, weights=weights)
 
     best = minimize_scalar(loss, bounds=(0.2, 3)).x
-    assert select_bandwidth(data, "mlcv", weights=weights, form="scalar")[
-        0, 0
-    ] ** 0.5 == pytest.approx(best, rel=5e-3)
+    found = selected_width(data, "mlcv", weights=weights, form="scalar", backend=backend)
+    assert found == pytest.approx(best, rel=5e-3)
 
 
 @pytest.mark.parametrize(
-    ("method", "d"), [("plugin", 2), ("scv", 2), ("plugin", 1), ("scv", 1), ("sj", 1), ("isj", 1)]
+    ("method", "d"),
+    [("plugin", 2), slow("scv", 2), ("plugin", 1), ("scv", 1), ("sj", 1), ("isj", 1)],
 )
 def test_large_normal_samples_give_the_normal_optimum(method, d, rng):
     found = select_bandwidth(rng.standard_normal((100_000, d)), method)
-    assert ratio(found, (4 / (d + 2) / 100_000) ** (2 / (d + 4)) * np.eye(d)) < 1.15
+    assert ratio(found, normal_scale(100_000, np.eye(d))) < 1.15
 
 
 def test_isj_resolves_narrow_modes(rng):
     data = 30 * rng.integers(3, size=3000) + rng.standard_normal(3000)
-    assert select_bandwidth(data, "isj")[0, 0] ** 0.5 == pytest.approx(1.06 * 1000**-0.2, rel=0.15)
+    assert selected_width(data, "isj") == pytest.approx(1.06 * 1000**-0.2, rel=0.15)
 
 
-@pytest.mark.parametrize("method", ["lscv", "mlcv"])
-@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("method", CROSS_VALIDATION)
+@pytest.mark.parametrize("d", [1, slow(2)])
 def test_duplicates_are_left_out_together(method, d, rng):
     data = rng.standard_normal((200, d))
-    assert (
-        ratio(select_bandwidth(np.tile(data, (4, 1)), method), select_bandwidth(data, method))
-        < 1.02
-    )
+    repeated = np.tile(data, (4, 1))
+    assert ratio(select_bandwidth(repeated, method), select_bandwidth(data, method)) < 1.02
 
 
 @pytest.mark.parametrize(
     ("method", "resolution"),
-    [
-        *((method, 0.1) for method in [*MULTIVARIATE, "sj", "isj"]),
-        *((method, 0.5) for method in ("lscv", "mlcv", "scv", "isj")),
-    ],
+    [(method, 0.1) for method in MULTIVARIATE + UNIVARIATE]
+    + [(method, 0.5) for method in ["lscv", "mlcv", "scv", "isj"]],
 )
 def test_rounded_data_give_no_spike(method, resolution, rng):
     data = np.round(rng.standard_normal(1000) / resolution) * resolution
-    assert len(KDE(data, method).modes()) <= 4
-    assert select_bandwidth(data, method)[0, 0] ** 0.5 < (
-        0.5 if resolution < 0.2 else np.ptp(data) / 4
-    )
+    h = selected_width(data, method)
+    assert len(KDE(data, h, backend="numpy").modes()) <= 4
+    widest = 0.5 if resolution == 0.1 else np.ptp(data) / 4
+    assert h < widest
 
 
-@pytest.mark.parametrize("method", ["lscv", "mlcv"])
+@pytest.mark.parametrize("method", CROSS_VALIDATION)
 def test_ties_that_leave_no_answer_are_named(method, rng):
+    data = np.column_stack([rng.standard_normal(300), rng.integers(2, size=300)])
     with pytest.raises(ValueError, match="ties: column 1 has only 2 distinct values"):
-        select_bandwidth(
-            np.column_stack([rng.standard_normal(300), rng.integers(2, size=300)]), method
-        )
+        select_bandwidth(data, method)
 
 
 @pytest.mark.parametrize(
@@ -155,32 +195,23 @@ def test_refusals(d, method, options, words, rng):
 @pytest.mark.parametrize("order", [0, 4, 14])
 @pytest.mark.parametrize("width", [1e-3, 0.25, 0.999, 40])
 def test_the_spectrum_gives_the_sums_over_pairs(width, order, rng):
-    values, shares = (
-        np.sort([*rng.standard_cauchy(300).round(2), -1e12]),
-        rng.dirichlet(np.ones(301)),
-    )
+    values = np.sort(np.append(rng.standard_cauchy(300).round(2), -1e12))
+    shares = rng.dirichlet(np.ones(301))
     u = ((values[:, None] - values) / width).clip(-50, 50)
-    terms = (
-        np.polynomial.HermiteE.basis(order)(u)
-        * np.exp(-u * u / 2)
-        / np.sqrt(2 * np.pi)
-        / width ** (order + 1)
-    )
-    assert Spectrum(values, shares).functional(order, width) == pytest.approx(
-        abs(shares @ terms @ shares), rel=1e-7
-    )
+    terms = np.polynomial.HermiteE.basis(order)(u) * stats.norm.pdf(u) / width ** (order + 1)
+    exact = abs(shares @ terms @ shares)
+    assert Spectrum(values, shares).functional(order, width) == pytest.approx(exact, rel=1e-7)
 
 
 @pytest.mark.parametrize("n", [300, 40_000])
 @pytest.mark.parametrize("method", ["plugin", "sj", "isj"])
 def test_how_far_out_an_outlier_lies_does_not_matter(method, n, rng):
     data = rng.standard_normal(n)
-    found = [
-        select_bandwidth([outlier, *data], method).item() for outlier in (1e9, 1e20, 9.97e36, 1e100)
-    ]
+    outliers = [1e9, 1e20, 9.97e36, 1e100]
+    found = [select_bandwidth(np.append(outlier, data), method).item() for outlier in outliers]
     np.testing.assert_allclose(found, found[0], rtol=1e-3)
     with pytest.raises(ValueError, match="outlier"):
-        select_bandwidth([1e200, *data], method)
+        select_bandwidth(np.append(1e200, data), method)
 
 
 def test_sj_with_all_the_weight_on_one_sample():
@@ -191,15 +222,14 @@ def test_sj_with_all_the_weight_on_one_sample():
 def test_the_pilot_converges_where_its_biases_nearly_cancel(monkeypatch):
     data = np.random.default_rng(0).standard_normal((10**6, 2))
     patient = select_bandwidth(data, "plugin")
-    monkeypatch.setattr(descent, "_MOST_STEPS", 40)
+    monkeypatch.setattr("fastkde._margins.selectors.MOST_STEPS", 40)
     np.testing.assert_array_equal(select_bandwidth(data, "plugin"), patient)
 
 
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_a_constant_column_does_not_hide_a_collapse_onto_ties(rng, repeats):
     data = np.column_stack([rng.standard_normal((150, 2)), np.ones(150)]).repeat(repeats, axis=0)
-    h = select_bandwidth(data, "mlcv", form="scalar", backend="numpy")[0, 0] ** 0.5
-    assert 0.1 < h < 1
+    assert 0.1 < selected_width(data, "mlcv", form="scalar", backend="numpy") < 1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,12 @@
-"""Sums over all pairs of samples of the Gaussian and its derivatives, which every selector is made of."""
+"""Sums of the Gaussian and its derivatives over all pairs of samples: what selectors are made of.
+
+With shares s_i of the weight, and phi_G the normal density of covariance G, the functional of order
+r is the tensor
+
+    Psi_r(G) = sum_ij s_i s_j D^r phi_G(X_i - X_j),
+
+with i = j included. The derivative of Psi_0(G) with respect to G is Psi_2(G) / 2.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,29 +14,59 @@ from typing import Self
 
 import numpy as np
 
+from fastkde._bandwidth.moments import effective_size
+from fastkde._bandwidth.optimise import Score
+from fastkde._margins import selectors as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
-from fastkde._model.kernel_derivatives import partials, symmetric_tensor
+from fastkde._model.kernel_derivatives import partials
+from fastkde._model.kernels import Kernel
+from fastkde._model.settings import Settings
+from fastkde._model.tensors import unwhitened_tensor
 from fastkde._statistics.estimate import Estimate
-from fastkde._statistics.leave_one_out import leave_one_out, weighted_mean
+from fastkde._tuning.selectors import NUMBERS_PER_FUNCTIONAL_JOB
 from fastkde._util.arrays import Array, namespace, slices, to_host
 from fastkde._util.caching import cached_property
 
-_NUMBERS_PER_CALL = 2**24
-_SPIKE = (
-    0.4  # a kernel narrower than this share of the gap between tied values resolves the rounding
-)
-_NO_TIES = 1e-6  # the same share where no values are tied
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StandardisedData:
-    """Standardised samples with positive weights. Their estimate's bandwidth is their covariance."""
+    """The samples that have weight, centred and divided by their standard deviations."""
 
-    estimate: Estimate
-    n: float  # the effective size
-    units: Array  # each column's standard deviation in the data
+    estimate: Estimate  # a Gaussian one, whose bandwidth is their covariance
+    n_eff: float
+    units: Array  # those standard deviations
+    unmerged: "StandardisedData | None" = None  # the data before their duplicates were merged
+
+    @classmethod
+    def of(
+        cls,
+        samples: Coordinates,
+        weights: Array | None,
+        *,
+        n_eff: float,
+        covariance: BandwidthMatrix,
+        settings: Settings,
+    ) -> Self:
+        xp = namespace(samples.value)
+        if weights is not None:
+            with_weight = xp.flatnonzero(weights / weights.max())
+            samples = samples[with_weight]
+            weights = weights[with_weight]
+        units = covariance.widths
+        columns = samples.columns_from(samples.middle)
+        columns /= xp.asarray(units)[:, None]
+        estimate = Estimate(
+            samples=Coordinates(columns.T.copy()),
+            weights=weights,
+            bandwidth=BandwidthMatrix.of_matrix(covariance.correlation),
+            kernel=Kernel("gaussian"),
+            rtol=margins.FUNCTIONAL_RTOL,
+            atol=0.0,
+            settings=settings,
+        )
+        return cls(estimate=estimate, n_eff=n_eff, units=units)
 
     @property
     def d(self) -> int:
@@ -38,91 +76,95 @@ class StandardisedData:
     def covariance(self) -> Array:
         return self.estimate.bandwidth.H
 
-    @cached_property
-    def concentration(self) -> float:
-        """The weight of the pairs of a sample with itself."""
-        return float((self.estimate.shares**2).sum())
+    @property
+    def own_share(self) -> float:
+        """The weight of the pairs of a sample with itself, sum_i s_i^2."""
+        return 1 / self.n_eff
 
-    def normal_scale(self, order: int = 0) -> Array:
-        """What suits normal data: H for order 0, else the pilot for the functional of that order."""
-        d, n = self.d, self.n
-        factor = (
-            2 * (2 / ((d + order) * n)) ** (2 / (d + order + 2))
-            if order
-            else (4 / ((d + 2) * n)) ** (2 / (d + 4))
-        )
-        return factor * self.covariance
+    def normal_scale(self) -> Array:
+        """The H that would be best if the data were normal."""
+        d = self.d
+        return (4 / ((d + 2) * self.n_eff)) ** (2 / (d + 4)) * self.covariance
 
-    def functionals(self, matrix: Array, orders: tuple[int, ...]) -> list[Array]:
-        """For each order r, the tensor sum_ij s_i s_j D^r phi_matrix(X_i - X_j), with i = j included."""
-        estimate = replace(self.estimate, bandwidth=BandwidthMatrix.of_matrix(matrix))
-        # Isolated samples need no more accuracy than their own terms have.
-        log_atol = math.log(estimate.rtol * self.concentration * peak(matrix))
-        job = PointsJob(
-            estimate.samples, estimate.rtol, log_atol, derivatives=() if orders == (0,) else orders
-        )
-        total = 0.0
-        for chunk in slices(len(job), max(_NUMBERS_PER_CALL // len(partials(self.d, orders)), 1)):
-            total += _column_means(
-                estimate.evaluate(job[chunk]).value(overwrite=True), estimate.shares[chunk]
-            )
-        return _tensors(total, estimate.bandwidth, orders)
+    def normal_scale_pilot(self, order: int) -> Array:
+        """The G that would be best for the functional of this order if the data were normal."""
+        d = self.d
+        return 2 * (2 / ((d + order) * self.n_eff)) ** (2 / (d + order + 2)) * self.covariance
 
-    def likelihood(self, matrix: Array, with_slope: bool) -> tuple[float, Array | None]:
-        """The mean leave-one-out log-density, and its derivative with respect to the matrix."""
-        estimate = replace(self.estimate, bandwidth=BandwidthMatrix.of_matrix(matrix))
-        sums = leave_one_out(estimate, (0, 2) if with_slope else ())
+    def estimate_with(self, matrix: Array) -> Estimate:
+        return replace(self.estimate, bandwidth=BandwidthMatrix.of_matrix(matrix))
+
+    def functional(self, matrix: Array, order: int) -> Array:
+        """Psi_order(matrix), for an even order."""
+        estimate = self.estimate_with(matrix)
+        sums = self._pair_sums(estimate, matrix, derivatives=(order,))
+        return unwhitened_tensor(sums, estimate.bandwidth.whitening, order)
+
+    def pair_mean(self, matrix: Array, with_slope: bool) -> Score:
+        """Psi_0(matrix) and, if it is asked for, its derivative with respect to the matrix."""
+        estimate = self.estimate_with(matrix)
         if not with_slope:
-            return weighted_mean(estimate, sums.log()), None
-        totals = sums.on_row_scales().total
-        (curvature,) = _tensors(
-            _column_means(totals[:, 1:], estimate.shares / totals[:, 0]), estimate.bandwidth, (2,)
-        )
-        return weighted_mean(estimate, sums[:, 0].log()), curvature / 2
+            return Score(self._pair_sums(estimate, matrix, derivatives=())[0])
+        sums = self._pair_sums(estimate, matrix, derivatives=(0, 2))
+        second = unwhitened_tensor(sums[1:], estimate.bandwidth.whitening, order=2)
+        return Score(sums[0], second / 2)
+
+    def _pair_sums(self, estimate: Estimate, matrix: Array, derivatives: tuple[int, ...]) -> Array:
+        """One for each partial derivative in whitened coordinates, or just one for the values."""
+        # Isolated samples need no more accuracy than their own terms have.
+        log_atol = math.log(estimate.rtol * self.own_share * normal_peak(matrix))
+        job = PointsJob(estimate.samples, estimate.rtol, log_atol, derivatives=derivatives)
+        sums = np.zeros(len(partials(self.d, derivatives or (0,))))
+        for chunk in slices(len(job), max(NUMBERS_PER_FUNCTIONAL_JOB // len(sums), 1)):
+            values = estimate.evaluate(job[chunk]).value(overwrite=True)
+            sums += weighted_column_sums(values, estimate.shares[chunk])
+        return sums
 
     @cached_property
     def spike_widths(self) -> Array:
-        """For each column, the width below which a kernel only shows its ties; tiny with none, infinite if constant."""
-        xp, widths = self.estimate.xp, []
-        for column in self.estimate.samples.value.T:
-            gaps = xp.diff(xp.sort(column))
-            distinct = gaps[gaps > 0]
-            usual_gap = float(xp.median(distinct)) if len(distinct) else math.inf
-            widths.append(usual_gap * (_SPIKE if len(distinct) < len(gaps) else _NO_TIES))
-        return np.array(widths)
+        """For each column, the width below which a kernel shows only its ties."""
+        if self.unmerged is not None:
+            return self.unmerged.spike_widths  # the rounding is still there
+        return np.array([_spike_width(column) for column in self.estimate.samples.value.T])
 
-    def without_duplicates(self) -> Self | None:
-        """Equal rows as one, with their weights added, so that they are left out together. None if no two are equal."""
-        host, xp = self.estimate.on_host(), self.estimate.xp
-        rows, which = np.unique(host.samples.value, axis=0, return_inverse=True)
-        if len(rows) == len(host.samples):
+    def with_duplicates_merged(self) -> Self | None:
+        """Equal samples as one, so that they are left out together. None if no two are equal."""
+        host = self.estimate.on_host()
+        distinct, owners = np.unique(host.samples.value, axis=0, return_inverse=True)
+        if len(distinct) == len(host.samples):
             return None
-        shares = np.bincount(which.ravel(), host.shares)
+        weights = np.bincount(owners.ravel(), host.shares)
+        xp = self.estimate.xp
         estimate = replace(
-            self.estimate, samples=Coordinates(xp.asarray(rows)), weights=xp.asarray(shares)
+            self.estimate, samples=Coordinates(xp.asarray(distinct)), weights=xp.asarray(weights)
         )
-        grouped = replace(self, estimate=estimate, n=float(1 / (shares @ shares)))
-        vars(grouped)["spike_widths"] = self.spike_widths  # the rounding is still there
-        return grouped
+        n_eff = effective_size(weights, len(distinct))
+        return replace(self, estimate=estimate, n_eff=n_eff, unmerged=self)
 
 
-def peak(matrix: Array) -> float:
-    """The Gaussian's density at its centre."""
-    return math.exp(-np.linalg.slogdet(math.tau * matrix)[1] / 2)
+def normal_peak(covariance: Array) -> float:
+    """The normal density at its centre, phi_covariance(0)."""
+    return math.exp(-np.linalg.slogdet(math.tau * covariance).logabsdet / 2)
 
 
-def _column_means(values: Array, shares: Array) -> Array:
-    return to_host(namespace(shares).einsum("mc,m->c", values.reshape(len(shares), -1), shares))
+def normal_moment(order: int) -> int:
+    """E Z^order for a standard normal Z and an even order: 1, 1, 3, 15, ..."""
+    return math.prod(range(1, order, 2))
 
 
-def _tensors(
-    partial_sums: Array, bandwidth: BandwidthMatrix, orders: tuple[int, ...]
-) -> list[Array]:
-    """From whitened partial derivatives of even orders to tensors in the samples' coordinates."""
-    ends, tensors = np.cumsum([math.comb(bandwidth.d + order - 1, order) for order in orders]), []
-    for order, part in zip(orders, np.split(to_host(partial_sums), ends[:-1]), strict=True):
-        tensor = symmetric_tensor(part, bandwidth.d, order)
-        for _ in range(order):
-            tensor = np.tensordot(tensor, bandwidth.whitening, (0, 0))
-        tensors.append(tensor)
-    return tensors
+def weighted_column_sums(values: Array, weights: Array) -> Array:
+    """On the host. Values of one dimension are one column."""
+    columns = values.reshape(len(weights), -1)
+    return to_host(namespace(weights).einsum("mc,m->c", columns, weights))
+
+
+def _spike_width(column: Array) -> float:
+    """Tiny if there are no ties, and infinite if the column is constant."""
+    xp = namespace(column)
+    gaps = xp.diff(xp.sort(column))
+    open_gaps = gaps[gaps > 0]
+    if not len(open_gaps):
+        return math.inf
+    has_ties = len(open_gaps) < len(gaps)
+    share = margins.SPIKE_SHARE_OF_GAP if has_ties else margins.SPIKE_SHARE_WITHOUT_TIES
+    return float(xp.median(open_gaps)) * share

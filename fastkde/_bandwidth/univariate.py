@@ -1,145 +1,212 @@
-"""Selectors for one dimension. Each returns H as a (1, 1) matrix, for samples of unit variance."""
+"""Selectors for one dimension. Each gives H as a (1, 1) matrix, for samples of unit variance.
+
+Here h is the bandwidth, g a pilot's, and psi_r(g) the size of the functional Psi_r(g^2).
+"""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from fastkde._bandwidth.functionals import StandardisedData
+from fastkde._bandwidth.forms import Form
+from fastkde._bandwidth.functionals import StandardisedData, normal_moment
 from fastkde._bandwidth.spectrum import Spectrum
+from fastkde._margins import selectors as margins
+from fastkde._tuning.selectors import CONDENSED_FROM
 from fastkde._util.arrays import Array
 
 _ROUGHNESS = 1 / (2 * math.sqrt(math.pi))  # the integral of the Gaussian's square
-_CONDENSED_FROM = 2**15
+_QUARTILES = np.array([0.25, 0.75])
+_NORMAL_INTERQUARTILE_RANGE = 1.349
+
+# Jones, Marron and Park (1991)
+_SCV_PILOT_CONSTANT = (441 / (64 * math.pi)) ** (1 / 18) * (4 * math.pi) ** -0.2
+_SCV_RANGE = (0.1, 2)  # that is searched, in normal-scale widths, as in R's ks
+
+# Sheather and Jones (1991), in the form that R's bw.SJ has
+_SJ_FOURTH_ORDER_PILOT = 1.24
+_SJ_SIXTH_ORDER_PILOT = 1.23
+_SJ_PILOT_CONSTANT = 1.357
+_OVERSMOOTHED_WIDTH = 1.144
+
+# Botev, Grotowski and Kroese (2010): the functionals whose pilots follow from the one before
+_ISJ_ORDERS = (12, 10, 8, 6, 4)
+
+# Maps log h to how far above it lies the logarithm of the width that it implies.
+_Excess = Callable[[float], float]
+
+
+def plugin(data: StandardisedData) -> Array:
+    """Sheather and Jones's direct plug-in (1991)."""
+    line = _Line(data, robust=True)
+    return line.matrix(line.optimal_width(line.two_stage_psi(order=4)))
+
+
+def smoothed_cross_validation(data: StandardisedData) -> Array:
+    """Jones, Marron and Park (1991), whose pilot width goes as 1 / h^2."""
+    from scipy.optimize import minimize_scalar
+
+    line = _Line(data, robust=False)
+    n = data.n_eff
+    psi_4 = line.two_stage_psi(order=4)
+    psi_8 = line.two_stage_psi(order=8)
+    pilot_at_one = _SCV_PILOT_CONSTANT * n ** (-23 / 45) * (psi_4**-0.4 * psi_8 ** (-1 / 9))
+
+    def error(h: float) -> float:
+        pilot_variance = 2 * (pilot_at_one / h**2) ** 2
+        unsmoothed = line.psi(0, math.sqrt(pilot_variance))
+        once = line.psi(0, math.sqrt(h * h + pilot_variance))
+        twice = line.psi(0, math.sqrt(2 * h * h + pilot_variance))
+        return float(_ROUGHNESS / (n * h) + twice - 2 * once + unsmoothed)
+
+    normal_width = math.sqrt(data.normal_scale().item())
+    minimum = minimize_scalar(
+        error,
+        bounds=[multiple * normal_width for multiple in _SCV_RANGE],
+        method="bounded",
+        options={"xatol": margins.SCV_TOLERANCE * normal_width},
+    )
+    return line.matrix(minimum.x)
+
+
+def sheather_jones(data: StandardisedData, form: Form) -> Array | None:
+    """Their solve-the-equation rule (1991): the largest h that is best for the pilot it implies."""
+    n = data.n_eff
+    if n <= 1:
+        return None
+    line = _Line(data, robust=True)
+    psi_4 = line.psi(4, _SJ_FOURTH_ORDER_PILOT * n ** (-1 / 7))
+    psi_6 = line.psi(6, _SJ_SIXTH_ORDER_PILOT * n ** (-1 / 9))
+    pilot_at_one = _SJ_PILOT_CONSTANT * (psi_4 / psi_6) ** (1 / 7)
+
+    def excess(log_h: float) -> float:
+        pilot = pilot_at_one * math.exp(log_h * 5 / 7)
+        # They divide the sum over pairs by n (n - 1), not by n^2.
+        return math.log(line.optimal_width(line.psi(4, pilot) * n / (n - 1))) - log_h
+
+    upper = math.log(_OVERSMOOTHED_WIDTH * n**-0.2)
+    while excess(upper) > 0:
+        upper += margins.SJ_STEP
+    lower = upper - margins.SJ_STEP
+    while excess(lower) < 0:
+        upper = lower
+        lower -= margins.SJ_STEP
+    return line.matrix(_fixed_point(excess, lower, upper))
+
+
+def improved_sheather_jones(data: StandardisedData, form: Form) -> Array | None:
+    """Botev, Grotowski and Kroese (2010): the smallest stable fixed point of a chain of pilots."""
+    line = _Line(data, robust=True)
+
+    def excess(log_h: float) -> float:
+        pilot = math.sqrt(2) * math.exp(log_h)
+        for order in _ISJ_ORDERS:
+            higher_psi = line.psi(order + 2, pilot) * 3 / (1 + 2 ** (-(order + 1) / 2))
+            pilot = math.sqrt(2) * line.pilot_width(order, higher_psi)
+        return math.log(line.optimal_width(line.psi(4, pilot))) - log_h
+
+    log_spike = math.log(data.spike_widths[0] / line.unit)
+    log_start = math.log(data.n_eff**-0.2 / margins.ISJ_UNDERSMOOTHING)
+    log_widest = min(
+        margins.ISJ_LARGEST_LOG_WIDTH - math.log(line.unit), margins.ISJ_LARGEST_ROBUST_LOG_WIDTH
+    )
+
+    lower = max(log_start, log_spike)
+    lower_excess = excess(lower)
+    while lower_excess < 0 and lower > log_spike:
+        lower = max(lower - margins.ISJ_STEP_DOWN, log_spike)
+        lower_excess = excess(lower)
+
+    while lower < log_widest:
+        # The map is increasing, so its own step cannot pass a fixed point.
+        upper = lower + max(lower_excess, margins.ISJ_LEAST_STEP_UP)
+        upper_excess = excess(upper)
+        if upper_excess < 0 < lower_excess:
+            return line.matrix(_fixed_point(excess, lower, upper))
+        lower = upper
+        lower_excess = upper_excess
+
+    is_coarsely_rounded = log_spike >= log_start
+    if is_coarsely_rounded and lower_excess < 0:
+        # The fixed point lies below the rounding, so the narrowest kernel to hide that is nearest.
+        return line.matrix(margins.HIDING_WIDTHS * math.exp(log_spike))
+    return None
+
+
+def _fixed_point(excess: _Excess, log_lower: float, log_upper: float) -> float:
+    from scipy.optimize import brentq
+
+    return math.exp(brentq(excess, log_lower, log_upper, xtol=margins.ROOT_TOLERANCE))
 
 
 class _Line:
-    """A sample in order, with the steps that the selectors share. Widths are in `unit`, which keeps them in range."""
+    """The samples along their one axis, with the steps that the selectors share.
 
-    def __init__(self, sample: StandardisedData, robust: bool = True) -> None:
-        host, self.n, self._sample = sample.estimate.on_host(), sample.n, sample
-        values = host.samples.value[:, 0]
-        order = None if host.weights is None else values.argsort()
-        values, shares = (
-            (np.sort(values), host.shares) if order is None else (values[order], host.shares[order])
-        )
-        values, shares = (
-            _condensed(values, shares) if len(values) >= _CONDENSED_FROM else (values, shares)
-        )
+    Widths are in `unit`: the standard deviation or, if `robust`, a scale that outliers do not move.
+    """
+
+    def __init__(self, data: StandardisedData, *, robust: bool) -> None:
+        values, shares = _in_order(data)
+        if len(values) >= CONDENSED_FROM:
+            values, shares = _condensed(values, shares)
         self.unit = _robust_scale(values, shares) if robust else 1.0
-        self.psi = Spectrum(values / self.unit, shares).functional
+        self._data = data
+        self._spectrum = Spectrum(values / self.unit, shares)
+
+    def psi(self, order: int, width: float) -> float:
+        return self._spectrum.functional(order, width)
+
+    def pilot_width(self, order: int, higher_psi: float) -> float:
+        """The g at which the two leading biases of psi_order cancel, given psi_(order + 2)."""
+        smoothing = math.sqrt(math.tau) * higher_psi * self._data.n_eff
+        return float((2 * normal_moment(order) / smoothing) ** (1 / (order + 3)))
+
+    def two_stage_psi(self, order: int) -> float:
+        """Its pilot comes from the functional two orders up, whose own suits normal data."""
+        normal_pilot = math.sqrt(self._data.normal_scale_pilot(order + 2).item())
+        higher_psi = self.psi(order + 2, normal_pilot)
+        return self.psi(order, self.pilot_width(order, higher_psi))
+
+    def optimal_width(self, psi_4: float) -> float:
+        """The h that minimises the asymptotic mean integrated squared error."""
+        return float((_ROUGHNESS / (psi_4 * self._data.n_eff)) ** (1 / 5))
 
     def matrix(self, width: float) -> Array:
-        if not (variance := (width * self.unit) ** 2) > 1e-300:
+        variance = (width * self.unit) ** 2
+        if not variance > margins.SMALLEST_VARIANCE:
             raise ValueError(
                 "data: an outlier is over 1e150 times as far out as the rest are spread. Drop it."
             )
         return np.array([[variance]])
 
-    def pilot_width(self, order: int, higher: float) -> float:
-        """The width at which a functional's two leading biases cancel, given the functional two orders up."""
-        return float(
-            (2 * math.prod(range(1, order, 2)) / (math.sqrt(math.tau) * higher * self.n))
-            ** (1 / (order + 3))
-        )
 
-    def two_stage(self, order: int) -> float:
-        higher = self.psi(order + 2, math.sqrt(self._sample.normal_scale(order + 2).item()))
-        return self.psi(order, self.pilot_width(order, higher))
-
-    def optimal_width(self, curvature: float) -> float:
-        return float((_ROUGHNESS / (curvature * self.n)) ** 0.2)
-
-
-def _robust_scale(values: Array, shares: Array) -> float:
-    """The smaller of the standard deviation and the one that the quartiles imply, unless those are tied."""
-    ranks = np.cumsum(shares) - shares / 2  # with equal weights, this is NumPy's and R's default
-    low, high = np.interp(ranks[0] + np.array([0.25, 0.75]) * (ranks[-1] - ranks[0]), ranks, values)
-    return min(1.0, (high - low) / 1.349) if high > low else 1.0
+def _in_order(data: StandardisedData) -> tuple[Array, Array]:
+    """The values in ascending order, and their shares, on the host."""
+    host = data.estimate.on_host()
+    values = host.samples.value[:, 0]
+    if host.weights is None:
+        return np.sort(values), host.shares
+    order = values.argsort()
+    return values[order], host.shares[order]
 
 
 def _condensed(values: Array, shares: Array) -> tuple[Array, Array]:
     """The means and the shares of cells far finer than any bandwidth."""
-    gaps = np.diff(values[:: len(values) // 256])
-    cells = np.floor(values / (gaps[gaps > 0].min(initial=1.0) / 4))
+    quantiles = values[:: len(values) // margins.CONDENSING_QUANTILES]
+    gaps = np.diff(quantiles)
+    cell_size = gaps[gaps > 0].min(initial=1.0) / margins.CELLS_PER_QUANTILE
+    cells = np.floor(values / cell_size)
     starts = np.flatnonzero(np.diff(cells, prepend=-np.inf))
-    weights = np.add.reduceat(shares, starts)
-    return np.add.reduceat(values * shares, starts) / weights, weights
+    cell_shares = np.add.reduceat(shares, starts)
+    return np.add.reduceat(values * shares, starts) / cell_shares, cell_shares
 
 
-def plugin(sample: StandardisedData) -> Array:
-    """Sheather and Jones's direct plug-in (1991)."""
-    line = _Line(sample)
-    return line.matrix(line.optimal_width(line.two_stage(4)))
-
-
-def smoothed_cross_validation(sample: StandardisedData) -> Array:
-    """Jones, Marron and Park (1991), whose pilot width goes as 1 / h^2."""
-    from scipy.optimize import minimize_scalar
-
-    line = _Line(sample, robust=False)
-    constant = (441 / (64 * math.pi)) ** (1 / 18) * (4 * math.pi) ** -0.2 * sample.n ** (-23 / 45)
-    constant *= line.two_stage(4) ** -0.4 * line.two_stage(8) ** (-1 / 9)
-
-    def error(h: float) -> float:
-        pairs = [line.psi(0, math.sqrt(k * h * h + 2 * (constant / h**2) ** 2)) for k in range(3)]
-        return float(_ROUGHNESS / (sample.n * h) + pairs[2] - 2 * pairs[1] + pairs[0])
-
-    normal = math.sqrt(sample.normal_scale().item())
-    found = minimize_scalar(
-        error, bounds=(0.1 * normal, 2 * normal), method="bounded", options={"xatol": 1e-4 * normal}
-    )
-    return line.matrix(found.x)
-
-
-def sheather_jones(sample: StandardisedData) -> Array | None:
-    """Their solve-the-equation rule (1991): the largest h that is optimal for the pilot that it implies."""
-    line, n = _Line(sample), sample.n
-    if n <= 1:
-        return None
-    ratio = line.psi(4, 1.24 * n ** (-1 / 7)) / line.psi(6, 1.23 * n ** (-1 / 9))
-
-    def excess(log_h: float) -> float:
-        pilot = 1.357 * ratio ** (1 / 7) * math.exp(log_h * 5 / 7)
-        return math.log(line.optimal_width(line.psi(4, pilot) * n / (n - 1))) - log_h
-
-    high = math.log(1.144 * n**-0.2)
-    while excess(high) > 0:
-        high += 0.3
-    low = high - 0.3
-    while excess(low) < 0:
-        low, high = low - 0.3, low
-    return line.matrix(_root(excess, low, high))
-
-
-def improved_sheather_jones(sample: StandardisedData) -> Array | None:
-    """Botev, Grotowski and Kroese (2010): the smallest stable fixed point of a chain of pilots, if there is one."""
-    line = _Line(sample)
-    floor = math.log(sample.spike_widths[0] / line.unit)
-
-    def excess(log_h: float) -> float:
-        width = math.sqrt(2) * math.exp(log_h)
-        for order in range(12, 2, -2):
-            higher = line.psi(order + 2, width) * 3 / (1 + 2 ** (-(order + 1) / 2))
-            width = math.sqrt(2) * line.pilot_width(order, higher)
-        return math.log(line.optimal_width(line.psi(4, width))) - log_h
-
-    low = max(math.log(sample.n**-0.2 / 16), floor)
-    coarsely_rounded = low == floor
-    while (rise := excess(low)) < 0 and low > floor:
-        low = max(low - 1.5, floor)
-    while low < min(3 - math.log(line.unit), 25):
-        high = low + max(
-            rise, 0.4
-        )  # the map is increasing, so its own step cannot pass a fixed point
-        if (next_rise := excess(high)) < 0 < rise:
-            return line.matrix(_root(excess, low, high))
-        low, rise = high, next_rise
-    # The fixed point lies below the rounding, so the narrowest kernel that hides the rounding is nearest to it.
-    return line.matrix(1.5 * math.exp(floor)) if coarsely_rounded and rise < 0 else None
-
-
-def _root(excess: Callable[[float], float], low: float, high: float) -> float:
-    from scipy.optimize import brentq
-
-    return math.exp(brentq(excess, low, high, xtol=1e-5))
+def _robust_scale(values: Array, shares: Array) -> float:
+    """The standard deviation that the quartiles imply, if they differ and it is the smaller."""
+    # With equal weights, these ranks give NumPy's and R's default quantiles.
+    ranks = np.cumsum(shares) - shares / 2
+    quartile_ranks = ranks[0] + _QUARTILES * (ranks[-1] - ranks[0])
+    lower, upper = np.interp(quartile_ranks, ranks, values)
+    if upper > lower:
+        return min(1.0, (upper - lower) / _NORMAL_INTERQUARTILE_RANGE)
+    return 1.0

@@ -1,0 +1,89 @@
+"""The samples' covariance, or an error that says why no bandwidth can be made from it."""
+
+import math
+
+import numpy as np
+
+from fastkde._bandwidth.moments import Moments
+from fastkde._inputs.parsing import Names, ParsedArray, column_label
+from fastkde._margins.selectors import COLLINEAR_EIGENVALUE
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._util.arrays import Array
+
+_ROUNDOFFS = {code: float(np.finfo(code).eps) / 2 for code in np.typecodes["Float"]}
+_LEAST_NAMED_LOADING = 1e-4  # in a flat direction, for an error to call a column collinear
+_WAY_OUT = "or pass a numeric bandwidth, which needs no covariance."
+
+
+def checked_covariance(moments: Moments, samples: ParsedArray, diagonal: bool) -> BandwidthMatrix:
+    """The covariance or its diagonal. Variation within the data's own rounding does not count."""
+    _check_count(moments, diagonal)
+    matrix = moments.covariance
+    variances = matrix.diagonal().tolist()
+    noise = _rounding_noise(moments, variances, samples)
+    if max(noise) >= 1:
+        constant = _name_columns(np.array(noise) >= 1, samples.names)
+        raise ValueError(f"data: {constant} constant, with no variance. Drop it, {_WAY_OUT}")
+    if diagonal:
+        return BandwidthMatrix(np.sqrt(variances) * moments.units)
+    covariance = BandwidthMatrix.of_matrix(matrix, moments.units)
+    _check_rank(covariance, noise, samples.names)
+    return covariance
+
+
+def pooled_covariance(moments: Moments) -> BandwidthMatrix:
+    """The mean variance on every axis. It exists even where some columns are constant."""
+    unit = moments.units.max()
+    variance = 0.0
+    if moments.pair_weight:
+        variance = np.mean(moments.covariance.diagonal() * np.square(moments.units / unit))
+    if not variance > 0:
+        raise ValueError(
+            "data: all samples with weight are identical, with no variance. "
+            "Pass a numeric bandwidth."
+        )
+    return BandwidthMatrix(np.full(len(moments.units), unit * math.sqrt(variance)))
+
+
+def _check_count(moments: Moments, diagonal: bool) -> None:
+    d = len(moments.units)
+    fewest = 2 if diagonal else d + 1
+    if moments.count < fewest or moments.pair_weight == 0:
+        raise ValueError(
+            "bandwidth: a rule needs more samples than dimensions, but the data have "
+            f"{moments.count} with non-zero weight in {d}, so their covariance is singular. "
+            f"Rows are samples: transpose the data, {_WAY_OUT}"
+        )
+
+
+def _rounding_noise(moments: Moments, variances: list[float], samples: ParsedArray) -> list[float]:
+    """Each column's typical rounding error, in its standard deviations; 1 if it has none."""
+    roundoff = 0.0
+    if samples.coordinates.residual is None:
+        roundoff = _ROUNDOFFS.get(samples.dtype.char, 0.0)
+    means = (moments.origin / moments.units + moments.mean).tolist()
+    return [
+        roundoff * math.hypot(mean / math.sqrt(variance), 1) if variance > 0 else 1.0
+        for mean, variance in zip(means, variances, strict=True)
+    ]
+
+
+def _check_rank(covariance: BandwidthMatrix, noise: list[float], names: Names) -> None:
+    """Raises if, in some direction, the samples vary by no more than rounding would make them."""
+    arithmetic_noise = covariance.d * COLLINEAR_EIGENVALUE
+    if covariance.least_variance > arithmetic_noise + max(noise) ** 2:
+        return  # this cheap bound settles most cases
+    variances, directions = np.linalg.eigh(covariance.correlation)
+    is_flat = variances <= arithmetic_noise + np.square(noise) @ np.square(directions)
+    if is_flat.any():
+        involved = np.abs(directions[:, is_flat]).max(axis=1) > _LEAST_NAMED_LOADING
+        raise ValueError(
+            f"data: {_name_columns(involved, names)} collinear, so the covariance is singular. "
+            f"Drop one, {_WAY_OUT}"
+        )
+
+
+def _name_columns(chosen: Array, names: Names) -> str:
+    """The subject and verb of a sentence about them."""
+    labels = ", ".join(column_label(column, names) for column in np.flatnonzero(chosen).tolist())
+    return f"column {labels} is" if chosen.sum() == 1 else f"columns {labels} are"
