@@ -1,4 +1,10 @@
-"""The estimator's theory as tools: for choosing h and n, and for teaching. docs/theory.md has the statements."""
+"""The estimator's theory as tools: for choosing h and n, and for teaching.
+
+The bounds are on the error at any one point, of an estimate with H = h^2 I from n independent
+samples in d dimensions. They hold for every density that is at most `f_max` and whose derivatives
+of order l = beta - 1 are L-Lipschitz, if the kernel has l vanishing moments. docs/theory.md has the
+statements.
+"""
 
 from fastkde.theory._bounds import (
     bias_bound,
