@@ -3,16 +3,18 @@
 import naive
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import ndimage, optimize, stats
+from scipy.spatial import distance
 
 from fastkde import KDE, Kernel
+from fastkde._engine import tracing
 
 
 def modes(data, bandwidth, **options):
     return KDE(data, bandwidth, backend="numpy", **options).modes()
 
 
-def lattice(count, d):
+def integer_grid(count, d):
     return np.indices([count] * d).reshape(d, -1).T.astype(float)
 
 
@@ -21,48 +23,60 @@ def circle(count):
     return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-def assert_local_maxima(found, density, radius=1e-5):
-    around = radius * (circle(720) if found.shape[1] == 2 else np.array([[-1.0], [1.0]]))
+def assert_local_maxima(found, density):
+    around = 1e-5 * circle(720)
     for mode in found:
         assert density(mode + around).max() <= density(mode[None])[0] * (1 + 1e-11)
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", "triweight"])
-@pytest.mark.parametrize("adaptive", [False, True])
-def test_modes_are_the_local_maxima_of_a_fine_grid(adaptive, kernel, rng):
+@pytest.mark.parametrize(
+    ("kernel", "adaptive"),
+    [
+        ("gaussian", False),
+        pytest.param("gaussian", True, marks=pytest.mark.slow),
+        pytest.param("triweight", False, marks=pytest.mark.slow),
+        ("triweight", True),
+    ],
+)
+def test_modes_are_the_local_maxima_of_a_fine_grid(kernel, adaptive, rng):
     data = rng.standard_normal((60, 2)) * [3, 100]
-    kde = KDE(
-        data,
-        np.multiply([0.7, 25], 3 if kernel == "triweight" else 1),
-        kernel=kernel,
-        weights=rng.uniform(0.5, 1, 60),
-        adaptive=adaptive,
-    )
+    bandwidth = [2.1, 75] if kernel == "triweight" else [0.7, 25]
+    weights = rng.uniform(0.5, 1, 60)
+    kde = KDE(data, bandwidth, kernel=kernel, weights=weights, adaptive=adaptive)
+
     (x, y), density = kde.grid(900)
-    neighbours = np.max(
-        [np.roll(density, (i, j), (0, 1)) for i in range(-3, 4) for j in range(-3, 4) if i or j],
-        axis=0,
-    )
+    around = np.ones((7, 7), bool)
+    around[3, 3] = False
+    neighbours = ndimage.maximum_filter(density, footprint=around, mode="wrap")
     i, j = np.nonzero((density > neighbours) & (density > 1e-3 * density.max()))
-    order = np.argsort(-density[i, j])
-    np.testing.assert_allclose(
-        kde.modes() / [1, 35], np.column_stack([x[i], y[j] / 35])[order], atol=0.06
-    )
+    maxima = np.column_stack([x[i], y[j]])[np.argsort(-density[i, j])]
+
+    units = np.array([1, 35])
+    np.testing.assert_allclose(kde.modes() / units, maxima / units, atol=0.06)
+
+
+def test_the_rounds_share_a_lattice_that_none_would_pay_for_alone(rng):
+    kde = KDE(rng.standard_normal((3000, 2)), 0.15, backend="numba")
+    with tracing() as steps:
+        kde.modes()
+    rounds = [step for step in steps if step.method == "lattice"]
+    builders = [step for step in rounds if step.built]
+    assert len(rounds) > len(builders) == 1
 
 
 def test_modes_at_walls_seams_saddles_and_flat_tops(backend):
-    np.testing.assert_allclose(
-        KDE([0.3], 1.0, bounds=(0, None), backend=backend).modes(), [[0]], atol=1e-4
-    )
-    np.testing.assert_allclose(
-        KDE([350, 14], 30, bounds=(0, 360), periodic=[0], backend=backend).modes(), [[2]], atol=1e-2
-    )
-    assert len(KDE([-2, 0, 2], 1.0, weights=[1, 0.01, 1], backend=backend).modes()) == 2
-    np.testing.assert_allclose(
-        KDE(stats.norm.ppf(np.arange(1, 2000) / 2000), 0.3, backend=backend).modes(),
-        [[0]],
-        atol=1e-3,
-    )
+    at_a_wall = KDE([0.3], 1.0, bounds=(0, None), backend=backend)
+    np.testing.assert_allclose(at_a_wall.modes(), [[0]], atol=1e-4)
+
+    across_a_seam = KDE([350, 14], 30, bounds=(0, 360), periodic=[0], backend=backend)
+    np.testing.assert_allclose(across_a_seam.modes(), [[2]], atol=1e-2)
+
+    with_a_sample_in_the_valley = KDE([-2, 0, 2], 1.0, weights=[1, 0.01, 1], backend=backend)
+    assert len(with_a_sample_in_the_valley.modes()) == 2
+
+    normal_quantiles = stats.norm.ppf(np.arange(1, 2000) / 2000)
+    flat_topped = KDE(normal_quantiles, 0.3, backend=backend)
+    np.testing.assert_allclose(flat_topped.modes(), [[0]], atol=1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"rtol": 0.1, "atol": 1.0}])
@@ -73,8 +87,8 @@ def test_a_plateau_gives_one_mode_near_its_middle(dtype, options, backend):
 
 
 def test_plateaus_in_two_and_three_dimensions():
-    np.testing.assert_allclose(modes(lattice(20, 2), 1.3), [[9.5, 9.5]], atol=1.5)
-    sheet = np.column_stack([lattice(3, 2), np.zeros(9)])
+    np.testing.assert_allclose(modes(integer_grid(20, 2), 1.3), [[9.5, 9.5]], atol=1.5)
+    sheet = np.column_stack([integer_grid(3, 2), np.zeros(9)])
     assert len(modes(sheet, 1.4, bounds=[(-0.5, 2.5), (-0.5, 2.5), None], periodic=[0])) == 1
 
 
@@ -90,9 +104,11 @@ def test_level_ground_beside_a_hill_is_no_mode():
 def test_a_long_faint_slope_leads_to_its_top():
     data = np.arange(300.0)
     weights = 1 + 1e-8 * data
-    top = optimize.brentq(
-        lambda x: weights @ ((data - x) * np.exp(-((data - x) ** 2) / 8)), 250, 295
-    )
+
+    def slope(x):
+        return weights @ ((data - x) * np.exp(-((data - x) ** 2) / 8))
+
+    top = optimize.brentq(slope, 250, 295)
     np.testing.assert_allclose(modes(data, 2.0, weights=weights), [[top]], atol=0.01)
 
 
@@ -104,25 +120,25 @@ def test_faint_ripples_are_modes(h):
 
 @pytest.mark.parametrize(("excess", "count"), [(-1e-7, 1), (3e-7, 2)])
 def test_a_shoulder_is_a_mode_only_once_it_has_a_dip(excess, count):
-    # At this weight, the slope and the curvature of the sum of kernels at -1.5 and 1.5 vanish together.
+    # At this weight, the estimate's slope and curvature vanish together at x.
     x = np.sqrt(1.5**2 - 1)
     weight = (1.5 + x) / (1.5 - x) * np.exp(-3 * x)
     assert len(modes([-1.5, 1.5], 1.0, weights=[1, weight * (1 + excess)])) == count
 
 
 def test_a_level_ridge_or_ring_is_one_mode():
-    np.testing.assert_allclose(modes(np.outer(np.arange(60), [1, 1]), 3.0), [[29.5, 29.5]], atol=3)
-    np.testing.assert_allclose(
-        np.linalg.norm(modes(6 * circle(90), 1.0), axis=1), [5.91], atol=0.01
-    )
+    on_a_ridge = modes(np.outer(np.arange(60), [1, 1]), 3.0)
+    np.testing.assert_allclose(on_a_ridge, [[29.5, 29.5]], atol=3)
+    on_a_ring = modes(6 * circle(90), 1.0)
+    np.testing.assert_allclose(np.linalg.norm(on_a_ring, axis=1), [5.91], atol=0.01)
 
 
 @pytest.mark.parametrize(("tilt", "d"), [(1e-7, 2), (1e-3, 12)])
 def test_climbs_follow_a_ring_to_its_highest_points(tilt, d):
     ring = circle(60)
-    found = modes(
-        4 * ring @ np.eye(2, d), 1.0, weights=1 + tilt * (ring[:, 0] ** 2 + 0.1 * ring[:, 0])
-    )
+    x = ring[:, 0]
+    weights = 1 + tilt * (x**2 + 0.1 * x)
+    found = modes(4 * ring @ np.eye(2, d), 1.0, weights=weights)
     np.testing.assert_allclose(found, np.outer([3.87, -3.87], np.eye(d)[0]), atol=0.05)
 
 
@@ -152,30 +168,31 @@ def test_modes_are_local_maxima_of_the_textbook_estimate(name, product, rng):
     data = np.round(8 * rng.random((14, 2))) / 2
     H = np.array([[1, 0.3], [0.3, 0.8]]) * (1.5 if name in naive.COMPACT else 0.15)
     weights = np.exp(2 * rng.standard_normal(14))
-    factors = rng.uniform(0.6, 1.5, 14)
+    local_scales = rng.uniform(0.6, 1.5, 14)
     bounds = [(0, None), (None, None)]
 
     def density(points):
         return sum(
-            naive.pdf(data, image, H, name, product, weights, factors)
+            naive.pdf(data, image, H, name, product, weights, local_scales)
             for image in naive.images(points, bounds)
         )
 
-    found = modes(
-        data, H, kernel=Kernel(name, product), weights=weights, adaptive=factors, bounds=bounds
-    )
+    kernel = Kernel(name, product=product)
+    found = modes(data, H, kernel=kernel, weights=weights, adaptive=local_scales, bounds=bounds)
     assert_local_maxima(found, density)
     assert (np.diff(density(found)) <= 0).all()
     assert density(found)[0] >= density(data).max() * (1 - 1e-11)
-    assert (np.linalg.norm(found[:, None] - found, axis=2) < 1e-3).sum() == len(found)
+    assert (distance.pdist(found) >= 1e-3).all()
 
 
 def test_a_climb_goes_on_along_a_crease():
-    data = lattice(4, 2) / 4
-    found = modes(data, 0.375, kernel=Kernel("exponential", product=True))
-    assert_local_maxima(
-        found, lambda points: naive.pdf(data, points, 0.375**2 * np.eye(2), "exponential", True)
-    )
+    data = integer_grid(4, 2) / 4
+    h = 0.375
+
+    def density(points):
+        return naive.pdf(data, points, h**2 * np.eye(2), "exponential", product=True)
+
+    assert_local_maxima(modes(data, h, kernel=Kernel("exponential", product=True)), density)
 
 
 def test_a_narrow_kernel_of_no_account_climbs_a_wide_hill():

@@ -1,4 +1,7 @@
-"""The log-density around chosen points, at offsets that keep their digits however large the coordinates are."""
+"""The log-density around chosen points.
+
+It is found at offsets from them, which keep their digits however large the coordinates are.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from fastkde._margins.modes import HARMLESS_SLIP_AT_AN_EDGE
 from fastkde._model.coordinates import Coordinates, exact_sum
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import KernelSpec
@@ -15,76 +19,78 @@ from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, to_host
 from fastkde._util.caching import cached_property
 
-_UNSEEN_AT_AN_EDGE = (
-    1e-13  # a rounding of a point, in bandwidths, that changes nothing even at a kernel's edge
-)
-
 
 @dataclass(frozen=True)
 class Terrain:
-    """A place is an anchor and an offset from it. Offsets are whitened, in the kernel's standard deviations.
+    """A height is a log-density, and a place is an anchor and an offset from it.
 
-    Beyond a bound the terrain goes on as its own image. Arguments and results are on the host.
+    Offsets are whitened, in the kernel's standard deviations. Beyond a bound the terrain goes on as
+    its own image. Arguments and results are on the host.
     """
 
     estimate: Estimate
-    shape: KernelSpec
+    kernel: KernelSpec
 
     @classmethod
-    def of(cls, estimate: Estimate, shape: KernelSpec, rtol: float) -> Self:
-        """In coordinates measured from the samples' middle, where the low digits are seldom needed."""
-        return cls(
-            replace(estimate, rtol=rtol, atol=0.0).relative_to(estimate.samples.middle), shape
-        )
+    def of(cls, estimate: Estimate, kernel: KernelSpec, rtol: float) -> Self:
+        """In coordinates measured from the samples' middle, where residuals are seldom needed."""
+        estimate = replace(estimate, rtol=rtol, atol=0.0)
+        return cls(estimate.relative_to(estimate.samples.middle), kernel)
+
+    @property
+    def d(self) -> int:
+        return self.estimate.samples.d
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the slope is continuous."""
+        profile = self.kernel.profile
+        return profile.squared and (profile.power is None or profile.power >= 2)
+
+    @cached_property
+    def deviation(self) -> float:
+        """The kernel's standard deviation, in bandwidths."""
+        return math.sqrt(self.kernel.variance)
 
     @cached_property
     def root(self) -> Array:
         """Turns offsets into the data's units."""
-        return self.estimate.summed_bandwidth.root * math.sqrt(self.shape.variance)
+        return self.estimate.summed_bandwidth.root * self.deviation
 
     @cached_property
     def whitening(self) -> Array:
-        return self.estimate.summed_bandwidth.whitening / math.sqrt(self.shape.variance)
+        return self.estimate.summed_bandwidth.whitening / self.deviation
 
     @cached_property
-    def samples(self) -> Estimate:
-        """The part of the estimate that has weight."""
-        log_weights = self.estimate.log_weights
-        if log_weights is None:
-            return self.estimate
-        return self.estimate.of_samples(self.estimate.xp.flatnonzero(log_weights > -np.inf))
+    def part_with_weight(self) -> Estimate:
+        """The estimate without its samples of zero weight. The next four describe its kernels."""
+        estimate = self.estimate
+        if estimate.log_weights is None:
+            return estimate
+        return estimate.of_samples(estimate.xp.flatnonzero(estimate.log_weights > -np.inf))
 
     @cached_property
     def centres(self) -> Coordinates:
-        """Of the kernels that have weight."""
-        return self.samples.samples.to_device(np)
+        return self.part_with_weight.samples.to_device(np)
 
     @cached_property
-    def factors(self) -> Array:
-        """Of the same kernels."""
-        return (
-            np.ones(len(self.centres))
-            if self.samples.local_scales is None
-            else to_host(self.samples.local_scales)
-        )
+    def shares(self) -> Array:
+        return to_host(self.part_with_weight.shares)
+
+    @cached_property
+    def local_scales(self) -> Array:
+        local_scales = self.part_with_weight.local_scales
+        return np.ones(len(self.centres)) if local_scales is None else to_host(local_scales)
 
     @cached_property
     def own_peaks(self) -> Array:
-        """The log-density that each of the same kernels gives at its centre."""
-        log_peak = self.shape.log_normaliser - self.estimate.summed_bandwidth.log_volume
-        return (
-            log_peak + np.log(to_host(self.samples.shares)) - self.centres.d * np.log(self.factors)
-        )
-
-    @property
-    def smooth(self) -> bool:
-        """Whether the slope is continuous."""
-        profile = self.shape.profile
-        return profile.squared and (profile.power is None or profile.power >= 2)
+        """The height that each kernel alone gives at its centre."""
+        log_peak = self.kernel.log_normaliser - self.estimate.summed_bandwidth.log_volume
+        return log_peak + np.log(self.shares) - self.d * np.log(self.local_scales)
 
     def offsets_under(self, kernels: Array, u: Array) -> Array:
         """From the centres with these indices, to where each kernel's argument is `u`."""
-        return u * (self.factors[kernels, None] / math.sqrt(self.shape.variance))
+        return u * (self.local_scales[kernels, None] / self.deviation)
 
     def located(self, anchors: Coordinates, offsets: Array) -> Coordinates:
         """The places as points in the domain."""
@@ -101,34 +107,37 @@ class Terrain:
         return gaps @ self.whitening.T
 
     def heights(self, anchors: Coordinates, offsets: Array) -> Array:
-        """The log-density."""
         return self.heights_at(self.located(anchors, offsets))
 
     def heights_at(self, points: Coordinates) -> Array:
         return to_host(self.estimate.logpdf(self._for_summing(points)))
 
     def survey(self, anchors: Coordinates, offsets: Array) -> tuple[Array, Array]:
-        """The log-density, and its gradient with respect to the offsets, which is 0 where the density is."""
+        """The heights, and their slopes with respect to the offsets; 0 where the density is."""
         points, mirrored = self._folded(anchors, offsets)
         heights, slopes = log_slope(self.estimate, self._for_summing(points))
         slopes = to_host(slopes)
         slopes[mirrored] *= -1
         return to_host(heights), np.nan_to_num(slopes @ self.root)
 
-    def widths(self, points: Coordinates) -> Array:
-        """The typical factor of the kernels that shape the density at each point."""
+    def typical_scales(self, points: Coordinates) -> Array:
+        """The local scale of the kernels that shape the density at each point.
+
+        Its inverse square is the mean of theirs, weighted by what each adds to the density there.
+        """
         estimate = self.estimate
         if estimate.local_scales is None:
             return np.ones(len(points))
         job = PointsJob(self._for_summing(points), estimate.rtol)
-        over_squared_factors = estimate.evaluate(job, estimate.scaled_sum(2)).log()
-        return np.exp(to_host(estimate.evaluate(job).log() - over_squared_factors) / 2)
+        over_squared_scales = estimate.evaluate(job, estimate.scaled_sum(2)).log()
+        return np.exp(to_host(estimate.evaluate(job).log() - over_squared_scales) / 2)
 
     def _folded(self, anchors: Coordinates, offsets: Array) -> tuple[Coordinates, Array]:
-        """The places as points in the domain, with low digits, and where an axis was mirrored on the way."""
+        """The places as points in the domain, with residuals, and where an axis was mirrored."""
         shifts = offsets @ self.root.T
         terms = [shifts] if anchors.residual is None else [shifts, anchors.residual]
-        points = Coordinates(*exact_sum(anchors.value, *terms))
+        value, residual = exact_sum(anchors.value, *terms)
+        points = Coordinates(value, residual)
         mirrored = np.zeros(offsets.shape, bool)
         domain = self.estimate.domain
         if domain is None:
@@ -138,31 +147,36 @@ class Terrain:
         return domain.wrapped(points, np.zeros(points.d)), mirrored
 
     def _for_summing(self, points: Coordinates) -> Coordinates:
-        """Sums are faster without the low digits, so those are passed on only where they would show."""
+        """Sums are faster without residuals, so those are passed on only where they would show."""
         estimate = self.estimate
         negligible = estimate.negligible_lengths
-        if self.shape.profile.compact:
-            negligible = np.minimum(negligible, _UNSEEN_AT_AN_EDGE * estimate.finest_widths)
+        if self.kernel.profile.compact:
+            negligible = np.minimum(negligible, HARMLESS_SLIP_AT_AN_EDGE * estimate.finest_widths)
         return points.simplified(negligible).to_device(estimate.xp)
 
 
 def _reflect(domain: Domain, points: Coordinates, axis: int) -> Array:
-    """Brings the points within an axis's walls, in place. Marks those that were mirrored an odd number of times."""
+    """Brings the points within an axis's walls, in place.
+
+    Marks those that were mirrored an odd number of times.
+    """
     assert points.residual is not None
-    above_low, below_high = domain.clearances(points, axis)
-    outside = np.flatnonzero((above_low < 0) | (below_high < 0))
-    depths = -np.minimum(above_low, below_high)[outside]
-    bounces = np.zeros(len(outside))
+    above_lower, below_upper = domain.clearances(points, axis)
+    outside = np.flatnonzero((above_lower < 0) | (below_upper < 0))
+    depths = -np.minimum(above_lower, below_upper)[outside]
+    crossings = np.zeros(len(outside))  # of the whole way between the walls
     if domain.closed[axis]:
-        bounces, depths = np.divmod(depths, domain.length[axis])
-    from_first_wall = bounces % 2 == 0
-    from_low = (above_low[outside] < 0) == from_first_wall
-    walls = np.where(from_low, domain.lower[axis], domain.upper[axis])
-    residuals = np.where(from_low, *domain.residuals[:, axis])
-    inwards = np.where(from_low, depths, -depths)
-    points.value[outside, axis], points.residual[outside, axis] = exact_sum(
-        walls, inwards, residuals
-    )
+        crossings, depths = np.divmod(depths, domain.length[axis])
+    from_first_wall = crossings % 2 == 0
+    from_lower = (above_lower[outside] < 0) == from_first_wall
+
+    lower_residual, upper_residual = domain.residuals[:, axis]
+    walls = np.where(from_lower, domain.lower[axis], domain.upper[axis])
+    wall_residuals = np.where(from_lower, lower_residual, upper_residual)
+    inwards = np.where(from_lower, depths, -depths)
+    value, residual = exact_sum(walls, inwards, wall_residuals)
+    points.value[outside, axis] = value
+    points.residual[outside, axis] = residual
 
     mirrored = np.zeros(len(points), bool)
     mirrored[outside] = from_first_wall

@@ -1,1 +1,1 @@
-"""Two ways to find how the mass is spread over the density's heights. Both work with log-densities."""
+"""Two ways to find how the mass is spread over heights, which are log-densities."""

@@ -1,21 +1,17 @@
-"""The careful climb: BFGS with a weak Wolfe line search, which copes with faint slopes, narrow ridges and kinks."""
+"""The careful climb: BFGS with a weak Wolfe line search.
+
+It copes with faint slopes, narrow ridges and kinks.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from fastkde._margins import modes as margins
 from fastkde._statistics.peaks.sites import Sites, rounding_error
 from fastkde._statistics.terrain import Terrain
+from fastkde._tuning.modes import NUMBERS_PER_ASCENT, STEP_GROWTH
 from fastkde._util.arrays import Array, slices
-
-_ENOUGH_RISE = 1e-4  # of what the slope promises, for a step to count
-_STILL_STEEP = 0.9  # of the slope at a line's start, for the line to go on
-_GROWTH = 4  # of the step along a line whose end is not in sight
-_LONGEST_STEP = 0.5  # or this share of the way covered, if that is longer
-_FIRST_STEP = 1e-3
-_LAST_STEP_SMOOTH = 1e-9
-_LAST_STEP_KINKED = 1e-13  # at a cusp, the height is only as right as the place
-_NUMBERS_PER_BLOCK = 2**22
 
 
 class Ascent(NamedTuple):
@@ -28,25 +24,28 @@ def ascend(
     terrain: Terrain,
     sites: Sites,
     rounds: int,
-    first_step: float = _FIRST_STEP,
+    first_step: float = margins.USUAL_FIRST_STEP,
     normals: Array | None = None,
 ) -> Ascent:
     """Climbs from each site; given unit `normals`, only at right angles to them."""
-    count, d = sites.points.value.shape
-    found = Ascent(np.empty((count, d)), np.empty(count), np.empty(count, bool))
-    for block in slices(count, max(_NUMBERS_PER_BLOCK // d**2, 1)):
+    count = len(sites)
+    ascent = Ascent(
+        offsets=np.empty((count, terrain.d)),
+        heights=np.empty(count),
+        settled=np.empty(count, bool),
+    )
+    for block in slices(count, max(NUMBERS_PER_ASCENT // terrain.d**2, 1)):
         index = np.arange(block.start, block.stop)
-        climb = _Climb(
-            terrain, sites[index], first_step, None if normals is None else normals[index]
-        )
+        block_normals = None if normals is None else normals[index]
+        climb = _Climb(terrain, sites[index], first_step, block_normals)
         for _ in range(rounds):
             if climb.settled.all():
                 break
             climb.step()
-        found.offsets[block] = climb.offsets * sites.widths[block, None]
-        found.heights[block] = climb.heights
-        found.settled[block] = climb.settled
-    return found
+        ascent.offsets[block] = climb.offsets * sites.scales[block, None]
+        ascent.heights[block] = climb.heights
+        ascent.settled[block] = climb.settled
+    return ascent
 
 
 class _Climb:
@@ -59,30 +58,30 @@ class _Climb:
         self._sites = sites
         self._normals = normals
         self._first_step = first_step
-        self._last_step = _LAST_STEP_SMOOTH if terrain.smooth else _LAST_STEP_KINKED
-        count, d = sites.points.value.shape
+        self._last_step = margins.LAST_STEP_KINKED
+        if terrain.is_smooth:
+            self._last_step = margins.LAST_STEP_SMOOTH
+        count = len(sites)
         everyone = np.arange(count)
 
-        self.offsets = np.zeros((count, d))
+        self.offsets = np.zeros((count, terrain.d))
         self.heights, self._slopes = self._survey(everyone, self.offsets)
-        self.settled = self._level(everyone)
-        self._inverse_hessians = np.zeros(
-            (count, d, d)
-        )  # of minus the log-density; 0 until a line has ended
+        self.settled = self._is_level(everyone)
+        # Of minus the height; 0 until a line has ended.
+        self._inverse_hessians = np.zeros((count, terrain.d, terrain.d))
 
         self._line_starts = self.offsets.copy()
         self._line_slopes = self._slopes.copy()
         self._directions = self._slopes / np.linalg.norm(self._slopes, axis=1, keepdims=True)
-        self._lengths = np.full(count, self._first_step)
-        self._room = np.full(
-            count, np.inf
-        )  # the distance along the line to a point that was too low
+        self._lengths = np.full(count, first_step)
+        self._room = np.full(count, np.inf)  # along the line, to a point that was too low
 
     def step(self) -> None:
         active = np.flatnonzero(~self.settled)
         directions = self._directions[active]
-        covered = np.linalg.norm(self.offsets[active], axis=1)
-        lengths = np.minimum(self._lengths[active], _LONGEST_STEP * np.maximum(covered, 1))
+        # Far along a faint slope, the limit on a step grows with the way travelled.
+        travelled = np.linalg.norm(self.offsets[active], axis=1)
+        lengths = np.minimum(self._lengths[active], margins.LONGEST_STEP * np.maximum(travelled, 1))
         trials = self.offsets[active] + lengths[:, None] * directions
         heights, slopes = self._survey(active, trials)
 
@@ -90,59 +89,64 @@ class _Climb:
         rate = np.vecdot(slopes, directions)
         rise = heights - self.heights[active]
         # A change of height that is lost in rounding is judged by the slopes.
-        unclear = np.abs(rise) <= 2 * rounding_error(self.heights[active])
-        better = np.where(
-            unclear, rate > -_STILL_STEEP * first_rate, rise > _ENOUGH_RISE * lengths * first_rate
-        )
+        is_unclear = np.abs(rise) <= 2 * rounding_error(self.heights[active])
+        better_by_slope = rate > -margins.STILL_STEEP * first_rate
+        better_by_height = rise > margins.ENOUGH_RISE * lengths * first_rate
+        better = np.where(is_unclear, better_by_slope, better_by_height)
 
-        taken = active[better]
-        self.offsets[taken] = trials[better]
-        self.heights[taken] = heights[better]
-        self._slopes[taken] = slopes[better]
+        moved = active[better]
+        self.offsets[moved] = trials[better]
+        self.heights[moved] = heights[better]
+        self._slopes[moved] = slopes[better]
 
         room = np.where(better, self._room[active] - lengths, lengths)
         self._room[active] = room
-        self._lengths[active] = np.minimum(room / 2, _GROWTH * lengths)
-        self._turn(active[better & (rate < _STILL_STEEP * first_rate)])
-        self.settled[active] = self._level(active) | ~(self._lengths[active] > self._last_step)
+        self._lengths[active] = np.minimum(room / 2, STEP_GROWTH * lengths)
+        has_flattened = rate < margins.STILL_STEEP * first_rate
+        self._turn(active[better & has_flattened])
+        can_step = self._lengths[active] > self._last_step
+        self.settled[active] = self._is_level(active) | ~can_step
 
     def _turn(self, index: Array) -> None:
         """Learns the curvature from the line that has ended, and starts the next."""
         moves = self.offsets[index] - self._line_starts[index]
         changes = self._line_slopes[index] - self._slopes[index]
-        inverses = _updated(self._inverse_hessians[index], moves, changes)
+        inverses = _bfgs_update(self._inverse_hessians[index], moves, changes)
         steps = np.einsum("kij,kj->ki", inverses, self._slopes[index])
+        lengths = np.linalg.norm(steps, axis=1)
+        travelled = np.linalg.norm(self.offsets[index], axis=1)
+        longest = STEP_GROWTH * np.maximum(travelled, self._first_step)
 
         self._inverse_hessians[index] = inverses
         self._line_starts[index] = self.offsets[index]
         self._line_slopes[index] = self._slopes[index]
-        lengths = np.linalg.norm(steps, axis=1)
-        covered = np.linalg.norm(self.offsets[index], axis=1)
         self._directions[index] = steps / lengths[:, None]
-        self._lengths[index] = np.minimum(lengths, _GROWTH * np.maximum(covered, self._first_step))
+        self._lengths[index] = np.minimum(lengths, longest)
         self._room[index] = np.inf
 
-    def _level(self, index: Array) -> Array:
+    def _is_level(self, index: Array) -> Array:
         return np.linalg.norm(self._slopes[index], axis=1) <= rounding_error(self.heights[index])
 
     def _survey(self, index: Array, offsets: Array) -> tuple[Array, Array]:
-        widths = self._sites.widths[index, None]
-        heights, slopes = self._terrain.survey(self._sites.points[index], offsets * widths)
+        """As `Terrain.survey`, but in each site's own unit of length."""
+        scales = self._sites.scales[index, None]
+        heights, slopes = self._terrain.survey(self._sites.points[index], offsets * scales)
         if self._normals is not None:
-            slopes -= self._normals[index] * np.vecdot(self._normals[index], slopes)[:, None]
-        return heights, slopes * widths
+            normals = self._normals[index]
+            slopes -= normals * np.vecdot(normals, slopes)[:, None]
+        return heights, slopes * scales
 
 
-def _updated(inverses: Array, moves: Array, changes: Array) -> Array:
-    """The BFGS update of inverse Hessians, from moves and the fall of the slopes over them."""
+def _bfgs_update(inverses: Array, moves: Array, changes: Array) -> Array:
+    """The next inverse Hessians, from moves and the fall of the slopes over them."""
     bending = np.vecdot(moves, changes)
-    fresh = ~inverses.any(axis=(1, 2))
-    scales = bending[fresh] / np.vecdot(changes[fresh], changes[fresh])
+    is_fresh = ~inverses.any(axis=(1, 2))
+    first_guesses = bending[is_fresh] / np.vecdot(changes[is_fresh], changes[is_fresh])
     # A kink shows a huge curvature, which says nothing of the other directions.
-    inverses[fresh] = np.multiply.outer(np.maximum(scales, 1), np.eye(moves.shape[1]))
+    inverses[is_fresh] = np.multiply.outer(np.maximum(first_guesses, 1), np.eye(moves.shape[1]))
 
     expected_moves = np.einsum("kij,kj->ki", inverses, changes)
-    stretch = (1 + np.vecdot(changes, expected_moves) / bending) / 2
-    corrections = (stretch[:, None] * moves - expected_moves) / bending[:, None]
-    half = corrections[:, :, None] * moves[:, None, :]
-    return inverses + half + half.mT
+    stretches = (1 + np.vecdot(changes, expected_moves) / bending) / 2
+    corrections = (stretches[:, None] * moves - expected_moves) / bending[:, None]
+    half_updates = corrections[:, :, None] * moves[:, None, :]
+    return inverses + half_updates + half_updates.mT

@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastkde._margins.modes import MOST_LANCZOS_VECTORS, UNEXPLAINED_SHARE
 from fastkde._statistics.peaks.sites import Sites
 from fastkde._statistics.terrain import Terrain
+from fastkde._tuning.modes import NUMBERS_PER_LANCZOS_VECTOR
 from fastkde._util.arrays import Array, slices
-
-_MOST_DIRECTIONS = 8  # above this d, a Krylov subspace stands in for the whole Hessian
-_EXPLAINED = 1e-6  # a smaller share of the Hessian's action outside the subspace is rounding
-_NUMBERS_PER_BLOCK = 2**20
 
 
 class Softest(NamedTuple):
@@ -21,50 +19,54 @@ class Softest(NamedTuple):
 
 def softest(terrain: Terrain, sites: Sites, spacing: float) -> Softest:
     """From slopes at this distance on both sides of each site."""
-    directions = np.empty(sites.points.value.shape)
-    for block in slices(len(sites), max(_NUMBERS_PER_BLOCK // sites.points.d, 1)):
-        directions[block] = _top_eigenvectors(
-            terrain, sites[np.arange(block.start, block.stop)], spacing
-        )
+    directions = np.empty((len(sites), terrain.d))
+    for block in slices(len(sites), max(NUMBERS_PER_LANCZOS_VECTOR // terrain.d, 1)):
+        index = np.arange(block.start, block.stop)
+        directions[block] = _top_eigenvectors(terrain, sites[index], spacing)
     behind, here, ahead = _slopes_along(terrain, sites, directions, [-spacing, 0.0, spacing])
     bending = np.maximum(np.vecdot(directions, ahead - here), np.vecdot(directions, here - behind))
-    return Softest(directions, bending / spacing, np.linalg.norm(here, axis=1))
+    return Softest(
+        directions=directions,
+        curvatures=bending / spacing,
+        steepness=np.linalg.norm(here, axis=1),
+    )
 
 
 def _slopes_along(
     terrain: Terrain, sites: Sites, directions: Array, distances: list[float]
 ) -> Array:
     """(distances, sites, d), in one sum."""
-    widths = sites.widths[:, None]
-    offsets = np.multiply.outer(distances, widths * directions)
+    scales = sites.scales[:, None]
+    offsets = np.multiply.outer(distances, scales * directions)
     anchors = sites.points[np.tile(np.arange(len(sites)), len(distances))]
-    _, slopes = terrain.survey(anchors, offsets.reshape(-1, sites.points.d))
-    return slopes.reshape(offsets.shape) * widths
+    _, slopes = terrain.survey(anchors, offsets.reshape(-1, terrain.d))
+    return slopes.reshape(offsets.shape) * scales
 
 
 def _top_eigenvectors(terrain: Terrain, sites: Sites, spacing: float) -> Array:
-    """Of the Hessians, by Lanczos's method."""
-    shape = sites.points.value.shape
-    if sites.points.d == 1:
+    """Of the Hessians, by Lanczos's method. A difference of slopes gives a product with one."""
+    shape = (len(sites), terrain.d)
+    if terrain.d == 1:
         return np.ones(shape)
     rng = np.random.default_rng(0)
     basis: list[Array] = []
-    images: list[Array] = []
+    products: list[Array] = []
     direction = _unit(rng.standard_normal(shape))
-    for _ in range(min(sites.points.d, _MOST_DIRECTIONS)):
+    for _ in range(min(terrain.d, MOST_LANCZOS_VECTORS)):
         behind, ahead = _slopes_along(terrain, sites, direction, [-spacing, spacing])
+        product = (ahead - behind) / (2 * spacing)
         basis.append(direction)
-        images.append((ahead - behind) / (2 * spacing))
-        residual = _perpendicular(images[-1], basis)
-        explained = np.linalg.norm(residual, axis=1) <= _EXPLAINED * np.linalg.norm(
-            images[-1], axis=1
-        )
-        if explained.all():
-            break
-        residual[explained] = rng.standard_normal(shape)[explained]
-        direction = _unit(_perpendicular(residual, basis))
+        products.append(product)
 
-    projected = np.einsum("ikd,jkd->kij", basis, images)
+        remainder = _perpendicular(product, basis)
+        negligible = UNEXPLAINED_SHARE * np.linalg.norm(product, axis=1)
+        is_explained = np.linalg.norm(remainder, axis=1) <= negligible
+        if is_explained.all():
+            break
+        remainder[is_explained] = rng.standard_normal(shape)[is_explained]
+        direction = _unit(_perpendicular(remainder, basis))
+
+    projected = np.einsum("ikd,jkd->kij", basis, products)
     _, eigenvectors = np.linalg.eigh(np.nan_to_num(projected + projected.mT))
     return np.einsum("ki,ikd->kd", eigenvectors[:, :, -1], basis)
 

@@ -1,108 +1,111 @@
-"""The quick, rough climb from a sample in every occupied cell. It can stop on a gentle slope or a saddle."""
+"""The quick, rough climb from a sample in every occupied cell.
+
+It can stop on a gentle slope or a saddle.
+"""
 
 import numpy as np
 
+from fastkde._margins import modes as margins
 from fastkde._model.coordinates import Coordinates
-from fastkde._statistics.peaks.sites import Sites
+from fastkde._statistics.peaks.sites import Sites, first_of_each
 from fastkde._statistics.terrain import Terrain
+from fastkde._tuning.modes import FEWEST_PATHS_TO_MERGE, STEP_GROWTH
 from fastkde._util.arrays import Array, spread_indices
-
-MOST_STARTS = 20_000
-USUAL_ROUNDS = 30
-_MOST_ROUNDS = 300
-_CROWD = 64  # with fewer points in full stride, looking for those that meet does not pay
-_CELL = 0.7
-_NUDGE = 1e-3
-_LONGEST_STEP = 0.5
-_FULL_STRIDE = 0.9 * _LONGEST_STEP
-_SETTLED = 1e-6
-_GROWTH = 4  # of the stretch, where the last step saw no curvature
 
 
 def mean_shift(terrain: Terrain) -> Sites:
     """Where the climbs end."""
-    starts, factors = _starts(terrain)
-    # A start that sits exactly on a saddle, as symmetric data can make it, would never leave.
-    nudges = (
-        _NUDGE * factors[:, None] * np.random.default_rng(0).standard_normal(starts.value.shape)
-    )
-    offsets, heights = _climb(terrain, starts, nudges, factors)
-    arrived = np.flatnonzero(heights > -np.inf)
-    return Sites.at(terrain, starts[arrived], offsets[arrived], heights[arrived])
-
-
-def _starts(terrain: Terrain) -> tuple[Coordinates, Array]:
-    """Centres of kernels, and their factors."""
-    rows = terrain.centres
-    factors = terrain.factors
-    first = _first_in_each_cell(terrain.whitening @ rows.columns_from(rows.middle), factors)
-    first = first[spread_indices(len(first), MOST_STARTS)]
-    return rows[first], factors[first]
-
-
-def _first_in_each_cell(columns: Array, factors: Array) -> Array:
-    sizes = _CELL * np.exp2(np.floor(np.log2(factors)))
-    # A random projection tells the cells apart, and is far quicker to sort than rows are.
-    projection = np.random.default_rng(0).random(len(columns))
-    keys = np.einsum("k,kn->n", projection, np.floor(columns / sizes)) + sizes
-    return np.unique(keys, return_index=True)[1]
-
-
-def _climb(
-    terrain: Terrain, starts: Coordinates, offsets: Array, factors: Array
-) -> tuple[Array, Array]:
-    """The final offsets and log-densities; -inf for a point that gave way to another.
-
-    Plain mean shift crawls where the density is much wider than the kernel, so each point stretches
-    its shift by the curvature that it saw along its last step.
-    """
-    heights, slopes = terrain.survey(starts, offsets)
-    stretch = factors**2
-    active = np.arange(len(starts))
-    gave_way = np.zeros(len(starts), bool)
-    for _ in range(_MOST_ROUNDS):
-        steepness = np.linalg.norm(slopes[active], axis=1)
-        stretch[active] = np.fmin(stretch[active], _LONGEST_STEP * factors[active] / steepness)
-        moving = stretch[active] * steepness > _SETTLED * factors[active]
-        sloping = (
-            steepness * factors[active] > terrain.estimate.rtol
-        )  # a fainter slope could be an error of the sum
-        active = active[moving & sloping]
-        if not len(active):
+    kernels = _starting_kernels(terrain)
+    starts = terrain.centres[kernels]
+    paths = _Paths(terrain, starts, terrain.local_scales[kernels])
+    for _ in range(margins.MOST_MEAN_SHIFT_ROUNDS):
+        paths.drop_settled()
+        if not len(paths.active):
             break
+        paths.step()
+    arrived = np.flatnonzero(~paths.gave_way & (paths.heights > -np.inf))
+    return Sites.at(terrain, starts[arrived], paths.offsets[arrived], paths.heights[arrived])
 
-        steps = stretch[active, None] * slopes[active]
-        new_heights, new_slopes = terrain.survey(starts[active], offsets[active] + steps)
-        still_rising = np.vecdot(steps, new_slopes) > 0
-        better = new_heights > heights[active] - np.where(still_rising, terrain.estimate.rtol, 0.0)
-        bending = np.vecdot(steps, slopes[active] - new_slopes)
-        fitted = np.where(bending > 0, np.vecdot(steps, steps) / bending, _GROWTH * stretch[active])
-        stretch[active] = np.where(better, fitted, np.minimum(fitted, stretch[active] / 2))
 
-        taken = active[better]
-        offsets[taken] += steps[better]
-        heights[taken] = new_heights[better]
-        slopes[taken] = new_slopes[better]
+def _starting_kernels(terrain: Terrain) -> Array:
+    centres = terrain.centres
+    columns = terrain.whitening @ centres.columns_from(centres.middle)
+    kernels = _first_in_each_cell(columns, terrain.local_scales)
+    return kernels[spread_indices(len(kernels), margins.MOST_STARTS)]
 
-        # A point in full stride that comes upon a higher one would only follow it.
+
+def _first_in_each_cell(columns: Array, local_scales: Array) -> Array:
+    """Indices. Each octave of the local scales has cells of its own size."""
+    sides = margins.CELL_SIDE * np.exp2(np.floor(np.log2(local_scales)))
+    # A random projection tells the cells apart, and is far quicker to sort than their indices are.
+    projection = np.random.default_rng(0).random(len(columns))
+    return first_of_each(np.einsum("k,kn->n", projection, np.floor(columns / sides)) + sides)
+
+
+class _Paths:
+    """Points that climb together, with one sum for each round.
+
+    A step is the slope times a stretch, which for plain mean shift is the kernel's variance. That
+    crawls where the density is much wider than the kernel, so each point fits its stretch to the
+    curvature that it saw along its last step.
+    """
+
+    def __init__(self, terrain: Terrain, starts: Coordinates, local_scales: Array) -> None:
+        self._terrain = terrain
+        self._starts = starts
+        self._scales = local_scales
+        self._stretches = local_scales**2
+
+        # A start that sits exactly on a saddle, as symmetric data can make it, would never leave.
+        noise = np.random.default_rng(0).standard_normal(starts.value.shape)
+        self.offsets = margins.NUDGE * local_scales[:, None] * noise
+        self.heights, self._slopes = terrain.survey(starts, self.offsets)
+        self.active = np.arange(len(starts))
+        self.gave_way = np.zeros(len(starts), bool)
+
+    def drop_settled(self) -> None:
+        """Also shortens the next steps of the others, where they would be too long."""
+        active = self.active
+        scales = self._scales[active]
+        steepness = np.linalg.norm(self._slopes[active], axis=1)
+        stretches = np.fmin(self._stretches[active], margins.LONGEST_STEP * scales / steepness)
+        self._stretches[active] = stretches
+        is_moving = stretches * steepness > margins.SETTLED_STEP * scales
+        # A fainter slope could be an error of the sum.
+        is_sloping = steepness * scales > self._terrain.estimate.rtol
+        self.active = active[is_moving & is_sloping]
+
+    def step(self) -> None:
+        active = self.active
+        stretches = self._stretches[active]
+        steps = stretches[:, None] * self._slopes[active]
+        heights, slopes = self._terrain.survey(self._starts[active], self.offsets[active] + steps)
+
+        # Where the slope still rises, a fall within the sum's error is no fall.
+        forgiven = np.where(np.vecdot(steps, slopes) > 0, self._terrain.estimate.rtol, 0.0)
+        better = heights > self.heights[active] - forgiven
+        bending = np.vecdot(steps, self._slopes[active] - slopes)
+        fitted = np.where(bending > 0, np.vecdot(steps, steps) / bending, STEP_GROWTH * stretches)
+        self._stretches[active] = np.where(better, fitted, np.minimum(fitted, stretches / 2))
+
+        moved = active[better]
+        self.offsets[moved] += steps[better]
+        self.heights[moved] = heights[better]
+        self._slopes[moved] = slopes[better]
+
+        lengths = np.linalg.norm(steps[better], axis=1)
+        self._merge(striding=moved[lengths > margins.FULL_STRIDE * self._scales[moved]])
+
+    def _merge(self, striding: Array) -> None:
+        """A point in full stride that comes upon a higher one would only follow it."""
+        terrain = self._terrain
         # Not so with a kink at the kernel's edge, whose ripples have modes between the cells.
-        striding = taken[np.linalg.norm(steps[better], axis=1) > _FULL_STRIDE * factors[taken]]
-        if _merges_paths(terrain) and len(striding) > _CROWD:
-            leaders = _highest_in_each_cell(
-                terrain, terrain.located(starts, offsets), heights, factors
-            )
-            gave_way[np.setdiff1d(striding, leaders)] = True
-            active = active[~gave_way[active]]
-    return offsets, np.where(gave_way, -np.inf, heights)
-
-
-def _merges_paths(terrain: Terrain) -> bool:
-    return terrain.smooth or not terrain.shape.profile.compact
-
-
-def _highest_in_each_cell(
-    terrain: Terrain, points: Coordinates, heights: Array, factors: Array
-) -> Array:
-    order = np.argsort(-heights)
-    columns = terrain.whitening @ points[order].columns_from(points.value[order[0]])
-    return order[_first_in_each_cell(columns, factors[order])]
+        has_ripples = terrain.kernel.profile.compact and not terrain.is_smooth
+        if has_ripples or len(striding) <= FEWEST_PATHS_TO_MERGE:
+            return
+        order = np.argsort(-self.heights)
+        points = terrain.located(self._starts, self.offsets)[order]
+        columns = terrain.whitening @ points.columns_from(points.value[0])
+        highest_in_cells = order[_first_in_each_cell(columns, self._scales[order])]
+        self.gave_way[np.setdiff1d(striding, highest_in_cells)] = True
+        self.active = self.active[~self.gave_way[self.active]]
