@@ -6,107 +6,112 @@ import numpy as np
 
 from fastkde._inputs.parsing import FACTOR_RANGE
 from fastkde._model.coordinates import Coordinates
-from fastkde._model.kernels import Kernel, KernelSpec, Projection
-from fastkde._statistics.boundary.images import cells_between, check_count
+from fastkde._model.kernel_sum import KernelSum
+from fastkde._model.kernels import Kernel, Projection
+from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array
 
-_MOST_IMAGE_SAMPLES = 10**8
-
-
-def _separable(estimate: Estimate, shape: KernelSpec) -> bool:
-    return shape.product and estimate.bandwidth.diagonal
-
-
-def _refusal(estimate: Estimate, action: str) -> ValueError:
-    return ValueError(
-        f"kernel: the {action} of this estimate is not a sum of kernels that "
-        "fastkde has. Use the gaussian kernel, or a product kernel with a diagonal H."
-    )
-
 
 def marginal(estimate: Estimate, axes: list[int]) -> Estimate:
-    shape, kernel, d = estimate.built_in_spec("marginal"), estimate.kernel, estimate.samples.d
-    if len(axes) < d and not (
-        _separable(estimate, shape) or (shape.in_gaussian_family and not shape.product)
-    ):
-        if shape.product or not shape.profile.squared:
-            raise _refusal(estimate, "marginal")
-        kernel = Kernel(Projection(shape.profile.projected(d - len(axes)), shape.order))
-    bandwidth = estimate.bandwidth.block(axes).for_kernel(kernel.spec(len(axes)))
-    domain = estimate.domain and estimate.domain.of_axes(axes)
+    """Over these axes, in this order. It keeps their block of H."""
+    kernel = _marginal_kernel(estimate, dropped=estimate.samples.d - len(axes))
     return replace(
         estimate,
         samples=estimate.samples.of_columns(axes),
-        bandwidth=bandwidth,
+        bandwidth=estimate.bandwidth.block(axes).for_kernel(kernel.spec(len(axes))),
         kernel=kernel,
-        domain=domain,
+        domain=estimate.domain_of(axes),
     )
 
 
+def _marginal_kernel(estimate: Estimate, dropped: int) -> Kernel:
+    spec = estimate.built_in_spec("marginal")
+    if not dropped:
+        return estimate.kernel
+    capabilities.require(estimate, "marginal")
+    if capabilities.has_own_marginals(estimate):
+        return estimate.kernel
+    return Kernel(Projection(spec.profile.projected(dropped), spec.order))
+
+
 def conditional(estimate: Estimate, given: list[int], values: Coordinates) -> Estimate:
-    """Each kernel's slice is a kernel again, with a new weight, centre and perhaps size."""
-    estimate.require_non_negative("conditional")
-    shape, xp, d = estimate.built_in_spec("conditional"), estimate.xp, estimate.samples.d
-    profile, kept = shape.profile, [axis for axis in range(d) if axis not in given]
-    shrinking = profile.compact and not shape.product
-    if not (
-        shape.in_gaussian_family
-        or _separable(estimate, shape)
-        or (shrinking and profile.squared and len(profile.polynomial) == 1)
-    ):
-        raise _refusal(estimate, "conditional")
+    """Over the other axes, where the given ones have the values of one point.
+
+    Each kernel's slice is a kernel again. Its weight is the slice's mass, its centre moves along
+    the regression line of H, and its bandwidth is what that regression leaves.
+    """
+    capabilities.require(estimate, "conditional")
+    xp = estimate.xp
+    kept = [axis for axis in range(estimate.samples.d) if axis not in given]
     regression, remaining = estimate.bandwidth.regression(kept, given)
-    offsets, index = _offsets_to_images(estimate, given, values)
-    samples = estimate.of_samples(index)
-    u = (xp.asarray(estimate.bandwidth.block(given).whitening) @ offsets).T
-    factors = samples.local_scales
-    u = u if factors is None else u / factors[:, None]
-    log_weights = shape.terms(u).log()
-    if factors is not None:
-        log_weights -= len(given) * xp.log(factors)
-    if estimate.log_weights is not None:
-        log_weights += estimate.log_weights[index]
-    if shrinking:
-        radii = xp.sqrt(xp.maximum(1 - (u * u).sum(axis=1), 0.0))
-        log_weights += len(kept) * xp.log(radii)
-        factors = (radii if factors is None else radii * factors).clip(*FACTOR_RANGE)
+    offsets, index = _offsets_from_slices(estimate, given, values)
+    log_weights, local_scales = _slice_sizes(estimate, given, offsets, index)
     if not log_weights.max() > -np.inf:
         raise ValueError("values: the density is 0 there, so there is nothing to condition on.")
+
     sliced = replace(
-        samples,
-        samples=samples.samples.of_columns(kept),
+        estimate,
+        samples=estimate.samples.of_columns(kept)[index],
         bandwidth=remaining,
-        domain=estimate.domain and estimate.domain.of_axes(kept),
-        local_scales=factors,
+        domain=estimate.domain_of(kept),
+        local_scales=local_scales,
         rule=None,
     ).reweighted(log_weights)
     if regression.any():
-        centres = sliced.samples.shifted(-(xp.asarray(regression) @ offsets).T).simplified(
-            sliced.negligible_lengths
-        )
+        shifts = -(xp.asarray(regression) @ offsets).T
+        centres = sliced.samples.shifted(shifts).simplified(sliced.negligible_lengths)
         sliced = replace(sliced, samples=sliced.wrapped(centres))
     return sliced.of_samples(xp.flatnonzero(log_weights > -np.inf))
 
 
-def _offsets_to_images(
+def _offsets_from_slices(
     estimate: Estimate, given: list[int], values: Coordinates
 ) -> tuple[Array, Array]:
-    """(len(given), pairs) offsets of the samples from each image of the values, and each pair's sample."""
-    xp, n, rows = estimate.xp, len(estimate.samples), estimate.samples.of_columns(given)
-    if domain := estimate.domain and estimate.domain.of_axes(given):
-        if domain.outside(values).any():
-            raise ValueError("values: outside the bounds, where the density is 0.")
-        radius = estimate.built_in_spec("conditional").negligible_radius
-        margins = domain.length + radius * estimate.scaled_sum().solver.kernel_sum.spans[given]
-        first, last = domain.cells_reaching(
-            Coordinates(np.array([domain.lower, domain.upper]), domain.residuals), margins
-        )
-        check_count(np.prod(last - first + 1) * max(n * 1e7 / _MOST_IMAGE_SAMPLES, 1))
-        cells = cells_between(first, last)
-        values = domain.image(
-            domain.wrapped(values, np.zeros(len(given)))[np.zeros(cells.shape[1], int)], cells
-        )
-    return rows.offsets_from(values.to_device(xp)).reshape(len(given), -1), xp.tile(
-        xp.arange(n), len(values)
+    """(len(given), slices) offsets of each kernel's centre from a slice of it, and its index.
+
+    With bounds, a kernel is sliced at several images of the values.
+    """
+    domain = estimate.domain_of(given)
+    if domain is not None and domain.outside(values).any():
+        raise ValueError("values: outside the bounds, where the density is 0.")
+    kernels = KernelSum(
+        samples=estimate.samples,
+        bandwidth=estimate.summed_bandwidth,
+        kernel=estimate.spec,
+        local_scales=estimate.local_scales,
     )
+    positions = estimate.boundary.slice_positions(kernels, given, values)
+    xp = estimate.xp
+    offsets = estimate.samples.of_columns(given).offsets_from(positions.to_device(xp))
+    index = xp.tile(xp.arange(len(kernels)), len(positions))
+    return offsets.reshape(len(given), -1), index
+
+
+def _slice_sizes(
+    estimate: Estimate, given: list[int], offsets: Array, index: Array
+) -> tuple[Array, Array | None]:
+    """Each slice's log-weight, up to a constant, and its local scale."""
+    xp = estimate.xp
+    spec = estimate.built_in_spec("conditional")
+    # The slices are those that the summed bandwidth needs, so it must weigh them too.
+    whitening = estimate.summed_bandwidth.block(given).whitening
+    u = (xp.asarray(whitening) @ offsets).T
+    if estimate.local_scales is None:
+        local_scales = None
+        log_weights = spec.terms(u).log()
+    else:
+        local_scales = estimate.local_scales[index]
+        u = u / local_scales[:, None]
+        log_weights = spec.terms(u).log() - len(given) * xp.log(local_scales)
+    if estimate.log_weights is not None:
+        log_weights += estimate.log_weights[index]
+    if spec.product or not spec.profile.compact:
+        return log_weights, local_scales
+
+    # A slice of a ball is a smaller ball.
+    radii = xp.sqrt(xp.maximum(1 - (u * u).sum(axis=1), 0.0))
+    log_weights += (estimate.samples.d - len(given)) * xp.log(radii)
+    if local_scales is not None:
+        radii *= local_scales
+    return log_weights, radii.clip(*FACTOR_RANGE)

@@ -1,120 +1,75 @@
-"""The standard error of the density, and a check of its numerical error."""
+"""The standard error of the density.
 
+Below, s_i is a sample's share, K_i its kernel after the boundary has acted, and f = sum s_i K_i.
+"""
+
+import functools
 import math
-from dataclasses import replace
 
-import numpy as np
-
-from fastkde._engine import Engine, pinned
+from fastkde._margins.statistics import VARIANCE_TIGHTENING
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
-from fastkde._model.kernels import FunctionKernel, Kernel
 from fastkde._model.logsum import LogSum
-from fastkde._model.settings import Settings
-from fastkde._statistics.boundary.cross_terms import cross_terms
 from fastkde._statistics.estimate import Estimate
-from fastkde._util.arrays import Array, namespace, spread_indices
-
-_VERIFIED_PAIRS = 2 * 10**7
+from fastkde._util.arrays import Array
 
 
 def standard_error(estimate: Estimate, points: Coordinates) -> Array:
-    """sqrt(sum s_i^2 (K_i - f)^2 / (1 - sum s_i^2)), for shares s_i and each sample's folded kernel K_i."""
+    """The root of the variance, sum s_i^2 (K_i - f)^2 / (1 - sum s_i^2)."""
     if estimate.count_with_weight < 2:
         raise ValueError("data: stderr needs at least two samples with non-zero weight.")
-    job = PointsJob(points, estimate.rtol / 4)  # the sums partly cancel
-    if estimate.weights is not None and estimate.total_weight < 2:
-        variance = _variance_beside_heaviest(estimate, job)
+    job = PointsJob(points, estimate.rtol / VARIANCE_TIGHTENING)
+    dominant = estimate.dominant_sample
+    if dominant is None:
+        variance = _variance(estimate, job)
     else:
-        density = estimate.evaluate(job)
-        variance = _scatter(estimate, job, density, density).times_exp(
-            -math.log1p(-_concentration(estimate))
-        )
-    return LogSum(
-        variance.scale / 2, namespace(points.value).sqrt(variance.total.clip(0, None))
-    ).value()
+        variance = _variance_beside_dominant(estimate, job, dominant)
+    roots = job.xp.sqrt(variance.total.clip(0, None))  # rounding can leave it just below 0
+    return LogSum(variance.scale / 2, roots).value()
 
 
-def _concentration(estimate: Estimate) -> float:
-    """sum s_i^2."""
-    return (
-        1 / len(estimate.samples) if estimate.weights is None else float((estimate.shares**2).sum())
-    )
+def _variance(estimate: Estimate, job: PointsJob) -> LogSum:
+    density = estimate.evaluate(job)
+    scatter = _scatter(estimate, job, density, centre=density)
+    return scatter.times_exp(-math.log1p(-estimate.concentration))
 
 
-def _scatter(estimate: Estimate, job: PointsJob, density: LogSum, centre: LogSum) -> LogSum:
-    """sum s_i^2 (K_i - centre)^2, where `density` is sum s_i K_i."""
-    log_weights = estimate.log_weights
-    mean = density if log_weights is None else estimate.reweighted(2 * log_weights).evaluate(job)
-    beyond_squares = centre * (centre - mean.times_exp(math.log(2)))
-    return _sum_of_squares(estimate, job) + beyond_squares.times_exp(
-        math.log(_concentration(estimate))
-    )
+def _variance_beside_dominant(estimate: Estimate, job: PointsJob, dominant: int) -> LogSum:
+    """Where one sample holds most of the weight, 1 - sum s_i^2 and its own K - f would cancel.
 
-
-def _variance_beside_heaviest(estimate: Estimate, job: PointsJob) -> LogSum:
-    """Where one sample holds most of the weight, both 1 - sum s_i^2 and its own K_i - f would cancel.
-
-    With its share s, and the others' share r, density g and concentration c, those are
-    r (2 s + r (1 - c)) and r (K_i - g).
+    With its share s, and the others' share r, density g and concentration c, those two are
+    r (2 s + r (1 - c)) and r (K - g).
     """
     xp = estimate.xp
     log_weights = estimate.log_weights
     assert log_weights is not None
-    is_heaviest = xp.arange(len(log_weights)) == log_weights.argmax()
-    others = estimate.of_samples(xp.flatnonzero(~is_heaviest))
+    others = estimate.without_sample(dominant)
+    log_next_heaviest = float(log_weights[xp.arange(len(log_weights)) != dominant].max())
     log_share = -math.log(estimate.total_weight)
-    log_rest = log_share + float(log_weights[~is_heaviest].max()) + math.log(others.total_weight)
+    log_others_share = log_share + log_next_heaviest + math.log(others.total_weight)
 
-    own_kernel = estimate.of_samples(xp.flatnonzero(is_heaviest)).evaluate(job)
+    own_kernel = estimate.of_samples(xp.asarray([dominant])).evaluate(job)
     others_density = others.evaluate(job)
-    density = own_kernel.times_exp(log_share) + others_density.times_exp(log_rest)
+    density = own_kernel.times_exp(log_share) + others_density.times_exp(log_others_share)
+
+    # The scatter is over r^2, and the divisor over r.
     deviation = (own_kernel - others_density).times_exp(log_share)
-    scatter = deviation * deviation + _scatter(others, job, others_density, density)
-    divisor = 2 * math.exp(log_share) + math.exp(log_rest) * (1 - _concentration(others))
-    return scatter.times_exp(log_rest - math.log(divisor))
+    scatter = deviation * deviation + _scatter(others, job, others_density, centre=density)
+    divisor = 2 * math.exp(log_share) + math.exp(log_others_share) * (1 - others.concentration)
+    return scatter.times_exp(log_others_share - math.log(divisor))
 
 
-def _sum_of_squares(estimate: Estimate, job: PointsJob) -> LogSum:
-    """sum s_i^2 K_i^2."""
-    density = estimate.scaled_sum()
-    engine = density.solver
-    log_factor = density.log_factor
-    sums = estimate.evaluate(
-        job, Engine.scaled(engine.kernel_sum.squared(), 2 * log_factor, estimate.settings)
-    ).copy()
-    if estimate.domain is None:
-        return sums
-    if len(index := namespace(sums.total).flatnonzero(sums.total > 0)):
-        near = replace(job, points=estimate.wrapped(job.points[index]))
-        log_squares = sums[index].log() - 2 * log_factor
-        sums[index] += cross_terms(engine, estimate.domain, near, log_squares).times_exp(
-            2 * log_factor
-        )
-    return sums
+def _scatter(estimate: Estimate, job: PointsJob, density: LogSum, centre: LogSum) -> LogSum:
+    """sum s_i^2 (K_i - centre)^2, given the density f.
 
-
-def largest_error(estimate: Estimate, points: Coordinates) -> float:
-    """See `KDE.verify`."""
-    xp, values = namespace(points.value), estimate.pdf(points)
-    usable = xp.flatnonzero(~xp.isnan(values))
-    count = min(max(_VERIFIED_PAIRS // len(estimate.samples), 8), 256)
-    lowest = usable[
-        xp.where(values[usable] == 0, np.inf, xp.abs(values[usable])).argsort()[: count // 4]
-    ]
-    chosen = xp.concatenate(
-        [usable[xp.asarray(spread_indices(len(usable), count - len(lowest)))], lowest]
-    )
-    reference = replace(estimate, settings=Settings("numpy"), rtol=0.0, atol=0.0)
-    with pinned(None):
-        exact = sizes = reference.pdf(points[chosen])
-        if isinstance(estimate.spec, FunctionKernel) or estimate.spec.order > 1:
-            sizes = replace(reference, kernel=Kernel(lambda u: abs(estimate.kernel(u)))).pdf(
-                points[chosen]
-            )
-    errors = xp.where(values[chosen] == exact, 0.0, xp.abs(values[chosen] - exact) - estimate.atol)
-    return (
-        float(max((errors / xp.maximum(sizes, np.finfo(np.float64).tiny)).max(), 0))
-        if len(chosen)
-        else 0.0
-    )
+    That is sum s_i^2 K_i^2 + centre (centre - 2 mean) sum s_i^2, where the mean of the kernels is
+    weighted by s_i^2.
+    """
+    if estimate.log_weights is None:
+        mean = density
+    else:
+        mean = estimate.reweighted(2 * estimate.log_weights).evaluate(job)
+    beyond_squares = centre * (centre - mean.times_exp(math.log(2)))
+    sum_of_squares = functools.partial(estimate.boundary.sum_of_squares, estimate.scaled_sum())
+    squares = estimate.on_support(job, sum_of_squares)
+    return squares + beyond_squares.times_exp(math.log(estimate.concentration))

@@ -1,12 +1,18 @@
-"""How a loss on a Gaussian estimate's log-densities moves with its samples, weights and bandwidth.
+"""The backward pass of a Gaussian estimate's log-density, on NumPy or CuPy arrays.
 
-Below, u = W (point - sample) is a pair's whitened offset, and a sample's responsibility for a point is its
-share of the density there.
+`gradients` is the one way in. A framework's wrapper only converts its tensors to a `Loss`, and the
+`Gradients` back.
+
+For point j and sample i, let u = W (x_j - X_i) be the whitened offset, and r = s_i K_ij / f_j the
+sample's responsibility, its share of the density there. With g_j for the loss's derivative by
+log f_j, the derivatives
+
+    by X_i    are  W^T sum_j g_j r u,
+    by w_i    are  sum_j g_j (K_ij / f_j - 1) / sum w,
+    by H      are  W^T sum_j g_j (sum_i r u u^T - I) W / 2.
 """
 
-import functools
 import math
-import operator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,68 +20,82 @@ import numpy as np
 
 from fastkde._engine import Engine
 from fastkde._inputs.parsing import TIGHTEST_RTOL
+from fastkde._margins.statistics import MOST_MAGNIFICATION, ORDINARY_DISTANCE
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._statistics.derivatives import log_slope
 from fastkde._statistics.estimate import Estimate
+from fastkde._tuning.statistics import PAIRWISE_ENTRIES
 from fastkde._util.arrays import Array, namespace, slices
 
-_ORDINARY_REACH = 100.0  # bandwidths; beyond it, the bandwidth's gradient needs tighter sums
-_MOST_MAGNIFICATION = 1e9  # of float64's rounding; a point beyond it is summed pair by pair
-_BLOCK_ENTRIES = 2**18
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Loss:
-    """What is known at each point."""
+    """What is known at each point, in the samples' memory."""
 
     points: Coordinates
-    logs: Array
-    slopes: Array | None  # of the log-density; given only if the bandwidth's gradient is wanted
+    logs: Array  # the log-densities, from the forward pass
+    slopes: Array | None  # their gradients; given only if the bandwidth's gradient is wanted
     by_logs: Array  # the loss's derivative by each log-density
 
     def __getitem__(self, index: Array) -> Self:
-        slopes = None if self.slopes is None else self.slopes.take(index, axis=0)
-        return type(self)(self.points[index], self.logs[index], slopes, self.by_logs[index])
+        return type(self)(
+            points=self.points[index],
+            logs=self.logs[index],
+            slopes=None if self.slopes is None else self.slopes.take(index, axis=0),
+            by_logs=self.by_logs[index],
+        )
 
-    def where(self, chosen: Array) -> Self:
-        return self if chosen.all() else self[namespace(chosen).flatnonzero(chosen)]
+    def where(self, is_chosen: Array) -> Self:
+        return self if is_chosen.all() else self[namespace(is_chosen).flatnonzero(is_chosen)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Gradients:
-    """The loss's derivatives."""
+    """The loss's derivatives. Those by the points need no sum: they are `by_logs * slopes`."""
 
     by_samples: Array
     by_weights: Array
     by_bandwidth: Array | None  # by h, each axis's h, or H, whichever was asked for
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Sums:
-    """Sums over some of the points, each counted by the loss's derivative there."""
+    """Over some of the points, each counted g_j times."""
 
-    ratios: Array  # (n,), of each sample's kernel over the density
-    pulls: Array  # (n, d), of responsibility times u
-    scatter: Array  # (d, d), of responsibility times u u^T, over the samples too
+    ratios: Array  # (n,), of K_ij / f_j
+    pulls: Array  # (n, d), of r u
+    scatter: Array  # (d, d), of r u u^T, over the samples too
 
     @classmethod
     def filled(cls, estimate: Estimate, value: float) -> Self:
         n, d = estimate.samples.value.shape
         xp = estimate.xp
-        return cls(xp.full(n, value), xp.full((n, d), value), xp.full((d, d), value))
+        return cls(
+            ratios=xp.full(n, value),
+            pulls=xp.full((n, d), value),
+            scatter=xp.full((d, d), value),
+        )
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
-            self.ratios + other.ratios, self.pulls + other.pulls, self.scatter + other.scatter
+            ratios=self.ratios + other.ratios,
+            pulls=self.pulls + other.pulls,
+            scatter=self.scatter + other.scatter,
         )
 
 
 def gradients(estimate: Estimate, loss: Loss, bandwidth_ndim: int | None) -> Gradients:
-    """In O(n + m) memory. All are NaN if the loss depends on a log-density that is not finite.
+    """The product of the loss's derivatives with the Jacobian of `logpdf`, in O(n + m) memory.
 
-    `bandwidth_ndim` is that of h, per-axis h or H, or None if no gradient is wanted for the bandwidth.
+    Args:
+        estimate: Gaussian, with no bounds and no local scales.
+        loss: What the forward pass found, and how the loss depends on it.
+        bandwidth_ndim: 0 for the gradient by h, 1 by each axis's h, 2 by H; None for none.
+
+    Returns:
+        The gradients, which are all NaN if the loss depends on a log-density that is not finite.
     """
     xp = estimate.xp
     loss = loss.where(loss.by_logs != 0)
@@ -87,14 +107,15 @@ def gradients(estimate: Estimate, loss: Loss, bandwidth_ndim: int | None) -> Gra
         sums = _Sums.filled(estimate, np.nan)
 
     total = loss.by_logs.sum()
-    excess = sums.scatter - total * xp.eye(estimate.samples.d)
     heaviest = 1.0 if estimate.weights is None else estimate.weights.max()
+    by_bandwidth = None
+    if bandwidth_ndim is not None:
+        excess = sums.scatter - total * xp.eye(estimate.samples.d)
+        by_bandwidth = _by_bandwidth(estimate, excess, bandwidth_ndim)
     return Gradients(
         by_samples=sums.pulls @ xp.asarray(estimate.bandwidth.whitening),
         by_weights=(sums.ratios - total) / estimate.total_weight / heaviest,
-        by_bandwidth=None
-        if bandwidth_ndim is None
-        else _by_bandwidth(estimate, excess, bandwidth_ndim),
+        by_bandwidth=by_bandwidth,
     )
 
 
@@ -103,120 +124,136 @@ def _by_bandwidth(estimate: Estimate, excess: Array, ndim: int) -> Array:
     xp = estimate.xp
     if ndim == 2:
         whitening = xp.asarray(estimate.bandwidth.whitening)
-        return whitening.T @ (excess + excess.T) @ whitening / 4
+        symmetric = (excess + excess.T) / 2
+        return whitening.T @ symmetric @ whitening / 2
     by_axis = excess.diagonal() / xp.asarray(estimate.bandwidth.scales)
     return by_axis if ndim == 1 else xp.asarray(by_axis.sum())
 
 
 def _sums(estimate: Estimate, loss: Loss) -> _Sums:
     """Kernel sums serve each point at which they would not magnify rounding errors too far."""
-    xp = estimate.xp
-    squared_distance = xp.maximum(
-        2 * (_log_peak(estimate) - loss.logs), 1.0
-    )  # in bandwidths, from the samples
-    magnification = squared_distance
-    if loss.slopes is not None:
-        reaches = _reaches(_whitened(estimate, loss.points, loss.points))
-        magnification = squared_distance + xp.sqrt(squared_distance) * reaches
-    near = magnification <= _MOST_MAGNIFICATION
-    remote = xp.flatnonzero(~near)
-
-    sums = (
-        _by_kernel_sums(estimate, loss.where(near)) if near.any() else _Sums.filled(estimate, 0.0)
-    )
-    for block in slices(len(remote), math.ceil(_BLOCK_ENTRIES / estimate.samples.value.size)):
-        sums += _pair_by_pair(estimate, loss[remote[block]])
+    is_near = _magnifications(estimate, loss) <= MOST_MAGNIFICATION
+    if is_near.any():
+        sums = _by_kernel_sums(estimate, loss.where(is_near))
+    else:
+        sums = _Sums.filled(estimate, 0.0)
+    remote = estimate.xp.flatnonzero(~is_near)
+    for chunk in slices(len(remote), math.ceil(PAIRWISE_ENTRIES / estimate.samples.value.size)):
+        sums += _pair_by_pair(estimate, loss[remote[chunk]])
     return sums
+
+
+def _magnifications(estimate: Estimate, loss: Loss) -> Array:
+    """K_ij / f_j takes one large exponent from another, and the scatter one large position."""
+    xp = estimate.xp
+    squared_distances = xp.maximum(2 * (_log_peak(estimate) - loss.logs), 1.0)  # from the samples
+    if loss.slopes is None:
+        return squared_distances
+    positions = _positions(estimate, loss.points, loss)
+    return squared_distances + xp.sqrt(squared_distances) * _distances_from_centre(positions)
 
 
 def _log_peak(estimate: Estimate) -> float:
     return estimate.spec.log_normaliser - estimate.bandwidth.log_volume
 
 
-def _log_shares(estimate: Estimate) -> Array:
+def _log_shares(estimate: Estimate) -> float | Array:
     log_weights = 0.0 if estimate.log_weights is None else estimate.log_weights
     return log_weights - math.log(estimate.total_weight)
 
 
-def _whitened(estimate: Estimate, rows: Coordinates, points: Coordinates) -> Array:
-    """(d, len(rows)) coordinates in bandwidths from the middle of the points."""
-    return KernelSum(points, estimate.bandwidth, estimate.spec).whitened(rows)
+def _positions(estimate: Estimate, coordinates: Coordinates, loss: Loss) -> Array:
+    """(d, len(coordinates)), whitened, and measured from the centre of the loss's points."""
+    return KernelSum(loss.points, estimate.bandwidth, estimate.spec).whitened(coordinates)
 
 
-def _reaches(positions: Array) -> Array:
-    """How many bandwidths each point lies from their middle."""
+def _distances_from_centre(positions: Array) -> Array:
     return abs(positions).max(axis=0)
 
 
 def _by_kernel_sums(estimate: Estimate, loss: Loss) -> _Sums:
-    xp = estimate.xp
+    """As u is a point's position less a sample's, the scatter comes from the pulls on each."""
     if loss.slopes is None:
-        return _swapped(estimate, loss)
+        return _at_samples(estimate, loss)
+    slopes = loss.slopes
 
-    # The scatter is a difference of two sums over positions, which magnifies their errors by the reach.
-    positions = _whitened(estimate, loss.points, loss.points)
+    # That difference magnifies the pulls' errors by the size of the positions.
+    positions = _positions(estimate, loss.points, loss)
     importance = abs(loss.by_logs)
-    reach = float(importance @ _reaches(positions) / importance.sum())
-    if reach > _ORDINARY_REACH and estimate.rtol > 0:
-        estimate = replace(estimate, rtol=max(estimate.rtol / reach, TIGHTEST_RTOL))
+    distance = float(importance @ _distances_from_centre(positions) / importance.sum())
+    if distance > ORDINARY_DISTANCE and estimate.rtol > 0:
+        estimate = replace(estimate, rtol=max(estimate.rtol / distance, TIGHTEST_RTOL))
         logs, slopes = log_slope(estimate, loss.points)
         loss = replace(loss, logs=logs, slopes=slopes)
 
-    sums = _swapped(estimate, loss)
-    point_pulls = -loss.by_logs[:, None] * (loss.slopes @ xp.asarray(estimate.bandwidth.root))
+    sums = _at_samples(estimate, loss)
+    whitened_slopes = slopes @ estimate.xp.asarray(estimate.bandwidth.root)
+    point_pulls = -loss.by_logs[:, None] * whitened_slopes
     of_points = positions @ point_pulls
-    of_samples = _whitened(estimate, estimate.samples, loss.points) @ sums.pulls
+    of_samples = _positions(estimate, estimate.samples, loss) @ sums.pulls
     return replace(sums, scatter=of_points - of_samples)
 
 
-def _swapped(estimate: Estimate, loss: Loss) -> _Sums:
-    """The ratios and pulls, as a kernel sum over the points at the samples, for one sign of loss at a time."""
+def _at_samples(estimate: Estimate, loss: Loss) -> _Sums:
+    """The ratios and pulls. A kernel sum's weights have no sign, so each sign has its own."""
+    rising = loss.where(loss.by_logs > 0)
+    falling = loss.where(loss.by_logs < 0)
+    if not len(falling.points):
+        return _swapped(estimate, rising, sign=1)
+    if not len(rising.points):
+        return _swapped(estimate, falling, sign=-1)
+    return _swapped(estimate, rising, sign=1) + _swapped(estimate, falling, sign=-1)
+
+
+def _swapped(estimate: Estimate, loss: Loss, sign: int) -> _Sums:
+    """One kernel sum with the roles swapped: over the points, with weights |g_j| / f_j."""
     xp = estimate.xp
-    parts = []
-    for sign in (1, -1):
-        chosen = loss.where(sign * loss.by_logs > 0)
-        if not len(chosen.points):
-            continue
-        log_weights = xp.log(sign * chosen.by_logs) - chosen.logs
-        kernel_sum = KernelSum(chosen.points, estimate.bandwidth, estimate.spec, log_weights)
-        scaled = Engine.scaled(kernel_sum, _log_peak(estimate), estimate.settings)
-        engine = scaled.solver
-        log_factor = scaled.log_factor
-        found = engine.solve(PointsJob(estimate.samples, estimate.rtol, derivatives=(0, 1)))
-        ratios = found[:, 0].value(log_factor)
-        ratios *= sign
-        pulls = found[:, 1:].times_exp(_log_shares(estimate)).value(log_factor)
-        pulls *= -sign  # the kernel's slope is -u K
-        parts.append(
-            _Sums(ratios, pulls, scatter=xp.zeros((estimate.samples.d, estimate.samples.d)))
-        )
-    return functools.reduce(operator.add, parts)
+    log_weights = xp.log(sign * loss.by_logs) - loss.logs
+    kernel_sum = KernelSum(loss.points, estimate.bandwidth, estimate.spec, log_weights=log_weights)
+    scaled_sum = Engine.scaled(kernel_sum, _log_peak(estimate), estimate.settings)
+    job = PointsJob(estimate.samples, estimate.rtol, derivatives=(0, 1))
+    found = scaled_sum.solver.solve(job)
+
+    ratios = found[:, 0].value(scaled_sum.log_factor)
+    ratios *= sign
+    pulls = found[:, 1:].times_exp(_log_shares(estimate)).value(scaled_sum.log_factor)
+    pulls *= -sign  # the kernel's slope is -u K
+    d = estimate.samples.d
+    return _Sums(ratios=ratios, pulls=pulls, scatter=xp.zeros((d, d)))
 
 
 def _pair_by_pair(estimate: Estimate, loss: Loss) -> _Sums:
-    """For a few points. Kernels are taken relative to that of the nearest sample, so that no large terms cancel."""
+    """For a few points, in arrays of shape (d, points, samples)."""
     xp = estimate.xp
-    whitening = xp.asarray(estimate.bandwidth.whitening)
     log_shares = _log_shares(estimate)
-    weightless = xp.isneginf(xp.asarray(log_shares))
-
-    u = -xp.tensordot(
-        whitening, estimate.samples.offsets_from(loss.points), axes=1
-    )  # (d, points, samples)
-    nearest = xp.where(weightless, np.inf, xp.square(u).sum(axis=0)).argmin(axis=1)
-    to_nearest = u[:, xp.arange(len(nearest)), nearest]
-    steps = xp.tensordot(
-        whitening, estimate.samples.offsets_from(estimate.samples[nearest]), axes=1
-    )
-    log_kernels = (steps * (to_nearest[:, :, None] - steps / 2)).sum(axis=0)
-    log_kernels -= xp.where(weightless, -np.inf, log_kernels).max(axis=1, keepdims=True)
+    whitening = xp.asarray(estimate.bandwidth.whitening)
+    u = -xp.tensordot(whitening, estimate.samples.offsets_from(loss.points), axes=1)
+    log_kernels = _relative_log_kernels(estimate, u)
 
     log_terms = log_kernels + log_shares
     largest = log_terms.max(axis=1, keepdims=True)
     log_density = largest + xp.log(xp.exp(log_terms - largest).sum(axis=1, keepdims=True))
-    pulls = loss.by_logs[:, None] * xp.exp(log_terms - log_density) * u
+    responsibilities = xp.exp(log_terms - log_density)
+    pulls = loss.by_logs[:, None] * responsibilities * u
     return _Sums(
         ratios=loss.by_logs @ xp.exp(log_kernels - log_density),
         pulls=pulls.sum(axis=1).T,
         scatter=xp.tensordot(pulls, u, axes=([1, 2], [1, 2])),
     )
+
+
+def _relative_log_kernels(estimate: Estimate, u: Array) -> Array:
+    """Each kernel over the largest that has weight at that point, with no large terms to cancel.
+
+    For a sample one step beyond the nearest, whose offset is v, (|v|^2 - |v - step|^2) / 2 is
+    step . (v - step / 2).
+    """
+    xp = estimate.xp
+    whitening = xp.asarray(estimate.bandwidth.whitening)
+    is_weightless = xp.isneginf(xp.asarray(_log_shares(estimate)))
+    nearest = xp.where(is_weightless, np.inf, xp.square(u).sum(axis=0)).argmin(axis=1)
+    to_nearest = u[:, xp.arange(len(nearest)), nearest]
+    offsets = estimate.samples.offsets_from(estimate.samples[nearest])
+    steps = xp.tensordot(whitening, offsets, axes=1)
+    log_kernels = (steps * (to_nearest[:, :, None] - steps / 2)).sum(axis=0)
+    return log_kernels - xp.where(is_weightless, -np.inf, log_kernels).max(axis=1, keepdims=True)

@@ -3,44 +3,43 @@
 import math
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastkde._inputs import labels, parsing, reals
 from fastkde._model.coordinates import exact_sum
 from fastkde._statistics.boundary.domain import Domain
-from fastkde._util.arrays import Array, namespace
+from fastkde._util.arrays import namespace
+
+
+class _End(NamedTuple):
+    value: float
+    residual: float = 0.0  # what the exact bound has beyond float64
 
 
 def as_domain(bounds: Any, periodic: Any, samples: parsing.ParsedArray) -> Domain | None:
-    """Also checks that the samples lie within the hard bounds."""
+    """None if no axis is bounded. Also checks that the samples lie within the walls."""
     if bounds is None and isinstance(periodic, tuple) and not periodic:
         return None
-    d = samples.coordinates.d
-    wrapping = parsing.as_axes(periodic, samples, "periodic")
-    pairs = [_as_pair(pair, axis) for axis, pair in enumerate(_for_each_axis(bounds, samples))]
-    low, high = np.array([ends for ends, _ in pairs]).T
-    residuals = np.array([residual for _, residual in pairs]).T
-    domain = _for_rounded_samples(
-        Domain(low, high, np.isin(np.arange(d), wrapping), residuals), samples
+    periodic_axes = parsing.as_axes(periodic, samples, "periodic")
+    pairs = _for_each_axis(bounds, samples)
+    intervals = [_as_interval(pair, axis) for axis, pair in enumerate(pairs)]
+    lower_ends, upper_ends = zip(*intervals, strict=True)
+    domain = Domain(
+        lower=np.array([end.value for end in lower_ends]),
+        upper=np.array([end.value for end in upper_ends]),
+        periodic=np.isin(np.arange(samples.coordinates.d), periodic_axes),
+        residuals=np.array([[end.residual for end in ends] for ends in (lower_ends, upper_ends)]),
     )
-    for axis in wrapping:
+    for axis in periodic_axes:
         if not domain.closed[axis]:
             raise ValueError(
                 f"periodic: axis {axis} needs finite bounds (low, high), which set its period."
             )
-    outside = domain.outside(samples.coordinates)
-    if outside.any():
-        row, axis = namespace(outside).argwhere(outside.T)[0].tolist()
-        distance = -min(
-            float(gap[0]) for gap in domain.clearances(samples.coordinates[row : row + 1], axis)
-        )
-        raise ValueError(
-            f"data: row {row}, column {parsing.column_label(axis, samples.names)} is {samples.coordinates.rounded[row, axis]}, "
-            f"{distance:.3g} outside the bounds [{low[axis]}, {high[axis]}]. Widen the bounds or drop such rows."
-        )
-    return domain.of_axes(list(range(d)))
+    widened = _widened_for_rounding(domain, samples)
+    _check_inside(samples, widened, as_given=domain)
+    return widened if widened.bounded else None
 
 
 def _for_each_axis(bounds: Any, samples: parsing.ParsedArray) -> list[Any]:
@@ -48,7 +47,7 @@ def _for_each_axis(bounds: Any, samples: parsing.ParsedArray) -> list[Any]:
     if bounds is None:
         return [None] * d
     bounds = labels.per_axis(bounds, samples.names, "bounds")
-    if isinstance(bounds, str) or not hasattr(bounds, "__len__"):
+    if not _is_sequence(bounds):
         raise TypeError(
             f"bounds: expected None or (low, high) for each axis, got {type(bounds).__name__}."
         )
@@ -56,50 +55,78 @@ def _for_each_axis(bounds: Any, samples: parsing.ParsedArray) -> list[Any]:
         return [bounds]
     if len(bounds) != d:
         raise ValueError(
-            f"bounds: expected None or (low, high) for each of the {d} axes; got {len(bounds)} entries."
+            f"bounds: expected None or (low, high) for each of the {d} axes; "
+            f"got {len(bounds)} entries."
         )
     return list(bounds)
 
 
-def _as_pair(pair: Any, axis: int) -> tuple[Array, Array]:
-    """The two ends as float64, and what each has beyond that."""
+def _as_interval(pair: Any, axis: int) -> tuple[_End, _End]:
     if pair is None:
-        pair = None, None
-    unfit = ValueError(
-        f"bounds: axis {axis} needs None or (low, high), with None for an open end; got {pair!r}."
-    )
-    if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
-        raise unfit
-    ends = np.array([-math.inf, math.inf])
-    residuals = np.zeros(2)
-    for side, end in enumerate(pair):
-        if end is None:
-            continue
-        if not (isinstance(end, Real) or getattr(end, "ndim", None) == 0):
-            raise unfit
-        number = reals.exact(end, "bounds")
-        ends[side] = number.high.item()
-        if number.low is not None and math.isfinite(ends[side]):
-            ends[side], residuals[side] = exact_sum(ends[side], number.low.item())
-    if not (ends[1] - ends[0]) + (residuals[1] - residuals[0]) > 0:
-        raise ValueError(f"bounds: axis {axis} needs low < high; got ({ends[0]}, {ends[1]}).")
-    return ends, residuals
+        pair = (None, None)
+    if not (_is_sequence(pair) and len(pair) == 2 and all(map(_is_end, pair))):
+        raise ValueError(
+            f"bounds: axis {axis} needs None or (low, high), with None for an open end; "
+            f"got {pair!r}."
+        )
+    given_lower, given_upper = pair
+    lower = _End(-math.inf) if given_lower is None else _as_end(given_lower)
+    upper = _End(math.inf) if given_upper is None else _as_end(given_upper)
+    length = (upper.value - lower.value) + (upper.residual - lower.residual)
+    if not length > 0:
+        raise ValueError(
+            f"bounds: axis {axis} needs low < high; got ({lower.value}, {upper.value})."
+        )
+    return lower, upper
 
 
-def _for_rounded_samples(domain: Domain, samples: parsing.ParsedArray) -> Domain:
-    """A sample that was clipped to a hard bound has been rounded to its dtype, perhaps outwards."""
+def _is_sequence(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str)
+
+
+def _is_end(value: Any) -> bool:
+    return value is None or isinstance(value, Real) or getattr(value, "ndim", None) == 0
+
+
+def _as_end(given: Any) -> _End:
+    number = reals.exact(given, "bounds")
+    value = number.high.item()
+    if number.low is None or not math.isfinite(value):
+        return _End(value)
+    rounded, residual = exact_sum(value, number.low.item())
+    return _End(float(rounded), float(residual))
+
+
+def _widened_for_rounding(domain: Domain, samples: parsing.ParsedArray) -> Domain:
+    """A sample that was clipped to a wall has been rounded to its dtype, perhaps outwards."""
     if samples.dtype == np.float32:
-        low = np.where(
-            domain.periodic, domain.lower, np.minimum(domain.lower, np.float32(domain.lower))
-        )
-        high = np.where(
-            domain.periodic, domain.upper, np.maximum(domain.upper, np.float32(domain.upper))
-        )
-        domain = replace(domain, lower=low, upper=high)
-    if samples.coordinates.residual is None and domain.residuals.any():
-        on_bound = samples.coordinates.extremes == [domain.lower, domain.upper]
-        inwards = domain.residuals * [[1], [-1]] > 0
+        lower = np.minimum(domain.lower, domain.lower.astype(np.float32))
+        upper = np.maximum(domain.upper, domain.upper.astype(np.float32))
         domain = replace(
-            domain, residuals=np.where(on_bound & inwards & domain.hard, 0.0, domain.residuals)
+            domain,
+            lower=np.where(domain.periodic, domain.lower, lower),
+            upper=np.where(domain.periodic, domain.upper, upper),
         )
+    if samples.coordinates.residual is None and domain.residuals.any():
+        lower_residual, upper_residual = domain.residuals
+        points_inwards = np.array([lower_residual > 0, upper_residual < 0])
+        has_sample = samples.coordinates.extremes == [domain.lower, domain.upper]
+        excludes_sample = has_sample & points_inwards & domain.hard
+        domain = replace(domain, residuals=np.where(excludes_sample, 0.0, domain.residuals))
     return domain
+
+
+def _check_inside(samples: parsing.ParsedArray, domain: Domain, as_given: Domain) -> None:
+    coordinates = samples.coordinates
+    is_outside = domain.outside(coordinates)
+    if not is_outside.any():
+        return
+    row, axis = namespace(is_outside).argwhere(is_outside.T)[0].tolist()
+    clearances = domain.clearances(coordinates[row : row + 1], axis)
+    distance = -min(float(clearance[0]) for clearance in clearances)
+    column = parsing.column_label(axis, samples.names)
+    raise ValueError(
+        f"data: row {row}, column {column} is {coordinates.rounded[row, axis]}, {distance:.3g} "
+        f"outside the bounds [{as_given.lower[axis]}, {as_given.upper[axis]}]. "
+        "Widen the bounds or drop such rows."
+    )

@@ -1,151 +1,210 @@
-"""Near a bound, one sample reaches a point through several images, and their terms add before they are squared."""
+"""Near a bound, a sample reaches a point through several images, whose terms add and are squared.
+
+With t_ia for sample i's term at image a,
+
+    sum_i (sum_a t_ia)^2 = sum_i sum_a t_ia^2 + 2 sum_i sum_(a < b) t_ia t_ib.
+
+The first part is a folded kernel sum. This module finds the second.
+"""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastkde._engine import Engine
+from fastkde._inputs.parsing import TIGHTEST_RTOL
+from fastkde._margins.statistics import (
+    CROSS_TERM_GROWTH,
+    FUNCTION_CROSS_TERM_CUTOFF,
+    NEIGHBOURHOOD_ROUNDING,
+    NEIGHBOURHOOD_WIDENING,
+)
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
+from fastkde._model.parts import Part, sum_parts
 from fastkde._model.reference import pair_terms, sum_in_blocks
 from fastkde._statistics.boundary.domain import Domain
-from fastkde._statistics.boundary.images import Images, radii
-from fastkde._util.arrays import Array, namespace, slices
-
-_SAMPLES_PER_IMAGE = (
-    8  # with fewer, a term for each sample and image is cheaper than a sum for each pair of images
+from fastkde._statistics.boundary.images import Images, image_cutoffs
+from fastkde._statistics.capabilities import factorises
+from fastkde._tuning.statistics import (
+    IMAGE_PAIRS_PER_CALL,
+    POINTS_PER_NEIGHBOURHOOD,
+    SAMPLES_PER_IMAGE,
 )
-_NEIGHBOURS = 64  # points that share a list of the samples near them
+from fastkde._util.arrays import Array, namespace, slices
 
 
 def cross_terms(engine: Engine, domain: Domain, job: PointsJob, log_squares: Array) -> LogSum:
-    """What sum_i (sum of term i over the images)^2 has beyond the sum of the terms' squares, whose log is given."""
-    xp, rtol = namespace(log_squares), max(job.rtol, 1e-13) / len(engine.width_groups)
-    sums = job.zero_sums()
+    """Within the job's `rtol` of the first part, whose logarithm is given."""
+    parts = []
     for group in engine.width_groups:
-        part = group.solver
-        log_weight = group.log_factor
-        kernel_sum, least = part.kernel_sum, log_squares - 2 * log_weight
-        shape, reach = kernel_sum.kernel, xp.full(len(job), 40.0)
-        if isinstance(shape, KernelSpec):
-            reach = radii(kernel_sum, domain, job, least / 2 + math.log(rtol / 4))
-        images = Images.near(domain, kernel_sum, job, reach)
-        if not len(owners := xp.flatnonzero(images.counts > 1)):
-            continue
-        separable = isinstance(shape, KernelSpec) and (
-            shape.is_gaussian or shape.product or kernel_sum.samples.d == 1
-        )
-        if separable and len(kernel_sum) >= _SAMPLES_PER_IMAGE * int(images.counts.max()):
-            found = _by_pairs_of_images(part, images, owners, job.rtol, least + math.log(rtol))
+        log_factor = 2 * group.log_factor
+        parts.append(Part(_CrossTerms(group.solver, domain, log_squares - log_factor), log_factor))
+    log_atol = log_squares + math.log(max(job.rtol, TIGHTEST_RTOL))
+    return sum_parts(parts, len(parts), job.with_atol(log_atol))
+
+
+@dataclass(frozen=True)
+class _CrossTerms:
+    """Those of one group of widths."""
+
+    engine: Engine
+    domain: Domain
+    log_squares: Array  # over all the groups, in this one's units
+
+    def solve(self, job: PointsJob) -> LogSum:
+        kernel_sum = self.engine.kernel_sum
+        cutoffs = self._cutoffs(job)
+        images = Images.near(self.domain, kernel_sum, job, cutoffs)
+        owners = job.xp.flatnonzero(images.counts > 1)
+        sums = job.zero_sums()
+        if not len(owners):
+            return sums
+        has_many_samples = len(kernel_sum) >= SAMPLES_PER_IMAGE * int(images.counts.max())
+        if has_many_samples and factorises(kernel_sum.kernel, kernel_sum.samples.d):
+            sums[owners] = _by_pairs_of_images(self.engine, images, owners, job)
         else:
-            found = _by_samples(part, images, owners, reach)
-        sums[owners] += found.times_exp(2 * log_weight)
+            sums[owners] = _by_samples(self.engine, images, owners, cutoffs)
+        return sums
+
+    def _cutoffs(self, job: PointsJob) -> Array:
+        kernel_sum = self.engine.kernel_sum
+        if not isinstance(kernel_sum.kernel, KernelSpec):
+            return job.xp.full(len(job), FUNCTION_CROSS_TERM_CUTOFF)
+        log_negligible = job.log_atol - self.log_squares / 2 - math.log(CROSS_TERM_GROWTH)
+        return image_cutoffs(kernel_sum, self.domain, job, log_negligible)
+
+
+def _by_pairs_of_images(engine: Engine, images: Images, owners: Array, job: PointsJob) -> LogSum:
+    """One kernel sum for each pair of images.
+
+    A sample's terms at two points multiply to one term of a kernel with twice the axes. For a
+    fixed Gaussian that is its square midway between them, times a factor for their distance.
+    """
+    xp = job.xp
+    kernel_sum = engine.kernel_sum
+    is_midway = kernel_sum.kernel.is_gaussian and kernel_sum.local_scales is None
+    paired = Engine(kernel_sum.squared() if is_midway else _doubled(kernel_sum), engine.settings)
+    earlier, later = map(xp.asarray, np.triu_indices(int(images.counts.max()), 1))
+    log_atols = xp.asarray(job.log_atol) - math.log(len(earlier))
+
+    sums = LogSum.zeros(len(owners), xp)
+    for chunk in slices(len(owners), max(IMAGE_PAIRS_PER_CALL // len(earlier), 1)):
+        ranks, pairs = xp.nonzero(later < images.counts[owners[chunk]][:, None])
+        pair_owners = owners[chunk][ranks]
+        first = images.at(pair_owners, images.cells(pair_owners, earlier[pairs]))
+        second = images.at(pair_owners, images.cells(pair_owners, later[pairs]))
+        log_factors = xp.full(len(pair_owners), math.log(2))  # a pair counts in both orders
+        if is_midway:
+            points, log_overlaps = _midpoints(first, second, kernel_sum.bandwidth)
+            log_factors += log_overlaps
+        else:
+            points = _side_by_side(first, second)
+        products = paired.solve(PointsJob(points, job.rtol, log_atols[pair_owners] - log_factors))
+        _, sums[chunk] = products.times_exp(log_factors).grouped(pair_owners)
     return sums
 
 
-def _by_pairs_of_images(
-    engine: Engine, images: Images, owners: Array, rtol: float, log_atols: Array
-) -> LogSum:
-    """A sample's terms at two points multiply to one term of a kernel with twice the axes.
+def _midpoints(
+    first: Coordinates, second: Coordinates, bandwidth: BandwidthMatrix
+) -> tuple[Coordinates, Array]:
+    """With -r^2 / 4, for each pair that is r bandwidths apart."""
+    xp = namespace(first.value)
+    steps = second.paired_offsets_from(first)
+    half_steps = (xp.asarray(bandwidth.whitening) @ steps) / 2
+    log_overlaps = -xp.square(half_steps).sum(axis=0)
+    if first.residual is None:
+        return Coordinates((first.value + second.value) / 2), log_overlaps
+    return first.shifted(steps.T / 2), log_overlaps
 
-    For a fixed Gaussian that is its square midway, times a factor for the points' distance.
-    """
-    kernel_sum, xp, parts = engine.kernel_sum, namespace(owners), []
-    midway = kernel_sum.kernel.is_gaussian and kernel_sum.local_scales is None
-    paired = Engine(kernel_sum.squared() if midway else _doubled(kernel_sum), engine.settings)
-    first, second = (
-        xp.asarray(ordinals) for ordinals in np.triu_indices(int(images.counts.max()), 1)
-    )
-    for chunk in slices(len(owners), max(2**22 // len(first), 1)):
-        which, pair = xp.nonzero(second < images.counts[owners[chunk]][:, None])
-        which = owners[chunk][which]
-        a, b = (
-            images.at(which, images.cells(which, ordinals[pair])) for ordinals in (first, second)
-        )
-        log_factors = xp.full(len(which), math.log(2))
-        if midway:
-            steps = b.paired_offsets_from(a)
-            log_factors -= sum(xp.square(xp.asarray(kernel_sum.bandwidth.whitening) @ steps)) / 4
-            points = (
-                a.shifted(steps.T / 2) if images.delicate else Coordinates((a.value + b.value) / 2)
-            )
-        else:
-            points = Coordinates(
-                xp.hstack([a.value, b.value]),
-                xp.hstack([a.residual, b.residual]) if images.delicate else None,
-            )
-        sums = paired.solve(
-            PointsJob(points, rtol, log_atols[which] - math.log(len(first)) - log_factors)
-        )
-        parts.append(sums.times_exp(log_factors).grouped(which)[1])
-    return LogSum(
-        xp.concatenate([part.scale for part in parts]),
-        xp.concatenate([part.total for part in parts]),
-    )
+
+def _side_by_side(first: Coordinates, second: Coordinates) -> Coordinates:
+    """Both have residuals, or neither."""
+    xp = namespace(first.value)
+    values = xp.hstack([first.value, second.value])
+    if first.residual is None:
+        return Coordinates(values)
+    return Coordinates(values, xp.hstack([first.residual, second.residual]))
 
 
 def _doubled(kernel_sum: KernelSum[KernelSpec]) -> KernelSum[KernelSpec]:
-    shape, scales, core = kernel_sum.kernel, kernel_sum.bandwidth.scales, kernel_sum.bandwidth.core
+    """The sum over 2d axes whose term at (x, y) is the product of these terms at x and at y."""
+    kernel = kernel_sum.kernel
+    core = kernel_sum.bandwidth.core
     bandwidth = BandwidthMatrix(
-        np.tile(scales, 2), None if core is None else np.kron(np.eye(2), core), shape.product
+        scales=np.tile(kernel_sum.bandwidth.scales, 2),
+        core=None if core is None else np.kron(np.eye(2), core),
+        symmetric=kernel.product,
     )
-    rows = kernel_sum.samples.of_columns([*range(kernel_sum.samples.d)] * 2)
+    axes = list(range(kernel_sum.samples.d))
     return replace(
         kernel_sum.squared(),
-        samples=rows,
+        samples=kernel_sum.samples.of_columns(axes + axes),
         bandwidth=bandwidth,
-        kernel=replace(shape, product=not shape.is_gaussian),
+        kernel=replace(kernel, product=not kernel.is_gaussian),
     )
 
 
-def _by_samples(engine: Engine, images: Images, owners: Array, reach: Array) -> LogSum:
+def _by_samples(engine: Engine, images: Images, owners: Array, cutoffs: Array) -> LogSum:
     """In array code. Only samples near an image other than the point itself have cross terms."""
     xp = namespace(owners)
     kernel_sum = engine.kernel_sum.to_device(xp)
     columns = kernel_sum.samples.rounded.T.copy()
+    spans = xp.asarray(kernel_sum.spans)
+    order = xp.asarray(engine.spatial_order(images.points[owners], POINTS_PER_NEIGHBOURHOOD))
+
     sums = LogSum.zeros(len(owners), xp)
-    order = xp.asarray(engine.spatial_order(images.points[owners], _NEIGHBOURS))
-    for group in (order[chunk] for chunk in slices(len(owners), _NEIGHBOURS)):
-        counts = images.counts[owners[group]]
-        most = int(counts.max())
-        which, ordinals = owners[group].repeat(most), xp.tile(xp.arange(most), len(group))
-        cells, present = images.cells(which, ordinals), ordinals < counts.repeat(most)
-        points = images.at(which, cells)
-        others = points.rounded[present & cells.any(axis=0)]
-        margins = 1.001 * reach[which].max() * xp.asarray(kernel_sum.spans) + 1e-15 * xp.abs(
-            others
-        ).max(axis=0)
-        low, high = (others.min(axis=0) - margins)[:, None], (others.max(axis=0) + margins)[:, None]
-        if len(near := xp.flatnonzero(((columns >= low) & (columns <= high)).all(axis=0))):
-            sums[group] = _products(kernel_sum[near], points, xp.where(present, 0.0, -np.inf), most)
+    for chunk in slices(len(owners), POINTS_PER_NEIGHBOURHOOD):
+        ranks = order[chunk]
+        neighbours = owners[ranks]
+        counts = images.counts[neighbours]
+
+        # Each point is padded to the same number of images.
+        run_length = int(counts.max())
+        image_owners = neighbours.repeat(run_length)
+        ordinals = xp.tile(xp.arange(run_length), len(neighbours))
+        is_real = ordinals < counts.repeat(run_length)
+        cells = images.cells(image_owners, ordinals)
+        points = images.at(image_owners, cells)
+
+        others = points.rounded[is_real & cells.any(axis=0)]
+        near = _samples_near(columns, others, cutoffs[neighbours].max() * spans)
+        if len(near):
+            sums[ranks] = _products(kernel_sum[near], points, is_real, run_length)
     return sums
 
 
-def _products(
-    kernel_sum: KernelSum[Any], points: Coordinates, log_factors: Array, each: int
-) -> LogSum:
-    """For every run of `each` points, the sum over the samples and over ordered pairs of points of their two terms."""
-    xp = namespace(log_factors)
+def _samples_near(columns: Array, points: Array, distances: Array) -> Array:
+    """The indices of the (d, n) samples within (d,) distances of the box around (m, d) points."""
+    xp = namespace(columns)
+    rounding = NEIGHBOURHOOD_ROUNDING * xp.abs(points).max(axis=0)
+    margins = NEIGHBOURHOOD_WIDENING * distances + rounding
+    lower = points.min(axis=0) - margins
+    upper = points.max(axis=0) + margins
+    is_within = (columns >= lower[:, None]) & (columns <= upper[:, None])
+    return xp.flatnonzero(is_within.all(axis=0))
 
-    def block(chunk: slice, span: slice) -> LogSum:
-        rows = slice(chunk.start * each, chunk.stop * each)
-        terms = pair_terms(kernel_sum, PointsJob(points[rows], 0.0), span).times_exp(
-            log_factors[rows]
-        )
-        terms = terms.reshape(-1, each, span.stop - span.start).on_row_scales()
+
+def _products(
+    kernel_sum: KernelSum[Any], images: Coordinates, is_real: Array, run_length: int
+) -> LogSum:
+    """The cross terms, for each run of one point's images, as (sum_a t_a)^2 - sum_a t_a^2."""
+    xp = namespace(is_real)
+    log_factors = xp.where(is_real, 0.0, -np.inf)
+
+    def block(runs: slice, span: slice) -> LogSum:
+        chunk = slice(runs.start * run_length, runs.stop * run_length)
+        terms = pair_terms(kernel_sum, PointsJob(images[chunk], rtol=0.0), span)
+        terms = terms.times_exp(log_factors[chunk])
+        terms = terms.reshape(-1, run_length, span.stop - span.start).on_row_scales()
         products = xp.square(terms.total.sum(axis=1)) - xp.square(terms.total).sum(axis=1)
         return LogSum(2 * terms.scale[:, 0], products).merged(axis=1)
 
-    return sum_in_blocks(
-        block,
-        LogSum.zeros(len(points) // each, xp),
-        len(kernel_sum),
-        each * points.d,
-        progress=False,
-    )
+    sums = LogSum.zeros(len(images) // run_length, xp)
+    return sum_in_blocks(block, sums, len(kernel_sum), run_length * images.d, progress=False)
