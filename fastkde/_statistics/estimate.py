@@ -155,12 +155,11 @@ class Estimate(WeightedSamples):
     def _indices_inside(self, points: Coordinates) -> Array | None:
         """Of the points that are finite and within the walls; None if all are."""
         xp = namespace(points.value)
-        is_finite = xp.isfinite(points.value)
-        # Reducing along short rows is slow, so it is done only if some entry is not finite.
-        is_inside = xp.ones(1, bool) if is_finite.all() else is_finite.all(axis=1)
+        is_usable = xp.isfinite(points.value)
         if self.domain is not None:
-            is_inside = is_inside & ~self.domain.outside(points).any(axis=0)
-        return None if is_inside.all() else xp.flatnonzero(is_inside)
+            is_usable &= ~self.domain.outside(points).T
+        # Reducing along short rows is slow, so it is done only if some point is outside.
+        return None if is_usable.all() else xp.flatnonzero(is_usable.all(axis=1))
 
     def _job_at(self, job: PointsJob, inside: Array | None) -> PointsJob:
         if inside is not None:

@@ -63,11 +63,14 @@ def cells_within(domain: Domain, axis: int, distances: Array) -> Array:
     return xp.fmax(xp.ceil(distances / float(domain.length[axis])), 0)
 
 
+def _is_odd(cells: Array) -> Array:
+    return (cells & 1) == 1  # several times faster than a remainder
+
+
 def mirror_signs(domain: Domain, cells: Array) -> Array:
     """For (d, m) cells: -1 along each axis on which they are mirrored, else 1."""
     xp = namespace(cells)
-    is_odd = (cells & 1).astype(bool)
-    return xp.where(is_odd & xp.asarray(domain.hard)[:, None], -1, 1)
+    return xp.where(_is_odd(cells) & xp.asarray(domain.hard)[:, None], -1, 1)
 
 
 def overshoots(domain: Domain, points: Coordinates, axis: int, cells: Array) -> Array:
@@ -76,7 +79,7 @@ def overshoots(domain: Domain, points: Coordinates, axis: int, cells: Array) -> 
     above_lower, below_upper = domain.clearances(points, axis)
     upper_side_first = cells < 0
     if domain.hard[axis]:
-        upper_side_first ^= cells % 2 == 1
+        upper_side_first ^= _is_odd(cells)
     whole_cells = (xp.abs(cells) - 1) * float(domain.length[axis])
     return whole_cells + xp.where(upper_side_first, below_upper, above_lower)
 
@@ -108,6 +111,6 @@ def rounded_image(domain: Domain, axis: int, values: Array, cells: Array) -> Arr
         return values + shifts
     walls = [end for end in (domain.lower[axis], domain.upper[axis]) if math.isfinite(end)]
     # The mirror is midway between two walls, or at the only one.
-    to_mirror_image = float(walls[0] + walls[-1]) - 2 * values
-    mirrorings = cells & 1
-    return values + (shifts + mirrorings * to_mirror_image)
+    twice_mirror = float(walls[0] + walls[-1])
+    shifts += (twice_mirror - 2 * values) * (cells & 1)  # an odd cell is mirrored once
+    return values + shifts

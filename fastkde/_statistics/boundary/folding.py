@@ -16,7 +16,7 @@ from fastkde._statistics.boundary.base import SumAt
 from fastkde._statistics.boundary.cells import mirror_signs
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.boundary.images import Images, image_cutoffs
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, namespace
 
 _OWN_SHARE = 1 - 2 * IMAGE_SHARE
 
@@ -41,7 +41,17 @@ def folded_sum(engine: Engine, domain: Domain, job: PointsJob, sum_at: SumAt) ->
             engine=group.solver, domain=domain, sum_at=sum_at, shape=own.total.shape
         )
         parts.append(Part(images, group.log_factor, group.ranks))
-    return own + sum_parts(parts, len(parts), job.with_atol(log_atol))
+    return _added(own, sum_parts(parts, len(parts), job.with_atol(log_atol)))
+
+
+def _added(own: LogSum, others: LogSum) -> LogSum:
+    """Adding is costly, and under a narrow kernel few points have other images."""
+    xp = namespace(own.total)
+    has_others = others.total != 0
+    reached = xp.flatnonzero(has_others if has_others.ndim == 1 else has_others.any(axis=1))
+    sums = own.copy()
+    sums[reached] += others[reached]
+    return sums
 
 
 def _log_sizes(sums: LogSum, job: PointsJob) -> Array:
@@ -92,13 +102,14 @@ class _OtherImages:
     def _within(self, job: PointsJob, cutoffs: Array) -> LogSum:
         xp = job.xp
         images = Images.near(self.domain, self.engine.kernel_sum, job, cutoffs)
-        log_atols = job.log_atol - xp.log(images.counts.astype(np.float64))
+        log_atols = xp.asarray(job.log_atol)
         sums = LogSum.zeros(self.shape, xp)
         for number, (owners, cells) in enumerate(images.others()):
+            log_counts = xp.log(images.counts[owners].astype(np.float64))
             batch = replace(
                 job,
                 points=images.at(owners, cells),
-                log_atol=log_atols[owners],
+                log_atol=log_atols[owners] - log_counts,
                 leave_out=None if job.leave_out is None else job.leave_out[owners],
             )
             signs = mirror_signs(self.domain, cells).T if job.derivatives else None

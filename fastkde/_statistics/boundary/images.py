@@ -76,9 +76,11 @@ class Images:
         """(d, len(owners)): the cell of each owner's image with that ordinal."""
         xp = namespace(owners)
         cells = self.first.take(owners, axis=1)
-        for axis in self.domain.bounded:
+        *faster, slowest = self.domain.bounded
+        for axis in faster:
             ordinals, steps = xp.divmod(ordinals, self.sizes[axis].take(owners))
             cells[axis] += steps
+        cells[slowest] += ordinals
         return cells
 
     def at(self, owners: Array, cells: Array) -> Coordinates:
@@ -99,10 +101,10 @@ class Images:
         stops = xp.cumsum(counts)
         starts = stops - counts
         for batch in slices(int(stops[-1]), IMAGES_PER_CALL):
-            numbers = xp.arange(batch.start, batch.stop)
-            owners = stops.searchsorted(numbers, side="right")
-            ranks = numbers - starts.take(owners)
-            ordinals = xp.where(ranks < own_ordinals.take(owners), ranks, ranks + 1)
+            ordinals = xp.arange(batch.start, batch.stop)
+            owners = stops.searchsorted(ordinals, side="right")
+            ordinals -= starts.take(owners)
+            ordinals = xp.where(ordinals < own_ordinals.take(owners), ordinals, ordinals + 1)
             yield owners, self.cells(owners, ordinals)
 
     def _own_ordinals(self) -> Array:
