@@ -11,50 +11,42 @@ from fastkde._methods.ordering import segment_sizes
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
+from fastkde._tuning import direct as tuning
 from fastkde._tuning.planning import CALLS_TO_LOOK_AT_DATA
-from fastkde._util.arrays import spread_indices, to_host
+from fastkde._util.arrays import Array, spread_indices, to_host
 
-LEAVES = (32, 128, 512, 4096)
-_PILOT_POINTS, _PILOT_SAMPLES, _NEIGHBOUR = 32, 512, 8
-
-# The reference's array code, as measured on one core from 1 to 768 dimensions. All but the first are for one pair.
-_REFERENCE_CALL = 1e-4
-_REFERENCE_PAIR = 1e-8
-_REFERENCE_AXIS = 3e-9
-_REFERENCE_COEFFICIENT = 2e-9  # of the profile's polynomial
-_REFERENCE_FACTOR = 2.5e-8  # one axis of a product kernel
-_REFERENCE_MATRIX_ENTRY = 5e-11  # in a product with a matrix
-_REFERENCE_DERIVATIVE = 4e-8
-_REFERENCE_BOX_AXIS = 4e-8
-_REFERENCE_CORRELATED_BOX = {2: 8e-7, 3: 8e-6}  # by dimension: a quadrature at each corner
+_FLOAT64_BYTES = np.dtype(np.float64).itemsize
 
 
-def reference_seconds(kernel_sum: KernelSum[Any], m: int, orders: tuple[int, ...] = ()) -> float:
+def reference_seconds(
+    kernel_sum: KernelSum[Any], m: int, derivatives: tuple[int, ...] = ()
+) -> float:
     """For the sums, or their derivatives of these orders, at m points on NumPy."""
+    kernel = kernel_sum.kernel
     d = kernel_sum.samples.d
-    whitening = d * _REFERENCE_AXIS + d**2 * _REFERENCE_MATRIX_ENTRY
-    is_built_in = isinstance(kernel_sum.kernel, KernelSpec)
-    coefficients = len(kernel_sum.kernel.profile.polynomial) if is_built_in else 1
-    profile = coefficients * _REFERENCE_COEFFICIENT
-    if kernel_sum.kernel.product:
-        profile = d * (profile + _REFERENCE_FACTOR)
-    per_pair = _REFERENCE_PAIR + whitening + profile
-    if orders:
-        # Each derivative is a product of a few numbers, or of one for each axis. A square matrix then mixes them.
-        derivatives = sum(math.comb(d + order - 1, order) for order in orders)
-        factors = d if kernel_sum.kernel.product else max(orders)
-        per_pair += derivatives * (_REFERENCE_DERIVATIVE + factors * _REFERENCE_AXIS)
-        per_pair += derivatives**2 * _REFERENCE_MATRIX_ENTRY
-    return _REFERENCE_CALL + len(kernel_sum) * m * per_pair
+    whitening = d * tuning.REFERENCE_AXIS_SECONDS + d**2 * tuning.REFERENCE_MATRIX_ENTRY_SECONDS
+    coefficients = len(kernel.profile.polynomial) if isinstance(kernel, KernelSpec) else 1
+    profile = coefficients * tuning.REFERENCE_COEFFICIENT_SECONDS
+    if kernel.product:
+        profile = d * (profile + tuning.REFERENCE_FACTOR_SECONDS)
+    per_pair = tuning.REFERENCE_PAIR_SECONDS + whitening + profile
+    if derivatives:
+        # Each is a product of a few numbers, or of one for each axis. A matrix then mixes them.
+        count = sum(math.comb(d + order - 1, order) for order in derivatives)
+        factors = d if kernel.product else max(derivatives)
+        each = tuning.REFERENCE_DERIVATIVE_SECONDS + factors * tuning.REFERENCE_AXIS_SECONDS
+        per_pair += count * each
+        per_pair += count**2 * tuning.REFERENCE_MATRIX_ENTRY_SECONDS
+    return tuning.REFERENCE_CALL_SECONDS + len(kernel_sum) * m * per_pair
 
 
 def reference_box_seconds(kernel_sum: KernelSum[KernelSpec], boxes: int) -> float:
     """For the mass in boxes on NumPy."""
     d = kernel_sum.samples.d
-    per_pair = d * _REFERENCE_BOX_AXIS
+    per_pair = d * tuning.REFERENCE_BOX_AXIS_SECONDS
     if not kernel_sum.bandwidth.diagonal:
-        per_pair += _REFERENCE_CORRELATED_BOX[d]
-    return _REFERENCE_CALL + len(kernel_sum) * boxes * per_pair
+        per_pair += tuning.REFERENCE_CORRELATED_BOX_SECONDS[d]
+    return tuning.REFERENCE_CALL_SECONDS + len(kernel_sum) * boxes * per_pair
 
 
 def looking_seconds(backend: Backend) -> float:
@@ -63,48 +55,65 @@ def looking_seconds(backend: Backend) -> float:
 
 
 def pair_seconds(loop: PairLoopSpec, backend: Backend) -> float:
-    d, shape = loop.d, loop.kernel
-    per_axis = {
-        "tensor": 0.25,
-        "expanded": 1.5,
-        "difference": 2.0,
-        "subtract_first": 2.0 * d if loop.full_matrix else 3.0,
-    }
-    profile = 2 * (len(shape.profile.polynomial) - 1) + (3 if shape.profile.compact else 0)
-    operations = d * per_axis[loop.distance] + profile * (d if shape.product else 1)
-    operations += (2 if shape.profile.compact else 16) + (
-        0 if shape.profile.squared or shape.product else 24
-    )
-    if loop.expansion:
-        operations += 4 * d + 2 * (
-            np.count_nonzero(loop.expansion.moments) + 2 * len(loop.expansion.moments)
-        )
+    """For one term in a compiled loop."""
+    operations = _distance_operations(loop) + _term_operations(loop.kernel, loop.d)
+    expansion = loop.expansion
+    if expansion is not None:
+        operations += tuning.DERIVATIVE_AXIS_OPERATIONS * loop.d
+        operations += tuning.MOMENT_OPERATIONS * len(expansion.moments)
+        operations += tuning.MOMENT_FACTOR_OPERATIONS * int(np.count_nonzero(expansion.moments))
     return operations * backend.speeds.operation[loop.dtype.itemsize]
+
+
+def _distance_operations(loop: PairLoopSpec) -> float:
+    if loop.full_matrix:
+        return tuning.MATRIX_ENTRY_OPERATIONS * loop.d**2
+    return tuning.AXIS_OPERATIONS[loop.distance] * loop.d
+
+
+def _term_operations(kernel: KernelSpec, d: int) -> int:
+    profile = kernel.profile
+    operations = tuning.COEFFICIENT_OPERATIONS * (len(profile.polynomial) - 1)
+    if profile.compact:
+        operations += tuning.EDGE_OPERATIONS
+    if kernel.product:
+        operations *= d
+    elif not profile.squared:
+        operations += tuning.SQUARE_ROOT_OPERATIONS
+    adding = tuning.WEIGHTING_OPERATIONS if profile.compact else tuning.EXPONENTIAL_OPERATIONS
+    return operations + adding
 
 
 def all_pairs_seconds(
     kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, backend: Backend, m: int
 ) -> float:
-    n, group, speeds = len(kernel_sum), backend.group(loop), backend.speeds
-    per_number = 6 * speeds.element + (
-        0 if kernel_sum.bandwidth.diagonal else 2 * loop.d * speeds.operation[8]
-    )
-    preparing = 0.0 if loop.subtracts_first else 3 * speeds.call + (n + m) * loop.d * per_number
-    summing = n * math.ceil(m / group) * group * pair_seconds(loop, backend)
-    return speeds.call + preparing + 25 * m * speeds.element + summing
+    speeds = backend.speeds
+    n = len(kernel_sum)
+    whitening = 0.0
+    if not loop.subtracts_first:
+        per_coordinate = tuning.WHITENING_PASSES * speeds.element
+        if not kernel_sum.bandwidth.diagonal:
+            operations = tuning.MATRIX_ENTRY_OPERATIONS * loop.d
+            per_coordinate += operations * speeds.operation[_FLOAT64_BYTES]
+        whitening = tuning.WHITENING_CALLS * speeds.call + (n + m) * loop.d * per_coordinate
+    group = backend.group(loop)
+    padded_points = math.ceil(m / group) * group
+    summing = n * padded_points * pair_seconds(loop, backend)
+    return speeds.call + whitening + tuning.POINT_PASSES * m * speeds.element + summing
 
 
 def ordering_seconds(backend: Backend, n: int, d: int, leaf: int) -> float:
+    """For `spatial_order` of n rows."""
     speeds = backend.speeds
     rounds = len(segment_sizes(n, d, leaf))
-    return (4 + 3 * rounds) * speeds.call + n * (
-        rounds * speeds.sort + (8 + rounds) * d * speeds.element
-    )
+    calls = tuning.ORDERING_CALLS + tuning.ROUND_CALLS * rounds
+    per_row = rounds * speeds.sort + (tuning.ORDERING_PASSES + rounds) * d * speeds.element
+    return calls * speeds.call + n * per_row
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PrunedEstimate:
-    leaf: int
+    leaf: int  # samples in each
     building: float  # seconds, for the tree
     per_point: float  # seconds, on average
     worst_share: float  # the most of the samples that one point is expected to visit
@@ -115,57 +124,91 @@ class PrunedEstimate:
 
 def estimating_seconds(d: int) -> float:
     """What `estimate_pruned` itself takes, on the host."""
-    return 2e-9 * d * _PILOT_POINTS * _PILOT_SAMPLES
+    return tuning.ESTIMATING_AXIS_SECONDS * d * tuning.SUBSAMPLE_POINTS * tuning.SUBSAMPLE_SAMPLES
 
 
 def estimate_pruned(
     kernel_sum: KernelSum[KernelSpec], job: PointsJob, loop: PairLoopSpec, backend: Backend
 ) -> PrunedEstimate:
-    """Counts, in a subsample, the samples that each point would have to visit. Picks the best leaf size."""
-    n, m, d, profile, group = (
-        len(kernel_sum),
-        len(job),
-        loop.d,
-        loop.kernel.profile,
-        backend.group(loop),
-    )
-    samples = kernel_sum.whitened(kernel_sum.samples.subsample(_PILOT_SAMPLES))
-    points = kernel_sum.whitened(job.points.subsample(_PILOT_POINTS + 1))
-    distances = np.zeros((points.shape[1], samples.shape[1]))
-    for point, sample in zip(points, np.ascontiguousarray(samples), strict=True):
-        distances += np.square(point[:, None] - sample)
-    factors = (
-        1.0
-        if kernel_sum.local_scales is None
-        else to_host(kernel_sum.local_scales[spread_indices(n, _PILOT_SAMPLES)])
-    )
-    distances = np.sort(np.sqrt(distances) / factors, axis=1)
-    # The ball out to the k-th neighbour gives the density, and with it the size of a leaf or a group.
-    k = min(_NEIGHBOUR, samples.shape[1])
-    ball, in_ball = distances[:, k - 1] + 1e-9, k * n / samples.shape[1]
-    radius = np.ones_like(ball)
-    if not profile.compact:
-        budget = (3 - math.log(job.rtol)) / loop.ceiling[1]
-        nearest = np.minimum(distances[:, 0], ball * (1 / in_ball) ** (1 / d))
-        radius = np.sqrt(nearest**2 + budget) if profile.squared else nearest + budget
-    if loop.kernel.product and profile.compact:
-        radius *= d**0.25
-    best = []
-    for leaf in LEAVES:
-        spans = (leaf / in_ball) ** (1 / d) + (min(group, m) * n / m / in_ball) ** (1 / d) / 2
-        reach = radius + 0.9 * ball * spans
-        counted = (distances < reach[:, None]).mean(axis=1) * n
-        visited = np.where(reach < ball, in_ball * (reach / ball) ** d, counted).clip(
-            min(leaf, n), n
+    """For the best leaf size, from the samples that a few of the points would have to visit."""
+    speeds = backend.speeds
+    n = len(kernel_sum)
+    m = len(job)
+    d = loop.d
+    group = backend.group(loop)
+    around = _Neighbourhoods(kernel_sum, job)
+    cutoffs = around.cutoffs(loop, job.rtol)
+    group_radius = around.relative_radius(min(group, m) * n / m)
+    per_pair = pair_seconds(loop, backend)
+    ordering_points = ordering_seconds(backend, m, d, group)
+
+    def with_leaf(leaf: int) -> PrunedEstimate:
+        tile_radius = around.relative_radius(leaf) + group_radius / 2
+        overhangs = tuning.TILE_OVERHANG * around.ball_radii * tile_radius
+        visited = around.samples_within(cutoffs + overhangs).clip(min(leaf, n), n)
+        pairs = visited.mean()
+        nodes = tuning.NODES_PER_LEAF * pairs / leaf + tuning.NODES_PER_LEVEL * math.log2(n)
+        summing = pairs * per_pair + nodes * speeds.node * (1 + d / 2)
+        if loop.adaptive:
+            summing *= tuning.ADAPTIVE_SLOWDOWN
+        boxing = n / leaf * tuning.LEAF_PASSES * d * speeds.element
+        return PrunedEstimate(
+            leaf=leaf,
+            building=ordering_seconds(backend, n, d, leaf) + boxing,
+            per_point=summing * max(group / m, 1) + ordering_points / m,
+            worst_share=visited.max() / n,
         )
-        nodes = 3 * visited.mean() / leaf + 2 * math.log2(n)
-        summing = visited.mean() * pair_seconds(loop, backend) + nodes * backend.speeds.node * (
-            1 + d / 2
-        )
-        summing *= 2.2 if loop.adaptive else 1  # a node reaches as far as its widest kernel
-        per_point = summing * max(group / m, 1) + ordering_seconds(backend, m, d, group) / m
-        building = (
-            ordering_seconds(backend, n, d, leaf) + n / leaf * 60 * d * backend.speeds.element
-        )
-        best.append(PrunedEstimate(leaf, building, per_point, visited.max() / n))
-    return min(best, key=lambda estimate: estimate.seconds(m))
+
+    return min(map(with_leaf, tuning.LEAF_SIZES), key=lambda estimate: estimate.seconds(m))
+
+
+class _Neighbourhoods:
+    """How the samples lie around a few of the points, as far as a subsample tells.
+
+    A ball around each point holds its nearest few of the subsample. Inside it the density counts
+    as even, which gives the size of a leaf or a group. Lengths are in bandwidths.
+    """
+
+    def __init__(self, kernel_sum: KernelSum[KernelSpec], job: PointsJob) -> None:
+        self._n = len(kernel_sum)
+        self._d = kernel_sum.samples.d
+        self._distances = _sorted_distances(kernel_sum, job)
+        subsample_size = self._distances.shape[1]
+        neighbours = min(tuning.NEIGHBOURS, subsample_size)
+        self._in_ball: float = neighbours * self._n / subsample_size
+        self.ball_radii: Array = self._distances[:, neighbours - 1] + tuning.LEAST_BALL_RADIUS
+
+    def relative_radius(self, count: float) -> float:
+        """That which holds so many samples, over the ball's."""
+        return (count / self._in_ball) ** (1 / self._d)
+
+    def samples_within(self, radii: Array) -> Array:
+        counted = (self._distances < radii[:, None]).mean(axis=1) * self._n
+        by_volume = self._in_ball * (radii / self.ball_radii) ** self._d
+        return np.where(radii < self.ball_radii, by_volume, counted)
+
+    def cutoffs(self, loop: PairLoopSpec, rtol: float) -> Array:
+        """For each point, the distance beyond which samples can be skipped."""
+        profile = loop.kernel.profile
+        if profile.compact:
+            radius = self._d**tuning.CUBE_RADIUS_EXPONENT if loop.kernel.product else 1.0
+            return np.full_like(self.ball_radii, radius)
+        # Terms matter until they fall to about rtol times that of the nearest sample.
+        _, rate = loop.ceiling
+        further = (tuning.EXTRA_DEPTH - math.log(rtol)) / rate
+        nearest = np.minimum(self._distances[:, 0], self.ball_radii * self.relative_radius(1))
+        return np.sqrt(nearest**2 + further) if profile.squared else nearest + further
+
+
+def _sorted_distances(kernel_sum: KernelSum[KernelSpec], job: PointsJob) -> Array:
+    """A row for each of a few points: its distances from a subsample, in their own bandwidths."""
+    samples = kernel_sum.whitened(kernel_sum.samples.subsample(tuning.SUBSAMPLE_SAMPLES))
+    points = kernel_sum.whitened(job.points.subsample(tuning.SUBSAMPLE_POINTS))
+    squares = np.zeros((points.shape[1], samples.shape[1]))
+    for point_axis, sample_axis in zip(points, np.ascontiguousarray(samples), strict=True):
+        squares += np.square(point_axis[:, None] - sample_axis)
+    distances = np.sqrt(squares)
+    if kernel_sum.local_scales is not None:
+        chosen = spread_indices(len(kernel_sum), tuning.SUBSAMPLE_SAMPLES)
+        distances /= to_host(kernel_sum.local_scales[chosen])
+    return np.sort(distances, axis=1)

@@ -9,3 +9,14 @@ TABLE_NODE_SECONDS = 2e-8
 # Shares of the samples that may stay off the table, beyond each of its faces.
 TRIMS = (0.0, 1e-4, 1e-3, 1e-2, 0.04)
 SAMPLES_TO_TRIM = 2**15  # from which those quantiles are found
+
+# Tables
+MOST_TABLE_NODES = 2**25
+FEWEST_CELLS = 4  # in one bandwidth
+MOST_CELLS_IN_A_RADIUS = 2**17
+REFINEMENTS_PER_OCTAVE = 4  # cell sizes come from this ladder, so that filters are reused
+TAIL_RADII = 257  # the candidates for where a kernel is cut off
+
+# Tasks of a tree
+LEAF_ENTRY_SECONDS = 2e-10  # for one number in the leaves, and a box that cuts them all
+CORNER_PAIRS_PER_TASK = 2**15

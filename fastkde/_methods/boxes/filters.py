@@ -1,68 +1,88 @@
-"""A kernel's distribution function as a filter between two B-splines, and the cell size at which that is accurate.
+"""A kernel's distribution function as a filter between two B-splines, and the cells that it needs.
 
-The error sits at the kernel's kinks, so it is small if little weight lies within a few cells of any one place.
+The error sits at the kernel's kinks, so it is small if little weight lies near any one place.
 """
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from fastkde._backends.protocol import STENCIL
+from fastkde._margins.boxes import BETWEEN_PHASES
 from fastkde._methods.boxes.terms import kernel_cdf
 from fastkde._methods.lattice.filters import PHASES, between_splines
 from fastkde._model.kernels import Profile
+from fastkde._tuning import boxes as tuning
 from fastkde._util.arrays import Array
 
-_BETWEEN_PHASES = 1.25  # the most that the error can exceed its table
-_FEWEST_CELLS, _MOST_CELLS = 4, 2**17  # in one bandwidth, and in one radius
+_ARCSINE_SERIES = (1, 1 / 6, 3 / 40, 15 / 336)  # x / sin x, in powers of sin^2 x
+_SINE_SQUARED_TAPS = (-0.25, 0.5, -0.25)  # their spectrum is sin^2 x, at a frequency of 2x
+
+
+class CdfFilter(NamedTuple):
+    increments: Array  # centred taps, whose running sum is the filter
+    errors: Array  # centred bounds for one sample, by the cells from the point to the sample
 
 
 def _sharpening() -> Array:
-    """The shortest symmetric taps that undo both splines for every polynomial that they can hold."""
-    series = np.polynomial.Polynomial([1, 1 / 6, 3 / 40, 15 / 336]) ** (
-        2 * STENCIL
-    )  # (x / sin x)^16 in sin^2 x
+    """The shortest symmetric taps that undo both splines for every polynomial that they can hold.
+
+    The two splines multiply the spectrum by (sin x / x)^(2 STENCIL).
+    """
+    series = Polynomial(_ARCSINE_SERIES) ** (2 * STENCIL)
     taps = np.zeros(STENCIL - 1)
-    for coefficient in series.coef[: STENCIL // 2][::-1]:
-        taps = np.convolve(taps, [-0.25, 0.5, -0.25], mode="same")
+    for coefficient in reversed(series.coef[: STENCIL // 2]):  # Horner's rule
+        taps = np.convolve(taps, _SINE_SQUARED_TAPS, mode="same")
         taps[len(taps) // 2] += coefficient
     return taps
 
 
 @functools.lru_cache(maxsize=64)
-def cdf_filter(profile: Profile, radius: float, cells: int) -> tuple[Array, Array]:
-    """The filter's increments, and bounds on one sample's error, by the cells from the point to the sample.
+def cdf_filter(profile: Profile, radius: float, cells: int) -> CdfFilter:
+    """For a kernel that is cut off at `radius` bandwidths, each `cells` cells long."""
+    cdf = kernel_cdf(profile)
+    filter_radius = math.ceil(radius * cells) + STENCIL // 2
+    padded_radius = filter_radius + 2 * STENCIL
+    offsets = np.arange(-padded_radius, padded_radius + 1) / cells  # of a sample from a point
+    all_or_nothing = np.where(offsets < 0, 1.0, 0.0)
+    masses = np.where(np.abs(offsets) > radius, all_or_nothing, cdf(-offsets))
+    taps = np.convolve(masses, _sharpening(), mode="valid")
 
-    A bandwidth is `cells` cells long, and the kernel is cut off at `radius` bandwidths.
-    """
-    half, cdf = math.ceil(radius * cells) + STENCIL // 2, kernel_cdf(profile)
-    u = np.arange(-half - 2 * STENCIL, half + 2 * STENCIL + 1) / cells
-    values = np.convolve(np.where(np.abs(u) > radius, u < 0, cdf(-u)), _sharpening(), mode="valid")
-    computed = between_splines(values)
-    phases, distances = np.arange(PHASES) / PHASES, np.arange(len(computed)) - len(computed) // 2
-    exact = cdf(-(distances[:, None, None] + phases[:, None] - phases) / cells)
-    errors, middle = np.pad(np.abs(computed - exact).max(axis=(1, 2)), 1), len(values) // 2
+    computed = between_splines(taps)
+    phases = np.arange(PHASES) / PHASES
+    whole_cells = np.arange(len(computed)) - len(computed) // 2
+    exact = cdf(-(whole_cells[:, None, None] + phases[:, None] - phases) / cells)
+    tabulated = np.pad(np.abs(computed - exact).max(axis=(1, 2)), 1)
     # A cell's far end is tabulated as the start of the next.
-    errors = _BETWEEN_PHASES * np.max([errors[:-2], errors[1:-1], errors[2:]], axis=0)
-    return -np.diff(values[middle - half : middle + half + 2]), errors
+    with_neighbours = np.max([tabulated[:-2], tabulated[1:-1], tabulated[2:]], axis=0)
+
+    middle = len(taps) // 2
+    increments = -np.diff(taps[middle - filter_radius : middle + filter_radius + 2])
+    return CdfFilter(increments, BETWEEN_PHASES * with_neighbours)
 
 
 def cells_needed(
-    profile: Profile, radius: float, places: Array, shares: Array, error: float, most: float
+    profile: Profile, radius: float, places: Array, shares: Array, error: float, most_cells: float
 ) -> int | None:
-    """Per bandwidth, to bring the weighted error below `error` at every point; None if over `most` in all.
+    """Per bandwidth, to bring the weighted error below `error` at every point of one axis.
 
-    `places` are the samples along one axis, in bandwidths from a node below them all.
+    `places` are the samples, in bandwidths from a node below them all, and `shares` their parts of
+    the mass. None if the axis would have over `most_cells`.
     """
     from scipy.signal import fftconvolve
 
-    cells, order = _FEWEST_CELLS, 2 + (1 if profile.power is None else profile.power)
-    while radius * cells <= _MOST_CELLS and (places.max() + 2 * radius) * cells <= most:
+    # A kink spoils one power of the cell more than its own order, and then only within a few cells.
+    convergence_order = 2 + (1 if profile.power is None else profile.power)
+    length = places.max() + 2 * radius
+    cells = tuning.FEWEST_CELLS
+    while radius * cells <= tuning.MOST_CELLS_IN_A_RADIUS and length * cells <= most_cells:
         histogram = np.bincount((places * cells).astype(np.int64), shares)
-        if (
-            excess := fftconvolve(histogram, cdf_filter(profile, radius, cells)[1]).max() / error
-        ) <= 1:
+        excess = fftconvolve(histogram, cdf_filter(profile, radius, cells).errors).max() / error
+        if excess <= 1:
             return cells
-        cells = math.ceil(cells * 2 ** (math.ceil(4 * math.log2(excess) / order) / 4))
+        rungs = math.ceil(tuning.REFINEMENTS_PER_OCTAVE * math.log2(excess) / convergence_order)
+        cells = math.ceil(cells * 2 ** (rungs / tuning.REFINEMENTS_PER_OCTAVE))
     return None

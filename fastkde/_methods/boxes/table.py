@@ -8,13 +8,7 @@ import numpy as np
 
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.boxes import tree
-from fastkde._methods.boxes.cdf_table import (
-    MOST_NODES,
-    CdfTable,
-    TablePlan,
-    gaussian_plan,
-    separable_plan,
-)
+from fastkde._methods.boxes.cdf_table import CdfTable, TableNodes, gaussian_nodes, separable_nodes
 from fastkde._methods.boxes.terms import face_error_for
 from fastkde._methods.features import COMPILED, Feature
 from fastkde._model.jobs import BoxesJob, Routing
@@ -36,7 +30,7 @@ class _Key(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Layout:
-    nodes: TablePlan
+    nodes: TableNodes
     core: KernelSum[KernelSpec]
     rest: KernelSum[KernelSpec] | None
 
@@ -48,7 +42,7 @@ class _Prepared(NamedTuple):
 
 
 def _lay_out(whole: KernelSum[KernelSpec], key: _Key) -> _Layout | None:
-    """Leaves out ever more of the outermost samples, until a table over the others is affordable."""
+    """Leaves out ever more of the outermost samples, until a table over the rest is affordable."""
     xp = namespace(whole.samples.value)
     for trim in tuning.TRIMS:
         core = whole
@@ -60,9 +54,9 @@ def _lay_out(whole: KernelSum[KernelSpec], key: _Key) -> _Layout | None:
         if not len(core):
             continue
         if whole.kernel.in_gaussian_family:
-            nodes = gaussian_plan(core, key.tolerance / 2, key.most_nodes)
+            nodes = gaussian_nodes(core, key.tolerance, key.most_nodes)
         else:
-            nodes = separable_plan(core, key.face_error, key.most_nodes)
+            nodes = separable_nodes(core, key.face_error, key.most_nodes)
         if nodes is not None:
             return _Layout(nodes, core, rest or None)
     return None
@@ -87,10 +81,10 @@ def _prepare(layout: _Layout, tolerance: float, context: Context) -> _Prepared:
 def _most_nodes(job: BoxesJob, kernel_sum: KernelSum[KernelSpec]) -> float:
     """About as many as would take the time of a tree."""
     if job.routing.pinned == METHOD.name:
-        return MOST_NODES
+        return tuning.MOST_TABLE_NODES
     tree_seconds = len(kernel_sum) * job.boxes_in_all * tree.pair_seconds(kernel_sum)
     nodes = tree_seconds / tuning.TABLE_NODE_SECONDS
-    return min(2.0 ** math.ceil(math.log2(nodes)), MOST_NODES)
+    return min(2.0 ** math.ceil(math.log2(nodes)), tuning.MOST_TABLE_NODES)
 
 
 def _least_seconds(job: BoxesJob, context: Context) -> float:

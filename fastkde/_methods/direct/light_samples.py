@@ -1,8 +1,9 @@
-"""A compact kernel's loop has no exponent to carry tiny weights, so those get a pass of their own."""
+"""A compact kernel's loop has no exponent for tiny weights, so those get a pass of their own."""
 
 import math
 from dataclasses import replace
 
+from fastkde._margins.direct import LOG_LIGHTEST
 from fastkde._methods.base import Context
 from fastkde._methods.direct import precision
 from fastkde._model.jobs import PointsJob
@@ -28,7 +29,7 @@ def _light_part(context: Context) -> Part[Context] | None:
     # The heavy samples stay, with no weight, so that a sample to leave out keeps its index.
     kernel_sum = context.workspace.kernel_sum
     assert kernel_sum.log_weights is not None
-    is_light = kernel_sum.log_weights < precision.LOG_LIGHTEST
+    is_light = kernel_sum.log_weights < LOG_LIGHTEST
     log_weights = context.xp.where(is_light, kernel_sum.log_weights, -math.inf)
     light = replace(kernel_sum, log_weights=log_weights)
     return Part.of(light, context.for_sum) if light.has_weight else None

@@ -1,11 +1,13 @@
-"""Direct sums, over all pairs or pruned. Each point takes the fastest loop that is accurate for it."""
+"""Direct sums, over all pairs or pruned. Each point takes the fastest loop that is right for it."""
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastkde._backends.protocol import SPAN_MULTIPLE, Backend, PairLoopSpec, Pruning, Sources
+from fastkde._margins import direct as margins
 from fastkde._margins.jobs import EXACT_RTOL
 from fastkde._methods.costs import PrunedEstimate, all_pairs_seconds, pair_seconds
 from fastkde._methods.direct import operands, precision
@@ -18,9 +20,13 @@ from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.reference import reference_sum
+from fastkde._tuning import direct as tuning
 from fastkde._util.arrays import Array, namespace, slices
 
-_BLOCKS_PER_SPAN = 8  # all pairs go a span of samples at a time, which stays in the cache
+
+class _Task(NamedTuple):
+    chunk: slice  # of the points
+    span: slice  # of the samples
 
 
 def worthwhile(
@@ -28,25 +34,35 @@ def worthwhile(
 ) -> list[PairLoopSpec]:
     """Drops the leading loops that a later, more accurate one beats, as for few points it can."""
     seconds = [all_pairs_seconds(kernel_sum, loop, backend, m) for loop in loops]
-    return loops[seconds.index(min(seconds)) :]
+    fastest = seconds.index(min(seconds))
+    return loops[fastest:]
 
 
 def direct_sum(
     workspace: Workspace, job: PointsJob, loops: list[PairLoopSpec], pruned: PrunedEstimate | None
 ) -> LogSum:
-    kernel_sum, backend = workspace.kernel_sum, workspace.backend
-    if pruned is None:
-        columns = None if loops[0].subtracts_first else workspace.whitened(job.points)
-        sums = _escalate(workspace, job, columns, loops, None)
-    else:
+    """The sums, all within tolerance, but without a compact kernel's light samples.
+
+    Each point tries `loops` in turn until one's rounding is small enough for it; the last must be
+    right for any. With an estimate for pruning they walk a tree, and otherwise visit all pairs.
+    """
+    first = loops[0]
+    if pruned is not None:
+        # A group of points walks the tree together, so it should lie close together.
         columns = workspace.whitened(job.points)
-        order = spatial_order(workspace, columns, backend.group(loops[0]))
+        order = spatial_order(workspace, columns, workspace.backend.group(first))
         sums = job.zero_sums()
         sums[order] = _escalate(workspace, job[order], take_columns(columns, order), loops, pruned)
-    if kernel_sum.kernel.profile.compact and kernel_sum.kernel.product:
+    elif first.subtracts_first:
+        sums = _run(workspace, job, None, first, pruned)
+    else:
+        sums = _escalate(workspace, job, workspace.whitened(job.points), loops, pruned)
+
+    kernel = workspace.kernel_sum.kernel
+    if kernel.profile.compact and kernel.product:
         tiny = workspace.xp.flatnonzero(precision.underflowed(sums))
         if len(tiny):
-            sums[tiny] = reference_sum(_without_light_samples(kernel_sum), job[tiny])
+            sums[tiny] = reference_sum(_without_light_samples(workspace.kernel_sum), job[tiny])
     return sums
 
 
@@ -54,10 +70,9 @@ def _without_light_samples(kernel_sum: KernelSum[KernelSpec]) -> KernelSum[Kerne
     """What a compact kernel's loop sums."""
     if kernel_sum.log_weights is None:
         return kernel_sum
-    is_light = kernel_sum.log_weights < precision.LOG_LIGHTEST
-    return replace(
-        kernel_sum, log_weights=namespace(is_light).where(is_light, -np.inf, kernel_sum.log_weights)
-    )
+    is_light = kernel_sum.log_weights < margins.LOG_LIGHTEST
+    log_weights = namespace(is_light).where(is_light, -np.inf, kernel_sum.log_weights)
+    return replace(kernel_sum, log_weights=log_weights)
 
 
 def _escalate(
@@ -67,27 +82,37 @@ def _escalate(
     loops: list[PairLoopSpec],
     pruned: PrunedEstimate | None,
 ) -> LogSum:
-    """Tries the first loop where it has a chance, and passes the rest of the points on."""
-    kernel_sum, xp, (loop, *later) = workspace.kernel_sum, workspace.xp, loops
+    """Tries the first loop where it has a chance, and passes the rest of the points on.
+
+    `columns` are the points, whitened.
+    """
+    loop, *later = loops
     if loop.subtracts_first:
         return _run(workspace, job, columns, loop, pruned)
-    reach = xp.sqrt(operands.squared_norms(columns.T))
+    kernel_sum = workspace.kernel_sum
+    xp = workspace.xp
     rtol = job.rtol or EXACT_RTOL
-    done = precision.accurate(
-        loop, kernel_sum, rtol, reach, precision.likely_depth(loop, len(kernel_sum), reach)
-    )
-    if done.all():
+    distance_from_centre = xp.sqrt(operands.squared_norms(columns.T))
+
+    likely_depth = precision.likely_depth(loop, len(kernel_sum), distance_from_centre)
+    is_done = precision.accurate(loop, kernel_sum, rtol, distance_from_centre, likely_depth)
+    if is_done.all():
         sums = _run(workspace, job, columns, loop, pruned)
     else:
-        sums, tried = job.zero_sums(), xp.flatnonzero(done)
+        sums = job.zero_sums()
+        tried = xp.flatnonzero(is_done)
         if len(tried):
             sums[tried] = _run(workspace, job[tried], take_columns(columns, tried), loop, pruned)
-    if loop.positive:
+
+    if loop.positive:  # its bound depends on the depth, which is known only now
         logs = sums.log()
         depth = xp.abs(math.log(kernel_sum.total_weight) - xp.maximum(logs, job.log_atol))
-        negligible = logs < job.log_atol - 2  # far below atol, any digit will do
-        done &= precision.accurate(loop, kernel_sum, xp.where(negligible, 1.0, rtol), reach, depth)
-    if len(rest := xp.flatnonzero(~done)):
+        is_negligible = logs < job.log_atol - margins.NEGLIGIBLE_BELOW_ATOL
+        rtols = xp.where(is_negligible, 1.0, rtol)
+        is_done &= precision.accurate(loop, kernel_sum, rtols, distance_from_centre, depth)
+
+    rest = xp.flatnonzero(~is_done)
+    if len(rest):
         if pruned is None:
             later = worthwhile(kernel_sum, later, workspace.backend, len(rest))
         sums[rest] = _escalate(workspace, job[rest], take_columns(columns, rest), later, pruned)
@@ -97,85 +122,100 @@ def _escalate(
 def _run(
     workspace: Workspace,
     job: PointsJob,
-    columns: Array,
+    columns: Array | None,
     loop: PairLoopSpec,
     pruned: PrunedEstimate | None,
 ) -> LogSum:
-    backend, n, m = workspace.backend, len(workspace.kernel_sum), len(job)
-    if pruned is None:
-        tree = pruning = None
-        span_size = SPAN_MULTIPLE * math.ceil(
-            _BLOCKS_PER_SPAN * backend.block_bytes / (loop.d * loop.dtype.itemsize * SPAN_MULTIPLE)
-        )
-        visits = min(span_size, n)
-    else:
+    """One loop at every point, whatever its rounding."""
+    backend = workspace.backend
+    tree = None
+    pruning = None
+    if pruned is not None:
         tree = workspace.cache.get("tree", pruned.leaf, lambda: Tree.build(workspace, pruned.leaf))
-        nodes = workspace.cache.get(
-            ("nodes", loop.dtype, loop.subtracts_first),
-            (loop, tree.leaf),
-            lambda: tree.nodes(workspace.kernel_sum, loop),
-        )
-        pruning = Pruning(
-            nodes, tree.leaf, precision.SKIPPING * job.rtol / (4 if loop.derivatives else 1)
-        )
+        pruning = _pruning(workspace, tree, loop, job.rtol)
         if job.leave_out is not None:
             job = replace(job, leave_out=tree.rank(job.leave_out))
-        span_size, visits = (
-            n,
-            math.ceil(n * max(pruned.worst_share, 1 / 32)),
-        )  # the estimate may be far too low
     sources = workspace.cache.get(
-        ("sources", loop.distance, loop.dtype),
-        (loop, tree and tree.leaf),
-        lambda: _sources(workspace, loop, tree),
+        slot=("sources", loop.distance, loop.dtype),
+        key=(loop, None if tree is None else tree.leaf),
+        build=lambda: _sources(workspace, loop, tree),
     )
 
-    def sum_task(task: tuple[slice, slice]) -> LogSum:
-        chunk, span = task
-        targets = operands.targets(
-            job[chunk], None if columns is None else columns[:, chunk], loop, tree is not None
-        )
-        return operands.finished(backend.sum_pairs(sources, targets, span, pruning), loop, targets)
+    def sum_task(task: _Task) -> LogSum:
+        whitened = None if columns is None else columns[:, task.chunk]
+        targets = operands.targets(job[task.chunk], whitened, loop, pruned=tree is not None)
+        found = backend.sum_pairs(sources, targets, task.span, pruning)
+        return operands.finished(found, loop, targets)
 
+    tasks = _tasks(backend, loop, len(workspace.kernel_sum), len(job), pruned)
+    results = workspace.run(sum_task, tasks, "all pairs" if tree is None else "pruned tiles")
+    sums = job.zero_sums()
+    for task, part in zip(tasks, results, strict=True):
+        is_first_span = task.span.start == 0
+        sums[task.chunk] = part if is_first_span else sums[task.chunk] + part
+    return sums
+
+
+def _pruning(workspace: Workspace, tree: Tree, loop: PairLoopSpec, rtol: float) -> Pruning:
+    nodes = workspace.cache.get(
+        slot=("nodes", loop.dtype, loop.subtracts_first),
+        key=(loop, tree.leaf),
+        build=lambda: tree.nodes(workspace.kernel_sum, loop),
+    )
+    skipping_rtol = margins.SKIPPING_SHARE * rtol
+    if loop.derivatives:
+        skipping_rtol *= margins.DERIVATIVE_SKIPPING_SHARE
+    return Pruning(nodes=nodes, leaf=tree.leaf, rtol=skipping_rtol)
+
+
+def _tasks(
+    backend: Backend, loop: PairLoopSpec, n: int, m: int, pruned: PrunedEstimate | None
+) -> list[_Task]:
+    if pruned is None:
+        span_bytes = tuning.BLOCKS_PER_SPAN * backend.block_bytes
+        sample_bytes = loop.d * loop.dtype.itemsize
+        span_size = SPAN_MULTIPLE * math.ceil(span_bytes / (sample_bytes * SPAN_MULTIPLE))
+        visits = min(span_size, n)
+    else:
+        span_size = n
+        visits = math.ceil(n * max(pruned.worst_share, tuning.LEAST_VISITED_SHARE))
     spans = list(slices(n, span_size))
     chunks = slices(m, _chunk_size(backend, loop, m, visits, len(spans)))
-    tasks = [(chunk, span) for chunk in chunks for span in spans]
-    sums = job.zero_sums()
-    results = workspace.run(sum_task, tasks, "pruned tiles" if tree else "all pairs")
-    for (chunk, span), part in zip(tasks, results, strict=True):
-        sums[chunk] = sums[chunk] + part if span.start else part
-    return sums
+    return [_Task(chunk, span) for chunk in chunks for span in spans]
 
 
 def _chunk_size(backend: Backend, loop: PairLoopSpec, m: int, visits: int, spans: int) -> int:
     """Points per task: whole groups, so that the thread count changes no result."""
-    group, speeds, per_point = (
-        backend.group(loop),
-        backend.speeds,
-        visits * pair_seconds(loop, backend),
-    )
+    speeds = backend.speeds
+    per_point = visits * pair_seconds(loop, backend)
     # Derivatives end in a matrix product, whose last bits may depend on the number of its rows.
-    workers = 4 if loop.derivatives and backend.xp is np else backend.workers
-    balanced = m * spans / (8 * workers) if workers > 1 else m
-    points = min(speeds.task / per_point, max(balanced, 5 * speeds.call / per_point))
-    return group * math.ceil(points / group)
+    is_fixed = bool(loop.derivatives) and backend.xp is np
+    workers = tuning.DERIVATIVE_WORKERS if is_fixed else backend.workers
+    balanced = m * spans / (tuning.TASKS_PER_WORKER * workers) if workers > 1 else m
+    fewest = tuning.FEWEST_TASK_CALLS * speeds.call / per_point
+    most = speeds.task / per_point
+    group = backend.group(loop)
+    return group * math.ceil(min(most, max(balanced, fewest)) / group)
 
 
 def _sources(workspace: Workspace, loop: PairLoopSpec, tree: Tree | None) -> Sources:
-    kernel_sum, unit = workspace.kernel_sum, operands.length_unit(loop.kernel.profile)
+    """The samples as the loop reads them, in the tree's order if there is one."""
+    kernel_sum = workspace.kernel_sum
+    unit = operands.length_unit(loop.kernel.profile)
     if loop.subtracts_first:
-        coordinates = operands.raw_coordinates(
-            kernel_sum.samples[tree.order] if tree else kernel_sum.samples, loop
-        )
-    elif tree:
+        samples = kernel_sum.samples if tree is None else kernel_sum.samples[tree.order]
+        coordinates = operands.given_coordinates(samples, loop)
+    elif tree is None:
+        coordinates = workspace.in_loop_units(kernel_sum.samples, unit, loop.dtype)
+    else:
         coordinates = workspace.xp.empty((len(kernel_sum), loop.d), loop.dtype)
 
         def fill(block: slice) -> None:
-            coordinates[block] = operands.narrowed(tree.columns[:, block], unit, loop.dtype)
+            operands.store_in_loop_units(tree.columns[:, block], unit, coordinates[block].T)
 
         workspace.each(fill, workspace.blocks(len(kernel_sum), loop.d))
-    else:
-        coordinates = workspace.coordinates(kernel_sum.samples, unit, loop.dtype)
-    if tree and not (kernel_sum.log_weights is None and kernel_sum.local_scales is None):
+
+    samples_are_alike = kernel_sum.log_weights is None and kernel_sum.local_scales is None
+    if tree is not None and not samples_are_alike:
         kernel_sum = kernel_sum[tree.order]
     return workspace.backend.arranged(operands.sources(kernel_sum, loop, coordinates))

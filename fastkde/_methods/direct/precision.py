@@ -1,6 +1,6 @@
 """Which arithmetic is good enough for which point. docs/accuracy.md derives these bounds.
 
-`reach` is a point's distance from the centre in bandwidths, and `depth` is -log(f / one kernel's peak).
+Distances are in bandwidths, and a point's depth is -log(f / one kernel's peak).
 """
 
 import math
@@ -8,122 +8,144 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._backends.protocol import SMALLEST_FACTOR, Backend, PairLoopSpec
-from fastkde._margins.direct import TIGHTEST_EXP_ERROR
+from fastkde._backends.protocol import SMALLEST_FACTOR, Backend, Distance, PairLoopSpec
+from fastkde._margins import direct as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
-from fastkde._model.kernels import KernelSpec
+from fastkde._model.kernels import KernelSpec, Profile
 from fastkde._model.logsum import LogSum
+from fastkde._tuning import direct as tuning
 from fastkde._util.arrays import Array, namespace
 
-# How rtol is shared out in a direct sum.
-SKIPPING, ROUNDING, EXPONENTIAL = 0.5, 0.3, 0.2
-_EDGE_MARGIN = (
-    1e4  # near an edge or a root, terms this many times smaller than the peak still meet rtol
-)
-LOG_LIGHTEST = -300 * math.log(2)  # a compact kernel's loop has no exponent for weights below this
-_CLEAR_OF_THE_FLOOR = (
-    2.0**120
-)  # more than the number of samples, times a polynomial's size, over any rtol
+_FLOAT32: np.dtype[Any] = np.dtype(np.float32)
+_FLOAT64: np.dtype[Any] = np.dtype(np.float64)
 _EPS = float(np.finfo(np.float64).eps)
 
 
 def loops(
     kernel_sum: KernelSum[KernelSpec], job: PointsJob, backend: Backend, pruned: bool
 ) -> list[PairLoopSpec]:
-    """The loops that the tolerance admits, fastest first. The last is raw, and is right for any point."""
-    shape, d, adaptive = (
-        kernel_sum.kernel,
-        kernel_sum.samples.d,
-        kernel_sum.local_scales is not None,
+    """The loops that the tolerance admits, fastest first.
+
+    The last subtracts the user's own coordinates before it whitens, and is right for any point.
+    """
+    kernel = kernel_sum.kernel
+    d = kernel_sum.samples.d
+    adaptive = kernel_sum.local_scales is not None
+    exp_error = _float64_exp_error(kernel.profile, job.rtol)
+    last = PairLoopSpec(
+        kernel=kernel,
+        d=d,
+        distance="subtract_first",
+        dtype=_FLOAT64,
+        exp_error=exp_error,
+        adaptive=adaptive,
+        derivatives=job.derivatives,
+        full_matrix=not kernel_sum.bandwidth.diagonal,
+        has_residual=kernel_sum.samples.residual is not None or job.points.residual is not None,
     )
-    single: np.dtype[Any] = np.dtype(np.float32)
-    double: np.dtype[Any] = np.dtype(np.float64)
-    exp_error = (
-        1e-8 if EXPONENTIAL * job.rtol >= 1e-8 or shape.profile.compact else TIGHTEST_EXP_ERROR
-    )
-    found, positive = [], shape.positive_everywhere and not job.derivatives
-    for dtype in [single, double] if job.rtol >= 1e-4 and positive else [double]:
-        dots = (
-            backend.dot_products(d, dtype)
-            if shape.in_gaussian_family and positive and not (pruned or adaptive)
-            else ()
+    if _has_a_jump(kernel.profile, job.derivatives):
+        return [last]
+
+    def on_whitened(distance: Distance, dtype: np.dtype[Any]) -> PairLoopSpec:
+        return PairLoopSpec(
+            kernel=kernel,
+            d=d,
+            distance=distance,
+            dtype=dtype,
+            exp_error=margins.FLOAT32_EXP_ERROR if dtype == _FLOAT32 else exp_error,
+            adaptive=adaptive,
+            derivatives=job.derivatives,
         )
-        for distance in (*dots, "difference"):
-            found.append(
-                PairLoopSpec(
-                    shape,
-                    d,
-                    distance,
-                    dtype,
-                    1e-5 if dtype == single else exp_error,
-                    adaptive,
-                    job.derivatives,
-                )
-            )
-    split = kernel_sum.samples.residual is not None or job.points.residual is not None
-    raw = PairLoopSpec(
-        shape,
-        d,
-        "subtract_first",
-        double,
-        exp_error,
-        adaptive,
-        job.derivatives,
-        not kernel_sum.bandwidth.diagonal,
-        split,
-    )
-    # At a jump, as with the uniform kernel on whole numbers, the last bit decides a whole term.
-    steep = (
-        shape.profile.power is not None
-        and shape.profile.power < max(job.derivatives, default=0) + 1
-    )
-    return [raw] if steep or (job.derivatives and not shape.profile.squared) else [*found, raw]
+
+    allows_float32 = last.positive and job.rtol >= margins.LEAST_FLOAT32_RTOL
+    allows_dot_products = last.positive and kernel.in_gaussian_family and not (pruned or adaptive)
+    faster = []
+    for dtype in [_FLOAT32, _FLOAT64] if allows_float32 else [_FLOAT64]:
+        if allows_dot_products:
+            faster += [on_whitened(distance, dtype) for distance in backend.dot_products(d, dtype)]
+        faster.append(on_whitened("difference", dtype))
+    return [*faster, last]
+
+
+def _float64_exp_error(profile: Profile, rtol: float) -> float:
+    # A compact kernel has no exponential, so one compiled loop serves every rtol.
+    if profile.compact or margins.EXPONENTIAL_SHARE * rtol >= margins.LOOSE_EXP_ERROR:
+        return margins.LOOSE_EXP_ERROR
+    return margins.TIGHTEST_EXP_ERROR
+
+
+def _has_a_jump(profile: Profile, derivatives: tuple[int, ...]) -> bool:
+    """There the last bit decides a whole term, as with the uniform kernel on whole numbers."""
+    order = max(derivatives, default=0)
+    at_the_edge = profile.power is not None and profile.power < order + 1
+    at_the_tip = bool(derivatives) and not profile.squared
+    return at_the_edge or at_the_tip
 
 
 def coordinate_error(dtype: np.dtype[Any], bandwidth: BandwidthMatrix) -> float:
-    """The error in the difference of two nearby whitened rows, per bandwidth of their reach."""
-    return float(np.finfo(dtype).eps) + 3 * _EPS * bandwidth.conditioning
+    """The error in a whitened offset between neighbours, over their distance from the centre."""
+    return float(np.finfo(dtype).eps) + margins.WHITENING_ROUNDINGS * _EPS * bandwidth.conditioning
 
 
 def accurate(
     loop: PairLoopSpec,
     kernel_sum: KernelSum[KernelSpec],
     rtol: float | Array,
-    reach: Array,
+    distance_from_centre: Array,
     depth: Array,
 ) -> Array:
-    """Whether a loop on whitened coordinates keeps rounding within its share, point by point."""
-    xp, shape, eps = namespace(reach), loop.kernel, float(np.finfo(loop.dtype).eps)
-    slip = coordinate_error(loop.dtype, kernel_sum.bandwidth) / kernel_sum.least_scale * reach
-    allowed = ROUNDING * rtol
+    """Whether a loop on whitened coordinates keeps rounding within its share, point by point.
+
+    Offsets slip by delta, which grows with the distance rho from the centre. That changes a
+    Gaussian's sum by at most delta sqrt(2 depth + 1) of itself, and an exponential's by
+    delta sqrt(d). Dot products add gamma eps rho^2 / 2.
+    """
+    xp = namespace(distance_from_centre)
+    slip_rate = coordinate_error(loop.dtype, kernel_sum.bandwidth) / kernel_sum.least_scale
+    slip = slip_rate * distance_from_centre
+    allowed = margins.ROUNDING_SHARE * rtol
     if not loop.positive:
-        return slip * _EDGE_MARGIN <= allowed
-    error = slip * (xp.sqrt(2 * depth + 1) if shape.profile.squared else math.sqrt(loop.d))
+        return slip * margins.EDGE_MARGIN <= allowed
+
+    eps = float(np.finfo(loop.dtype).eps)
+    slope = xp.sqrt(2 * depth + 1) if loop.kernel.profile.squared else math.sqrt(loop.d)
+    error = slip * slope
     if loop.expanded:
-        growth = 3 + (loop.d / 14 if loop.distance == "tensor" else math.sqrt(loop.d) / 16)
-        error += growth * eps * reach * reach / 2
-        allowed = allowed + SKIPPING * rtol  # such loops skip nothing
-    # Coordinates are cut off far out, and float16 halves end sooner still.
-    farthest = 1e4 if loop.distance == "tensor" else 1e12
-    return (error <= allowed + 10 * eps * depth) & (reach < farthest) & (depth < farthest)
+        error += _dot_roundings(loop) * eps * distance_from_centre * distance_from_centre / 2
+        allowed = allowed + margins.SKIPPING_SHARE * rtol  # such loops skip nothing
+    is_within_share = error <= allowed + margins.ROUNDINGS_PER_DEPTH * eps * depth
+
+    on_tensor_cores = loop.distance == "tensor"
+    limit = (
+        margins.FARTHEST_TRUSTED_ON_TENSOR_CORES if on_tensor_cores else margins.FARTHEST_TRUSTED
+    )
+    return is_within_share & (distance_from_centre < limit) & (depth < limit)
 
 
-def likely_depth(loop: PairLoopSpec, n: int, reach: Array) -> Array:
-    """A guess that decides only whether a loop is worth trying. In many dimensions, no sample is near."""
-    return math.log(n) + reach * reach * (0.25 if loop.d >= 16 else 0.0)
+def _dot_roundings(loop: PairLoopSpec) -> float:
+    """Gamma."""
+    if loop.distance == "tensor":
+        return margins.DOT_ROUNDINGS + loop.d / margins.TENSOR_GROWTH_DIVISOR
+    return margins.DOT_ROUNDINGS + math.sqrt(loop.d) / margins.DOT_GROWTH_DIVISOR
+
+
+def likely_depth(loop: PairLoopSpec, n: int, distance_from_centre: Array) -> Array:
+    """A guess, which decides only whether a loop is worth trying."""
+    rate = tuning.SPARSE_DEPTH_RATE if loop.d >= tuning.SPARSE_DIMENSIONS else 0.0
+    return math.log(n) + distance_from_centre * distance_from_centre * rate
 
 
 def underflowed(sums: LogSum) -> Array:
-    """Where a compact product kernel's sums are so small that terms raised to SMALLEST_FACTOR could matter."""
+    """Where a compact product's terms that were raised to `SMALLEST_FACTOR` could matter."""
     sizes = _sizes(sums).max(axis=1)
-    return (sizes > 0) & (sizes < SMALLEST_FACTOR * _CLEAR_OF_THE_FLOOR)
+    return (sizes > 0) & (sizes < SMALLEST_FACTOR * margins.CLEAR_OF_A_FLOOR)
 
 
 def needs_light_samples(sums: LogSum) -> Array:
-    """Where one of a compact kernel's sums is so small that samples below LOG_LIGHTEST could add to it."""
-    return _sizes(sums).min(axis=1) < math.exp(LOG_LIGHTEST) * _CLEAR_OF_THE_FLOOR
+    """Where samples below `LOG_LIGHTEST` could add to one of a compact kernel's sums."""
+    return _sizes(sums).min(axis=1) < math.exp(margins.LOG_LIGHTEST) * margins.CLEAR_OF_A_FLOOR
 
 
 def _sizes(sums: LogSum) -> Array:

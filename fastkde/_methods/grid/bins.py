@@ -1,20 +1,27 @@
 """One-dimensional grids, from the moments of the samples in small bins.
 
-Bins end wherever a kernel on a node has a kink. Across a bin each kernel is then one polynomial, or nearly so, and
-the bin's moments give its sum. The nodes are evenly spaced, so the same polynomials serve them all.
+Each step of the grid is cut into equal cells, and each cell into bins wherever a kernel on a node
+has a kink. Across a bin the kernel is then one polynomial in the place t, or nearly so:
+
+    sum_i w_i K(x_i - node) = sum over bins and k of c[bin, k] * (sum over the bin of w_i t_i^k).
+
+The nodes are evenly spaced, so the same coefficients c serve them all.
 """
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial import chebyshev
 
 from fastkde._backends.cpu import NumbaBackend
 from fastkde._backends.protocol import POWERS, Bins
+from fastkde._margins import grids as margins
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.features import Feature
+from fastkde._methods.grid.certificate import certify
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import GridJob
 from fastkde._model.kernel_sum import KernelSum
@@ -24,108 +31,140 @@ from fastkde._tuning import grids as tuning
 from fastkde._util.arrays import Array, slices
 
 _EPS = float(np.finfo(np.float64).eps)
-_WIDEST_CELL = 0.3  # in bandwidths
-_MOST_CELLS = 2**16
-_FITTED, _CHECKED = (
-    chebyshev.chebpts1(POWERS),
-    chebyshev.chebpts2(POWERS + 1),
-)  # the error peaks near the latter
-_TO_POWERS = np.linalg.inv(np.vander(_FITTED, increasing=True)).T
-_CHECKED_POWERS = np.vander(_CHECKED, POWERS, increasing=True).T
+_FITTED_PLACES = chebyshev.chebpts1(POWERS)
+_CHECKED_PLACES = chebyshev.chebpts2(POWERS + 1)  # the fit's error peaks near these
+_TO_COEFFICIENTS = np.linalg.inv(np.vander(_FITTED_PLACES, increasing=True)).T
+_CHECKED_POWERS = np.vander(_CHECKED_PLACES, POWERS, increasing=True).T
 
 
 class _Cells(NamedTuple):
     per_step: int
     width: float  # in bandwidths
-    reach: float  # of the kernel, in cells
+    cutoff: float  # of the kernel, in cells
 
     @classmethod
-    def of(cls, kernel_sum: KernelSum[KernelSpec], axis: Array, atol: float) -> "_Cells":
-        shape, step = (
-            kernel_sum.kernel,
-            (axis[-1] - axis[0]) / (len(axis) - 1) / kernel_sum.bandwidth.scales[0],
-        )
-        per_step = math.ceil(min(step * shape.order / _WIDEST_CELL, _MOST_CELLS)) or 1
-        radius = 1.0
-        if not shape.profile.compact:  # beyond it, all the samples together add a quarter of atol
-            height, rate = shape.profile.ceiling
-            v = max(height + math.log(4 * kernel_sum.total_weight / atol), 1.0) / rate
-            radius = math.sqrt(v) if shape.profile.squared else v
-        return cls(per_step, step / per_step, radius * per_step / step)
+    def of(cls, kernel_sum: KernelSum[KernelSpec], axis: Array, atol: float) -> Self:
+        step = (axis[-1] - axis[0]) / (len(axis) - 1) / kernel_sum.bandwidth.scales[0]
+        wanted = step * kernel_sum.kernel.order / tuning.WIDEST_CELL
+        per_step = max(math.ceil(min(wanted, tuning.MOST_CELLS)), 1)
+        cutoff = _cutoff(kernel_sum, atol) * per_step / step
+        return cls(per_step=per_step, width=step / per_step, cutoff=cutoff)
+
+    @property
+    def on_each_side(self) -> int:
+        """How many of them add to a node."""
+        return math.ceil(self.cutoff)
+
+    def bin_edges(self, kernel: KernelSpec) -> Array:
+        """As fractions of a cell. A node is on a cell's edge, and so is the kink at its tip."""
+        if kernel.in_gaussian_family:
+            return np.array([0.0, 1.0])
+        return np.sort([0.0, self.cutoff % 1, -self.cutoff % 1, 1.0])
 
 
-def suits(kernel_sum: KernelSum[KernelSpec], axes: list[Array], atol: float) -> bool:
-    (axis, *others), profile = axes, kernel_sum.kernel.profile
-    if others or profile.power == 0 or profile.rooted:
-        return False
-    cells = _Cells.of(kernel_sum, axis, atol)
-    if (
-        profile.compact
-        and max(abs(axis[0]), abs(axis[-1])) > 1e6 * cells.width * kernel_sum.bandwidth.scales[0]
-    ):
-        return False  # rounding would move samples across the kernel's edge, where the bound does not see them
-    products = len(axis) * cells.reach * POWERS
-    return bool(
-        len(axis) * cells.per_step + 2 * cells.reach < _MOST_CELLS
-        and products < 1e6 + 10 * len(kernel_sum)
-    )
+class _Fit(NamedTuple):
+    """The kernel as a polynomial across each of the bins that add to a node."""
+
+    coefficients: Array  # (bins, powers), lowest first
+    errors: Array  # bounds, for each bin
+
+    @classmethod
+    def of(cls, kernel: KernelSpec, cells: _Cells, edges: Array) -> Self:
+        fractions = (np.append(_FITTED_PLACES, _CHECKED_PLACES) + 1) / 2
+        cell_starts = np.arange(-cells.on_each_side, cells.on_each_side)[:, None, None]
+        in_cells = cell_starts + edges[:-1, None] + np.diff(edges)[:, None] * fractions
+        offsets = in_cells.reshape(-1, 1) * cells.width
+        values = kernel.terms(offsets).value().reshape(-1, len(fractions))
+
+        coefficients = values[:, :POWERS] @ _TO_COEFFICIENTS
+        is_needed = np.abs(coefficients).max(axis=0) > tuning.NEGLIGIBLE_COEFFICIENT
+        powers = 1 + np.flatnonzero(is_needed).max(initial=0)
+        coefficients = coefficients[:, :powers]
+        misfits = coefficients @ _CHECKED_POWERS[:powers] - values[:, POWERS:]
+        return cls(coefficients, margins.FIT_MARGIN * np.abs(misfits).max(axis=1))
 
 
-def _polynomials(shape: KernelSpec, cells: _Cells, edges: Array) -> tuple[Array, Array, Array]:
-    """For each bin within reach of a node: the kernel's coefficients there, their error, and the kernel's size."""
-    half, t = math.ceil(cells.reach), (np.append(_FITTED, _CHECKED) + 1) / 2
-    u = (
-        np.arange(-half, half)[:, None, None] + edges[:-1, None] + np.diff(edges)[:, None] * t
-    ) * cells.width
-    values = shape.terms(u.reshape(-1, 1)).value().reshape(-1, len(t))
-    coefficients = values[:, :POWERS] @ _TO_POWERS
-    powers = 1 + np.flatnonzero(np.abs(coefficients).max(axis=0) > 1e-13).max(
-        initial=0
-    )  # the rest are rounding
-    coefficients = coefficients[:, :powers]
-    errors = np.abs(coefficients @ _CHECKED_POWERS[:powers] - values[:, POWERS:]).max(axis=1)
-    return coefficients, 2 * errors, np.abs(coefficients).sum(axis=1)
+def _cutoff(kernel_sum: KernelSum[KernelSpec], atol: float) -> float:
+    """In bandwidths. Beyond it, all the samples together add at most a share of atol."""
+    profile = kernel_sum.kernel.profile
+    if profile.compact:
+        return 1.0
+    height, rate = profile.ceiling
+    depth = height + math.log(kernel_sum.total_weight / margins.TAIL_SHARE / atol)
+    v = max(depth, 1.0) / rate
+    return math.sqrt(v) if profile.squared else v
 
 
-def binned_grid(
-    workspace: Workspace, backend: NumbaBackend, axes: list[Array], rtol: float, atol: float
-) -> tuple[Array, Array]:
-    """The mixture's sums at the nodes, and the indices of those that may be out of tolerance."""
-    kernel_sum, (axis,), n = workspace.kernel_sum, axes, len(workspace.kernel_sum)
-    cells = _Cells.of(kernel_sum, axis, atol)
-    kinks = [] if kernel_sum.kernel.in_gaussian_family else [cells.reach % 1, -cells.reach % 1]
-    edges, half = np.sort([0.0, *kinks, 1.0]), math.ceil(cells.reach)
-    length, count = (
-        cells.width * kernel_sum.bandwidth.scales[0],
-        (len(axis) - 1) * cells.per_step + 2 * half,
-    )
-    bins = Bins(
-        axis[0] - half * length, 1 / length, count, edges[:-1], 2 / np.maximum(np.diff(edges), _EPS)
-    )
+def _farthest_node(axis: Array) -> float:
+    return max(abs(axis[0]), abs(axis[-1]))
 
-    def moments_of(piece: slice) -> Array:
+
+def _suitable_cells(kernel_sum: KernelSum[KernelSpec], job: GridJob) -> _Cells | None:
+    profile = kernel_sum.kernel.profile
+    if len(job.axes) > 1 or profile.power == 0 or profile.rooted:
+        return None  # no polynomial follows a jump or a square root
+    axis = job.axes[0]
+    cells = _Cells.of(kernel_sum, axis, job.atol)
+    cell_length = cells.width * kernel_sum.bandwidth.scales[0]
+    if profile.compact and _farthest_node(axis) > margins.MOST_STEPS_FROM_ZERO * cell_length:
+        return None
+    count = len(axis) * cells.per_step + 2 * cells.cutoff
+    products = len(axis) * cells.cutoff * POWERS
+    most_products = tuning.MOST_PRODUCTS + tuning.MOST_PRODUCTS_PER_SAMPLE * len(kernel_sum)
+    return cells if count < tuning.MOST_CELLS and products < most_products else None
+
+
+def _pieces(n: int, cell_count: int) -> list[slice]:
+    """Of the samples. They do not depend on the thread count, and so neither do the moments."""
+    worthwhile = 1 + n / (tuning.SAMPLES_PER_PIECE + tuning.SAMPLES_PER_CELL * cell_count)
+    count = 2 ** math.floor(math.log2(worthwhile))
+    return list(slices(n, math.ceil(n / count)))
+
+
+def _moments(workspace: Workspace, bins: Bins, pieces: list[slice]) -> Array:
+    """(bins, POWERS) sums of w t^k."""
+    kernel_sum = workspace.kernel_sum
+    backend = workspace.backend
+    assert isinstance(backend, NumbaBackend)
+
+    def of_piece(piece: slice) -> Array:
         weights = None if kernel_sum.weights is None else kernel_sum.weights[piece]
         return backend.bin_moments(kernel_sum.samples.value[piece, 0], weights, bins)
 
-    pieces = list(
-        slices(n, math.ceil(n / 2 ** math.floor(math.log2(1 + n / (2**18 + 100 * count)))))
+    return functools.reduce(np.add, workspace.run(of_piece, pieces, "bins"))
+
+
+def _run(job: GridJob, workspace: Workspace, cells: _Cells) -> Result:
+    kernel_sum = workspace.kernel_sum
+    axis = job.axes[0]
+    edges = cells.bin_edges(kernel_sum.kernel)
+    cell_length = cells.width * kernel_sum.bandwidth.scales[0]
+    cell_count = (len(axis) - 1) * cells.per_step + 2 * cells.on_each_side
+    bins = Bins(
+        origin=axis[0] - cells.on_each_side * cell_length,
+        scale=1 / cell_length,
+        cells=cell_count,
+        starts=edges[:-1],
+        stretches=2 / np.maximum(np.diff(edges), _EPS),  # a kink on a cell's edge empties a bin
     )
-    moments = functools.reduce(np.add, workspace.run(moments_of, pieces, "bins"))
+    pieces = _pieces(len(kernel_sum), cell_count)
+    moments = _moments(workspace, bins, pieces)
 
-    def at_nodes(table: Array, taps: Array) -> Array:
-        windows = np.lib.stride_tricks.sliding_window_view(table.ravel(), taps.size)
-        return np.vecdot(windows[:: cells.per_step * table.size // count], taps.ravel())
+    def at_nodes(per_bin: Array, taps: Array) -> Array:
+        numbers_per_step = cells.per_step * per_bin.size // cell_count
+        windows = sliding_window_view(per_bin.ravel(), taps.size)
+        return np.vecdot(windows[::numbers_per_step], taps.ravel())
 
-    coefficients, errors, sizes = _polynomials(kernel_sum.kernel, cells, edges)
-    slip = 4 * (
-        max(abs(axis[0]), abs(axis[-1])) / length + count
-    )  # of a position, in eps of a cell
-    rounding = _EPS * (pieces[0].stop + len(pieces) + coefficients.size + 4 * slip)
+    coefficients, fit_errors = _Fit.of(kernel_sum.kernel, cells, edges)
     sums = at_nodes(moments[:, : coefficients.shape[1]], coefficients)
-    bounds = at_nodes(moments[:, 0], errors + rounding * sizes)
-    if kernel_sum.kernel.order == 1:
-        np.maximum(sums, 0.0, out=sums)
-    return sums, np.flatnonzero(~(2 * bounds <= rtol * np.abs(sums) + atol))
+
+    additions = pieces[0].stop + len(pieces) + coefficients.size
+    slip = margins.POSITION_ROUNDINGS * (_farthest_node(axis) / cell_length + cell_count)
+    rounding = _EPS * (additions + margins.SLOPE_PER_CELL * slip)
+    bin_weights = moments[:, 0]
+    bounds = at_nodes(bin_weights, fit_errors + rounding * np.abs(coefficients).sum(axis=1))
+    uncertified = certify(sums, bounds, kernel_sum.kernel, job)
+    return Result(LogSum.plain(sums), uncertified)
 
 
 def _least_seconds(job: GridJob, context: Context) -> float:
@@ -133,19 +172,15 @@ def _least_seconds(job: GridJob, context: Context) -> float:
 
 
 def _plan(job: GridJob, context: Context) -> Plan[GridJob] | None:
-    if not suits(context.kernel_sum, job.axes, job.atol):
+    cells = _suitable_cells(context.kernel_sum, job)
+    if cells is None:
         return None
-    backend = context.backend
-    assert isinstance(backend, NumbaBackend)
-
-    def run(job: GridJob) -> Result:
-        sums, uncertified = binned_grid(context.workspace, backend, job.axes, job.rtol, job.atol)
-        return Result(LogSum.plain(sums), uncertified)
-
-    cells = _Cells.of(context.kernel_sum, job.axes[0], job.atol)
-    products = len(job) * 2 * cells.reach * POWERS
-    seconds = _least_seconds(job, context) + products * tuning.BIN_PRODUCT_SECONDS
-    return Plan(run=run, seconds=seconds, family="lattice")
+    products = len(job) * 2 * cells.cutoff * POWERS
+    return Plan(
+        run=lambda job: _run(job, context.workspace, cells),
+        seconds=_least_seconds(job, context) + products * tuning.BIN_PRODUCT_SECONDS,
+        family="lattice",
+    )
 
 
 METHOD: Method[GridJob] = Method(

@@ -1,0 +1,70 @@
+"""The mass in boxes. See "Probabilities" in docs/accuracy.md."""
+
+# The faces of all a box's images share this much of the tolerance. The rest is for the corners of
+# a correlated Gaussian, the samples outside a table's extent, and rounding.
+FACES_SHARE = 1 / 2
+
+# A kernel's distribution function is read at so many places, to find the most mass that an
+# interval can hold. A kernel has at most 8 lobes on a side, so each gets dozens.
+LOBE_PROBES = 1025
+
+
+# One kernel's distribution function
+
+# In bandwidths: exp(-u^2 / 2) and exp(-u) are 0 in float64 from here on.
+GAUSSIAN_UNDERFLOW = 40
+EXPONENTIAL_UNDERFLOW = 800.0
+
+# Of the series for a compact kernel's tail. The polynomial kernels need at most 17, at 15
+# vanishing moments; the cosine's series and a marginal's square root have converged by here.
+COMPACT_TAIL_DEGREE = 48
+
+# Chebyshev coefficients smaller than this, of a function of size 1, are rounding.
+COEFFICIENT_ROUNDING = 1e-14
+
+# Plackett's integral takes this many Gauss-Legendre nodes, and as many again for each e-fold by
+# which the correlation matrix nears singularity. Empirical: tested to 1e-10 up to 0.999999.
+CORRELATION_NODES = 5
+
+
+# The tree
+
+# Of a face's error: the mass that is cut off with the tail. Cutting its series takes the rest.
+TREE_TAIL_SHARE = 1 / 2
+
+# That series is cut from one of this degree, whose own error the bound takes to be rounding.
+TREE_SERIES_DEGREE = 80
+
+# Of a face's error, for the samples too far from a corner to get its correlation term. A box in
+# three dimensions has 24 such terms, four for each face, so they take half of the faces' share.
+CORNER_TAIL_SHARE = 1 / 8
+
+# Relative to a coordinate's size: over 4 eps, for the few roundings that place a sample or a node.
+POSITION_ROUNDING = 1e-15
+
+
+# A Gaussian's table
+
+# Of the tolerance: for the splines and the tails, and for the density at the nodes.
+GAUSSIAN_SPLINE_SHARE = 1 / 2
+GAUSSIAN_DENSITY_SHARE = 1 / 4
+
+# At a step of so many bandwidths, a corner is read within this error, which then falls as the
+# step to the power of the splines' order. Empirical, and tested on one sample, the worst case.
+GAUSSIAN_STEP = 0.5
+GAUSSIAN_STEP_ERROR = 1e-6
+
+# At longer steps the nodes alias the Gaussian, and the error grows faster than that power.
+LONGEST_GAUSSIAN_STEP = 0.6
+
+
+# Other kernels' tables
+
+# Of a face's error: for cutting the kernel off on each side, and for the filter's tabulated error.
+# Together they leave 7.5% for the rounding of the FFTs.
+TABLE_TAIL_SHARE = 1 / 16
+TABLE_FILTER_SHARE = 0.8
+
+# The most that the error at any position can exceed its table of a few positions in each cell.
+# Empirical, and tested at random positions.
+BETWEEN_PHASES = 1.25

@@ -1,0 +1,69 @@
+"""Direct sums, their tree, and blocks of array code.
+
+Counts of work are multiplied by a backend's `Speeds`: an "operation" is `Speeds.operation`, a
+"pass" is `Speeds.element`, and a "call" is `Speeds.call`.
+"""
+
+# The reference's array code, on one core, in 1 to 768 dimensions. All but the first are per pair.
+REFERENCE_CALL_SECONDS = 1e-4
+REFERENCE_PAIR_SECONDS = 1e-8
+REFERENCE_AXIS_SECONDS = 3e-9
+REFERENCE_COEFFICIENT_SECONDS = 2e-9  # of the profile's polynomial
+REFERENCE_FACTOR_SECONDS = 2.5e-8  # one axis of a product kernel
+REFERENCE_MATRIX_ENTRY_SECONDS = 5e-11  # in a product with a matrix
+REFERENCE_DERIVATIVE_SECONDS = 4e-8
+REFERENCE_BOX_AXIS_SECONDS = 4e-8
+REFERENCE_CORRELATED_BOX_SECONDS = {2: 8e-7, 3: 8e-6}  # by dimension: a quadrature at each corner
+
+# Operations for one pair in a compiled loop
+AXIS_OPERATIONS = {"tensor": 0.25, "expanded": 1.5, "difference": 2.0, "subtract_first": 3.0}
+MATRIX_ENTRY_OPERATIONS = 2.0  # where a full matrix whitens an offset
+COEFFICIENT_OPERATIONS = 2  # of the profile's polynomial, after the first
+EDGE_OPERATIONS = 3  # a compact profile's envelope
+WEIGHTING_OPERATIONS = 2  # to add a compact kernel's term
+EXPONENTIAL_OPERATIONS = 16  # to add any other's
+SQUARE_ROOT_OPERATIONS = 24
+DERIVATIVE_AXIS_OPERATIONS = 4
+MOMENT_OPERATIONS = 4
+MOMENT_FACTOR_OPERATIONS = 2
+
+# Around the loop
+WHITENING_CALLS = 3
+WHITENING_PASSES = 6  # over each coordinate
+POINT_PASSES = 25  # for each point: its rounding bound and its share of the merging
+
+# Blocks and tasks
+FEWEST_BLOCK_ROWS = 256
+AXES_PER_WHITENING_CUT = 4  # blocks shrink by d over this, so that BLAS starts no threads
+MOST_AXES_COPIED_SINGLY = 4  # NumPy's transposing copy is slow where rows are this short
+BLOCKS_PER_SPAN = 8  # all pairs go a span of samples at a time, which stays in the cache
+TASKS_PER_WORKER = 8  # so that uneven tasks balance out
+FEWEST_TASK_CALLS = 5  # a task should outlast its overhead this many times
+DERIVATIVE_WORKERS = 4  # assumed, whatever the real number
+LEAST_VISITED_SHARE = 1 / 32  # of the samples, in sizing pruned tasks: the estimate may be far low
+
+# Guessing a point's depth, to see whether a loop is worth trying
+SPARSE_DIMENSIONS = 16  # from here on, no sample is near a point
+SPARSE_DEPTH_RATE = 0.25  # per squared bandwidth of its distance from the centre
+
+# Spatial ordering
+AXIS_PROBES = 32  # rows of a segment, from which its widest axis is guessed
+MOST_LEVELS_FOR_ONE_CUT = 8  # a deeper tree cuts along each axis twice
+ORDERING_CALLS = 4
+ORDERING_PASSES = 8  # over each coordinate, besides one for each round
+ROUND_CALLS = 3
+
+# Estimating pruned tiles
+LEAF_SIZES = (32, 128, 512, 4096)
+SUBSAMPLE_POINTS = 33
+SUBSAMPLE_SAMPLES = 512
+ESTIMATING_AXIS_SECONDS = 2e-9  # one axis of one pair in those subsamples, on the host
+NEIGHBOURS = 8  # the ball that holds this many of the subsample gives the local density
+LEAST_BALL_RADIUS = 1e-9  # in bandwidths, where those neighbours are ties
+EXTRA_DEPTH = 3  # in e-folds below rtol, as a skipped node may take only a part of the budget
+CUBE_RADIUS_EXPONENT = 0.25  # a product's support counts as a ball between radii 1 and sqrt(d)
+TILE_OVERHANG = 0.9  # the share of a leaf's and a group's radii that adds to the cutoff
+NODES_PER_LEAF = 3  # tested for each leaf that is visited
+NODES_PER_LEVEL = 2  # tested on the way down
+ADAPTIVE_SLOWDOWN = 2.2  # a node reaches as far as its widest kernel
+LEAF_PASSES = 60  # for each axis of a leaf's box
