@@ -24,6 +24,10 @@ SLOPE_PER_CELL = 4
 # this many cells or steps of zero, the move is under 3e-10 of one.
 MOST_STEPS_FROM_ZERO = 1e6
 
+# Of rtol: how far, in bandwidths, rounding may move a node under scan lines. These kernels' slopes
+# are a few times their peaks, so a term changes by a few hundredths of rtol times the peak.
+NODE_SLIP_SHARE = 1 / 100
+
 # In nodes. Scan lines place a sample from the grid's corner, so the same limit holds for one that
 # is a radius away.
 MOST_SCAN_RADIUS = MOST_STEPS_FROM_ZERO

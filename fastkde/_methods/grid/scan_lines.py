@@ -85,14 +85,21 @@ def _is_polynomial(kernel: KernelSpec) -> bool:
     return profile.power + len(profile.polynomial) - 1 <= _MOST_DEGREE
 
 
-def _suits(tiling: _Tiling, job: GridJob) -> bool:
-    farthest_nodes = np.array([np.abs(axis).max() for axis in job.axes])
-    is_even = (farthest_nodes < margins.MOST_STEPS_FROM_ZERO * tiling.steps).all()
+def _is_evenly_spaced(tiling: _Tiling, job: GridJob) -> bool:
+    """Whether the rounding of the nodes, which the bound does not see, is too small to show."""
+    steps_from_zero = np.array([np.abs(axis).max() for axis in job.axes]) / tiling.steps
+    if not (steps_from_zero < margins.MOST_STEPS_FROM_ZERO).all():
+        return False
+    slip = _EPS * np.linalg.norm(np.abs(tiling.metric) @ steps_from_zero)
+    return bool(slip <= margins.NODE_SLIP_SHARE * job.rtol)
+
+
+def _suits_the_kernel(tiling: _Tiling) -> bool:
     whitened_steps = tiling.metric.diagonal()
     is_narrow_enough = whitened_steps.min() > 1 / margins.MOST_SCAN_RADIUS
     is_wide_enough = whitened_steps.max() <= 1 / tuning.LEAST_SCAN_RADIUS
     is_upright = abs(tiling.metric[1, 0]) <= tuning.MOST_SHEAR * tiling.metric[0, 0]
-    return bool(is_even and is_narrow_enough and is_wide_enough and is_upright)
+    return bool(is_narrow_enough and is_wide_enough and is_upright)
 
 
 def _coefficient_table(profile: Profile) -> Array:
@@ -205,7 +212,7 @@ def _plan(job: GridJob, context: Context) -> Plan[GridJob] | None:
     if len(job.axes) != 2 or not _is_polynomial(kernel_sum.kernel):
         return None
     tiling = _Tiling.of(kernel_sum, job)
-    if not _suits(tiling, job):
+    if not (_suits_the_kernel(tiling) and _is_evenly_spaced(tiling, job)):
         return None
     chords = len(kernel_sum) * min(2 * tiling.radii[0], job.shape[0])
     return Plan(
