@@ -36,7 +36,7 @@ TREE_TAIL_SHARE = 1 / 2
 TREE_SERIES_DEGREE = 80
 
 # Of a face's error, for the samples too far from a corner to get its correlation term. A box in
-# three dimensions has 24 such terms, four for each face, so they take half of the faces' share.
+# three dimensions has 24 such terms, four for each face, so they add half to the faces' error.
 CORNER_TAIL_SHARE = 1 / 8
 
 # Relative to a coordinate's size: over 4 eps, for the few roundings that place a sample or a node.

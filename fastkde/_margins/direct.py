@@ -57,7 +57,7 @@ NEGLIGIBLE_BELOW_ATOL = 2
 
 # Range
 
-# Float32 coordinates are cut off here. The squares of 1e8 such axes add up to a finite number.
+# Float32 coordinates are cut off here. The squares of 1e7 such axes add up to a finite number.
 FARTHEST_FLOAT32 = 1e15
 
 # A point's distance from the centre and its depth must both be under this, so that neither it nor

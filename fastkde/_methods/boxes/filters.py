@@ -74,7 +74,8 @@ def cells_needed(
     """
     from scipy.signal import fftconvolve
 
-    # A kink spoils one power of the cell more than its own order, and then only within a few cells.
+    # A sample at a kink is off by cell^(power + 1), and the weight that is so near falls as the
+    # cell does. The exponential's tip is a kink of power 1.
     convergence_order = 2 + (1 if profile.power is None else profile.power)
     length = places.max() + 2 * radius
     cells = tuning.FEWEST_CELLS

@@ -45,7 +45,7 @@ def loops(
         full_matrix=not kernel_sum.bandwidth.diagonal,
         has_residual=kernel_sum.samples.residual is not None or job.points.residual is not None,
     )
-    if _has_a_jump(kernel.profile, job.derivatives):
+    if _is_steep(kernel.profile, job.derivatives):
         return [last]
 
     def on_whitened(distance: Distance, dtype: np.dtype[Any]) -> PairLoopSpec:
@@ -76,8 +76,11 @@ def _float64_exp_error(profile: Profile, rtol: float) -> float:
     return margins.TIGHTEST_EXP_ERROR
 
 
-def _has_a_jump(profile: Profile, derivatives: tuple[int, ...]) -> bool:
-    """There the last bit decides a whole term, as with the uniform kernel on whole numbers."""
+def _is_steep(profile: Profile, derivatives: tuple[int, ...]) -> bool:
+    """Whether the terms have a jump or an infinite slope.
+
+    There the last bit can decide a whole term, as with the uniform kernel on whole numbers.
+    """
     order = max(derivatives, default=0)
     at_the_edge = profile.power is not None and profile.power < order + 1
     at_the_tip = bool(derivatives) and not profile.squared
