@@ -2,54 +2,68 @@
 
 import numpy as np
 import pytest
-from helpers import METHODS, assert_logs_close, assert_meets_rules, emulated, log_peak, stored
+from helpers import (
+    DIRECT,
+    EXACT_RTOL,
+    assert_logs_close,
+    assert_meets_rules,
+    emulated,
+    log_peak,
+    methods_for,
+    stored,
+)
+from sweeps import sweep
 
 from fastkde import KDE, Kernel
 from fastkde._engine import pinned
 
 CASES = stored("hard_cases")
-DIRECT = METHODS[:2]
+REFUSED = [name for name, case in CASES.items() if "error" in case]
+ANSWERED = [name for name, case in CASES.items() if "log_density" in case]
 
 
-def arguments(case, repeats=1):
-    data, points = (np.array(case[key], case["dtype"]) for key in ("data", "points"))
-    H = case["H"] * np.eye(data.shape[1]) if isinstance(case["H"], float) else case["H"]
-    H = case["H"] ** 0.5 if "error" in case and isinstance(case["H"], float) else H
-    return (
-        np.tile(data, (repeats, 1)),
-        points,
-        H,
-        case["weights"] and np.tile(case["weights"], repeats),
-    )
+def estimate(case, repeats=1, **options):
+    """Repeating the samples leaves the density as it is, unless a rule chooses the bandwidth."""
+    data = np.tile(np.array(case["data"], case["dtype"]), (repeats, 1))
+    weights = None if case["weights"] is None else np.tile(case["weights"], repeats)
+    bandwidth = case["H"]
+    if isinstance(bandwidth, float):  # a variance
+        bandwidth = bandwidth**0.5 if "error" in case else bandwidth * np.eye(data.shape[1])
+    return KDE(data, bandwidth, weights=weights, **options)
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "error" in case])
+def points_of(case):
+    return np.array(case["points"], case["dtype"])
+
+
+def assert_answers(case, kde, rtol):
+    found = kde.logpdf(points_of(case))
+    assert_logs_close(found, np.array(case["log_density"]), rtol, log_peak(kde))
+
+
+@pytest.mark.parametrize("name", REFUSED)
 def test_refusals(backend, name):
-    data, points, H, weights = arguments(CASES[name])
-    with pytest.raises(ValueError, match="(?i)" + "|".join(CASES[name]["error"])):
-        KDE(data, H, weights=weights, backend=backend).pdf(points)
+    case = CASES[name]
+    with pytest.raises(ValueError, match="(?i)" + "|".join(case["error"])):
+        estimate(case, backend=backend).pdf(points_of(case))
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "log_density" in case])
+@pytest.mark.parametrize("name", ANSWERED)
 def test_answers(backend, name):
     case = CASES[name]
-    many = (
-        1
-        if isinstance(case["H"], str)
-        else (300 if emulated(backend) else 9000) // len(case["data"])
-    )
-    for repeats, method, rtol in [
-        (1, None, 1e-6),
-        *((many, m, r) for m in [None, *METHODS] for r in (1e-4, 1e-6)),
-    ]:
-        data, points, H, weights = arguments(case, repeats)
-        kde = KDE(data, H, weights=weights, backend=backend, rtol=rtol)
+    assert_answers(case, estimate(case, backend=backend, rtol=1e-6), 1e-6)
+
+
+@pytest.mark.parametrize("rtol", [1e-4, 1e-6])
+@pytest.mark.parametrize("name", ANSWERED)
+def test_answers_by_every_method(compiled, name, rtol):
+    case = CASES[name]
+    n = 300 if emulated(compiled) else 9000
+    repeats = 1 if isinstance(case["H"], str) else n // len(case["data"])
+    for method in [None, *methods_for(len(case["data"][0]))]:
+        kde = estimate(case, repeats, backend=compiled, rtol=rtol)
         with pinned(method):
-            assert_logs_close(
-                kde.logpdf(points), np.array(case["log_density"]), rtol, log_peak(kde)
-            )
-        if backend == "numpy":
-            break
+            assert_answers(case, kde, rtol)
 
 
 @pytest.mark.parametrize("d", [1, 2, 20])
@@ -58,21 +72,22 @@ def test_answers(backend, name):
 )
 def test_clusters_far_apart(compiled, dtype, gap, d, rng):
     def draw(count):
-        return (rng.standard_normal((count, d)) + gap * rng.integers(-1, 2, (count, 1))).astype(
-            dtype
-        )
+        offsets = rng.standard_normal((count, d))
+        centres = gap * rng.integers(-1, 2, (count, 1))
+        return (centres + offsets).astype(dtype)
 
-    assert_meets_rules(draw(400), draw(70), 0.6, compiled, METHODS, [None, 0])
+    data = draw(400)
+    points = draw(70)
+    assert_meets_rules(data, points, 0.6, compiled, methods_for(d))
+    assert_meets_rules(data, points, 0.6, compiled, ["all pairs"], rtols=[0])
 
 
 @pytest.mark.parametrize("unit", [1e-150, 1e-30, 1e30, 1e150])
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
 def test_no_threshold_depends_on_units(backend, kernel, unit, rng):
-    data, points, units = (
-        rng.standard_normal((200, 2)),
-        rng.standard_normal((20, 2)) / 2,
-        np.array([unit**2, 1 / unit]),
-    )
+    data = rng.standard_normal((200, 2))
+    points = rng.standard_normal((20, 2)) / 2
+    units = np.array([unit**2, 1 / unit])
     expected = KDE(data, kernel=kernel, backend="numpy").logpdf(points) - np.log(unit)
     found = KDE(data * units, kernel=kernel, backend=backend).logpdf(points * units)
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
@@ -80,40 +95,42 @@ def test_no_threshold_depends_on_units(backend, kernel, unit, rng):
 
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64])
 def test_clock_readings_over_years(backend, dtype, rng):
-    starts = np.array([10**18, 17 * 10**17, 9 * 10**18], dtype)
-    jitter, probes = rng.integers(0, 50, (3, 40)), np.array([3, 27, 90])
-    data, points = ((starts[:, None] + part.astype(dtype)).ravel() for part in (jitter, probes))
-    expected = np.concatenate(
-        [KDE(row, 4.0, backend="numpy").logpdf(probes) - np.log(3) for row in jitter]
-    )
-    for method in METHODS:
+    starts = np.array([[10**18], [17 * 10**17], [9 * 10**18]], dtype)
+    bursts = rng.integers(0, 50, (3, 40))
+    probes = np.array([3, 27, 90])
+    data = (starts + bursts.astype(dtype)).ravel()
+    points = (starts + probes.astype(dtype)).ravel()
+    each_alone = [KDE(burst, 4.0, backend="numpy").logpdf(probes) for burst in bursts]
+    expected = np.concatenate(each_alone) - np.log(3)
+    for method in ["reference"] if backend == "numpy" else methods_for(1):
         with pinned(method):
-            np.testing.assert_allclose(
-                KDE(data, 4.0, backend=backend).logpdf(points), expected, rtol=0, atol=1e-6
-            )
+            found = KDE(data, 4.0, backend=backend).logpdf(points)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    "kernel", [Kernel("gaussian"), Kernel("biweight"), Kernel("triweight", True)]
+    ("kernel", "dtype"),
+    sweep(
+        [Kernel("gaussian"), Kernel("biweight"), Kernel("triweight", product=True)],
+        [np.float32, np.float64],
+        quick=lambda kernel, dtype: dtype == np.float64 or kernel == Kernel("gaussian"),
+    ),
 )
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_weights_across_the_whole_float_range(compiled, dtype, kernel, rng):
-    data, weights = rng.uniform(0, 60, (500, 2)).astype(dtype), 10.0 ** rng.uniform(-320, 307, 500)
+    data = rng.uniform(0, 60, (500, 2)).astype(dtype)
+    weights = 10.0 ** rng.uniform(-320, 307, 500)
     weights[::9] = 0
-    assert_meets_rules(
-        data, data[:90] + dtype(0.3), 1.0, compiled, METHODS, kernel=kernel, weights=weights
-    )
+    points = data[:90] + dtype(0.3)
+    methods = methods_for(2, kernel)
+    assert_meets_rules(data, points, 1.0, compiled, methods, kernel=kernel, weights=weights)
 
 
 def test_product_kernel_whose_terms_underflow(compiled, rng):
+    kernel = Kernel("triweight", product=True)
     data = rng.uniform(0.97, 0.99, (30, 120))
-    points = np.array([0.0, 0.9, -0.5])[:, None] * np.ones(120)
-    assert_meets_rules(data, points, 1.0, compiled, DIRECT, kernel=Kernel("triweight", True))
-    assert (
-        -1500
-        < KDE(data, 1.0, kernel=Kernel("triweight", True), backend=compiled).logpdf(points[0])
-        < -1000
-    )
+    points = np.outer([0.0, 0.9, -0.5], np.ones(120))
+    assert_meets_rules(data, points, 1.0, compiled, DIRECT, kernel=kernel)
+    assert -1500 < KDE(data, 1.0, kernel=kernel, backend=compiled).logpdf(points[0]) < -1000
 
 
 @pytest.mark.parametrize("d", [40, 250, 784])
@@ -121,33 +138,29 @@ def test_binary_features_whose_rounding_does_not_average_out(compiled, d, rng):
     n = 70 if emulated(compiled) else 400
     for share, h in [(0.2, 0.83), (0.5, 0.37), (0.5, 3.1)]:
         data = (rng.random((n, d)) < share).astype(np.float32)
-        points = np.vstack([data[:20], rng.random((30, d)) < share]).astype(np.float32)
-        assert_meets_rules(data, points, h, compiled, ["all pairs"])
+        unseen = (rng.random((30, d)) < share).astype(np.float32)
+        assert_meets_rules(data, np.vstack([data[:20], unseen]), h, compiled, ["all pairs"])
 
 
+@pytest.mark.parametrize("d", [2, 12])
 @pytest.mark.parametrize("far", [1e19, 1e38, 1e160, 1.7e308])
-def test_outliers_whose_squares_overflow(compiled, far, rng):
-    for d in (2, 12):
-        data = rng.standard_normal((200, d))
-        data[:2] = far * np.array([[1], [-1]]) * (-1) ** np.arange(d)
-        H = 0.01 * (np.eye(d) + 0.5)
-        assert_meets_rules(
-            data, np.vstack([data[:9], data[9:60] + 0.1]), H, compiled, METHODS, [1e-4, 1e-6]
-        )
+def test_outliers_whose_squares_overflow(compiled, far, d, rng):
+    data = rng.standard_normal((200, d))
+    data[0] = far * (-1) ** np.arange(d)
+    data[1] = -data[0]
+    points = np.vstack([data[:9], data[9:60] + 0.1])
+    H = 0.01 * (np.eye(d) + 0.5)
+    assert_meets_rules(data, points, H, compiled, methods_for(d), rtols=[1e-4, 1e-6])
 
 
-def test_a_million_equal_terms_add_without_drift(compiled):
+@pytest.mark.parametrize(
+    ("method", "rtol"),
+    [("all pairs", 1e-4), ("all pairs", 0), ("pruned tiles", 1e-12), ("lattice", 1e-11)],
+)
+def test_a_million_equal_terms_add_without_drift(compiled, method, rtol):
     n = 3000 if emulated(compiled) else 10**6
-    points, exact = (
-        np.linspace(0, 3, 70),
-        np.exp(-(np.linspace(-0.3, 2.7, 70) ** 2) / 2) / np.sqrt(2 * np.pi),
-    )
-    for method, rtol in [
-        ("all pairs", 1e-4),
-        ("all pairs", 0),
-        ("pruned tiles", 1e-12),
-        ("lattice", 1e-11),
-    ]:
-        with pinned(method):
-            found = KDE(np.full(n, 0.3), 1.0, backend=compiled, rtol=rtol).pdf(points)
-        np.testing.assert_allclose(found, exact, rtol=rtol or 1e-12)
+    points = np.linspace(0, 3, 70)
+    exact = np.exp(-((points - 0.3) ** 2) / 2) / np.sqrt(2 * np.pi)
+    with pinned(method):
+        found = KDE(np.full(n, 0.3), 1.0, backend=compiled, rtol=rtol).pdf(points)
+    np.testing.assert_allclose(found, exact, rtol=rtol or EXACT_RTOL)
