@@ -60,7 +60,10 @@ def test_answers_by_every_method(compiled, name, rtol):
     case = CASES[name]
     n = 300 if emulated(compiled) else 9000
     repeats = 1 if isinstance(case["H"], str) else n // len(case["data"])
-    for method in [None, *methods_for(len(case["data"][0]))]:
+    d = len(case["data"][0])
+    is_lattice_too_large = emulated(compiled) and d == 3
+    methods = DIRECT if is_lattice_too_large else methods_for(d)
+    for method in [None, *methods]:
         kde = estimate(case, repeats, backend=compiled, rtol=rtol)
         with pinned(method):
             assert_answers(case, kde, rtol)
