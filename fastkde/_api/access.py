@@ -1,0 +1,30 @@
+"""What the other public modules may ask of a `KDE`, beyond its public methods."""
+
+from typing import Any
+
+from fastkde._api.kde import KDE
+from fastkde._inputs.parsing import ParsedArray
+from fastkde._statistics.estimate import Estimate
+
+
+def estimate_of(kde: KDE) -> Estimate:
+    """The estimate behind a `KDE`."""
+    return kde._estimate
+
+
+def samples_of(kde: KDE) -> ParsedArray:
+    """Its samples, with the dtype and the column names that they came with."""
+    return kde._samples
+
+
+def on_host(kde: KDE) -> KDE:
+    """The same estimate, answering in NumPy arrays."""
+    return kde._for_numpy()
+
+
+def refitted(kde: KDE, axes: list[int], bandwidth: Any = None) -> KDE:
+    """A new estimate from some of the columns, with a fresh rule or the given numbers' block.
+
+    With no `bandwidth`, it is chosen as the whole estimate's was.
+    """
+    return kde._refitted(axes, bandwidth)
