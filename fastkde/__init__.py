@@ -1,6 +1,7 @@
 """Fast multivariate kernel density estimation, accurate in the tails."""
 
-from fastkde._api.kde import KDE, load, select_bandwidth
+from fastkde._api.kde import KDE, load
+from fastkde._api.selection import select_bandwidth
 from fastkde._model.kernels import Kernel
 
 __all__ = ["KDE", "Kernel", "load", "select_bandwidth"]

@@ -1,7 +1,11 @@
 """What the other public modules may ask of a `KDE`, beyond its public methods."""
 
+import copy
 from typing import Any
 
+import numpy as np
+
+from fastkde._api.fitting import fitted_to_columns
 from fastkde._api.kde import KDE
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._statistics.estimate import Estimate
@@ -19,7 +23,9 @@ def samples_of(kde: KDE) -> ParsedArray:
 
 def on_host(kde: KDE) -> KDE:
     """The same estimate, answering in NumPy arrays."""
-    return kde._for_numpy()
+    if kde._export is None and kde._estimate.xp is np:
+        return kde
+    return copy.copy(kde)  # by way of its pickled state, which holds only host arrays
 
 
 def refitted(kde: KDE, axes: list[int], bandwidth: Any = None) -> KDE:
@@ -27,4 +33,6 @@ def refitted(kde: KDE, axes: list[int], bandwidth: Any = None) -> KDE:
 
     With no `bandwidth`, it is chosen as the whole estimate's was.
     """
-    return kde._refitted(axes, bandwidth)
+    with kde._on_data():
+        estimate = fitted_to_columns(kde._estimate, kde._samples, axes, bandwidth)
+    return kde._derived(estimate, axes)

@@ -1,76 +1,87 @@
-"""The public estimator. It converts arguments and results, and delegates the rest."""
+"""The public estimator: its signatures and their documentation. All else is delegated."""
 
-import functools
-import os
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
-from typing import Any, Self
+from __future__ import annotations  # so that help() shows the types by their names
+
+from collections.abc import Callable
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
-from fastkde import _bandwidth
-from fastkde._api import storage
-from fastkde._bandwidth.descent import Form
+from fastkde._api import delivery, fitting, storage
+from fastkde._api.hints import (
+    ArrayLike,
+    Axes,
+    FilePath,
+    Items,
+    LikeData,
+    Seed,
+    Tensor,
+    Values,
+    at_points,
+)
 from fastkde._bandwidth.moments import effective_size
 from fastkde._engine import Explanation, warn_of_fallback
-from fastkde._inputs import frameworks, parsing
-from fastkde._inputs.bandwidths import as_bandwidth
-from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._inputs import frameworks, parsing, regions
 from fastkde._model.coordinates import Coordinates
-from fastkde._model.kernels import Kernel, KernelLike, as_kernel
-from fastkde._model.settings import BackendName, Settings
+from fastkde._model.kernels import KernelLike, as_kernel
+from fastkde._model.settings import BackendName
 from fastkde._statistics import derivatives, grids, leave_one_out, marginals, probabilities, stderr
-from fastkde._statistics.boundary.bounds import as_domain
-from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.levels import levels
 from fastkde._statistics.modes import modes
 from fastkde._statistics.sampling import draw
-from fastkde._util.arrays import Array, Computing, namespace, to_device
+from fastkde._util.arrays import Array, Computing
 
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_FLOAT64 = np.dtype(np.float64)
 
 
 class KDE:
     """A kernel density estimate, f(x) = sum_i w_i K(H^(-1/2) (X_i - x)) / (|H|^(1/2) sum_i w_i).
 
-    It is immutable, and may be shared between threads. Results come back in the array library and on
-    the device of `points`, and are float32 only if both the data and the points are.
+    It is immutable, and may be shared between threads. Results come back in the array library and
+    on the device of `points`, or of the data for a method that takes none. They are float32 only
+    if both the data and the points are. If the data have column names, labelled arguments are
+    matched to them by name.
 
     Args:
         data: (n, d) samples, or (n,) in one dimension: an array, a list or a data frame.
         bandwidth: The name of a rule (see `select_bandwidth`); a length h in the data's units, for
             H = h^2 I; (d,) lengths, one for each axis; or the (d, d) matrix H.
         kernel: A kernel's name, a `Kernel`, or a function K(u).
-        weights: (n,) non-negative importance weights.
+        weights: (n,) non-negative importance weights. A series is aligned with the data's index.
         bounds: For each axis, None or (low, high), with None for an open end. A bare pair if d = 1.
         periodic: The axes whose bounds wrap around. The others reflect.
         adaptive: True for Abramson's square-root law, or (n,) factors on each sample's bandwidth.
-        rtol: Every density is within `rtol * f + atol` of the exact sum, however far out. Defaults to
-            1e-6, or 1e-4 for float32 data. 0 sums every pair in float64.
+        rtol: Every density is within `rtol * f + atol` of the exact sum, however far out. Defaults
+            to 1e-6, or 1e-4 for float32 data. 0 sums every pair in float64.
         atol: Lets tails below this density be skipped.
         backend: "numpy" (the reference), "numba", "cupy", or "auto" to choose for each call.
         threads: How many CPU threads to use. By default, all that the process may run on.
         progress: Show a bar on standard error.
 
+    Raises:
+        TypeError: For an argument of the wrong type, such as text where numbers are needed, or an
+            array that JAX is tracing. The methods raise it likewise.
+        ValueError: If the data are empty, not finite or outside a hard bound; if an argument is
+            out of range, or does not match the data's shape or labels; if a rule cannot serve
+            these data; or for a tensor that tracks a gradient. The message names the argument.
+
     >>> kde = KDE([0.0, 1.0, 3.0], bandwidth=0.5)
     >>> kde.pdf([0.0, 2.0]).round(4)
     array([0.302 , 0.0721])
-    >>> kde.logpdf([100.0]).round(1)
-    array([-18819.3])
     """
 
     @frameworks.eager
     def __init__(
         self,
-        data: Any,
-        bandwidth: Any = "scott",
+        data: ArrayLike,
+        bandwidth: str | ArrayLike = "scott",
         *,
         kernel: KernelLike = "gaussian",
-        weights: Any = None,
-        bounds: Any = None,
-        periodic: Any = (),
-        adaptive: Any = False,
+        weights: ArrayLike | None = None,
+        bounds: ArrayLike | None = None,
+        periodic: Axes = (),
+        adaptive: bool | ArrayLike = False,
         rtol: float | None = None,
         atol: float = 0.0,
         backend: BackendName = "auto",
@@ -78,414 +89,619 @@ class KDE:
         progress: bool = False,
     ) -> None:
         kernel = as_kernel(kernel)
-        settings = Settings(
-            backend,
-            None if threads is None else parsing.as_count(threads, "threads"),
-            bool(progress),
-        )
-        warn_of_fallback(settings)
-        export = frameworks.exporter(data)
-        data = frameworks.imported(data, "data")
-        with Computing(data):
-            samples = parsing.as_samples(data)
-            rtol, atol = parsing.as_tolerances(rtol, atol, samples.dtype)
-            weights = parsing.as_weights(weights, samples)
-            domain = as_domain(bounds, periodic, samples)
-            factors = (
-                None
-                if isinstance(adaptive, bool | np.bool_)
-                else parsing.as_factors(adaptive, samples)
-            )
-            matrix = _bandwidth_for(samples, weights, bandwidth, kernel, domain, settings)
-            rule = bandwidth if isinstance(bandwidth, str) else None
-            estimate = Estimate(
-                samples.coordinates,
-                weights,
-                matrix,
+        settings = fitting.as_settings(backend, threads, progress)
+        imported = frameworks.imported(data, "data")
+        with Computing(imported):
+            samples = parsing.as_samples(imported)
+            estimate = fitting.fitted(
+                samples,
                 kernel,
-                rtol,
-                atol,
                 settings,
-                domain,
-                factors,
-                rule,
+                bandwidth=bandwidth,
+                weights=weights,
+                bounds=bounds,
+                periodic=periodic,
+                adaptive=adaptive,
+                rtol=rtol,
+                atol=atol,
             )
-            if domain is not None:
-                estimate = replace(estimate, samples=estimate.wrapped(samples.coordinates))
-            if factors is None and adaptive:
-                estimate = replace(estimate, local_scales=leave_one_out.abramson_factors(estimate))
-        self._adopt(estimate, samples.dtype, samples.names, export)
-
-    def _adopt(
-        self, estimate: Estimate, dtype: np.dtype[Any], names: parsing.Names, export: Any = None
-    ) -> Self:
-        self._estimate, self._export = estimate, export
-        self._samples = parsing.ParsedArray(
-            estimate.samples, dtype, names, (len(estimate.samples),)
-        )
-        return self
-
-    def _derived(self, estimate: Estimate, axes: list[int]) -> Self:
-        names = self.names and tuple(self.names[axis] for axis in axes)
-        return object.__new__(type(self))._adopt(estimate, self._samples.dtype, names, self._export)
-
-    def _for_numpy(self) -> Self:
-        """The same estimate, answering in NumPy arrays."""
-        plain = self._export is None and self._estimate.xp is np
-        return self if plain else object.__new__(type(self))._adopt(*self.__getstate__())
-
-    def _refitted(self, axes: list[int], bandwidth: Any = None) -> Self:
-        """A new estimate from some of the columns, with a fresh rule or the given numbers' block.
-
-        With no `bandwidth`, it is chosen as this estimate's own was.
-        """
-        whole = self._estimate
-        choice = whole.rule if bandwidth is None else bandwidth
-        rows = whole.samples.of_columns(axes)
-        domain = whole.domain and whole.domain.of_axes(axes)
-        with self._on_data():
-            if isinstance(choice, str):
-                # Errors name a column by its place in the whole data.
-                names = tuple((self.names or range(self.d))[axis] for axis in axes)
-                samples = replace(self._samples, coordinates=rows, names=names)
-                matrix = _bandwidth_for(
-                    samples, whole.weights, choice, whole.kernel, domain, whole.settings
-                )
-            else:
-                numbers = (
-                    whole.bandwidth if choice is None else as_bandwidth(choice, self.d, self.names)
-                )
-                matrix = numbers.block(axes).for_kernel(whole.kernel.spec(len(axes)))
-        rule = choice if isinstance(choice, str) else None
-        return self._derived(
-            replace(whole, samples=rows, bandwidth=matrix, domain=domain, rule=rule), axes
-        )
-
-    def __getstate__(self) -> tuple[Estimate, np.dtype[Any], parsing.Names]:
-        return self._estimate.on_host(), self._samples.dtype, self.names
-
-    def __setstate__(self, state: tuple[Estimate, np.dtype[Any], parsing.Names]) -> None:
-        self._adopt(*state)
-
-    def __repr__(self) -> str:
-        return f"KDE(n={self.n}, d={self.d}, kernel={self._estimate.kernel!r})"
+        self._adopt(estimate, samples.dtype, samples.names, frameworks.exporter(data))
 
     @property
     @frameworks.eager
     def H(self) -> Array:
-        """The (d, d) bandwidth matrix, as a NumPy array."""
+        """The bandwidth matrix, which for the Gaussian kernel is its covariance.
+
+        Returns:
+            A new (d, d) NumPy array.
+
+        >>> KDE([[0, 0], [1, 2]], bandwidth=[2, 3]).H
+        array([[4., 0.],
+               [0., 9.]])
+        """
         return self._estimate.bandwidth.H
 
     @property
     def n(self) -> int:
-        """The number of samples."""
+        """The size of the data.
+
+        Returns:
+            The number of samples, those of no weight included.
+
+        >>> KDE([0.0, 1.0, 3.0]).n
+        3
+        """
         return len(self._estimate.samples)
 
     @property
     def d(self) -> int:
-        """The number of dimensions."""
+        """The dimension of the data.
+
+        Returns:
+            The number of coordinates in a sample or a point.
+
+        >>> KDE([[0, 0], [1, 2], [2, 1]]).d
+        2
+        """
         return self._estimate.samples.d
 
     @property
     @frameworks.eager
     def n_eff(self) -> float:
-        """The effective number of samples, (sum w)^2 / sum w^2."""
+        """The effective number of samples, which the rules of thumb use in place of n.
+
+        Returns:
+            (sum w)^2 / sum w^2, which is n if the weights are equal.
+
+        >>> round(KDE([0.0, 1.0, 3.0], weights=[1, 1, 2]).n_eff, 3)
+        2.667
+        """
         with self._on_data():
             return effective_size(self._estimate.weights, self.n)
 
     @property
     def names(self) -> parsing.Names:
-        """The data's column names, if it had any."""
+        """The data's column names, by which labelled arguments are matched.
+
+        Returns:
+            A tuple with a name for each axis, or None if the data had none.
+
+        >>> import pandas as pd
+        >>> KDE(pd.DataFrame({"x": [0, 1], "y": [2, 5]}), bandwidth=1.0).names
+        ('x', 'y')
+        """
         return self._samples.names
 
-    @frameworks.eager
-    def pdf(self, points: Any) -> Any:
-        """The density: (..., d) -> (...), and in one dimension also (m,) -> (m,).
+    @at_points
+    def pdf(self, points: ArrayLike) -> Values:
+        """The density.
 
-        A point with a NaN gives NaN, and an infinite point 0.
+        Args:
+            points: Shape (..., d), or (m,) in one dimension.
+
+        Returns:
+            Shape (...), within `rtol * f + atol`. A point with a NaN gives NaN, and one that is
+            infinite or beyond a hard bound gives 0.
+
+        Raises:
+            ValueError: If the points do not match the data's columns, or track a gradient.
+
+        >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).pdf([0.0, 2.0]).round(4)
+        array([0.302 , 0.0721])
         """
-        if (logs := self._quick_logpdf(points)) is not None:
-            with np.errstate(all="ignore"):
-                return np.exp(logs)
-        return self._at(points, self._estimate.pdf)
+        logs = self._quick_logpdf(points)
+        if logs is None:
+            return delivery.at_points(points, self._samples, self._estimate.pdf)
+        with np.errstate(all="ignore"):
+            return np.exp(logs)
 
-    @frameworks.eager
-    def logpdf(self, points: Any) -> Any:
+    @at_points
+    def logpdf(self, points: ArrayLike) -> Values:
         """The logarithm of the density, finite even where the density underflows.
 
-        For PyTorch points that require a gradient, the result is differentiable.
+        Args:
+            points: Shape (..., d), or (m,) in one dimension. For a PyTorch tensor that requires a
+                gradient, the result is once differentiable.
+
+        Returns:
+            Shape (...). It is -inf where the density is exactly 0, and NaN at a point with a NaN.
+
+        Raises:
+            ValueError: If the points do not match the data's columns; for a higher-order kernel;
+                if a kernel function makes the density negative; or if a gradient is required of a
+                kernel that has no `log_gradient`.
+
+        >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).logpdf([100.0]).round(1)
+        array([-18819.3])
         """
-        if (logs := self._quick_logpdf(points)) is not None:
+        logs = self._quick_logpdf(points)
+        if logs is not None:
             return logs
         if frameworks.tracks_gradient(points):
-            from fastkde._api.autograd import logpdf_of_points
-
-            return logpdf_of_points(self._estimate, self._samples, points)
-        return self._at(points, lambda rows, _: self._estimate.logpdf(rows))
+            return self._differentiable_logpdf(points)
+        return self._at(points, Estimate.logpdf)
 
     @frameworks.eager
-    def logpdf_loo(self) -> Any:
-        """(n,): the log-density at each sample, with that sample left out and H fixed."""
+    def logpdf_loo(self) -> LikeData:
+        """The log-density at each sample, with that sample left out and H fixed.
+
+        Returns:
+            Shape (n,).
+
+        Raises:
+            ValueError: If fewer than two samples have weight; for a higher-order kernel; or if a
+                kernel function makes the density negative.
+
+        >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).logpdf_loo().round(2)
+        array([-2.92, -2.92, -8.92])
+        """
         with self._on_data():
-            return self._like_data(leave_one_out.logpdf_loo(self._estimate))
+            return self._like_data().values(leave_one_out.logpdf_loo(self._estimate))
 
     @frameworks.eager
-    def grid(self, size: Any = 256, extent: Any = None) -> tuple[list[Any], Any]:
+    def grid(
+        self, size: ArrayLike = 256, extent: ArrayLike | None = None
+    ) -> tuple[list[LikeData], LikeData]:
         """The density on a regular grid, within `rtol * (f + one average sample's peak)`.
 
         Args:
-            size: The number of nodes, for all axes or for each.
+            size: The number of nodes, two or more, for all axes or for each.
             extent: (d, 2) first and last nodes. By default, a box that holds nearly all the mass.
 
         Returns:
-            `axes` and `density`, where `density[i, j]` is the density at `(axes[0][i], axes[1][j])`.
+            `axes` and `density`, where `density[i, j]` is the density at
+            `(axes[0][i], axes[1][j])`. The axes are float64.
+
+        Raises:
+            TypeError: If a size is not an integer.
+            ValueError: If `size` or `extent` does not match the data's columns; if an axis has
+                under two nodes, or ends that are not finite and rising; or if the grid would
+                take more than half the memory.
+
+        >>> (x,), density = KDE([0.0, 1.0, 3.0], bandwidth=0.5).grid(3, extent=(0, 2))
+        >>> x, density.round(3)
+        (array([0., 1., 2.]), array([0.302, 0.302, 0.072]))
         """
+        destination = self._like_data()
         with self._on_data():
             axes = grids.grid_axes(self._estimate, size, extent, self.names)
             density = grids.grid_density(self._estimate, axes)
-            return [self._coordinates(axis, _DOUBLE) for axis in axes], self._like_data(density)
+            nodes = [destination.in_float64().coordinates(axis) for axis in axes]
+            return nodes, destination.values(density)
 
+    @at_points
+    def gradient(self, points: ArrayLike) -> Array:
+        """The gradient of the density.
+
+        Args:
+            points: Shape (..., d), or (m,) in one dimension.
+
+        Returns:
+            Shape (..., d), within `rtol` of the sum of the terms' sizes.
+
+        Raises:
+            ValueError: If the points do not match the data's columns, or track a gradient; or for
+                the uniform kernel or a kernel function.
+
+        >>> KDE([0.0], bandwidth=1.0).gradient([1.0]).round(3)
+        array([[-0.242]])
+        """
+        return self._at(points, lambda estimate, at: derivatives.derivative(estimate, at, 1))
+
+    @at_points
+    def hessian(self, points: ArrayLike) -> Array:
+        """The second derivatives of the density.
+
+        Args:
+            points: Shape (..., d), or (m,) in one dimension.
+
+        Returns:
+            Shape (..., d, d), within `rtol` of the sum of the terms' sizes.
+
+        Raises:
+            ValueError: If the points do not match the data's columns, or track a gradient; if
+                d > 64; or unless the kernel is the Gaussian, the biweight or the triweight.
+
+        >>> KDE([0.0], bandwidth=1.0).hessian([0.0]).round(3)
+        array([[[-0.399]]])
+        """
+        return self._at(points, lambda estimate, at: derivatives.derivative(estimate, at, 2))
+
+    @at_points
+    def log_gradient(self, points: ArrayLike) -> Array:
+        """The gradient of `logpdf`, accurate even where the density underflows.
+
+        Args:
+            points: Shape (..., d), or (m,) in one dimension.
+
+        Returns:
+            Shape (..., d). It is NaN where the density is exactly 0.
+
+        Raises:
+            ValueError: If the points do not match the data's columns, or track a gradient; or for
+                the uniform kernel, a higher-order kernel or a kernel function.
+
+        >>> KDE([0.0], bandwidth=1.0).log_gradient([100.0]).round(1)
+        array([[-100.]])
+        """
+
+        def slopes_at(estimate: Estimate, at: Coordinates) -> Array:
+            _, slopes = derivatives.log_slope(estimate, at)
+            return slopes
+
+        return self._at(points, slopes_at)
+
+    @at_points
+    def stderr(self, points: ArrayLike) -> Values:
+        """The standard error of `pdf` for independent samples. It leaves out the bias.
+
+        Args:
+            points: Shape (..., d), or (m,) in one dimension.
+
+        Returns:
+            Shape (...).
+
+        Raises:
+            ValueError: If the points do not match the data's columns, or track a gradient; or if
+                fewer than two samples have weight.
+
+        >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).stderr([2.0]).round(3)
+        array([0.036])
+        """
+        return self._at(points, stderr.standard_error)
+
+    @at_points
+    def cdf(self, points: ArrayLike) -> Values:
+        """The distribution function, P(X_1 <= x_1, ..., X_d <= x_d).
+
+        Args:
+            points: Shape (..., d), or (m,) in one dimension. Entries may be infinite.
+
+        Returns:
+            Shape (...), within an absolute error of `max(rtol, 1e-10)`.
+
+        Raises:
+            ValueError: If the points do not match the data's columns, or track a gradient; for a
+                kernel function; or if d > 1, unless the kernel is the Gaussian (with a diagonal H
+                above d = 3) or a product kernel with a diagonal H.
+
+        >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).cdf([1.0]).round(3)
+        array([0.492])
+        """
+
+        def mass_below(estimate: Estimate, corners: Coordinates) -> Array:
+            law = probabilities.Probabilities.of(estimate, "cdf", estimate.rtol)
+            return law.cdf(law.local(corners))
+
+        return self._at(points, mass_below)
+
+    # A tensor is array-like too, so the order of these decides.
+    @overload
+    def mass(self, low: Tensor, high: ArrayLike | None) -> Tensor: ...  # type: ignore[overload-overlap]
+    @overload
+    def mass(self, low: ArrayLike | None, high: Tensor) -> Tensor: ...  # type: ignore[overload-overlap]
+    @overload
+    def mass(self, low: ArrayLike | None, high: ArrayLike | None) -> Values: ...
     @frameworks.eager
-    def gradient(self, points: Any) -> Any:
-        """The density's gradient: (..., d) -> (..., d)."""
-        return self._at(points, lambda rows, _: derivatives.derivative(self._estimate, rows, 1))
+    def mass(self, low: ArrayLike | None, high: ArrayLike | None) -> Any:
+        """The probability of each of some boxes.
 
-    @frameworks.eager
-    def hessian(self, points: Any) -> Any:
-        """The density's second derivatives: (..., d) -> (..., d, d)."""
-        return self._at(points, lambda rows, _: derivatives.derivative(self._estimate, rows, 2))
+        Args:
+            low: The lower corners: shape (..., d), or (m,) in one dimension. None or an infinite
+                entry is an open end.
+            high: The upper corners, which broadcast with `low`. On a periodic axis, an interval
+                with two finite ends may cross the seam, as in (350, 370) degrees.
 
-    @frameworks.eager
-    def log_gradient(self, points: Any) -> Any:
-        """The gradient of `logpdf`, stable far in the tails. NaN where the density is exactly 0."""
-        return self._at(points, lambda rows, _: derivatives.log_slope(self._estimate, rows)[1])
+        Returns:
+            Shape (...), within an absolute error of `max(rtol, 1e-10)`.
 
-    @frameworks.eager
-    def stderr(self, points: Any) -> Any:
-        """The standard error of `pdf` for independent samples. It leaves out the bias."""
-        return self._at(points, lambda rows, _: stderr.standard_error(self._estimate, rows))
+        Raises:
+            ValueError: If the corners do not match the data's columns, do not broadcast or track
+                a gradient; if `low` exceeds `high`; for a kernel function; or if d > 1, unless
+                the kernel is the Gaussian (with a diagonal H above d = 3) or a product kernel
+                with a diagonal H.
 
-    @frameworks.eager
-    def cdf(self, points: Any) -> Any:
-        """The mass at or below each point on every axis, within `max(rtol, 1e-10)`."""
+        >>> KDE([0.0], bandwidth=1.0).mass([-1.0, None], 1.0).round(3)
+        array([0.683, 0.841])
+        """
 
-        def compute(rows: Coordinates, _: object) -> Array:
-            law = probabilities.Probabilities.of(self._estimate, "cdf", self._estimate.rtol)
-            return law.cdf(law.local(rows))
-
-        return self._at(points, compute)
-
-    @frameworks.eager
-    def mass(self, low: Any, high: Any) -> Any:
-        """The mass in the boxes from `low` to `high`, which broadcast and may be infinite. See `cdf`."""
-        export = frameworks.exporter(low) or frameworks.exporter(high)
-        low = frameworks.imported(low, "low")
-        high = frameworks.imported(high, "high")
-        with Computing(low, high, self._estimate.samples.value):
-            boxes, shape = parsing.as_boxes(low, high, self._samples)
+        def mass_between(lower: Coordinates, upper: Coordinates) -> Array:
             law = probabilities.Probabilities.of(self._estimate, "mass", self._estimate.rtol)
-            values = law.mass(*(law.local(corner.coordinates) for corner in boxes))
-            return self._like_points(values.reshape(shape), boxes[0], export)
+            return law.mass(law.local(lower), law.local(upper))
+
+        return delivery.in_boxes(low, high, self._samples, mass_between)
 
     @frameworks.eager
-    def ppf(self, q: Any) -> Any:
-        """In one dimension, the inverse of `cdf`."""
+    def ppf(self, q: ArrayLike) -> LikeData:
+        """In one dimension, the quantile function: the inverse of `cdf`.
+
+        Args:
+            q: Probabilities, of any shape.
+
+        Returns:
+            The quantiles, in float64 and of the same shape. Their `cdf` is within 1e-9 of `q`.
+
+        Raises:
+            ValueError: If d > 1; if `q` is not from 0 to 1; or for a higher-order kernel or a
+                kernel function.
+
+        >>> KDE([0.0], bandwidth=1.0).ppf([0.025, 0.975]).round(2)
+        array([-1.96,  1.96])
+        """
         with self._on_data():
-            q = parsing.as_probabilities(q, "q")
-            return self._coordinates(
-                probabilities.ppf(self._estimate, q.ravel()).reshape(q.shape), _DOUBLE
-            )
+            asked = parsing.as_probabilities(q, "q")
+            quantiles = probabilities.ppf(self._estimate, asked.ravel())
+            return self._like_data().in_float64().coordinates(quantiles.reshape(asked.shape))
 
     @frameworks.eager
-    def levels(self, probs: Any) -> Any:
-        """For each probability, the height t such that the region where f >= t holds that much mass."""
+    def levels(self, probs: ArrayLike) -> LikeData:
+        """For each probability, the height t such that the region where f >= t has that mass.
+
+        Args:
+            probs: Probabilities, of any shape.
+
+        Returns:
+            The heights, in float64 and of the same shape. Each is within 1%; or, where a sliver
+            of mass spans more height than that, its region's mass is within
+            0.01 sqrt(p (1 - p)) of p.
+
+        Raises:
+            ValueError: If `probs` is not from 0 to 1; if a level cannot be resolved for a
+                probability outside 0.001 to 0.999; if float64 cannot hold a level; or for a
+                higher-order kernel or a kernel function.
+
+        >>> KDE([0.0], bandwidth=1.0).levels([0.5, 0.95]).round(2)
+        array([0.32, 0.06])
+        """
         with self._on_data():
-            probs = parsing.as_probabilities(probs, "probs")
-            return self._like_data(
-                levels(self._estimate, probs.ravel()).reshape(probs.shape), _DOUBLE
-            )
+            asked = parsing.as_probabilities(probs, "probs")
+            heights = levels(self._estimate, asked.ravel())
+            return self._like_data().in_float64().values(heights.reshape(asked.shape))
 
     @frameworks.eager
-    def sample(self, size: int, rng: Any = None) -> Any:
-        """(size, d) independent draws. `rng` is a seed or a `numpy.random.Generator`."""
+    def sample(self, size: SupportsIndex, rng: Seed = None) -> LikeData:
+        """Independent draws from the estimate.
+
+        Args:
+            size: How many to draw.
+            rng: A seed or a `numpy.random.Generator`. By default, each call draws afresh.
+
+        Returns:
+            Shape (size, d).
+
+        Raises:
+            TypeError: If `size` is not an integer.
+            ValueError: If `size` is negative; or for a higher-order kernel or a kernel function.
+
+        >>> KDE([[0, 0], [1, 2]], bandwidth=0.5).sample(5, rng=0).shape
+        (5, 2)
+        """
         with self._on_data():
-            size = parsing.as_count(size, "size", least=0)
-            return self._coordinates(draw(self._estimate, size, np.random.default_rng(rng)))
+            count = parsing.as_count(size, "size", least=0)
+            draws = draw(self._estimate, count, np.random.default_rng(rng))
+            return self._like_data().coordinates(draws)
 
     @frameworks.eager
-    def marginal(self, axes: Any) -> Self:
-        """The estimate's true marginal over the given axes, in that order. It keeps their block of H."""
-        if not (kept := parsing.as_axes(axes, self._samples, "axes")):
+    def marginal(self, axes: Axes) -> Self:
+        """The true marginal over some of the axes. It keeps their block of H, and runs no rule.
+
+        Args:
+            axes: One or several positions or column names. An integer is always a position.
+
+        Returns:
+            A `KDE` with those axes, in that order.
+
+        Raises:
+            TypeError: If `axes` holds booleans.
+            ValueError: If `axes` is empty, or an axis is unknown or repeated; for a kernel
+                function; for the radial triangular or exponential kernel; or for a product kernel
+                other than the Gaussian, unless H is diagonal.
+
+        >>> KDE([[0, 0], [1, 2]], bandwidth=[2, 3]).marginal(1).H
+        array([[9.]])
+        """
+        kept = parsing.as_axes(axes, self._samples, "axes")
+        if not kept:
             raise ValueError("axes: is empty. Name at least one axis to keep.")
         with self._on_data():
             return self._derived(marginals.marginal(self._estimate, kept), kept)
 
     @frameworks.eager
-    def conditional(self, values: Mapping[Hashable, float]) -> Self:
-        """The estimate over the other axes, given `{axis: value}`."""
-        given, point = parsing.as_condition(values, self._samples)
+    def conditional(self, values: Items) -> Self:
+        """The distribution of the other axes, given the values of some.
+
+        Args:
+            values: `{axis: value}`, where an axis is a position or a column's name; or a series.
+
+        Returns:
+            A `KDE` with the other axes, in their order.
+
+        Raises:
+            TypeError: If `values` is neither a mapping nor a series.
+            ValueError: If no axis or every axis is fixed, or one is unknown; if a value is not
+                finite, or the density is 0 there; for a higher-order kernel or a kernel function;
+                for the radial cosine, triangular or exponential kernel; or for a product kernel
+                other than the Gaussian, unless H is diagonal.
+
+        >>> kde = KDE([[0, 0], [5, 9]], bandwidth=1.0)
+        >>> kde.conditional({0: 5.0}).ppf([0.5]).round(2)
+        array([9.])
+        """
+        given, point = regions.as_condition(values, self._samples)
+        kept = [axis for axis in range(self.d) if axis not in given]
         with self._on_data():
-            estimate = marginals.conditional(self._estimate, given, point)
-            return self._derived(estimate, [axis for axis in range(self.d) if axis not in given])
+            return self._derived(marginals.conditional(self._estimate, given, point), kept)
 
     @frameworks.eager
-    def modes(self) -> Any:
-        """(k, d): the local maxima that climbs from the samples reach, highest first. A plateau gives one."""
+    def modes(self) -> LikeData:
+        """The local maxima that climbs from the samples reach. A plateau gives one.
+
+        Returns:
+            Shape (k, d), the highest first.
+
+        Raises:
+            ValueError: For the uniform kernel, a higher-order kernel or a kernel function.
+
+        >>> KDE([1.0, 2.0, 9.0], bandwidth=1.0).modes().round(2)
+        array([[1.5],
+               [9. ]])
+        """
         with self._on_data():
-            return self._coordinates(modes(self._estimate))
+            return self._like_data().coordinates(modes(self._estimate))
 
     @frameworks.eager
     def entropy(self) -> float:
-        """The differential entropy in nats: minus the weighted mean of `logpdf_loo`."""
+        """An estimate of the differential entropy: minus the weighted mean of `logpdf_loo`.
+
+        Returns:
+            The entropy in nats.
+
+        Raises:
+            ValueError: If fewer than two samples have weight; for a higher-order kernel; or if a
+                kernel function makes the density negative.
+
+        >>> round(KDE([0.0, 1.0], bandwidth=1.0).entropy(), 3)
+        1.419
+        """
         with self._on_data():
             return leave_one_out.entropy(self._estimate)
 
     @frameworks.eager
-    def explain(self, points: Any) -> Explanation:
-        """How `pdf(points)` would run: `.backend`, `.method`, `.dtype` and `.reason`. Sums nothing."""
-        points = frameworks.imported(points, "points")
-        with Computing(points, self._estimate.samples.value):
-            rows = parsing.as_points(points, self._samples).coordinates
-            return self._estimate.explain(rows)
+    def explain(self, points: ArrayLike) -> Explanation:
+        """How `pdf(points)` would run. It sums nothing.
 
-    @frameworks.eager
-    def verify(self, points: Any) -> float:
-        """The largest relative error of `pdf(points)` against the reference, beyond `atol`.
+        Args:
+            points: Shape (..., d), or (m,) in one dimension.
 
-        Up to 256 of the points are checked, those of lowest density among them. Where terms can
-        cancel, the error is relative to the sum of their magnitudes.
+        Returns:
+            An object with `backend`, `method` ("all pairs", "pruned tiles" or "lattice"), the
+            arithmetic's `dtype`, and the `reason` for the choice.
+
+        Raises:
+            ValueError: If the points do not match the data's columns, or track a gradient.
+
+        >>> KDE([0.0, 1.0, 3.0], backend="numpy").explain([2.0]).method
+        'all pairs'
         """
-        points = frameworks.imported(points, "points")
-        with Computing(points, self._estimate.samples.value):
-            rows = parsing.as_points(points, self._samples).coordinates
-            return stderr.largest_error(self._estimate, rows)
+        return delivery.report_on(points, self._samples, self._estimate.explain)
 
     @frameworks.eager
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the estimate to one file, atomically. `fastkde.load` reads it on any machine."""
-        storage.write(path, *self.__getstate__())
+    def verify(self, points: ArrayLike) -> float:
+        """Check `pdf(points)` against the reference, which sums every pair in float64.
+
+        Up to 256 of the points are checked, those of lowest density among them.
+
+        Args:
+            points: Shape (..., d), or (m,) in one dimension.
+
+        Returns:
+            The largest relative error, beyond `atol`. Where terms can cancel, it is relative to
+            the sum of their magnitudes.
+
+        Raises:
+            ValueError: If the points do not match the data's columns, or track a gradient.
+
+        >>> KDE([0.0, 1.0, 3.0], rtol=1e-8).verify([0.5, 2.0]) <= 1e-8
+        True
+        """
+        return delivery.report_on(
+            points, self._samples, lambda at: stderr.largest_error(self._estimate, at)
+        )
+
+    @frameworks.eager
+    def save(self, path: FilePath) -> None:
+        """Write the estimate to one file, atomically. `fastkde.load` reads it on any machine.
+
+        Args:
+            path: The file to create or replace. No suffix is added.
+
+        Raises:
+            ValueError: For a kernel function, or the marginal of a compact radial kernel, both of
+                which `pickle` can keep; or if a column's name is neither text nor a number.
+            OSError: If the file cannot be written. An older file is then left as it was.
+
+        >>> KDE([0.0, 1.0, 3.0]).save("model.fastkde")
+        """
+        storage.write(path, self.__getstate__())
+
+    def __repr__(self) -> str:
+        return f"KDE(n={self.n}, d={self.d}, kernel={self._estimate.kernel!r})"
+
+    def __getstate__(self) -> storage.Model:
+        return storage.Model(self._estimate.on_host(), self._samples.dtype, self.names)
+
+    def __setstate__(self, model: storage.Model) -> None:
+        self._adopt(model.estimate, model.dtype, model.names, export=None)
+
+    def _adopt(
+        self,
+        estimate: Estimate,
+        dtype: np.dtype[Any],
+        names: parsing.Names,
+        export: frameworks.Export | None,
+    ) -> None:
+        self._estimate = estimate
+        self._export = export
+        self._samples = parsing.ParsedArray(
+            estimate.samples, dtype=dtype, names=names, shape=(len(estimate.samples),)
+        )
+
+    def _derived(self, estimate: Estimate, axes: list[int]) -> Self:
+        """For an estimate over some of these axes."""
+        names = None if self.names is None else tuple(self.names[axis] for axis in axes)
+        derived = object.__new__(type(self))
+        derived._adopt(estimate, self._samples.dtype, names, self._export)
+        return derived
 
     def _quick_logpdf(self, points: Any) -> Any:
         """For a few points that need no conversion, as in a sampler's inner loop; else None."""
-        if type(points) is not np.ndarray or points.dtype is not _DOUBLE:
+        if type(points) is not np.ndarray or points.dtype is not _FLOAT64:
             return None
-        d = self._estimate.samples.value.shape[1]
         shortcut = self._estimate.shortcut
-        if shortcut is None or (shape := parsing.shape_of_values(points.shape, d)) is None:
+        if shortcut is None:
+            return None
+        d = self._estimate.samples.value.shape[1]  # quicker than the property
+        shape = parsing.shape_of_values(points.shape, d)
+        if shape is None:
             return None
         logs = shortcut.logs(points)
         return None if logs is None else logs.reshape(shape)[()]
 
+    def _differentiable_logpdf(self, points: Any) -> Any:
+        from fastkde._api import autograd  # which imports PyTorch
+
+        return autograd.log_density(self._estimate, autograd.as_points(points, self._samples))
+
+    def _at(self, points: Any, compute: Callable[[Estimate, Coordinates], Array]) -> Any:
+        return delivery.at_points(points, self._samples, lambda at, _: compute(self._estimate, at))
+
+    def _like_data(self) -> delivery.Destination:
+        return delivery.like_data(self._samples, self._export)
+
     def _on_data(self) -> Computing:
         return Computing(self._estimate.samples.value)
 
-    def _dtype(self, other: np.dtype[Any]) -> np.dtype[Any]:
-        return parsing.result_dtype(self._samples.dtype, other)
-
-    def _at(self, points: Any, compute: Callable[[Coordinates, np.dtype[Any]], Array]) -> Any:
-        if frameworks.tracks_gradient(points):
-            raise ValueError(
-                "points: require a gradient, which only logpdf passes on. Use logpdf(points).exp(), or detach them."
-            )
-        export, points = frameworks.exporter(points), frameworks.imported(points, "points")
-        with Computing(points, self._estimate.samples.value):
-            table = parsing.as_points(points, self._samples)
-            values = compute(table.coordinates, self._dtype(table.dtype))
-            return self._like_points(
-                values.reshape((*table.shape, *values.shape[1:])), table, export
-            )
-
-    def _like_points(self, values: Array, points: parsing.ParsedArray, export: Any) -> Any:
-        return _delivered(
-            to_device(values, namespace(points.coordinates.value)),
-            self._dtype(points.dtype),
-            export,
-        )
-
-    def _like_data(self, values: Array, dtype: np.dtype[Any] | None = None) -> Any:
-        return _delivered(
-            to_device(values, self._estimate.xp), dtype or self._dtype(_SINGLE), self._export
-        )
-
-    def _coordinates(self, values: Array, dtype: np.dtype[Any] | None = None) -> Any:
-        """Like the data too, but never narrowed to suit their library."""
-        export = self._export and functools.partial(self._export, coordinates=True)
-        return _delivered(
-            to_device(values, self._estimate.xp), dtype or self._dtype(_SINGLE), export
-        )
-
-
-def _bandwidth_for(
-    samples: parsing.ParsedArray,
-    weights: Array | None,
-    choice: Any,
-    kernel: Kernel,
-    domain: Domain | None,
-    settings: Settings,
-) -> BandwidthMatrix:
-    if not isinstance(choice, str):
-        return as_bandwidth(choice, samples.coordinates.d, samples.names).for_kernel(
-            kernel.spec(samples.coordinates.d)
-        )
-
-    samples = (
-        samples
-        if domain is None
-        else replace(samples, coordinates=domain.unrolled(samples.coordinates, weights))
-    )
-    # Folding a correlated kernel at a wall would skew the corners.
-    uncorrelated = domain is not None and (~domain.hard).sum() <= 1
-    matrix = _bandwidth.select(
-        samples, weights, choice, "diagonal" if uncorrelated else "full", kernel, settings
-    )
-    return (matrix.decoupled(domain.hard) if domain else matrix).for_kernel(
-        kernel.spec(samples.coordinates.d)
-    )
-
-
-def _delivered(values: Array, dtype: np.dtype[Any], export: Any) -> Any:
-    values = values.astype(dtype, order="C", copy=False)
-    return export(values) if export else values[()]
-
 
 @frameworks.eager
-def load(path: str | os.PathLike[str]) -> KDE:
-    """Read a file that `KDE.save` wrote. The samples come back on the host."""
-    estimate, dtype, names = storage.read(path)
-    warn_of_fallback(estimate.settings)
-    return object.__new__(KDE)._adopt(estimate, dtype, names)
-
-
-@frameworks.eager
-def select_bandwidth(
-    data: Any,
-    method: str,
-    *,
-    weights: Any = None,
-    form: Form = "full",
-    kernel: KernelLike = "gaussian",
-    backend: BackendName = "auto",
-) -> Array:
-    """Choose the (d, d) bandwidth matrix H from the data.
+def load(path: FilePath) -> KDE:
+    """Read a file that `KDE.save` wrote. No code in the file is run.
 
     Args:
-        data: As for `KDE`.
-        method: "scott" or "silverman" (rules of thumb); "plugin" (two-stage); "scv", "lscv" or "mlcv"
-            (smoothed, least-squares or likelihood cross-validation); in one dimension also "sj" or "isj".
-        weights: (n,) importance weights.
-        form: "full", "diagonal", or "scalar" for h^2 I.
-        kernel: H is chosen for the Gaussian, then rescaled to give this kernel the same variance.
-        backend: As for `KDE`.
+        path: The file.
 
-    >>> select_bandwidth([0.0, 1.0, 2.0, 4.0], "scott").round(3)
-    array([[1.675]])
+    Returns:
+        The estimate, with its samples on the host. Its methods without points give NumPy arrays.
+
+    Raises:
+        ValueError: If the file is not a saved estimate, is damaged, or has a newer format.
+        OSError: If the file cannot be opened.
+
+    >>> KDE([0.0, 1.0, 3.0]).save("model.fastkde")
+    >>> load("model.fastkde").n
+    3
     """
-    if not isinstance(method, str):
-        raise TypeError(f"method: expected a rule's name, got {type(method).__name__}.")
-    settings = Settings(backend)
-    warn_of_fallback(settings)
-    data = frameworks.imported(data, "data")
-    with Computing(data):
-        samples = parsing.as_samples(data)
-        weights = parsing.as_weights(weights, samples)
-        return _bandwidth.select(samples, weights, method, form, as_kernel(kernel), settings).H
+    model = storage.read(path)
+    warn_of_fallback(model.estimate.settings)
+    kde = object.__new__(KDE)
+    kde.__setstate__(model)
+    return kde

@@ -7,40 +7,57 @@ import numpy as np
 from fastkde._inputs.labels import Names, matrix_or_per_axis
 from fastkde._inputs.reals import numeric
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
-from fastkde._util.arrays import to_host
+from fastkde._util.arrays import Array, to_host
+
+_LEAST_WIDTH = 1e-300
+
+# How far a correlation may differ from its mirror image, and still be taken for rounding.
+_MOST_ASYMMETRY_IN_SINGLE = 1e-5
+_MOST_ASYMMETRY_IN_DOUBLE = 1e-9
+
+_WAY_OUT = "H is a covariance matrix; for a width per axis, pass a one-dimensional array."
+_INDEFINITE = f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {_WAY_OUT}"
 
 
 def as_bandwidth(value: Any, d: int, names: Names = None) -> BandwidthMatrix:
     """From h, per-axis h, or H. Labelled ones are matched to the names of the data's columns."""
     if isinstance(value, bool):
         raise TypeError("bandwidth: expected a rule's name, a number or an array, got a boolean.")
-    given = to_host(numeric(matrix_or_per_axis(value, names, "bandwidth"), "bandwidth"))
+    given = bandwidth_numbers(value, names)
     array = given.astype(np.float64)
     if array.shape not in ((), (d,), (d, d)):
         raise ValueError(
-            f"bandwidth: shape {array.shape} does not match data in {d} dimensions. Pass h, ({d},) per-axis h "
-            f"or a ({d}, {d}) matrix H; or transpose the data, if its rows are not the samples."
+            f"bandwidth: shape {array.shape} does not match data in {d} dimensions. Pass h, "
+            f"({d},) per-axis h or a ({d}, {d}) matrix H; or transpose the data, if its rows are "
+            "not the samples."
         )
     if not np.isfinite(array).all():
         raise ValueError("bandwidth: holds NaN or infinity. Pass finite numbers.")
-    if array.ndim < 2:
-        if array.min() < 1e-300:
-            raise ValueError(f"bandwidth: h must be positive (1e-300 at least), got {array.min()}.")
-        return BandwidthMatrix(np.full(d, array))
-    way_out = "H is a covariance matrix; for a width per axis, pass a one-dimensional array."
-    indefinite = ValueError(
-        f"bandwidth: H is not positive definite, as an eigenvalue is not positive. {way_out}"
-    )
-    if array.diagonal().min() <= 0:
-        raise indefinite
-    widths = np.sqrt(array.diagonal())
-    if (np.abs(array - array.T) / widths / widths[:, None]).max() > (
-        1e-5 if given.itemsize <= 4 else 1e-9
-    ):
+    if array.ndim == 2:
+        return _of_matrix(array, is_single=given.itemsize < array.itemsize)
+    if array.min() < _LEAST_WIDTH:
         raise ValueError(
-            f"bandwidth: H is not symmetric, so not symmetric positive definite. {way_out}"
+            f"bandwidth: h must be positive ({_LEAST_WIDTH} at least), got {array.min()}."
         )
-    bandwidth = BandwidthMatrix.of_matrix(array)
-    if not bandwidth.least_variance > d * np.finfo(float).eps / 2:
-        raise indefinite
+    return BandwidthMatrix(np.full(d, array))
+
+
+def bandwidth_numbers(value: Any, names: Names) -> Array:
+    """On the host and in the order of the data's columns, but not yet checked."""
+    return to_host(numeric(matrix_or_per_axis(value, names, "bandwidth"), "bandwidth"))
+
+
+def _of_matrix(matrix: Array, is_single: bool) -> BandwidthMatrix:
+    if matrix.diagonal().min() <= 0:
+        raise ValueError(_INDEFINITE)
+    widths = np.sqrt(matrix.diagonal())
+    asymmetry = np.abs(matrix - matrix.T) / widths / widths[:, None]
+    if asymmetry.max() > (_MOST_ASYMMETRY_IN_SINGLE if is_single else _MOST_ASYMMETRY_IN_DOUBLE):
+        raise ValueError(
+            f"bandwidth: H is not symmetric, so not symmetric positive definite. {_WAY_OUT}"
+        )
+    bandwidth = BandwidthMatrix.of_matrix(matrix)
+    rounding = len(matrix) * np.finfo(np.float64).eps / 2
+    if not bandwidth.least_variance > rounding:
+        raise ValueError(_INDEFINITE)
     return bandwidth

@@ -5,7 +5,6 @@ Neither library is imported here: whoever holds one of its arrays has imported i
 
 import functools
 import inspect
-import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,19 +12,20 @@ from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
+from fastkde._inputs import nesting
 from fastkde._util import cuda
 from fastkde._util.arrays import Array, is_instance, on_device, to_host
 
-_DLPACK_CUDA = 2
-_DEEPEST_NESTING = 64  # NumPy's own limit on axes
+_DLPACK_CUDA = 2  # DLPack's number for that type of device
 _COMPILER = "torch._dynamo"  # torch.compile imports it
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Export(Protocol):
-    """Hands a result to another library. `coordinates` marks positions, which must keep every digit."""
+    """Hands a result to another library."""
 
-    def __call__(self, array: Array, coordinates: bool = False) -> Any: ...
+    def __call__(self, array: Array, coordinates: bool = False) -> Any:
+        """`coordinates` marks positions, which must keep every digit."""
 
 
 def is_tensor(value: object) -> bool:
@@ -36,12 +36,19 @@ def _is_jax(value: object) -> bool:
     return is_instance(value, "jax", "Array")
 
 
+def _is_foreign(value: object) -> bool:
+    return is_tensor(value) or _is_jax(value)
+
+
 def _is_tracer(value: object) -> bool:
     return is_instance(value, "jax.core", "Tracer")
 
 
 def eager(function: _Function) -> _Function:
-    """Keeps `torch.compile` from tracing into `function`, whose NumPy calls it would rewrite as PyTorch's."""
+    """Keeps `torch.compile` out of `function`, whose NumPy calls it would rewrite as PyTorch's.
+
+    A method whose parameters are named `(self, points)` gets a cheaper wrapper.
+    """
     modules = sys.modules
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -56,7 +63,8 @@ def eager(function: _Function) -> _Function:
         return function(self, points)
 
     takes_points = list(inspect.signature(function).parameters) == ["self", "points"]
-    return cast(_Function, functools.wraps(function)(call_at_points if takes_points else call))
+    wrapper = call_at_points if takes_points else call
+    return cast(_Function, functools.wraps(function)(wrapper))
 
 
 def _compiling() -> bool:
@@ -71,31 +79,23 @@ def _compiling() -> bool:
 
 
 def _arrays_in(value: Any) -> list[Any]:
-    """PyTorch's and JAX's arrays in `value`, however deep in lists, tuples and arrays of objects."""
+    """PyTorch's and JAX's arrays in `value`, however deep in lists and in arrays of objects."""
     if "torch" not in sys.modules and "jax" not in sys.modules:
         return []
-    if (
-        isinstance(value, np.ndarray) or is_instance(value, "pandas", "Series")
-    ) and value.dtype == object:
+    may_hold_objects = isinstance(value, np.ndarray) or is_instance(value, "pandas", "Series")
+    if may_hold_objects and value.dtype == object:
         value = value.tolist()
-    if not isinstance(value, list | tuple):
-        return [value] if is_tensor(value) or _is_jax(value) else []
+    if not isinstance(value, nesting.LISTS):
+        return [value] if _is_foreign(value) else []
     found = []
-    level = value
-    for _ in range(_DEEPEST_NESTING):
-        # Lists can be long, so the usual ones are told by their entries' types alone.
-        kinds = set(map(type, level))
-        if all(issubclass(kind, float | int | np.generic) for kind in kinds):
-            break
-        if not kinds <= {list, tuple}:
-            found += [entry for entry in level if is_tensor(entry) or _is_jax(entry)]
-            level = [entry for entry in level if isinstance(entry, list | tuple)]
-        level = list(itertools.chain.from_iterable(level))
+    for entries, kinds in nesting.levels(value):
+        if not kinds.issubset(nesting.LISTS):
+            found += [entry for entry in entries if _is_foreign(entry)]
     return found
 
 
 def tracks_gradient(value: Any) -> bool:
-    """Whether `value` is or holds a tensor that needs a gradient, carries a tangent or is batched by `vmap`."""
+    """Whether it is or holds a tensor that needs a gradient, has a tangent or is under `vmap`."""
     return any(is_tensor(array) and _is_tracked(array) for array in _arrays_in(value))
 
 
@@ -114,7 +114,7 @@ class _Probing:
 
     recording: bool  # whether the caller has gradients switched on
     tracked: bool = False
-    values: Array = None
+    values: Array | None = None
 
 
 def _probed(tensor: Any) -> _Probing:
@@ -128,7 +128,7 @@ def _probe() -> Any:
     torch = sys.modules["torch"]
 
     class Probe(torch.autograd.Function):  # type: ignore[misc, name-defined]
-        """A tensor shows only what the innermost transform does with it, but an operation hears from them all."""
+        """An operation hears from every transform, where a tensor shows only the innermost."""
 
         @staticmethod
         def forward(tensor: Any, probing: _Probing) -> Any:
@@ -170,8 +170,8 @@ def imported(value: Any, argument: str = "an argument") -> Any:
     if _is_jax(value):
         return _imported_jax(value, argument)
     arrays = _arrays_in(value)
-    if arrays and isinstance(value, list | tuple):
-        return [to_host(imported(entry, argument)) for entry in value]
+    if arrays and isinstance(value, nesting.LISTS):
+        return nesting.mapped(lambda entry: to_host(imported(entry, argument)), value)
     for array in arrays:  # only checked, as their holder may have labels to keep
         imported(array, argument)
     return value
@@ -182,11 +182,15 @@ def _imported_tensor(tensor: Any, argument: str) -> Array:
     if _is_tracked(tensor):
         batching = " or is batched by vmap" if under_transforms else ""
         raise ValueError(
-            f"{argument}: tracks a gradient{batching}, which cannot be passed on from here. Detach it, or use "
-            "fastkde.torch.logpdf, which is differentiable in points, data, bandwidth and weights that are "
-            "each one tensor."
+            f"{argument}: tracks a gradient{batching}, which cannot be passed on from here. "
+            "Detach it, or use fastkde.torch.logpdf, which is differentiable in points, data, "
+            "bandwidth and weights that are each one tensor."
         )
-    return _probed(tensor).values if under_transforms else _tensor_values(tensor)
+    if not under_transforms:
+        return _tensor_values(tensor)
+    values = _probed(tensor).values
+    assert values is not None  # only vmap skips the forward pass, and that counts as tracking
+    return values
 
 
 def _tensor_values(tensor: Any) -> Array:
@@ -201,14 +205,17 @@ def _tensor_values(tensor: Any) -> Array:
 def _imported_jax(array: Any, argument: str) -> Array:
     if _is_tracer(array):
         raise TypeError(
-            f"{argument}: is being traced by JAX, and fastkde can pass on neither a gradient nor a trace. "
-            "Call it outside jit, grad and vmap, or through jax.pure_callback."
+            f"{argument}: is being traced by JAX, and fastkde can pass on neither a gradient "
+            "nor a trace. Call it outside jit, grad and vmap, or through jax.pure_callback."
         )
     device = _only_device(array)
-    if device is None or device.platform != "gpu" or not _is_on_cuda(array):
-        values = np.asarray(array)
-        return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
-    return _as_cupy(array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+    if device is not None and device.platform == "gpu" and _is_on_cuda(array):
+        return _as_cupy(_without_bfloat16(array))
+    return _without_bfloat16(np.asarray(array))
+
+
+def _without_bfloat16(array: Any) -> Any:
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 def _only_device(array: Any) -> Any:
@@ -224,7 +231,8 @@ def _is_on_cuda(array: Any) -> bool:
 
 
 def _as_cupy(array: Any) -> Array:
-    if fault := cuda.fault():
+    fault = cuda.fault()
+    if fault:
         raise TypeError(f"an array is on a GPU, but {fault} Or move the array to the CPU.")
     _, number = array.__dlpack_device__()
     with cuda.cupy().cuda.Device(number):
@@ -232,7 +240,7 @@ def _as_cupy(array: Any) -> Array:
 
 
 def exporter(like: Any) -> Export | None:
-    """What turns a result into an array of `like`'s library on its device, unless it is one already."""
+    """What moves a result to the library and device of `like`; None for NumPy and CuPy."""
     if is_tensor(like):
         return functools.partial(to_torch, like.device)
     if _is_jax(like):
@@ -241,7 +249,7 @@ def exporter(like: Any) -> Export | None:
 
 
 def holds_float64(device: Any) -> bool:
-    """Of a PyTorch device."""
+    """Whether a PyTorch device has that dtype."""
     return bool(device.type != "mps")
 
 
@@ -260,7 +268,8 @@ def _to_jax(device: Any, array: Array, coordinates: bool = False) -> Any:
     With no device, the result is committed to none, and so combines with sharded arrays.
     """
     jax = sys.modules["jax"]
-    if coordinates and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+    would_narrow = jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype
+    if coordinates and would_narrow:
         return to_host(array)[()]
     if on_device(array) and device is not None:
         return jax.dlpack.from_dlpack(array)

@@ -1,204 +1,235 @@
-"""The labels of frames and series, by which values are matched to the data's columns and rows."""
+"""Matches labelled values to the data's columns and rows.
 
-from collections.abc import Callable, Hashable, Sequence
+There is one rule, `_matched`: labels that could be names must hold the data's names, however deep
+in lists they are. The rest of this module decides which axis of a value runs over the columns.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from numbers import Integral, Number
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastkde._inputs.frames import (
+    Labelled,
+    RowIndex,
+    are_records,
+    as_frame,
+    as_labelled,
+    holds_labels,
+    pandas_index_columns,
+    positions_of,
+    row_index,
+)
 from fastkde._util.arrays import Array, is_instance
 
+__all__ = [
+    "Names",
+    "as_frame",
+    "by_column",
+    "matrix_or_per_axis",
+    "order_of_rows",
+    "pandas_index_columns",
+    "per_axis",
+    "row_index",
+    "row_order",
+]
+
 Names: TypeAlias = tuple[Hashable, ...] | None
-RowIndex: TypeAlias = Any  # a pandas index, or None
-
-_NEVER_LABELLED = (np.ndarray, Number, str, type(None))
 
 
-class Labelled(NamedTuple):
-    """Something whose last axis has labels."""
-
-    labels: Sequence[Hashable]
-    entry: Callable[
-        [int], Any
-    ]  # at a position along that axis: a frame's column, or a series' value
-    is_frame: bool = False
-
-    def select(self, names: Sequence[Hashable], argument: str) -> list[Any]:
-        """The entries with these labels, in this order."""
-        return [self.entry(position) for position in _positions(self.labels, names, argument)]
-
-
-def as_frame(value: Any, argument: str) -> Labelled | None:
-    """The columns of a data frame, each in its own library's form."""
-    if isinstance(value, _NEVER_LABELLED) or _is_series(value):
+def _matched(labelled: Labelled, names: Sequence[Hashable], argument: str) -> list[Any] | None:
+    """The entries for the data's columns; None if they go by position."""
+    if not _could_be_names(labelled, names):
         return None
-    if is_instance(value, "xarray", "DataArray"):
-        return _along_last_dimension(value) if value.ndim == 2 else None
-    if is_instance(value, "dask.dataframe", "DataFrame"):
-        value = value.compute()  # at once, as a shuffle could give each column an order of its own
-    if not (hasattr(type(value), "columns") or hasattr(value, "columns")):
-        return None
-    import narwhals  # slow to import, and of no use to those who pass arrays
-
-    try:
-        frame = narwhals.from_native(value, pass_through=True)
-    except narwhals.exceptions.DuplicateError as error:
-        raise ValueError(f"{argument}: each column needs a name of its own. {error}") from error
-    if isinstance(frame, narwhals.LazyFrame):
-        frame = frame.collect()
-    if isinstance(frame, narwhals.DataFrame):
-        names = frame.columns
-        return Labelled(names, lambda k: frame.get_column(names[k]).to_native(), is_frame=True)
-    # Narwhals knows neither Arrow's record batches nor the tables of fields such as astronomy.
-    names = list(getattr(value, "column_names", value.columns))
-    return Labelled(names, lambda k: value[names[k]], is_frame=True)
-
-
-def _is_series(value: Any) -> bool:
-    return is_instance(value, "pandas", "Series") or is_instance(value, "dask.dataframe", "Series")
-
-
-def _as_labelled(value: Any, argument: str) -> Labelled | None:
-    """A frame, a series, a `DataArray` or a list of series, by the labels of its last axis."""
-    if isinstance(value, _NEVER_LABELLED):
-        return None
-    if is_instance(value, "pandas", "Series"):
-        return Labelled(value.index, lambda k: value.iloc[k])
-    if is_instance(value, "xarray", "DataArray"):
-        return _along_last_dimension(value)
-    if isinstance(value, list | tuple):
-        return _of_rows(value)
-    return as_frame(value, argument)
-
-
-def _along_last_dimension(array: Any) -> Labelled | None:
-    index = array.indexes.get(array.dims[-1]) if array.ndim else None
-    if index is None or index.inferred_type != "string":
-        return None
-    return Labelled(index, lambda k: array.values[..., k], is_frame=array.ndim == 2)
-
-
-def _of_rows(values: Sequence[Any]) -> Labelled | None:
-    if not (len(values) and is_instance(values[0], "pandas", "Series")):
-        return None
-    if not all(is_instance(row, "pandas", "Series") for row in values):
-        return None
-    labels = values[0].index
-    return Labelled(labels, lambda k: [row.get(labels[k], np.nan) for row in values])
-
-
-def by_column(value: Any, names: Names, argument: str) -> list[Any] | None:
-    """The entries along `value`'s last axis for each of the data's columns; None if they go by position."""
-    if names is None:
-        return None
-    labelled = _as_labelled(value, argument)
-    if labelled is None:
-        return None
-    if len(names) == 1 and not labelled.is_frame and not _is_row_with(labelled, value, names[0]):
-        return None
-    if _are_positions(labelled.labels) and not _include(labelled.labels, names):
-        return None
+    if not labelled.is_binding and len(labelled.labels) == len(names):
+        # An entry with no label stands for the column in its place.
+        pairs = zip(labelled.labels, names, strict=True)
+        filled = [name if label is None else label for label, name in pairs]
+        labelled = replace(labelled, labels=filled)
     return labelled.select(names, argument)
 
 
-def _is_row_with(labelled: Labelled, value: Any, name: Hashable) -> bool:
-    """In one dimension a series is usually the column itself, with labels that belong to its rows."""
-    if isinstance(name, Number) or getattr(value, "name", None) == name:
+def _could_be_names(labelled: Labelled, names: Sequence[Hashable]) -> bool:
+    labels = labelled.labels
+    if _overlap(labels, names):
+        return True
+    if not labelled.is_binding or _is_default_numbering(labels):
         return False
-    labels: Any = labelled.labels
-    return len(labels) > 1 and labels.dtype.kind == "O" and name in labels
+    # A series that was cut from a column keeps the numbers of its rows.
+    are_row_numbers = labelled.is_series and all(isinstance(label, Integral) for label in labels)
+    return not are_row_numbers or any(isinstance(name, Number) for name in names)
 
 
-def _are_positions(labels: Sequence[Hashable]) -> bool:
-    """Whole numbers are what pandas gives to an axis that nobody labelled."""
-    return all(isinstance(label, Integral) for label in labels)
-
-
-def _include(labels: Sequence[Hashable] | None, names: Sequence[Hashable]) -> bool:
-    """Whether any of the names is among the labels."""
+def _overlap(labels: Sequence[Hashable] | None, names: Sequence[Hashable]) -> bool:
     return labels is not None and not set(labels).isdisjoint(names)
 
 
-def _positions(labels: Sequence[Hashable], names: Sequence[Hashable], argument: str) -> list[int]:
-    labels = list(labels)
-    positions = {label: position for position, label in enumerate(labels)}
-    missing = [name for name in names if name not in positions]
-    if missing:
+def _is_default_numbering(labels: Sequence[Hashable]) -> bool:
+    """Whether they are 0, 1, 2, ..., which pandas gives to an axis that nobody labelled."""
+    return all(isinstance(label, Integral) and label == k for k, label in enumerate(labels))
+
+
+def by_column(points: Any, names: Sequence[Hashable], argument: str) -> list[Any] | None:
+    """The points' coordinates along each of the data's columns; None if they go by position."""
+    labelled = as_labelled(points, argument)
+    if labelled is None or (len(names) == 1 and _is_column(labelled, names[0])):
+        return None
+    columns = _matched(labelled, names, argument)
+    # A lone value has had its label checked, and keeps its shape of (1,).
+    is_lone = len(labelled.labels) == 1 and not labelled.is_table
+    return None if is_lone else columns
+
+
+def _is_column(labelled: Labelled, name: Hashable) -> bool:
+    """In one dimension a series is usually the column itself, with labels that belong to its rows.
+
+    It is a row if the data's name is among them. So is one labelled value with no column's name,
+    which is what reducing a frame of one column gives.
+    """
+    if not labelled.is_series:
+        return False
+    index: Any = labelled.labels
+    if labelled.name == name or isinstance(name, Number) or index.dtype.kind != "O":
+        return True
+    is_lone_value = len(index) == 1 and isinstance(index[0], str)
+    is_reduction = is_lone_value and not isinstance(labelled.name, str)
+    return not (is_reduction or name in index)
+
+
+def order_of_rows(data: Any) -> Names:
+    """For data that are a list of labelled rows, the labels by which to put each row in order.
+
+    None if the rows go by position. Windows on a series do, as their labels differ and are no text.
+    """
+    if are_records(data):
+        data = [data[0]]
+    elif not holds_labels(data):
+        return None
+    rows = [as_labelled(row, "data") for row in data]
+    orders = list(dict.fromkeys(tuple(row.labels) for row in rows if row is not None))
+    if not orders:
+        return None
+
+    first, *others = orders
+    is_text = all(isinstance(label, str) for label in first)
+    strangers = [order for order in others if set(order) != set(first)]
+    if strangers and is_text:
         raise ValueError(
-            f"{argument}: lacks the data's columns {missing}. Add them, or pass an array."
+            f"data: one row has the labels {list(first)}, and another {list(strangers[0])}. "
+            "Give them the same labels, or pass an array."
         )
-    if len(positions) < len(labels):
-        repeated = [name for name in names if labels.count(name) > 1]
-        if repeated:
-            raise ValueError(
-                f"{argument}: has the labels {repeated} more than once. Keep one of each."
-            )
-    return [positions[name] for name in names]
+    if others:
+        return None if strangers else first
+    return first if is_text and len(set(first)) == len(first) else None
 
 
 def per_axis(value: Any, names: Names, argument: str) -> Any:
     """Something with a number or a pair for each axis, in the order of the data's columns.
 
-    A frame of pairs may have the names down its rows or across its columns.
+    A frame of pairs, or a list of series, may have the names down its rows or across its columns.
     """
-    if names is not None and getattr(value, "ndim", 0) == 2 and _include(row_index(value), names):
+    if names is None:
+        return value
+    if getattr(value, "ndim", 0) == 2 and _rows_are_axes(value, names, argument):
         value = value.T
-    entries = by_column(value, names, argument)
-    return value if entries is None else entries
+    entries = _entries_per_axis(value, names, argument)
+    if entries is not None:
+        return entries
+    return _list_per_axis(value, names, argument) if holds_labels(value) else value
+
+
+def _rows_are_axes(table: Any, names: Sequence[Hashable], argument: str) -> bool:
+    """Whether its rows have the names, or at least are the only side that could."""
+    index = row_index(table)
+    if index is None:
+        return False
+    if _overlap(index, names):
+        return True
+    columns = as_labelled(table, argument)
+    rows = Labelled(labels=index, entry=index.__getitem__, is_series=True)
+    columns_have_names = columns is not None and _could_be_names(columns, names)
+    return _could_be_names(rows, names) and not columns_have_names
+
+
+def _entries_per_axis(value: Any, names: Sequence[Hashable], argument: str) -> list[Any] | None:
+    labelled = as_labelled(value, argument)
+    if labelled is None:
+        return None
+    if len(names) == 1 and _is_column(labelled, names[0]):
+        is_bare_pair = len(labelled.labels) > 1
+        if is_bare_pair or labelled.name == names[0]:
+            return None
+    return _matched(labelled, names, argument)
+
+
+def _list_per_axis(rows: Sequence[Any], names: Sequence[Hashable], argument: str) -> Any:
+    """Series that are each named after an axis, or that each have an entry for every axis."""
+    titles = [getattr(row, "name", None) for row in rows]
+    titled = Labelled(
+        labels=[title if isinstance(title, str) else None for title in titles],
+        entry=rows.__getitem__,
+        is_binding=False,
+    )
+    by_title = _matched(titled, names, argument)
+    if by_title is not None:
+        rows = by_title
+        if not any(_overlap(row_index(row), names) for row in rows):
+            return rows
+
+    matches = [_entries_per_axis(row, names, argument) for row in rows]
+    if all(match is None for match in matches):
+        return rows
+    table = [row if match is None else match for row, match in zip(rows, matches, strict=True)]
+    if not all(hasattr(row, "__len__") and len(row) == len(names) for row in table):
+        raise ValueError(
+            f"{argument}: where one entry is labelled by the data's columns, each needs a value "
+            f"for all {len(names)} of them."
+        )
+    return [list(column) for column in zip(*table, strict=True)]
 
 
 def matrix_or_per_axis(value: Any, names: Names, argument: str) -> Any:
-    """A frame's rows and columns, or else one number for each axis, in the order of the data's columns."""
-    frame = as_frame(value, argument)
-    if frame is None:
+    """A frame's rows and columns, or else a number for each axis, in the order of the data's."""
+    frame = as_frame(value, argument) if names is None else as_labelled(value, argument)
+    if frame is None or not frame.is_table:
         return per_axis(value, names, argument)
     names = names or tuple(frame.labels)
-    matrix = np.column_stack([frame.entry(k) for k in range(len(frame.labels))])
-    row_labels = row_index(value)
-    column_labels = frame.labels
+    matrix = np.column_stack(frame.entries())
+    is_square = len(matrix) == len(frame.labels)
+    columns_have_names = _could_be_names(frame, names)
+
     # Where only one side has the names, as in Polars, the other is in the same order.
-    if not _include(row_labels, names):
-        if len(matrix) != len(column_labels) or (
-            _are_positions(column_labels) and not _include(column_labels, names)
-        ):
-            return matrix
-        row_labels = column_labels
-    elif (
-        _are_positions(column_labels)
-        and not _include(column_labels, names)
-        and len(matrix) == len(column_labels)
-    ):
-        column_labels = row_labels
-    return matrix[
-        np.ix_(_positions(row_labels, names, argument), _positions(column_labels, names, argument))
-    ]
-
-
-def series_name(value: Any) -> Names:
-    """The name of a single column, if it has one."""
-    name = getattr(value, "name", None)
-    is_lazy_array = is_instance(value, "dask.array", "Array")  # whose name is a key in its graph
-    return None if not name or is_lazy_array else (name,)
-
-
-def row_index(value: Any) -> RowIndex:
-    """The labels of the rows, where the library has them."""
-    if is_instance(value, "xarray", "DataArray"):
-        return value.indexes.get(value.dims[0]) if value.ndim else None
-    index = getattr(value, "index", None)
-    return index if is_instance(index, "pandas", "Index") else None
+    if _rows_are_axes(value, names, argument):
+        row_labels = row_index(value)
+        column_labels = row_labels if is_square and not columns_have_names else frame.labels
+    elif is_square and columns_have_names:
+        row_labels = column_labels = frame.labels
+    else:
+        return matrix
+    rows = positions_of(names, row_labels, argument)
+    columns = positions_of(names, column_labels, argument)
+    return matrix[np.ix_(rows, columns)]
 
 
 def row_order(values: Any, index: RowIndex, argument: str) -> Array | None:
     """Where in `values` each of the data's rows is; None if they are in step already."""
     if is_instance(values, "dask.dataframe", "Series"):
         raise ValueError(
-            f"{argument}: a Dask series has no fixed order. Compute its frame, or use fastkde.dask.KDE."
+            f"{argument}: a Dask series has no fixed order. "
+            "Compute its frame, or use fastkde.dask.KDE."
         )
     own = row_index(values)
-    if own is None or index is None or own.equals(index):
+    if own is None or index is None:
         return None
-    if own.is_unique and index.is_unique and own.nlevels == index.nlevels:
+    if isinstance(index, range):
+        # Arrow keeps a range as it was when a table is sorted, so nothing is moved on its word.
+        if own.tolist() == list(index):
+            return None
+    elif own.equals(index):
+        return None
+    elif own.is_unique and index.is_unique and own.nlevels == index.nlevels:
         order = own.get_indexer(index)
         if order.min() >= 0:
             return order

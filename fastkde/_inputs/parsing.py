@@ -1,136 +1,195 @@
-"""Conversion and validation of what users pass in."""
+"""Converts and checks samples, points and options. Each error names its argument."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from fastkde._inputs import labels, reals
+from fastkde._inputs import frames, labels, reals
 from fastkde._inputs.labels import Names as Names
-from fastkde._inputs.reals import exact_rows as exact_rows
 from fastkde._inputs.reals import numeric as numeric
+from fastkde._margins.api import default_rtol
 from fastkde._model.coordinates import Coordinates
-from fastkde._util.arrays import Array, is_instance, namespace, on_device, to_device, to_host
+from fastkde._util.arrays import Array, namespace, to_device, to_host
 
 TIGHTEST_RTOL = 1e-13
-FACTOR_RANGE = (1e-8, 1e8)
+FACTOR_RANGE = (1e-8, 1e8)  # of the local scales
 
 
 @dataclass(frozen=True)
 class ParsedArray:
-    """Rows as the user gave them."""
+    """Samples or points, with the form in which they were given."""
 
     coordinates: Coordinates
     dtype: np.dtype[Any]
     names: Names
-    shape: tuple[int, ...]  # of one value per row
-    index: labels.RowIndex = None
+    shape: tuple[int, ...]  # of a result with one value for each
+    index: frames.RowIndex = None
 
 
-def _from_columns(columns: list[Any], names: Sequence[Hashable], argument: str) -> ParsedArray:
+def as_samples(data: Any) -> ParsedArray:
+    """A private, finite copy of the samples."""
+    if type(data) is np.ndarray:
+        samples = _from_numbers(reals.exact(data, "data", copy=True))
+    else:
+        samples = _from_container(frames.computed(data))
+    values = samples.coordinates.value
+    if values.size == 0:
+        raise _no_data(values.shape)
+    xp = namespace(values)
+    if not xp.isfinite(values).all():
+        faults = to_host(xp.argwhere(~xp.isfinite(values)))
+        row, column = faults[0]
+        cause = "NaN" if math.isnan(values[row, column]) else "infinite"
+        raise ValueError(
+            f"data: row {row}, column {column_label(column, samples.names)} is {cause} "
+            f"({len(faults)} values are not finite). Drop or fill those rows."
+        )
+    return samples
+
+
+def _from_container(data: Any) -> ParsedArray:
+    frame = frames.as_frame(data, "data")
+    if frame is not None:
+        return _from_frame(frame, "data")
+
+    order = labels.order_of_rows(data)
+    if order is not None:
+        are_names = all(isinstance(label, str) for label in order)
+        return _from_numbers(_in_order(data, order, "data"), order if are_names else None)
+
+    numbers = reals.exact(data, "data", copy=True)
+    is_one_column = math.prod(numbers.value.shape[1:]) == 1
+    name = frames.column_name(data) if is_one_column else None
+    return _from_numbers(numbers, None if name is None else (name,), frames.row_index(data))
+
+
+def _from_numbers(
+    numbers: reals.Exact, names: Names = None, index: frames.RowIndex = None
+) -> ParsedArray:
+    shape = numbers.value.shape
+    if len(shape) not in (1, 2):
+        raise ValueError(f"data: expected shape (n, d), or (n,) in one dimension; got {shape}.")
+    d = math.prod(shape[1:])
+    if d == 0:
+        raise _no_data(shape)
+    return ParsedArray(
+        numbers.coordinates(d), dtype=numbers.dtype, names=names, shape=shape[:1], index=index
+    )
+
+
+def _no_data(shape: tuple[int, ...]) -> ValueError:
+    return ValueError(
+        f"data: is empty, with shape {shape}. Pass at least one sample and one column."
+    )
+
+
+def _from_frame(frame: frames.Labelled, argument: str) -> ParsedArray:
+    names = tuple(frame.labels)
+    numbers = _side_by_side(frame.entries(), names, argument)
+    if numbers.value.ndim != 2:
+        raise ValueError(
+            f"{argument}: each cell must hold one number. Give each coordinate a column of its own."
+        )
+    return _from_columns(numbers, names, frame.index)
+
+
+def _from_columns(
+    numbers: reals.Exact, names: tuple[Hashable, ...], index: frames.RowIndex = None
+) -> ParsedArray:
+    return ParsedArray(
+        numbers.coordinates(len(names)),
+        dtype=numbers.dtype,
+        names=names,
+        shape=numbers.value.shape[:-1],
+        index=index,
+    )
+
+
+def _side_by_side(columns: list[Any], names: Sequence[Hashable], argument: str) -> reals.Exact:
     """Column by column, as one array would round large integers that stand beside floats."""
     if not names or len(set(names)) < len(names):
         raise ValueError(
-            f"{argument}: needs at least one column, each with a name of its own; got {tuple(names)}."
+            f"{argument}: needs at least one column, each with a name of its own; "
+            f"got {tuple(names)}."
         )
     parts = [
         reals.exact(column, f"{argument}, column {name!r}")
         for column, name in zip(columns, names, strict=True)
     ]
-    numbers = reals.side_by_side(parts)
-    return ParsedArray(
-        numbers.rows(len(names)), numbers.dtype, tuple(names), numbers.high.shape[:-1]
-    )
+    return reals.stacked(parts, -1, argument)
 
 
-def _from_frame(frame: labels.Labelled, argument: str) -> ParsedArray:
-    table = _from_columns(
-        [frame.entry(k) for k in range(len(frame.labels))], list(frame.labels), argument
-    )
-    if len(table.shape) != 1:
-        raise ValueError(
-            f"{argument}: each cell must hold one number. Give each coordinate a column of its own."
-        )
-    return table
+def _in_order(given: Any, names: Sequence[Hashable], argument: str) -> reals.Exact:
+    """The numbers, with whatever has labels put in the order of the names, at any depth."""
+    columns = labels.by_column(given, names, argument)
+    if columns is not None:
+        return _side_by_side(columns, names, argument)
+    return _entries_in_order(given, names, argument)
 
 
-def _from_array(data: Any) -> ParsedArray:
-    numbers = reals.exact(data, "data", copy=True)
-    shape = numbers.high.shape
-    if len(shape) not in (1, 2):
-        raise ValueError(f"data: expected shape (n, d), or (n,) in one dimension; got {shape}.")
-    d = math.prod(shape[1:])
-    if d == 0:
-        raise ValueError(
-            f"data: is empty, with shape {shape}. Pass at least one sample and one column."
-        )
-    return ParsedArray(
-        numbers.rows(d), numbers.dtype, labels.series_name(data) if d == 1 else None, shape[:1]
-    )
+def _entries_in_order(given: Any, names: Sequence[Hashable], argument: str) -> reals.Exact:
+    if not frames.holds_labels(given):
+        return reals.exact(given, argument)
+    return reals.stacked([_in_order(entry, names, argument) for entry in given], 0, argument)
 
 
-def as_samples(data: Any) -> ParsedArray:
-    """A private, finite copy of the samples."""
-    frame = labels.as_frame(data, "data")
-    table = _from_array(data) if frame is None else _from_frame(frame, "data")
-    high = table.coordinates.value
-    xp = namespace(high)
-    if high.size == 0:
-        raise ValueError(
-            f"data: is empty, with shape {high.shape}. Pass at least one sample and one column."
-        )
-    if not xp.isfinite(high).all():
-        faults = to_host(xp.argwhere(~xp.isfinite(high)))
-        row, column = faults[0]
-        raise ValueError(
-            f"data: row {row}, column {column_label(column, table.names)} is "
-            f"{'NaN' if math.isnan(high[row, column]) else 'infinite'} ({len(faults)} values are not finite). "
-            "Drop or fill those rows."
-        )
-    index = labels.row_index(data)
-    return table if index is None else replace(table, index=index)
+def as_points(points: Any, samples: ParsedArray, argument: str = "points") -> ParsedArray:
+    """Points with the samples' columns. They may share memory with the caller's array."""
+    d = samples.coordinates.d
+    names = samples.names
+    if names is not None:
+        columns = labels.by_column(points, names, argument)
+        if columns is not None:
+            return _from_columns(_side_by_side(columns, names, argument), names)
+    frame = frames.as_frame(points, argument)
+    if frame is not None and len(frame.labels) == d:
+        return _from_frame(frame, argument)
 
-
-def column_label(column: int, names: Names) -> str:
-    return str(column) if names is None else repr(names[column])
+    if names is None:
+        numbers = reals.exact(points, argument)
+    else:
+        numbers = _entries_in_order(points, names, argument)
+    shape = shape_of_values(numbers.value.shape, d)
+    if shape is None:
+        raise shape_mismatch(argument, numbers.value.shape, d)
+    return ParsedArray(numbers.coordinates(d), dtype=numbers.dtype, names=None, shape=shape)
 
 
 def shape_of_values(shape: tuple[int, ...], d: int) -> tuple[int, ...] | None:
-    """The shape with one entry per point, for an array of this shape; None if it does not hold points."""
+    """The shape with one entry for each point of an array; None if it does not hold points."""
     if (d == 1 and len(shape) < 2) or shape == (0,):
         return shape
     return shape[:-1] if shape[-1:] == (d,) else None
 
 
 def shape_mismatch(argument: str, shape: tuple[int, ...], d: int) -> ValueError:
+    dimensions = "1 dimension" if d == 1 else f"{d} dimensions"
+    suspect = argument if shape[:1] == (d,) else "data"
     return ValueError(
-        f"{argument}: shape {shape} does not match data in {d} dimension{'s' * (d > 1)}, which needs (..., {d}). "
-        f"Rows are observations: should you transpose the {argument if shape[:1] == (d,) else 'data'}?"
+        f"{argument}: shape {shape} does not match data in {dimensions}, which needs (..., {d}). "
+        f"Rows are observations: should you transpose the {suspect}?"
     )
 
 
-def as_points(points: Any, samples: ParsedArray, argument: str = "points") -> ParsedArray:
-    """Points with the samples' columns. They may share memory with the caller's array."""
-    d = samples.coordinates.d
-    if samples.names is not None:
-        columns = labels.by_column(points, samples.names, argument)
-        if columns is not None:
-            return _from_columns(columns, samples.names, argument)
-    frame = labels.as_frame(points, argument)
-    if frame is not None and len(frame.labels) == d:
-        return _from_frame(frame, argument)
-    numbers = reals.exact(points, argument)
-    shape = shape_of_values(numbers.high.shape, d)
-    if shape is None:
-        raise shape_mismatch(argument, numbers.high.shape, d)
-    return ParsedArray(numbers.rows(d), numbers.dtype, None, shape)
+def column_label(column: int, names: Names) -> str:
+    """How an error message refers to a column."""
+    return str(column) if names is None else repr(names[column])
+
+
+def result_dtype(data: np.dtype[Any], points: np.dtype[Any]) -> np.dtype[Any]:
+    """float32 if both are, else float64."""
+    return data if data == np.float32 and points == np.float32 else np.dtype(np.float64)
 
 
 def as_per_sample(values: Any, samples: ParsedArray, argument: str) -> Array:
-    """One finite, non-negative float64 for each sample, where the samples live. A series is matched by its index."""
+    """One finite, non-negative float64 for each sample, where the samples live.
+
+    A series is aligned with the samples by its index.
+    """
     n = len(samples.coordinates)
     array = numeric(values, argument)
     if array.shape != (n,):
@@ -160,88 +219,23 @@ def as_weights(weights: Any, samples: ParsedArray) -> Array | None:
     return array
 
 
-def as_factors(factors: Any, samples: ParsedArray) -> Array:
-    array = as_per_sample(factors, samples, "adaptive")
-    if not FACTOR_RANGE[0] <= array.min() <= array.max() <= FACTOR_RANGE[1]:
+def as_local_scales(adaptive: Any, samples: ParsedArray) -> Array:
+    scales = as_per_sample(adaptive, samples, "adaptive")
+    least, most = FACTOR_RANGE
+    if scales.min() < least or scales.max() > most:
         raise ValueError(
-            f"adaptive: factors must be positive, from {FACTOR_RANGE[0]:g} to {FACTOR_RANGE[1]:g}; got "
-            f"{array.min()} to {array.max()}. They multiply the bandwidth, so put their common size there."
+            f"adaptive: factors must be positive, from {least:g} to {most:g}; got {scales.min()} "
+            f"to {scales.max()}. They multiply the bandwidth, so put their common size there."
         )
-    return array
-
-
-def _opened(corner: Any, end: float, samples: ParsedArray) -> Any:
-    """None stands for an open end, as it does in `bounds`."""
-    if corner is None:
-        return end if samples.coordinates.d == 1 else [end] * samples.coordinates.d
-    if isinstance(corner, list | tuple):
-        return [end if entry is None else _opened(entry, end, samples) for entry in corner]
-    return corner
-
-
-def as_boxes(
-    low: Any, high: Any, samples: ParsedArray
-) -> tuple[list[ParsedArray], tuple[int, ...]]:
-    """The two corners of each box, and the boxes' shape."""
-    corners = [
-        as_points(_opened(low, -np.inf, samples), samples, "low"),
-        as_points(_opened(high, np.inf, samples), samples, "high"),
-    ]
-    try:
-        shape = np.broadcast_shapes(*(corner.shape for corner in corners))
-    except ValueError as error:
-        raise ValueError(
-            f"low, high: boxes of shapes {corners[0].shape} and {corners[1].shape} do not broadcast."
-        ) from error
-    xp = namespace(
-        next(
-            (corner.coordinates.value for corner in corners if on_device(corner.coordinates.value)),
-            None,
-        )
-    )
-    dtype = np.result_type(*(corner.dtype for corner in corners))
-    picks = (
-        np.broadcast_to(np.arange(len(corner.coordinates)).reshape(corner.shape), shape).ravel()
-        for corner in corners
-    )
-    corners = [
-        replace(corner, coordinates=corner.coordinates[pick].to_device(xp), dtype=dtype)
-        for corner, pick in zip(corners, picks, strict=True)
-    ]
-    if (corners[0].coordinates.paired_offsets_from(corners[1].coordinates) > 0).any():
-        raise ValueError(
-            "low: exceeds high on some axis. Swap them; across a periodic seam, add the period to high."
-        )
-    return corners, shape
-
-
-def as_condition(values: Any, samples: ParsedArray) -> tuple[list[int], Coordinates]:
-    """The axes of `{axis: value}`, and the values as one row."""
-    if is_instance(values, "pandas", "Series"):
-        # A series' labels are names first, even where they are integers.
-        positions = {name: axis for axis, name in enumerate(samples.names or ())}
-        values = {positions.get(label, label): value for label, value in values.items()}
-    if not isinstance(values, Mapping):
-        raise TypeError(
-            f"values: expected a mapping such as {{0: 1.5}}, got {type(values).__name__}."
-        )
-    axes = as_axes(list(values), samples, "values")
-    if not 0 < len(axes) < samples.coordinates.d:
-        raise ValueError(
-            f"values: must fix at least one of the {samples.coordinates.d} axes, and leave at least one."
-        )
-    numbers = [reals.exact(value, "values") for value in values.values()]
-    if not all(number.high.size == 1 and math.isfinite(number.high.item()) for number in numbers):
-        raise ValueError(f"values: expected one finite number for each axis; got {values}.")
-    high = [number.high.item() for number in numbers]
-    low = [0.0 if number.low is None else number.low.item() for number in numbers]
-    return axes, Coordinates(np.array([high]), np.array([low]) if any(low) else None)
+    return scales
 
 
 def as_tolerances(rtol: Any, atol: Any, dtype: np.dtype[Any]) -> tuple[float, float]:
+    """An `rtol` of None is the default for samples of this dtype."""
     if rtol is None:
-        rtol = 1e-4 if dtype == np.float32 else 1e-6
+        rtol = default_rtol(dtype)
     for argument, value in (("rtol", rtol), ("atol", atol)):
+        # Most are floats, which are far quicker to recognise than any other `Real`.
         if isinstance(value, bool) or not isinstance(value, float | Real):
             raise TypeError(f"{argument}: expected a number, got {value!r}.")
     if not (rtol == 0 or TIGHTEST_RTOL <= rtol < 1):
@@ -253,17 +247,13 @@ def as_tolerances(rtol: Any, atol: Any, dtype: np.dtype[Any]) -> tuple[float, fl
     return float(rtol), float(atol)
 
 
-def result_dtype(data: np.dtype[Any], points: np.dtype[Any]) -> np.dtype[Any]:
-    return data if data == np.float32 and points == np.float32 else np.dtype(np.float64)
-
-
 def as_positive(value: Any, argument: str, zero: bool = False) -> Array:
-    """A finite float64, or a host array of them."""
+    """A finite float64, or a host array of them. `zero` allows 0 too."""
     array = to_host(numeric(value, argument)).astype(np.float64)
-    if not (np.isfinite(array) & (array >= 0 if zero else array > 0)).all():
-        raise ValueError(
-            f"{argument}: must be finite and {'not negative' if zero else 'positive'}; got {value}."
-        )
+    is_allowed = array >= 0 if zero else array > 0
+    if not (np.isfinite(array) & is_allowed).all():
+        sign = "not negative" if zero else "positive"
+        raise ValueError(f"{argument}: must be finite and {sign}; got {value}.")
     return array[()]
 
 
@@ -275,39 +265,38 @@ def as_count(value: Any, argument: str, least: int = 1) -> int:
     return int(value)
 
 
-def as_axes(axes: Any, samples: ParsedArray, argument: str) -> list[int]:
-    """Distinct positions, from one or several positions or column names."""
-    single = isinstance(axes, str) or not isinstance(axes, Iterable)
-    d, found = samples.coordinates.d, []
-    for axis in [axes] if single else axes:
-        if isinstance(axis, bool | np.bool_):
-            raise TypeError(
-                f"{argument}: expected axes, got a boolean. List their positions or names, as in [0]."
-            )
-        if isinstance(axis, Integral):
-            if not -d <= int(axis) < d:
-                raise ValueError(f"{argument}: there is no axis {axis} in {d} dimensions.")
-            found.append(int(axis) % d)
-        elif samples.names is not None and axis in samples.names:
-            found.append(samples.names.index(axis))
-        else:
-            known = (
-                f"The columns are {list(samples.names)}."
-                if samples.names
-                else "The data had no column names."
-            )
-            raise ValueError(
-                f"{argument}: {axis!r} is neither a position nor a column's name. {known}"
-            )
-    if len(set(found)) < len(found):
-        raise ValueError(f"{argument}: names an axis twice.")
-    return found
-
-
 def as_probabilities(values: Any, argument: str) -> Array:
     array = to_host(numeric(values, argument)).astype(np.float64)
-    if not ((array >= 0) & (array <= 1)).all():
+    is_probability = (array >= 0) & (array <= 1)
+    if not is_probability.all():
         raise ValueError(
-            f"{argument}: expected probabilities, from 0 to 1; got {array[~((array >= 0) & (array <= 1))][0]}."
+            f"{argument}: expected probabilities, from 0 to 1; got {array[~is_probability][0]}."
         )
     return array
+
+
+def as_axes(axes: Any, samples: ParsedArray, argument: str) -> list[int]:
+    """Distinct positions, from one or several positions or column names."""
+    if isinstance(axes, str) or not isinstance(axes, Iterable):
+        axes = [axes]
+    positions = [_as_axis(axis, samples, argument) for axis in axes]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"{argument}: names an axis twice.")
+    return positions
+
+
+def _as_axis(axis: Any, samples: ParsedArray, argument: str) -> int:
+    d = samples.coordinates.d
+    names = samples.names
+    if isinstance(axis, bool | np.bool_):
+        raise TypeError(
+            f"{argument}: expected axes, got a boolean. List their positions or names, as in [0]."
+        )
+    if isinstance(axis, Integral):
+        if not -d <= int(axis) < d:
+            raise ValueError(f"{argument}: there is no axis {axis} in {d} dimensions.")
+        return int(axis) % d
+    if names is not None and axis in names:
+        return names.index(axis)
+    known = f"The columns are {list(names)}." if names else "The data had no column names."
+    raise ValueError(f"{argument}: {axis!r} is neither a position nor a column's name. {known}")

@@ -8,45 +8,43 @@ from fastkde._inputs.frameworks import imported
 from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import Array, namespace, on_device
 
+_DOUBLE_BYTES = 8
 _EXACT_INTEGERS = 2**53  # float64 holds every integer below this
-_LOW_BITS = 2**11  # what float64 lacks of a 64-bit integer
+_EXACT_MULTIPLE = 2**11  # and every 64-bit integer that is a multiple of this
 
 
 class Exact(NamedTuple):
-    """The numbers `high + low`, of any shape. `low` is None where float64 holds them all."""
+    """The numbers `value + residual`, of any shape. Both are float64."""
 
-    high: Array
-    low: Array | None
+    value: Array
+    residual: Array | None  # None where float64 holds them all
     dtype: np.dtype[Any]  # that they came in
 
-    def rows(self, d: int) -> Coordinates:
-        return Coordinates(
-            self.high.reshape(-1, d), None if self.low is None else self.low.reshape(-1, d)
-        )
+    def coordinates(self, d: int) -> Coordinates:
+        residual = None if self.residual is None else self.residual.reshape(-1, d)
+        return Coordinates(self.value.reshape(-1, d), residual)
 
 
-def numeric(value: Any, argument: str) -> Array:
-    """`value` as an array of real numbers in its own dtype, on the device if it was there. NaN is a missing value."""
-    value = imported(value, argument)
-    array = value if on_device(value) else _host_array(value, argument)
-    if array.dtype.kind not in "biuf":
-        way_out = (
-            "Convert times with .astype('int64')."
-            if array.dtype.kind in "mM"
-            else "Convert or drop them."
-        )
-        found = "text" if array.dtype.kind in "OSUT" else f"{array.dtype} values"
-        raise TypeError(f"{argument}: expected real numbers, got {found}. {way_out}")
-    return array
+def numeric(given: Any, argument: str) -> Array:
+    """An array of real numbers in their own dtype, on the device if they were there.
+
+    A missing value becomes NaN.
+    """
+    given = imported(given, argument)
+    array = given if on_device(given) else _host_array(given, argument)
+    if array.dtype.kind in "biuf":
+        return array
+    found = "text" if array.dtype.kind in "OSUT" else f"{array.dtype} values"
+    are_times = array.dtype.kind in "mM"
+    way_out = "Convert times with .astype('int64')." if are_times else "Convert or drop them."
+    raise TypeError(f"{argument}: expected real numbers, got {found}. {way_out}")
 
 
-def _host_array(value: Any, argument: str) -> Array:
+def _host_array(given: Any, argument: str) -> Array:
     try:
-        array = np.asarray(value)
+        array = np.asarray(given)
     except ValueError as error:
-        raise ValueError(
-            f"{argument}: the rows differ in length. Pass a rectangular array."
-        ) from error
+        raise _ragged(argument) from error
     if array.dtype == object and not any(isinstance(entry, str | bytes) for entry in array.flat):
         try:
             array = array.astype(np.float64)
@@ -54,69 +52,75 @@ def _host_array(value: Any, argument: str) -> Array:
             raise TypeError(
                 f"{argument}: expected real numbers ({error}). Convert or drop the others."
             ) from error
-    if np.ma.is_masked(value):
-        return np.where(np.ma.getmaskarray(value), np.nan, array)
+    if np.ma.is_masked(given):
+        return np.where(np.ma.getmaskarray(given), np.nan, array)
     return array
 
 
-def exact(value: Any, argument: str, copy: bool = False) -> Exact:
-    """`value` in C order, with the digits that float64 would round away."""
-    array = numeric(value, argument)
-    high, low = _split(array, copy)
-    if array.dtype == np.float64 and array is not value and _may_hide_integers(value):
-        low = _rounded_away(value, high)
-    return Exact(high, low, array.dtype)
+def _ragged(argument: str) -> ValueError:
+    return ValueError(f"{argument}: the rows differ in length. Pass a rectangular array.")
 
 
-def exact_rows(array: Array, copy: bool) -> Coordinates:
+def exact(given: Any, argument: str, copy: bool = False) -> Exact:
+    """The numbers in C order, with the digits that float64 would round away."""
+    array = numeric(given, argument)
+    value, residual = _split(array, copy)
+    if array.dtype == np.float64 and array is not given and _may_hide_integers(given):
+        residual = _rounded_away(given, value)
+    return Exact(value, residual, array.dtype)
+
+
+def exact_coordinates(array: Array, copy: bool) -> Coordinates:
     """From an (n, d) array of numbers."""
-    return Coordinates(*_split(array, copy))
+    value, residual = _split(array, copy)
+    return Coordinates(value, residual)
 
 
-def side_by_side(columns: list[Exact]) -> Exact:
-    """Columns of one shape along a new last axis."""
-    high = np.stack([column.high for column in columns], axis=-1)
-    low = None
-    if any(column.low is not None for column in columns):
-        lows = [
-            np.zeros_like(column.high) if column.low is None else column.low for column in columns
-        ]
-        low = np.stack(lows, axis=-1)
-    return Exact(high, low, np.result_type(*(column.dtype for column in columns)))
+def stacked(parts: list[Exact], axis: int, argument: str) -> Exact:
+    """Parts of one shape, along a new axis."""
+    if len({part.value.shape for part in parts}) > 1:
+        raise _ragged(argument)
+    value = np.stack([part.value for part in parts], axis=axis)
+    dtype = np.result_type(*{part.dtype for part in parts})
+    if all(part.residual is None for part in parts):
+        return Exact(value, None, dtype)
+    residuals = [
+        np.zeros_like(part.value) if part.residual is None else part.residual for part in parts
+    ]
+    return Exact(value, np.stack(residuals, axis=axis), dtype)
 
 
 def _split(array: Array, copy: bool) -> tuple[Array, Array | None]:
+    """Into a float64 value and a residual, which only 64-bit integers and long doubles can need."""
     xp = namespace(array)
-    high = array.astype(np.float64, order="C", copy=copy)
-    is_long_integer = array.dtype.kind in "iu" and array.itemsize == 8
-    if is_long_integer and array.size and xp.abs(high).max() >= _EXACT_INTEGERS:
-        low = array % _LOW_BITS
-        return xp.asarray(array - low, np.float64, order="C"), xp.asarray(
-            low, np.float64, order="C"
-        )
-    if array.itemsize > 8:
-        return high, np.asarray(np.nan_to_num(array - high), np.float64, order="C")
-    return high, None
+    value = array.astype(np.float64, order="C", copy=copy)
+    is_long_integer = array.dtype.kind in "iu" and array.itemsize == _DOUBLE_BYTES
+    if is_long_integer and array.size and xp.abs(value).max() >= _EXACT_INTEGERS:
+        remainder = array % _EXACT_MULTIPLE
+        value = xp.asarray(array - remainder, np.float64, order="C")
+        return value, xp.asarray(remainder, np.float64, order="C")
+    if array.itemsize > _DOUBLE_BYTES:
+        return value, np.asarray(np.nan_to_num(array - value), np.float64, order="C")
+    return value, None
 
 
-def _may_hide_integers(value: Any) -> bool:
+def _may_hide_integers(given: Any) -> bool:
     """NumPy turns integers into floats when they stand beside a float or a missing value."""
-    own_type = str(getattr(value, "dtype", getattr(value, "type", "")))
+    arrow_type = getattr(given, "type", "")
+    own_type = str(getattr(given, "dtype", arrow_type))
     return "float" not in own_type.lower() and own_type != "double"
 
 
-def _rounded_away(value: Any, high: Array) -> Array | None:
-    """What the entries of `value` have beyond their float64 values."""
-    large = np.isfinite(high) & (np.abs(high) >= _EXACT_INTEGERS)
-    if not large.any():
+def _rounded_away(given: Any, value: Array) -> Array | None:
+    """What the entries of `given` have beyond their float64 values."""
+    is_large = np.isfinite(value) & (np.abs(value) >= _EXACT_INTEGERS)
+    if not is_large.any():
         return None
-    if hasattr(value, "to_pylist"):
-        value = value.to_pylist()
-    elif high.ndim == 1:
-        value = list(value)
-    entries = np.array(value, dtype=object)[large]
-    low = np.zeros(high.shape)
-    low[large] = [
-        int(entry) - int(rounded) for entry, rounded in zip(entries, high[large], strict=True)
-    ]
-    return low if low.any() else None
+    if hasattr(given, "to_pylist"):
+        given = given.to_pylist()
+    elif value.ndim == 1:
+        given = list(given)
+    pairs = zip(np.array(given, dtype=object)[is_large], value[is_large], strict=True)
+    residual = np.zeros(value.shape)
+    residual[is_large] = [int(entry) - int(rounded) for entry, rounded in pairs]
+    return residual if residual.any() else None

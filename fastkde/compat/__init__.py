@@ -1,4 +1,7 @@
-"""Drop-in replacements for SciPy's and scikit-learn's estimators. Each loads its library on first use."""
+"""Drop-in replacements for SciPy's and scikit-learn's estimators.
+
+Each loads its library on first use.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -8,10 +11,11 @@ if TYPE_CHECKING:
     from fastkde.compat._sklearn import KernelDensity
 
 __all__ = ["KernelDensity", "gaussian_kde"]
-_HOMES = {"gaussian_kde": "scipy", "KernelDensity": "sklearn"}
+
+_MODULES = {"gaussian_kde": "fastkde.compat._scipy", "KernelDensity": "fastkde.compat._sklearn"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(_MODULES[name]), name)

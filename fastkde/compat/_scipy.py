@@ -1,97 +1,194 @@
 """SciPy's estimator, with its sums done by the engine."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.stats
 
-from fastkde._inputs import parsing
+from fastkde._api.hints import ArrayLike
+from fastkde._inputs import parsing, reals
+from fastkde._margins.api import NEARLY_EXACT_RTOL
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import Settings
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Computing
 
-_GAUSSIAN, _SETTINGS = Kernel("gaussian"), Settings()
+_GAUSSIAN = Kernel("gaussian")
+_SETTINGS = Settings()
 
 
 class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
-    """`scipy.stats.gaussian_kde`, with `evaluate`, `pdf` and `logpdf` within `rtol` of the exact sums.
+    """`scipy.stats.gaussian_kde`, with `evaluate`, `pdf` and `logpdf` done by fastkde.
 
-    All else is inherited, so attributes, errors and random streams are SciPy's own. The engine reads
-    `dataset`, `weights` and `cho_cov` on first use, and again whenever one of them is assigned.
+    All else is inherited, so attributes, errors and random streams are SciPy's own. The engine
+    reads `dataset`, `weights` and `cho_cov` on first use, and again when one of them is assigned.
 
-    >>> kde = gaussian_kde([[0.0, 1.0, 3.0]])
+    Args:
+        dataset: Shape (d, n), or (n,) in one dimension. As in SciPy, the columns are the samples.
+        bw_method: "scott" (the default), "silverman", a factor on the data's spread, or a
+            function of this object that gives one.
+        weights: (n,) weights, paired with the samples by position.
+        rtol: Every density is within this share of the exact sum. 0 sums every pair.
+
+    Raises:
+        TypeError: If `rtol` is not a number.
+        ValueError: If `rtol` is neither 0 nor from 1e-13 to below 1; or as SciPy does, for too
+            few samples, weights of the wrong shape or an unknown `bw_method`.
+        numpy.linalg.LinAlgError: If the data's covariance is singular.
+
+    >>> kde = gaussian_kde([0.0, 1.0, 3.0])
     >>> kde([0.0, 2.0]).round(4)
     array([0.1917, 0.1842])
     """
 
-    rtol = 1e-10
-    _prepared: tuple[Array, Array, Array, Estimate] | None = None
+    # Subclasses often skip `__init__`, so both have values here.
+    rtol = NEARLY_EXACT_RTOL
+    _prepared: _Prepared | None = None
 
     def __init__(
-        self, dataset: Any, bw_method: Any = None, weights: Any = None, *, rtol: float = 1e-10
+        self,
+        dataset: ArrayLike,
+        bw_method: str | float | Callable[[Any], float] | None = None,
+        weights: ArrayLike | None = None,
+        *,
+        rtol: float = NEARLY_EXACT_RTOL,
     ) -> None:
-        self.rtol = (
-            rtol if rtol == self.rtol else parsing.as_tolerances(rtol, 0.0, np.dtype(np.float64))[0]
-        )
+        if rtol != self.rtol:  # the default needs no check, which would slow the smallest jobs
+            rtol, _ = parsing.as_tolerances(rtol, 0.0, np.dtype(np.float64))
+        self.rtol = rtol
         super().__init__(dataset, bw_method, weights)
 
-    def evaluate(self, points: Any) -> Array:
-        return self._sum(_as_columns(points), Estimate.pdf)
+    def evaluate(self, points: ArrayLike) -> Array:
+        """The density. `pdf`, and calling the object, give the same.
+
+        Args:
+            points: Shape (d, m), or (d,) for one point, or (m,) in one dimension.
+
+        Returns:
+            Shape (m,), within `rtol` of the exact sums.
+
+        Raises:
+            ValueError: If the points are complex, or do not have the data's dimension.
+
+        >>> gaussian_kde([0.0, 1.0, 3.0]).evaluate([2.0]).round(4)
+        array([0.1842])
+        """
+        return self._at(points, Estimate.pdf)
 
     __call__ = evaluate
 
-    def logpdf(self, x: Any) -> Array:
-        return self._sum(_as_columns(x), Estimate.logpdf)
+    def logpdf(self, x: ArrayLike) -> Array:
+        """The logarithm of the density, finite even where the density underflows.
 
-    def marginal(self, dimensions: Any) -> "gaussian_kde":
+        Args:
+            x: Shape (d, m), or (d,) for one point, or (m,) in one dimension.
+
+        Returns:
+            Shape (m,).
+
+        Raises:
+            ValueError: If the points are complex, or do not have the data's dimension.
+
+        >>> gaussian_kde([0.0, 1.0, 3.0]).logpdf([2.0]).round(3)
+        array([-1.692])
+        """
+        return self._at(x, Estimate.logpdf)
+
+    def marginal(self, dimensions: ArrayLike) -> gaussian_kde:
+        """The marginal over some of the dimensions.
+
+        Args:
+            dimensions: The position of each one to keep.
+
+        Returns:
+            A `gaussian_kde` with the same factor, weights and `rtol`.
+
+        Raises:
+            ValueError: If a position is not an integer, is out of range or is repeated.
+
+        >>> gaussian_kde([[0.0, 1.0, 3.0], [2.0, 0.0, 1.0]]).marginal([0]).d
+        1
+        """
         theirs = super().marginal(dimensions)
         return gaussian_kde(theirs.dataset, theirs.factor, theirs.weights, rtol=self.rtol)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_prepared"}
-        # SciPy keeps a given factor in a lambda, and users assign their own. Those do not pickle, but their value does.
-        if "<" in getattr(state.get("covariance_factor"), "__qualname__", ""):
-            state.update(
-                covariance_factor=functools.partial(_constant, self.factor),
-                _bw_method="use constant",
-            )
+        state = vars(self).copy()
+        state.pop("_prepared", None)
+        # SciPy keeps a given factor in a lambda, and users assign their own. Lambdas and local
+        # functions, whose names have angle brackets, do not pickle. Their value does.
+        function_name = getattr(state.get("covariance_factor"), "__qualname__", "")
+        if "<" in function_name:
+            state["covariance_factor"] = functools.partial(_constant, self.factor)
+            state["_bw_method"] = "use constant"
         return state
 
-    def _sum(self, points: Array, method: Any) -> Array:
-        well_shaped = points.ndim == 2 and (len(points) == self.d or points.shape == (1, self.d))
-        dtype = np.common_type(self.covariance, points)
-        if not well_shaped or issubclass(dtype, np.complexfloating):
-            super().evaluate(points)  # raises SciPy's own error
+    def _at(self, points: ArrayLike, compute: Callable[[Estimate, Coordinates], Array]) -> Array:
+        columns = _as_columns(points)
+        is_one_point = columns.shape == (1, self.d)
+        is_well_shaped = columns.ndim == 2 and (len(columns) == self.d or is_one_point)
+        dtype = np.common_type(self.covariance, columns)
+        if not is_well_shaped or issubclass(dtype, np.complexfloating):
+            super().evaluate(columns)  # raises SciPy's own error
         estimate = self._estimate()
         with Computing():
-            values = method(estimate, parsing.exact_rows(points.T.reshape(-1, self.d), copy=False))
+            coordinates = reals.exact_coordinates(columns.T.reshape(-1, self.d), copy=False)
+            values = compute(estimate, coordinates)
         return values.astype(dtype, copy=False)
 
     def _estimate(self) -> Estimate:
-        dataset, weights, root, prepared = self.dataset, self.weights, self.cho_cov, self._prepared
-        if (
-            prepared
-            and prepared[0] is dataset
-            and prepared[1] is weights
-            and prepared[2] is root
-            and prepared[3].rtol == self.rtol
-        ):
-            return prepared[3]
-        rows = parsing.exact_rows(_as_columns(dataset).T, copy=True)
-        samples = parsing.ParsedArray(rows, rows.value.dtype, None, (len(rows),))
-        shares = np.asarray(weights)
-        unequal = None if (shares == shares[0]).all() else parsing.as_weights(shares, samples)
-        estimate = Estimate(
-            rows, unequal, BandwidthMatrix.of_root(root), _GAUSSIAN, self.rtol, 0.0, _SETTINGS
+        prepared = self._prepared
+        if prepared is None or not prepared.is_current_for(self):
+            prepared = _prepare(self.dataset, self.weights, self.cho_cov, self.rtol)
+            self._prepared = prepared
+        return prepared.estimate
+
+
+@dataclass(kw_only=True, slots=True)
+class _Prepared:
+    """An estimate, and the very arrays that it was read from."""
+
+    estimate: Estimate
+    dataset: Array
+    weights: Array
+    root: Array
+
+    def is_current_for(self, kde: gaussian_kde) -> bool:
+        return (
+            self.dataset is kde.dataset
+            and self.weights is kde.weights
+            and self.root is kde.cho_cov
+            and self.estimate.rtol == kde.rtol
         )
-        self._prepared = dataset, weights, root, estimate
-        return estimate
 
 
-def _as_columns(points: Any) -> Array:
+def _prepare(dataset: Array, weights: Array, root: Array, rtol: float) -> _Prepared:
+    coordinates = reals.exact_coordinates(_as_columns(dataset).T, copy=True)
+    samples = parsing.ParsedArray(
+        coordinates, dtype=coordinates.value.dtype, names=None, shape=(len(coordinates),)
+    )
+    shares = np.asarray(weights)
+    are_equal = (shares == shares[0]).all()
+    estimate = Estimate(
+        samples=coordinates,
+        weights=None if are_equal else parsing.as_weights(shares, samples),
+        bandwidth=BandwidthMatrix.of_root(root),
+        kernel=_GAUSSIAN,
+        rtol=rtol,
+        atol=0.0,
+        settings=_SETTINGS,
+    )
+    return _Prepared(estimate=estimate, dataset=dataset, weights=weights, root=root)
+
+
+def _as_columns(points: ArrayLike) -> Array:
     """As SciPy reads them: a plain array, without any mask or labels."""
     return np.atleast_2d(np.asarray(points))
 

@@ -1,5 +1,7 @@
 """scikit-learn's estimator, with its sums done by the engine."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 from numbers import Real
 from typing import Any, Self
 
@@ -8,37 +10,56 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from fastkde._api.hints import ArrayLike
 from fastkde._api.kde import KDE
 from fastkde._bandwidth import RULES
 from fastkde._inputs import labels
+from fastkde._margins.api import LOOSEST_DROP_IN_RTOL, NEARLY_EXACT_RTOL, TIGHTEST_DROP_IN_RTOL
 from fastkde._model.kernels import KernelLike
 from fastkde._model.settings import BackendName
 from fastkde._util.arrays import Array
 
-# For scikit-learn's default of 0. Below this the lattice's rounding bound fails, and the time grows with n · m.
-_NEARLY_EXACT = 1e-10
-_TIGHTEST_RTOL = 1e-12  # what summing every pair achieves
-_LOOSEST_RTOL = 0.5
+_EUCLIDEAN_METRICS = ("euclidean", "l2", "minkowski", "p")
+_EUCLIDEAN_PARAMS: tuple[dict[str, int] | None, ...] = (None, {}, {"p": 2})
+
+# A `RandomState` seeds our generator with this many integers, each below this limit.
+_SEED_WORDS = 4
+_SEED_WORD_LIMIT = 2**31
 
 
 class KernelDensity(BaseEstimator):  # type: ignore[misc]
     """`sklearn.neighbors.KernelDensity`, for the Euclidean metric.
 
-    As there, "scott" and "silverman" give a bare factor that ignores the data's spread, and
-    `score_samples` gives logarithms. `bandwidth` may also be per-axis lengths, a matrix H, or a selector's
-    name such as "plugin"; `kernel` and `backend` may be any that `fastkde.KDE` takes. `algorithm`,
-    `breadth_first` and `leaf_size` are accepted, and change nothing. The default `rtol` of 0 gives
-    densities within 1e-10 of the exact sums; an `rtol` down to 1e-12 is honoured, at a higher cost.
+    As there, the parameters are only stored, and `fit` checks them.
+
+    Args:
+        bandwidth: A length h; or "scott" or "silverman", which as in scikit-learn give a bare
+            factor that ignores the data's spread. Also (d,) lengths, a matrix H, or a selector's
+            name such as "plugin".
+        algorithm: Accepted, and changes nothing.
+        kernel: One of scikit-learn's names, or any kernel that `fastkde.KDE` takes.
+        metric: "euclidean", or another name for it.
+        atol: Lets tails below this density be skipped.
+        rtol: The relative tolerance. The default of 0 gives densities within 1e-10 of the exact
+            sums; one down to 1e-12 is honoured, at a higher cost.
+        breadth_first: Accepted, and changes nothing.
+        leaf_size: Accepted, and changes nothing.
+        metric_params: None, or {"p": 2}.
+        backend: "numpy" (the reference), "numba", "cupy", or "auto" to choose for each call.
+        threads: How many CPU threads to use. By default, all that the process may run on.
 
     Attributes:
         bandwidth_: The number h where there is one, else the matrix H.
         kde_: The fitted `fastkde.KDE`.
+
+    >>> KernelDensity(bandwidth=0.5).fit([[0.0], [1.0]]).score_samples([[0.5]]).round(3)
+    array([-0.726])
     """
 
     def __init__(
         self,
         *,
-        bandwidth: Any = 1.0,
+        bandwidth: str | ArrayLike = 1.0,
         algorithm: str = "auto",
         kernel: KernelLike = "gaussian",
         metric: str = "euclidean",
@@ -62,28 +83,44 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
         self.backend = backend
         self.threads = threads
 
-    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
-        if self.metric not in ("euclidean", "l2", "minkowski", "p") or self.metric_params not in (
-            None,
-            {},
-            {"p": 2},
-        ):
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Choose the bandwidth, and keep a float64 copy of the samples.
+
+        Args:
+            X: (n, d) samples.
+            y: Ignored.
+            sample_weight: (n,) non-negative weights, paired with the samples by position.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            TypeError: If `X` is sparse, or a parameter has the wrong type.
+            ValueError: If the metric is not Euclidean; if `X` is not a finite (n, d) table; or
+                for weights or a parameter that `fastkde.KDE` refuses.
+
+        >>> KernelDensity(bandwidth="scott").fit([[float(x)] for x in range(32)]).bandwidth_
+        0.5
+        """
+        if self.metric not in _EUCLIDEAN_METRICS or self.metric_params not in _EUCLIDEAN_PARAMS:
             raise ValueError(
-                f"metric: only the Euclidean metric is supported; got {self.metric!r} with {self.metric_params}. "
-                "For a Mahalanobis distance, pass its covariance matrix as the bandwidth."
+                f"metric: only the Euclidean metric is supported; got {self.metric!r} with "
+                f"{self.metric_params}. For a Mahalanobis distance, pass its covariance matrix as "
+                "the bandwidth."
             )
         frame = labels.as_frame(X, "X")
         names = None if frame is None else tuple(frame.labels)
-        X = validate_data(self, X, dtype=np.float64)
+        samples: Array = validate_data(self, X, dtype=np.float64)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(
-                sample_weight, X, dtype=np.float64, ensure_non_negative=True
+                sample_weight, samples, dtype=np.float64, ensure_non_negative=True
             )
         bandwidth = labels.matrix_or_per_axis(self.bandwidth, names, "bandwidth")
         if isinstance(bandwidth, str) and bandwidth in RULES:
-            bandwidth = RULES[bandwidth](*X.shape)
+            n, d = samples.shape
+            bandwidth = RULES[bandwidth](n, d)
         self.kde_ = KDE(
-            X,
+            samples,
             bandwidth,
             kernel=self.kernel,
             weights=sample_weight,
@@ -92,26 +129,79 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
             backend=self.backend,
             threads=self.threads,
         )
-        self.bandwidth_ = bandwidth if isinstance(bandwidth, Real) else self.kde_.H
+        self.bandwidth_: Any = bandwidth if isinstance(bandwidth, Real) else self.kde_.H
         return self
 
-    def score_samples(self, X: Any) -> Array:
-        """The log-density at each row."""
-        check_is_fitted(self)
-        return self.kde_.logpdf(validate_data(self, X, dtype=np.float64, reset=False))
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The logarithm of the density at each row.
 
-    def score(self, X: Any, y: None = None) -> float:
-        """The total log-likelihood."""
+        Args:
+            X: (m, d) points.
+
+        Returns:
+            Shape (m,), in float64.
+
+        Raises:
+            sklearn.exceptions.NotFittedError: Before `fit`.
+            ValueError: If `X` is not finite, or does not have the fitted columns in their order;
+                or for a kernel that `fastkde.KDE.logpdf` refuses.
+
+        >>> KernelDensity().fit([[0.0]]).score_samples([[0.0], [1.0]]).round(3)
+        array([-0.919, -1.419])
+        """
+        check_is_fitted(self)
+        points: Array = validate_data(self, X, dtype=np.float64, reset=False)
+        return self.kde_.logpdf(points)
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """The log-likelihood of the rows.
+
+        Args:
+            X: (m, d) points.
+            y: Ignored.
+
+        Returns:
+            The sum of `score_samples`.
+
+        Raises:
+            sklearn.exceptions.NotFittedError: Before `fit`.
+            ValueError: If `X` is not finite, or does not have the fitted columns in their order;
+                or for a kernel that `fastkde.KDE.logpdf` refuses.
+
+        >>> round(KernelDensity().fit([[0.0]]).score([[0.0], [1.0]]), 3)
+        -2.338
+        """
         return float(self.score_samples(X).sum())
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
+    def sample(
+        self, n_samples: int = 1, random_state: int | np.random.RandomState | None = None
+    ) -> Array:
+        """Independent draws from the estimate. A seed does not give scikit-learn's draws.
+
+        Args:
+            n_samples: How many to draw.
+            random_state: A seed or a `numpy.random.RandomState`. By default, NumPy's global one.
+
+        Returns:
+            Shape (n_samples, d).
+
+        Raises:
+            sklearn.exceptions.NotFittedError: Before `fit`.
+            TypeError: If `n_samples` is not an integer.
+            ValueError: If `n_samples` is negative; or for a higher-order kernel or a function.
+
+        >>> KernelDensity().fit([[0.0, 1.0]]).sample(3, random_state=0).shape
+        (3, 2)
+        """
         check_is_fitted(self)
-        return self.kde_.sample(n_samples, check_random_state(random_state).randint(2**31, size=4))
+        seed = check_random_state(random_state).randint(_SEED_WORD_LIMIT, size=_SEED_WORDS)
+        return self.kde_.sample(n_samples, seed)
 
 
 def _engine_rtol(rtol: float) -> float:
+    """A negative one is passed on, for the engine to refuse."""
     if rtol == 0:
-        return _NEARLY_EXACT
-    if 0 < rtol < _TIGHTEST_RTOL:
-        return _TIGHTEST_RTOL
-    return min(rtol, _LOOSEST_RTOL)
+        return NEARLY_EXACT_RTOL
+    if 0 < rtol < TIGHTEST_DROP_IN_RTOL:
+        return TIGHTEST_DROP_IN_RTOL
+    return min(rtol, LOOSEST_DROP_IN_RTOL)
