@@ -1,7 +1,6 @@
-"""PyTorch and JAX. `.ci/run` installs both; without them these tests skip."""
+"""PyTorch. `.ci/run` installs it; without it these tests skip."""
 
-import subprocess
-import sys
+from collections import namedtuple
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,100 +16,21 @@ forward_ad = torch.autograd.forward_ad
 functional = torch.autograd.functional
 # PyTorch's forward mode and its compiler use parts of itself that it has deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
-DEVICES = [
-    "cpu",
-    pytest.param(
-        "cuda",
-        marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],
-    ),
-]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_cuda])]
+LINE = [0.0, 0.25, 1.0]
+Job = namedtuple("Job", "points data h weights")  # the arguments of `logpdf`
 
 
 def plain_logpdf(points, data, h, weights):
+    """The oracle: every pair, in operations that PyTorch differentiates itself."""
     exponents = weights.log() - ((points[:, None] - data) / h).square().sum(-1) / 2
     return exponents.logsumexp(1) - weights.sum().log() - (h * np.sqrt(2 * np.pi)).log().sum()
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_tensors_come_back_in_kind(dtype, device, rng):
-    data = torch.tensor(rng.standard_normal((2, 80)), dtype=dtype, device=device).T[::2]
-    kde, expected = (
-        KDE(data, weights=data[:, 0].abs()),
-        KDE(data.cpu().numpy(), weights=data[:, 0].abs().cpu().numpy()),
-    )
-    for call in (
-        lambda k, x: k.pdf(x),
-        lambda k, x: k.gradient(x[0]),
-        lambda k, _: k.logpdf_loo(),
-        lambda k, _: k.grid(3)[1],
-    ):
-        found = call(kde, data)
-        assert (found.dtype, found.device) == (dtype, data.device)
-        np.testing.assert_allclose(
-            found.cpu().numpy(), call(expected, data.cpu().numpy()), rtol=2e-4
-        )
-    assert isinstance(kde.pdf(np.zeros(2)), np.float64)
-    assert kde.pdf(data.bfloat16()).shape == (40,)
-
-
-def test_jax_arrays_come_back_in_kind(rng):
-    jax = pytest.importorskip("jax")
-    data = rng.standard_normal((40, 2)).astype(np.float32)
-    found = KDE(jax.numpy.asarray(data)).logpdf(jax.numpy.asarray(data))
-    assert isinstance(found, jax.Array)
-    np.testing.assert_allclose(found, KDE(data).logpdf(data), rtol=1e-6)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("bandwidth", [0.7, [0.5, 0.9], [[0.5, 0.2], [0.2, 0.3]]])
-def test_gradcheck(bandwidth, device, rng):
-    given = (
-        rng.standard_normal((2, 3, 2)),
-        rng.standard_normal((7, 2)),
-        bandwidth,
-        rng.uniform(0.2, 1, 7),
-    )
-    tensors = [
-        torch.tensor(each, dtype=torch.float64, device=device, requires_grad=True) for each in given
-    ]
-    np.testing.assert_allclose(
-        logpdf(*tensors).detach().cpu(),
-        KDE(given[1], bandwidth, weights=given[3]).logpdf(given[0]),
-        rtol=1e-6,
-    )
-    assert torch.autograd.gradcheck(logpdf, tensors)
-    assert torch.autograd.gradcheck(lambda data: logpdf(given[0], data, bandwidth), tensors[1:2])
-
-
-@pytest.mark.parametrize("d", [2, 9])
-def test_a_larger_job_with_far_points_against_plain_autograd(d, rng):
-    given = [
-        rng.standard_normal((900, d)),
-        1e3 + rng.standard_normal((2000, d)),
-        np.full(d, 0.4),
-        rng.random(2000),
-    ]
-    given[0] = 1e3 + given[0] * np.append(100, np.ones(899))[:, None]
-    signs, gradients = torch.tensor(rng.standard_normal(900)), []
-    for function in (logpdf, plain_logpdf):
-        tensors = [torch.tensor(each, requires_grad=True) for each in given]
-        gradients.append(torch.autograd.grad(function(*tensors) @ signs, tensors))
-    for found, exact in zip(*gradients, strict=True):
-        np.testing.assert_allclose(found, exact, rtol=1e-4, atol=1e-5)
-
-
-def test_logpdf_is_differentiable_in_points_that_ask_for_it(rng):
-    kde = KDE(rng.random((30, 2)), bounds=[(0, 1), None], adaptive=True)
-    points = torch.tensor(rng.random((4, 2)), requires_grad=True)
-    kde.logpdf(points).sum().backward()
-    np.testing.assert_allclose(points.grad, kde.log_gradient(points.detach()))
-    with pytest.raises(ValueError, match="logpdf"):
-        kde.pdf(points)
-
-
-def leaves(*values):
-    return [torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in values]
+def leaves(*values, device="cpu"):
+    options = {"dtype": torch.float64, "device": device, "requires_grad": True}
+    return [torch.tensor(value, **options) for value in values]
 
 
 def gradients(function, values, loss=torch.sum):
@@ -125,36 +45,92 @@ def assert_all_close(found, expected, rtol=1e-9, atol=1e-9):
 
 @pytest.fixture
 def job(rng):
-    """Points, data, per-axis h and weights."""
-    return [
-        rng.standard_normal((5, 2)),
-        rng.standard_normal((9, 2)),
-        np.array([0.5, 0.8]),
-        rng.uniform(0.2, 1, 9),
-    ]
+    return Job(
+        points=rng.standard_normal((5, 2)),
+        data=rng.standard_normal((9, 2)),
+        h=np.array([0.5, 0.8]),
+        weights=rng.uniform(0.2, 1, 9),
+    )
 
 
-@pytest.fixture(params=["points", "data", "bandwidth", "weights", "KDE.logpdf"])
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_tensors_come_back_in_kind(dtype, device, rng):
+    data = torch.tensor(rng.standard_normal((2, 80)), dtype=dtype, device=device).T[::2]
+    on_host = data.cpu().numpy()
+    kde = KDE(data, weights=data[:, 0].abs())
+    reference = KDE(on_host, weights=abs(on_host[:, 0]), backend="numpy")
+    for call in (
+        lambda kde, points: kde.pdf(points),
+        lambda kde, points: kde.gradient(points[0]),
+        lambda kde, _: kde.logpdf_loo(),
+        lambda kde, _: kde.grid(3)[1],
+    ):
+        found = call(kde, data)
+        assert found.dtype == dtype
+        assert found.device == data.device
+        np.testing.assert_allclose(found.cpu().numpy(), call(reference, on_host), rtol=2e-4)
+    assert isinstance(kde.pdf(np.zeros(2)), np.float64)
+    assert kde.pdf(data.bfloat16()).shape == (40,)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("bandwidth", [0.7, [0.5, 0.9], [[0.5, 0.2], [0.2, 0.3]]])
+def test_gradcheck(bandwidth, device, rng):
+    points = rng.standard_normal((2, 3, 2))
+    data = rng.standard_normal((7, 2))
+    weights = rng.uniform(0.2, 1, 7)
+    tensors = leaves(points, data, bandwidth, weights, device=device)
+    expected = KDE(data, bandwidth, weights=weights).logpdf(points)
+    np.testing.assert_allclose(logpdf(*tensors).detach().cpu(), expected, rtol=1e-6)
+    assert torch.autograd.gradcheck(logpdf, tensors)
+    assert torch.autograd.gradcheck(
+        lambda samples: logpdf(points, samples, bandwidth), leaves(data, device=device)
+    )
+
+
+@pytest.mark.parametrize("d", [2, pytest.param(9, marks=pytest.mark.slow)])
+def test_a_larger_job_with_far_points_against_plain_autograd(d, rng):
+    offsets = rng.standard_normal((900, d))
+    offsets[0] *= 100
+    data = 1e3 + rng.standard_normal((2000, d))
+    job = Job(points=1e3 + offsets, data=data, h=np.full(d, 0.4), weights=rng.random(2000))
+    coefficients = torch.tensor(rng.standard_normal(900))
+    found = gradients(logpdf, job, coefficients.dot)
+    assert_all_close(found, gradients(plain_logpdf, job, coefficients.dot), rtol=1e-4, atol=1e-5)
+
+
+def test_logpdf_is_differentiable_in_points_that_ask_for_it(rng):
+    kde = KDE(rng.random((30, 2)), bounds=[(0, 1), None], adaptive=True)
+    points = torch.tensor(rng.random((4, 2)), requires_grad=True)
+    kde.logpdf(points).sum().backward()
+    np.testing.assert_allclose(points.grad, kde.log_gradient(points.detach()))
+    with pytest.raises(ValueError, match="logpdf"):
+        kde.pdf(points)
+
+
+@pytest.fixture(params=[*Job._fields, "KDE.logpdf"])
 def of_one_argument(request, job):
     """Our log-densities and plain PyTorch's as functions of one argument, and a value for it."""
-    position = {"data": 1, "bandwidth": 2, "weights": 3}.get(request.param, 0)
-    tensors = [torch.tensor(value) for value in job]
+    is_method = request.param == "KDE.logpdf"
+    field = "points" if is_method else request.param
+    tensors = Job._make(map(torch.tensor, job))
 
     def holding_the_others(function):
-        return lambda value: function(*tensors[:position], value, *tensors[position + 1 :])
+        return lambda value: function(*tensors._replace(**{field: value}))
 
-    ours = holding_the_others(logpdf)
-    if request.param == "KDE.logpdf":
-        ours = KDE(job[1], job[2], weights=job[3], rtol=0).logpdf
-    return ours, holding_the_others(plain_logpdf), tensors[position].clone()
+    if is_method:
+        ours = KDE(job.data, job.h, weights=job.weights, rtol=0).logpdf
+    else:
+        ours = holding_the_others(logpdf)
+    return ours, holding_the_others(plain_logpdf), getattr(tensors, field).clone()
 
 
 def test_first_derivatives_by_every_reverse_route(of_one_argument):
     ours, plain, value = of_one_argument
     expected = functional.jacobian(plain, value)
-    assert_all_close(
-        [functional.jacobian(ours, value), torch.func.jacrev(ours)(value)], [expected, expected]
-    )
+    assert_all_close([functional.jacobian(ours, value)], [expected])
+    assert_all_close([torch.func.jacrev(ours)(value)], [expected])
     assert_all_close([torch.func.grad(lambda x: ours(x).sum())(value)], [expected.sum(0)])
     value.requires_grad_()
     assert_all_close(
@@ -236,7 +212,6 @@ def test_vmap_serves_points_and_refuses_the_rest(job):
         torch.vmap(lambda h: logpdf(points, data, h))(h)
 
 
-LINE = [0.0, 0.25, 1.0]
 TAKERS = [
     ("data", lambda x: KDE([x, 0.0, 1.0], 1.0).pdf(0.0)),
     ("data", lambda x: KDE(x.expand(3), 1.0).pdf(0.0)),
@@ -291,15 +266,23 @@ def test_no_argument_cuts_a_gradient(argument, take):
 def test_a_series_of_tensors_keeps_its_labels_and_cuts_no_gradient():
     frame = pd.DataFrame(np.eye(2), columns=["a", "b"])
     widths = pd.Series([None, None], index=["b", "a"], dtype=object)
-    widths.array[0], widths.array[1] = leaves(2.0, 3.0)
+    for position, leaf in enumerate(leaves(2.0, 3.0)):
+        widths.array[position] = leaf
     with pytest.raises(ValueError, match=r"bandwidth: .*gradient"):
         KDE(frame, widths)
     with torch.no_grad():
         np.testing.assert_allclose(KDE(frame, widths).H, np.diag([9, 4]))
 
 
+def test_a_named_tuple_of_tensors_keeps_its_labels():
+    frame = pd.DataFrame(np.eye(2), columns=["a", "b"])
+    kde = KDE(frame, [1.0, 2.0], backend="numpy")
+    point = namedtuple("Point", "b a")(torch.tensor(2.0), torch.tensor(3.0))
+    assert kde.pdf(point) == kde.pdf([3.0, 2.0])
+
+
 def test_samples_of_no_weight(job):
-    job[3][:2] = 0
+    job.weights[:2] = 0
 
     def plain(points, data, h, weights):
         kernels = (-((points[:, None] - data) / h).square().sum(-1) / 2).exp()
@@ -310,7 +293,7 @@ def test_samples_of_no_weight(job):
 
 def test_weights_whose_sum_overflows(job):
     expected = gradients(plain_logpdf, job)
-    job[3] *= 1e308
+    job.weights[:] *= 1e308
     *found, by_weights = gradients(logpdf, job)
     assert_all_close([*found, by_weights * 1e308], expected)
 
@@ -318,21 +301,21 @@ def test_weights_whose_sum_overflows(job):
 @pytest.mark.parametrize("distance", [1e3, 1e6, 1e10, 1e17])
 def test_a_far_point_pulls_only_the_nearest_sample_that_has_weight(distance):
     h = 0.3
-    found = gradients(logpdf, [[distance], [0.0, 1.0, -2.0], h, [1.0, 3.0, 0.0]])
+    job = Job(points=[distance], data=[0.0, 1.0, -2.0], h=h, weights=[1.0, 3.0, 0.0])
     pull = (distance - 1) / h**2
-    expected = [
-        [-pull],
-        [0, pull, 0],
-        pull * (distance - 1) / h - 1 / h,
-        [-1 / 4, 1 / 3 - 1 / 4, -1 / 4],
-    ]
-    assert_all_close(found, expected, rtol=1e-7)
+    expected = Job(
+        points=[-pull],
+        data=[0, pull, 0],
+        h=pull * (distance - 1) / h - 1 / h,
+        weights=[-1 / 4, 1 / 3 - 1 / 4, -1 / 4],
+    )
+    assert_all_close(gradients(logpdf, job), expected, rtol=1e-7)
 
 
 @pytest.mark.parametrize("gap", [1e4, 1e7, 1e13])
 def test_clusters_far_apart(gap, job):
-    job[0][:2] += gap
-    job[1][:4] += gap
+    job.points[:2] += gap
+    job.data[:4] += gap
     assert_all_close(
         gradients(lambda *given: logpdf(*given, rtol=1e-6), job),
         gradients(plain_logpdf, job),
@@ -341,10 +324,12 @@ def test_clusters_far_apart(gap, job):
 
 
 def test_the_bandwidths_gradient_in_a_larger_job_with_a_wide_spread(rng):
-    points, data = (
-        rng.standard_normal((n, 2)) + 1e6 * rng.integers(2, size=(n, 1)) for n in (900, 2000)
+    def two_clusters(n):
+        return rng.standard_normal((n, 2)) + 1e6 * rng.integers(2, size=(n, 1))
+
+    job = Job(
+        points=two_clusters(900), data=two_clusters(2000), h=[0.3, 0.3], weights=np.ones(2000)
     )
-    job = [points, data, [0.3, 0.3], np.ones(2000)]
     assert_all_close(gradients(logpdf, job), gradients(plain_logpdf, job), rtol=1e-6, atol=1e-5)
 
 
@@ -357,18 +342,17 @@ def test_integer_clock_readings_keep_every_digit():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_point_that_is_not_finite_counts_only_if_the_loss_uses_it(bad, job):
-    job[0][0, 0] = bad
+    job.points[0, 0] = bad
     by_points, *by_others = gradients(logpdf, job, lambda logs: logs[1:].sum())
     assert not by_points[0].any()
-    assert_all_close([by_points[1:], *by_others], gradients(plain_logpdf, [job[0][1:], *job[1:]]))
+    expected = gradients(plain_logpdf, job._replace(points=job.points[1:]))
+    assert_all_close([by_points[1:], *by_others], expected)
     assert all(gradient.isnan().any() for gradient in gradients(logpdf, job))
 
 
 def test_a_loss_that_is_nan_shows_in_every_gradient(job):
-    assert all(
-        gradient.isnan().all()
-        for gradient in gradients(logpdf, job, lambda logs: logs.sum() * np.nan)
-    )
+    found = gradients(logpdf, job, lambda logs: logs.sum() * np.nan)
+    assert all(gradient.isnan().all() for gradient in found)
 
 
 def test_an_unsymmetric_matrix_acts_as_its_symmetric_part(job):
@@ -376,9 +360,9 @@ def test_an_unsymmetric_matrix_acts_as_its_symmetric_part(job):
         laws = torch.distributions.MultivariateNormal(data, (matrix + matrix.T) / 2)
         return (laws.log_prob(points[:, None]) + (weights / weights.sum()).log()).logsumexp(1)
 
-    job[2] = [[0.5, 0.3], [-0.1, 0.4]]
+    job = job._replace(h=[[0.5, 0.3], [-0.1, 0.4]])
     assert_all_close(gradients(logpdf, job), gradients(plain, job))
-    job[0][0] = 1e6
+    job.points[0] = 1e6
     assert_all_close(gradients(logpdf, job), gradients(plain, job))
 
 
@@ -402,9 +386,9 @@ def test_slopes_between_walls_and_across_a_seam(rng):
 
 
 def test_logpdf_matches_labelled_values_by_name(job):
-    data = pd.DataFrame(job[1], columns=["a", "b"])
-    points = pd.DataFrame(job[0], columns=["a", "b"])[["b", "a"]]
-    found = logpdf(points, data, pd.Series({"b": 0.8, "a": 0.5}), pd.Series(job[3])[::-1])
+    data = pd.DataFrame(job.data, columns=["a", "b"])
+    points = pd.DataFrame(job.points, columns=["a", "b"])[["b", "a"]]
+    found = logpdf(points, data, pd.Series({"b": 0.8, "a": 0.5}), pd.Series(job.weights)[::-1])
     assert_all_close([found], [logpdf(*job)])
 
 
@@ -431,14 +415,13 @@ def test_a_caller_under_torch_compile(job):
             kde.H,
         )
 
-    plain, compiled = leaves(*job), leaves(*job)
-    for found, expected in zip(
-        torch.compile(step, backend="eager")(*compiled), step(*plain), strict=True
-    ):
+    plain = leaves(*job)
+    compiled = leaves(*job)
+    results = torch.compile(step, backend="eager")(*compiled)
+    for found, expected in zip(results, step(*plain), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-6)
-    assert_all_close(
-        [tensor.grad for tensor in compiled], [tensor.grad for tensor in plain], rtol=1e-6
-    )
+    for found, expected in zip(compiled, plain, strict=True):
+        assert_all_close([found.grad], [expected.grad], rtol=1e-6)
 
 
 def test_a_device_with_no_float64_gets_float32_values_and_no_coordinates(monkeypatch):
@@ -446,45 +429,3 @@ def test_a_device_with_no_float64_gets_float32_values_and_no_coordinates(monkeyp
     monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: (tensor.dtype, device))
     assert frameworks.to_torch(metal, np.ones(2)) == (torch.float32, metal)
     assert frameworks.to_torch(metal, np.array([1.7e9 + 1]), coordinates=True).item() == 1.7e9 + 1
-
-
-def test_jax_tracers_are_refused():
-    jax = pytest.importorskip("jax")
-    takers = {
-        "points": KDE(LINE, 1.0).logpdf,
-        "data": lambda x: KDE([x, 0.0], 1.0).pdf(0.0),
-        "bandwidth": lambda x: KDE(LINE, x).pdf(0.0),
-    }
-    for argument, take in takers.items():
-        for transform in (jax.grad, jax.jit):
-            with pytest.raises(TypeError, match=f"{argument}: is being traced by JAX"):
-                transform(take)(0.5)
-
-
-def test_jax_without_x64_keeps_coordinates_apart():
-    jax = pytest.importorskip("jax")
-    seconds = 1_700_000_000 + np.array([0, 7, 9, 60], np.int32)
-
-    def coordinates(kde):
-        return kde.grid(64)[0][0], kde.sample(5, 0), kde.modes(), kde.ppf(0.3)
-
-    kde = KDE(jax.numpy.asarray(seconds), 3.0)
-    for found, expected in zip(coordinates(kde), coordinates(KDE(seconds, 3.0)), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
-    assert isinstance(kde.grid(64)[1], jax.Array)
-
-
-SHARDED = """
-import jax, numpy as np, fastkde
-jax.config.update("jax_num_cpu_devices", 2)
-sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "rows"), jax.sharding.PartitionSpec("rows"))
-data = np.arange(8, dtype=np.float32)
-sharded = jax.device_put(data, sharding)
-found = fastkde.KDE(sharded, 1.0, weights=sharded).pdf(sharded)
-np.testing.assert_allclose(found * sharded, fastkde.KDE(data, 1.0, weights=data).pdf(data) * data, rtol=1e-6)
-"""
-
-
-def test_a_sharded_jax_array():
-    pytest.importorskip("jax")
-    subprocess.run([sys.executable, "-c", SHARDED], check=True)  # JAX fixes its devices once

@@ -1,11 +1,16 @@
+"""What is accepted as data, points and options, and what is said of the rest."""
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from helpers import needs_gpu
 
 from fastkde import KDE
 
 GOOD = np.random.default_rng(0).standard_normal((30, 3))
+EVERY_ROW = slice(None)
+NEARLY_CONSTANT = np.resize([0.1 + 0.2, 0.3], len(GOOD))
 
 
 def changed(row, column, value):
@@ -28,21 +33,11 @@ def changed(row, column, value):
         ([[1, 2], [3]], {}, ValueError, "rectangular"),
         (GOOD + 0j, {}, TypeError, "complex"),
         (np.arange(5).astype("M8[s]"), {}, TypeError, "int64"),
-        (changed(slice(None), 1, 0.1), {}, ValueError, "column 1 is constant.*numeric bandwidth"),
+        (changed(EVERY_ROW, 1, 0.1), {}, ValueError, "column 1 is constant.*numeric bandwidth"),
+        (changed(EVERY_ROW, 1, NEARLY_CONSTANT), {}, ValueError, "column 1 is constant"),
+        (changed(EVERY_ROW, 2, 1e9 * GOOD[:, 0] + 7), {}, ValueError, "columns 0, 2 are collinear"),
         (
-            changed(slice(None), 1, np.resize([0.1 + 0.2, 0.3], 30)),
-            {},
-            ValueError,
-            "column 1 is constant",
-        ),
-        (
-            changed(slice(None), 2, 1e9 * GOOD[:, 0] + 7),
-            {},
-            ValueError,
-            "columns 0, 2 are collinear",
-        ),
-        (
-            changed(slice(None), 2, GOOD[:, 0] / 3 + 99).astype("f4"),
+            changed(EVERY_ROW, 2, GOOD[:, 0] / 3 + 99).astype(np.float32),
             {},
             ValueError,
             "columns 0, 2 are collinear",
@@ -83,12 +78,13 @@ def test_points_that_do_not_match():
 
 
 def test_a_numeric_bandwidth_needs_no_covariance(backend):
-    assert KDE(np.ones((2, 5)), 1.0, backend=backend).pdf(np.ones(5)) == pytest.approx(
-        (2 * np.pi) ** -2.5
-    )
+    kde = KDE(np.ones((2, 5)), 1.0, backend=backend)
+    assert kde.pdf(np.ones(5)) == pytest.approx((2 * np.pi) ** -2.5)
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+@pytest.mark.parametrize(
+    "kernel", ["gaussian", pytest.param("epanechnikov", marks=pytest.mark.slow)]
+)
 def test_odd_points_affect_only_themselves(backend, kernel):
     kde = KDE(GOOD, 3.0, kernel=kernel, backend=backend)
     points = np.array(
@@ -100,58 +96,101 @@ def test_odd_points_affect_only_themselves(backend, kernel):
 
 
 @pytest.mark.parametrize(
-    "method", ["pdf", "logpdf", "stderr", "cdf", "gradient", "log_gradient", "hessian"]
+    ("method", "rank"),
+    [
+        ("pdf", 0),
+        ("logpdf", 0),
+        ("stderr", 0),
+        ("cdf", 0),
+        ("gradient", 1),
+        ("log_gradient", 1),
+        ("hessian", 2),
+    ],
 )
-def test_shapes(backend, method):
-    extra = {"gradient": 1, "log_gradient": 1, "hessian": 2}.get(method, 0)
-    many, one = (getattr(KDE(data, backend=backend), method) for data in (GOOD, GOOD[:, 0]))
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "numpy",
+        pytest.param("numba", marks=pytest.mark.slow),
+        pytest.param("cupy", marks=[needs_gpu, pytest.mark.gpu]),
+    ],
+)
+def test_shapes(backend, method, rank):
+    in_space = getattr(KDE(GOOD, backend=backend), method)
     for given, leading in [((3,), ()), ((2, 4, 3), (2, 4)), ((0, 3), (0,)), ((0,), (0,))]:
-        assert many(np.zeros(given)).shape == (*leading, *[3] * extra)
+        assert in_space(np.zeros(given)).shape == leading + (3,) * rank
+
+    on_a_line = getattr(KDE(GOOD[:, 0], backend=backend), method)
     for given, leading in [((), ()), ((1,), (1,)), ((5,), (5,)), ((5, 1), (5,)), ((0,), (0,))]:
-        assert one(np.zeros(given)).shape == (*leading, *[1] * extra)
+        assert on_a_line(np.zeros(given)).shape == leading + (1,) * rank
 
 
-@pytest.mark.parametrize(("data", "points", "result"), ["fff", "fdd", "dfd", "lfd", "eed", "??d"])
+def test_shapes_of_small_compiled_jobs():
+    kde = KDE(GOOD, backend="numba")
+    for given, leading in [((3,), ()), ((2, 4, 3), (2, 4)), ((0, 3), (0,)), ((0,), (0,))]:
+        assert kde.pdf(np.zeros(given)).shape == leading
+        assert kde.logpdf(np.zeros(given)).shape == leading
+
+
+@pytest.mark.parametrize(
+    ("data", "points", "result"),
+    [
+        ("float32", "float32", "float32"),
+        ("float32", "float64", "float64"),
+        ("float64", "float32", "float64"),
+        ("int64", "float32", "float64"),
+        ("float16", "float16", "float64"),
+        ("bool", "bool", "float64"),
+    ],
+)
 def test_results_are_float32_only_if_data_and_points_are(data, points, result):
-    assert KDE(GOOD.astype(data), 1.0).pdf(GOOD.astype(points)).dtype == result
+    kde = KDE(GOOD.astype(data), 1.0, backend="numpy")
+    assert kde.pdf(GOOD.astype(points)).dtype == result
 
 
 def test_the_estimator_and_the_callers_arrays_are_independent(backend):
-    data, weights, H, points = GOOD.copy(), np.arange(30.0), np.eye(3), GOOD[:4].copy()
+    data = GOOD.copy()
+    weights = np.arange(30.0)
+    H = np.eye(3)
+    points = GOOD[:4].copy()
     kde = KDE(data, H, weights=weights, backend=backend)
     expected = KDE(data, H, weights=weights, backend="numpy").pdf(points)
     np.testing.assert_array_equal(data, GOOD)
-    data[:], weights[:], H[:], kde.H[:] = 0, 1, 5, 7
+
+    data[:] = 0
+    weights[:] = 1
+    H[:] = 5
+    kde.H[:] = 7
     np.testing.assert_allclose(kde.pdf(points), expected, rtol=1e-6)
     np.testing.assert_array_equal(points, GOOD[:4])
 
 
 def test_any_strides_and_read_only_arrays(backend):
-    expected, frozen = KDE(GOOD, backend="numpy").pdf(GOOD), GOOD.copy()
-    frozen.flags.writeable = False
-    for odd in (
-        np.asfortranarray(GOOD),
-        GOOD.repeat(2, axis=1)[:, ::2],
-        GOOD.astype(">f8"),
-        GOOD.tolist(),
-        frozen,
-    ):
+    expected = KDE(GOOD, backend="numpy").pdf(GOOD)
+    read_only = GOOD.copy()
+    read_only.flags.writeable = False
+    strided = GOOD.repeat(2, axis=1)[:, ::2]
+    big_endian = GOOD.astype(">f8")
+    for odd in (np.asfortranarray(GOOD), strided, big_endian, GOOD.tolist(), read_only):
         np.testing.assert_allclose(KDE(odd, backend=backend).pdf(odd), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_frames_are_matched_by_name(frame):
-    columns = dict(zip("xyz", GOOD.T, strict=True))
-    kde = KDE(frame(columns))
-    np.testing.assert_allclose(
-        kde.pdf(frame({"id": ["a"] * 30, **dict(reversed(columns.items()))})), kde.pdf(GOOD)
-    )
+    x, y, z = GOOD.T
+    kde = KDE(frame({"x": x, "y": y, "z": z}))
+    points = frame({"id": ["a"] * 30, "z": z, "y": y, "x": x})
+    np.testing.assert_allclose(kde.pdf(points), kde.pdf(GOOD))
     assert kde.marginal(["z", 0]).names == ("z", "x")
     with pytest.raises(ValueError, match=r"lacks the data's columns \['z'\]"):
         kde.pdf(frame({"x": [0.0], "y": [0.0], "w": [0.0]}))
 
 
 def test_a_frame_keeps_large_integers_beside_floats():
-    ticks, values = np.array([0, 3, 8]), np.array([0.5, 0.1, 0.9])
-    late, early = (pd.DataFrame({"t": start + ticks, "v": values}) for start in (17 * 10**17, 0))
-    np.testing.assert_allclose(KDE(late).pdf(late), KDE(early).pdf(early), rtol=1e-9)
+    early = pd.DataFrame({"t": [0, 3, 8], "v": [0.5, 0.1, 0.9]})
+    late = early.assign(t=early.t + 17 * 10**17)
+    expected = KDE(early, backend="numpy").pdf(early)
+    kde = KDE(late, backend="numpy")
+    np.testing.assert_allclose(kde.pdf(late), expected, rtol=1e-9)
+    np.testing.assert_allclose(kde.pdf([late[["v", "t"]]]), [expected], rtol=1e-9)
+    np.testing.assert_allclose(kde.pdf(list(late.itertuples())), expected, rtol=1e-9)

@@ -1,3 +1,5 @@
+"""Saved files and pickles."""
+
 import json
 import pickle
 
@@ -8,6 +10,7 @@ from helpers import DATA
 
 from fastkde import KDE, Kernel, load
 
+FORMAT_1 = DATA / "format_1.fastkde"
 FRAME = pd.DataFrame(
     {
         "t": 17 * 10**17 + np.array([0, 5, 9, 30]),
@@ -32,23 +35,26 @@ def with_every_option():
     )
 
 
+def in_float32():
+    return KDE(np.float32([1, 2, 4]), backend="numpy")
+
+
 @pytest.mark.parametrize(
-    "make", [with_every_option, lambda: KDE(np.float32([1, 2, 4]), backend="numpy")]
+    ("make", "points"), [(with_every_option, FRAME), (in_float32, np.float32([0, 3]))]
 )
-def test_round_trips(make, tmp_path):
+def test_round_trips(make, points, tmp_path):
     kde = make()
-    points = FRAME if kde.d == 3 else np.float32([0, 3])
     kde.save(tmp_path / "model")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(kde))):
         np.testing.assert_array_equal(copy.pdf(points), kde.pdf(points), strict=True)
-        assert (copy.names, repr(copy)) == (kde.names, repr(kde))
+        assert copy.names == kde.names
+        assert repr(copy) == repr(kde)
 
 
 def test_format_1_opens():
-    np.testing.assert_allclose(
-        load(DATA / "format_1.fastkde").pdf(FRAME), with_every_option().pdf(FRAME), rtol=1e-12
-    )
+    expected = with_every_option().pdf(FRAME)
+    np.testing.assert_allclose(load(FORMAT_1).pdf(FRAME), expected, rtol=1e-12)
 
 
 def test_a_pickle_carries_nothing_prepared(rng):
@@ -59,21 +65,22 @@ def test_a_pickle_carries_nothing_prepared(rng):
 
 
 def rewritten(path, header=(), **arrays):
-    with np.load(DATA / "format_1.fastkde") as archive:
-        changed = json.dumps(json.loads(archive["header"].tobytes()) | dict(header)).encode()
-        np.savez(path, **dict(archive) | {"header": np.frombuffer(changed, np.uint8)} | arrays)
+    """Writes the stored file to `path`, with some of its header's keys or its arrays changed."""
+    with np.load(FORMAT_1) as archive:
+        entries = dict(archive) | arrays
+    changed = json.loads(entries["header"].tobytes()) | dict(header)
+    entries["header"] = np.frombuffer(json.dumps(changed).encode(), np.uint8)
+    np.savez(path, **entries)
 
 
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (
-            lambda path: path.write_bytes((DATA / "format_1.fastkde").read_bytes()[:-40]),
-            "truncated",
-        ),
+        (lambda path: path.write_bytes(FORMAT_1.read_bytes()[:-40]), "truncated"),
         (lambda path: path.write_bytes(b""), "not a saved fastkde model"),
         (lambda path: path.write_bytes(pickle.dumps([1])), "not a saved fastkde model"),
         (lambda path: np.savez(path, x=[1]), "not a saved fastkde model"),
+        (lambda path: rewritten(path, {"format": "other"}), "not a saved fastkde model"),
         (lambda path: rewritten(path, {"version": 2}), "newer.*Upgrade"),
         (lambda path: rewritten(path, weights=np.ones(2)), "damaged"),
         (lambda path: rewritten(path, weights=np.array([print] * 4)), "damaged"),
@@ -99,7 +106,8 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_no_flipped_bit_gives_another_model(rng, tmp_path):
+@pytest.mark.parametrize("bits_per_byte", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_no_flipped_bit_gives_another_model(bits_per_byte, rng, tmp_path):
     # Large enough that NumPy need not read an array's entry to its end.
     kde = KDE(rng.standard_normal(1500), 0.3, weights=rng.random(1500), backend="numpy")
     path = tmp_path / "model"
@@ -114,8 +122,10 @@ def test_no_flipped_bit_gives_another_model(rng, tmp_path):
     ]
     outcomes = set()
     for place in places:
-        for bit in rng.permutation(8)[:3].tolist():
-            path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+        for bit in rng.permutation(8)[:bits_per_byte].tolist():
+            flipped = bytearray(whole)
+            flipped[place] ^= 1 << bit
+            path.write_bytes(flipped)
             try:
                 outcomes.add(float(load(path).pdf(0.5)))
             except ValueError:
