@@ -19,6 +19,7 @@ from fastkde._api.hints import (
     Values,
     at_points,
 )
+from fastkde._api.selection import select_bandwidth as select_bandwidth
 from fastkde._bandwidth.moments import effective_size
 from fastkde._engine import Explanation, warn_of_fallback
 from fastkde._inputs import frameworks, parsing, regions
