@@ -13,7 +13,7 @@ from fastkde import KDE, Kernel
 from fastkde._backends.protocol import STENCIL, spline_polynomials
 from fastkde._engine import pinned, tracing
 from fastkde._methods.boxes.filters import cdf_filter
-from fastkde._methods.boxes.terms import kernel_cdf, kernel_tail
+from fastkde._methods.boxes.terms import kernel_cdf, tail_radius
 
 KS = stored("ks_values")
 BOX_METHODS = ["box pairs", "box tree", "cdf table"]
@@ -247,7 +247,7 @@ def test_a_gaussian_table_resolves_the_narrowest_local_scale(rng):
 @pytest.mark.parametrize("kernel", products(naive.PROFILES, 1, 5))
 def test_a_table_s_error_bound_holds_between_its_tabulated_positions(kernel, cells, rng):
     spec = kernel.spec(1)
-    increments, errors = cdf_filter(spec.profile, kernel_tail(spec, 1e-13), cells)
+    increments, errors = cdf_filter(spec.profile, tail_radius(spec, 1e-13), cells)
     taps = np.cumsum(np.pad(increments, 1)[::-1])[::-1]
     taps = np.pad(taps, 29, mode="edge")
 

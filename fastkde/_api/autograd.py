@@ -14,7 +14,7 @@ import torch
 from fastkde._inputs import frameworks, parsing
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics import vjp
-from fastkde._statistics.derivatives import log_slope
+from fastkde._statistics.derivatives import logpdf_and_gradient
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Computing, to_device
 
@@ -129,7 +129,7 @@ class _LogDensity(torch.autograd.Function):
         coordinates = call.coordinates(points)
         with Computing(coordinates.value, estimate.samples.value):
             if call.needs_slopes:
-                logs, slopes = log_slope(estimate, coordinates, "a differentiable logpdf")
+                logs, slopes = logpdf_and_gradient(estimate, coordinates, "a differentiable logpdf")
             else:
                 logs = estimate.logpdf(coordinates)
                 slopes = np.empty((len(coordinates), 0))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastkde import _bandwidth
-from fastkde._bandwidth.descent import Form
+from fastkde._bandwidth import Form
 from fastkde._engine import warn_of_fallback
 from fastkde._inputs import parsing
 from fastkde._inputs.bandwidths import as_bandwidth
@@ -71,7 +71,7 @@ def fitted(
     if domain is not None:
         estimate = replace(estimate, samples=estimate.wrapped(samples.coordinates))
     if is_switch and adaptive:
-        estimate = replace(estimate, local_scales=leave_one_out.abramson_factors(estimate))
+        estimate = replace(estimate, local_scales=leave_one_out.abramson_scales(estimate))
     return estimate
 
 
@@ -84,7 +84,7 @@ def fitted_to_columns(
     """
     d = whole.samples.d
     coordinates = whole.samples.of_columns(axes)
-    domain = None if whole.domain is None else whole.domain.of_axes(axes)
+    domain = whole.domain_of(axes)
     choice = whole.rule if bandwidth is None else bandwidth
     rule = choice if isinstance(choice, str) else None
     if rule is not None:

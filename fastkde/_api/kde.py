@@ -19,14 +19,21 @@ from fastkde._api.hints import (
     Values,
     at_points,
 )
-from fastkde._api.selection import select_bandwidth as select_bandwidth
-from fastkde._bandwidth.moments import effective_size
+from fastkde._bandwidth import effective_size
 from fastkde._engine import Explanation, warn_of_fallback
 from fastkde._inputs import frameworks, parsing, regions
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import KernelLike, as_kernel
 from fastkde._model.settings import BackendName
-from fastkde._statistics import derivatives, grids, leave_one_out, marginals, probabilities, stderr
+from fastkde._statistics import (
+    derivatives,
+    grids,
+    leave_one_out,
+    marginals,
+    probabilities,
+    stderr,
+    verification,
+)
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.levels import levels
 from fastkde._statistics.modes import modes
@@ -327,7 +334,7 @@ class KDE:
         """
 
         def slopes_at(estimate: Estimate, at: Coordinates) -> Array:
-            _, slopes = derivatives.log_slope(estimate, at)
+            _, slopes = derivatives.logpdf_and_gradient(estimate, at)
             return slopes
 
         return self._at(points, slopes_at)
@@ -606,7 +613,7 @@ class KDE:
         True
         """
         return delivery.report_on(
-            points, self._samples, lambda at: stderr.largest_error(self._estimate, at)
+            points, self._samples, lambda at: verification.largest_error(self._estimate, at)
         )
 
     @frameworks.eager

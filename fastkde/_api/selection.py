@@ -5,7 +5,7 @@ from __future__ import annotations  # so that help() shows the types by their na
 from fastkde import _bandwidth
 from fastkde._api.fitting import as_settings
 from fastkde._api.hints import ArrayLike
-from fastkde._bandwidth.descent import Form
+from fastkde._bandwidth import Form
 from fastkde._inputs import frameworks, parsing
 from fastkde._model.kernels import KernelLike, as_kernel
 from fastkde._model.settings import BackendName

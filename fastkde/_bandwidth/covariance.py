@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from fastkde._bandwidth.moments import Moments
-from fastkde._inputs.parsing import Names, ParsedArray, column_label
+from fastkde._inputs.labels import Names
+from fastkde._inputs.parsing import ParsedArray, column_label
 from fastkde._margins.selectors import COLLINEAR_EIGENVALUE
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._util.arrays import Array

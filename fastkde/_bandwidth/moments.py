@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from fastkde._margins import selectors as margins
-from fastkde._model.bandwidth_matrix import THREADED_AXES
 from fastkde._model.coordinates import Coordinates
 from fastkde._tuning import selectors as tuning
+from fastkde._tuning.model import THREADED_AXES
 from fastkde._util.arrays import Array, namespace, slices, to_host
 
 

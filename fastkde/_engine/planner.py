@@ -74,8 +74,10 @@ def _pinned_plans(job: Job, methods: Iterable[Method[Any]], context: Context) ->
             return {method: plan}
     if has_had_a_turn:
         return {}
-    able = ", ".join(repr(method.name) for method in methods)
-    raise CannotRun(f"The method {name!r} cannot serve this job. Its options suit only {able}.")
+    supported = [method.name for method in methods]
+    if name in supported:
+        raise CannotRun(f"The method {name!r} has no plan for this kernel, data or tolerance.")
+    raise CannotRun(f"The method {name!r} does not support this job. These do: {supported}.")
 
 
 def _total_seconds(plans: Plans) -> dict[Method[Any], float]:

@@ -16,7 +16,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import Array, namespace, to_device, to_host
 
 TIGHTEST_RTOL = 1e-13
-FACTOR_RANGE = (1e-8, 1e8)  # of the local scales
+LOCAL_SCALE_RANGE = (1e-8, 1e8)  # of the local scales
 
 
 @dataclass(frozen=True)
@@ -221,7 +221,7 @@ def as_weights(weights: Any, samples: ParsedArray) -> Array | None:
 
 def as_local_scales(adaptive: Any, samples: ParsedArray) -> Array:
     scales = as_per_sample(adaptive, samples, "adaptive")
-    least, most = FACTOR_RANGE
+    least, most = LOCAL_SCALE_RANGE
     if scales.min() < least or scales.max() > most:
         raise ValueError(
             f"adaptive: factors must be positive, from {least:g} to {most:g}; got {scales.min()} "

@@ -20,14 +20,6 @@ class Exact(NamedTuple):
     residual: Array | None  # None where float64 holds them all
     dtype: np.dtype[Any]  # that they came in
 
-    @property
-    def high(self) -> Array:
-        return self.value
-
-    @property
-    def low(self) -> Array | None:
-        return self.residual
-
     def coordinates(self, d: int) -> Coordinates:
         residual = None if self.residual is None else self.residual.reshape(-1, d)
         return Coordinates(self.value.reshape(-1, d), residual)

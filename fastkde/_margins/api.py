@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from fastkde._margins.direct import LEAST_FLOAT32_RTOL
+
 # The accuracy that the manual promises by default. It is a convention, and is derived from nothing.
 DOUBLE_RTOL = 1e-6
 
-# For float32 data: the tightest tolerance at which a sum may use float32 arithmetic.
-SINGLE_RTOL = 1e-4
-
-# For float32 results that PyTorch may differentiate. Being below `SINGLE_RTOL`, it keeps the
-# arithmetic of both passes in float64.
+# For float32 results that PyTorch may differentiate. Being below `LEAST_FLOAT32_RTOL`, it keeps
+# the arithmetic of both passes in float64.
 DIFFERENTIABLE_SINGLE_RTOL = 1e-5
 
 # Up to this many pairs, a differentiable sum takes every pair, so that finite differences see a
@@ -33,7 +32,7 @@ def default_rtol(dtype: np.dtype[Any], pairs_to_differentiate: int | None = None
     """For numbers of this dtype. `pairs_to_differentiate` is n * m, for a differentiable sum."""
     is_single = dtype == np.float32
     if pairs_to_differentiate is None:
-        return SINGLE_RTOL if is_single else DOUBLE_RTOL
+        return LEAST_FLOAT32_RTOL if is_single else DOUBLE_RTOL
     if pairs_to_differentiate <= MOST_PAIRS_SUMMED_EXACTLY:
         return 0.0
     return DIFFERENTIABLE_SINGLE_RTOL if is_single else DOUBLE_RTOL

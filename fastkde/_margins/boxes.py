@@ -64,7 +64,3 @@ LONGEST_GAUSSIAN_STEP = 0.6
 # Together they leave 7.5% for the rounding of the FFTs.
 TABLE_TAIL_SHARE = 1 / 16
 TABLE_FILTER_SHARE = 0.8
-
-# The most that the error at any position can exceed its table of a few positions in each cell.
-# Empirical, and tested at random positions.
-BETWEEN_PHASES = 1.25

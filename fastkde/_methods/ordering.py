@@ -7,7 +7,6 @@ import numpy as np
 from fastkde._margins.model import FARTHEST
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import take_columns
-from fastkde._model.kernel_sum import FARTHEST
 from fastkde._tuning import direct as tuning
 from fastkde._util.arrays import Array, namespace, slices
 

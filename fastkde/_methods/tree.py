@@ -9,6 +9,7 @@ import numpy as np
 
 from fastkde._backends.protocol import PairLoopSpec
 from fastkde._margins.direct import BOX_SLACK
+from fastkde._margins.model import FARTHEST
 from fastkde._methods.direct.operands import length_unit, to_loop_units
 from fastkde._methods.direct.precision import coordinate_error
 from fastkde._methods.ordering import spatial_order

@@ -9,10 +9,11 @@ import numpy as np
 from fastkde._backends.protocol import Backend, Result, Task
 from fastkde._methods.cache import Cache
 from fastkde._methods.direct.operands import farthest, store_in_loop_units
-from fastkde._model.coordinates import LONG_ROW, Coordinates, empty_columns
+from fastkde._model.coordinates import Coordinates, empty_columns
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import direct as tuning
+from fastkde._tuning.model import LONG_ROW
 from fastkde._util.arrays import Array, slices, to_device
 from fastkde._util.progress import with_bar
 

@@ -8,19 +8,15 @@ from fastkde._engine import Engine
 from fastkde._margins.statistics import DEEPEST_IN_LOOPS, RATIO_ROUNDING_PER_DEPTH, SHALLOW_DEPTH
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
-from fastkde._model.kernel_derivatives import symmetric_tensor
 from fastkde._model.logsum import LogSum
 from fastkde._model.reference import pair_terms, sum_in_blocks
+from fastkde._model.tensors import unwhitened_tensor
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._tuning.statistics import MOST_PARTIALS_AS_A_MATRIX
 from fastkde._util.arrays import Array, namespace
 
 _VALUE_AND_GRADIENT = (0, 1)
-
-
-def require_differentiable(estimate: Estimate, order: int, action: str) -> None:
-    capabilities.smooth(estimate, action, order)
 
 
 def derivative(estimate: Estimate, points: Coordinates, order: int) -> Array:
@@ -31,7 +27,7 @@ def derivative(estimate: Estimate, points: Coordinates, order: int) -> Array:
     return values.reshape((len(points),) + (points.d,) * order)
 
 
-def log_slope(
+def logpdf_and_gradient(
     estimate: Estimate, points: Coordinates, action: str = "log_gradient"
 ) -> tuple[Array, Array]:
     """The log-density and its gradient. The ratio is taken before either part can underflow."""
@@ -103,9 +99,7 @@ def _along_data_axes(
     jacobian = xp.asarray(-estimate.summed_bandwidth.whitening * math.exp(_log_unit(estimate)))
 
     def converted(partials: Array) -> Array:
-        tensor = symmetric_tensor(partials[:, leading:], d, order)
-        for _ in range(order):  # each turn converts the last index and moves it to the front
-            tensor = (tensor.reshape(-1, d) @ jacobian).reshape(tensor.shape).swapaxes(1, -1)
+        tensor = unwhitened_tensor(partials[:, leading:], jacobian, order)
         return xp.hstack([partials[:, :leading], tensor.reshape(len(tensor), d**order)])
 
     sums = sums.on_row_scales()

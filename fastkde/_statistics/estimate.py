@@ -30,7 +30,7 @@ Prepared = TypeVar("Prepared")
 _FLOAT64 = np.dtype(np.float64)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Estimate(WeightedSamples):
     """Everything that defines a kernel density estimate, validated.
 
@@ -97,9 +97,6 @@ class Estimate(WeightedSamples):
     def built_in_spec(self, action: str) -> KernelSpec:
         """Refuses the action if the kernel is a function."""
         return capabilities.built_in(self, action)
-
-    def require_non_negative(self, action: str) -> None:
-        capabilities.non_negative(self, action)
 
     @cached_property
     def summed_bandwidth(self) -> BandwidthMatrix:

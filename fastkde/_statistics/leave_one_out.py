@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from fastkde._inputs.parsing import FACTOR_RANGE
+from fastkde._inputs.parsing import LOCAL_SCALE_RANGE
 from fastkde._margins.statistics import DOMINANT_SHARE, MOST_ABRAMSON_SCALE
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
@@ -56,7 +56,7 @@ def weighted_mean(estimate: Estimate, values: Array) -> float:
     return float((counted * estimate.shares).sum())
 
 
-def abramson_factors(estimate: Estimate) -> Array:
+def abramson_scales(estimate: Estimate) -> Array:
     """The local scales (f(X_i) / g)^(-1/2).
 
     Here f is a pilot estimate with the fixed bandwidth, and g its geometric mean at the samples.
@@ -69,7 +69,7 @@ def abramson_factors(estimate: Estimate) -> Array:
             "adaptive: the pilot density is 0 at a sample. Use a kernel that is positive at 0."
         )
     xp = estimate.xp
-    least, _ = FACTOR_RANGE
+    least, _ = LOCAL_SCALE_RANGE
     greatest = MOST_ABRAMSON_SCALE * math.sqrt(len(logs))
     local_scales = xp.exp((mean_log - logs) / 2).clip(least, greatest)
     return xp.where(pilot.shares > 0, local_scales, 1.0)

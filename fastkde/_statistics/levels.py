@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastkde._margins import levels as margins
+from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.heights.draws import levels_from_draws
 from fastkde._statistics.heights.quadrature import levels_on_grid
@@ -19,7 +20,7 @@ def levels(estimate: Estimate, probs: Array) -> Array:
 
     It comes from a grid where one can vouch for it, else from the density at repeatable draws.
     """
-    estimate.require_non_negative("levels")
+    capabilities.require(estimate, "levels")
     terrain = Terrain.of(estimate, estimate.built_in_spec("levels"), margins.RTOL)
     distinct, places = np.unique(probs, return_inverse=True)
     below_one = distinct[distinct < 1]
@@ -34,12 +35,6 @@ def levels(estimate: Estimate, probs: Array) -> Array:
     # Neighbours that were found in different ways could be out of order.
     descending = np.maximum.accumulate(densities[::-1])[::-1]
     return descending[places]
-
-
-def heights_holding(densities: Array, volume: float, probs: Array) -> Array:
-    """Given cells of this volume with these densities, the density above which each mass lies."""
-    densities = np.sort(densities, axis=None)[::-1]
-    return np.interp(probs / volume, np.cumsum(densities) - densities / 2, densities)
 
 
 def _densities(heights: Array, probs: Array) -> Array:

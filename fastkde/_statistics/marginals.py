@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastkde._inputs.parsing import FACTOR_RANGE
+from fastkde._inputs.parsing import LOCAL_SCALE_RANGE
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import Kernel, Projection
@@ -114,4 +114,4 @@ def _slice_sizes(
     log_weights += (estimate.samples.d - len(given)) * xp.log(radii)
     if local_scales is not None:
         radii *= local_scales
-    return log_weights, radii.clip(*FACTOR_RANGE)
+    return log_weights, radii.clip(*LOCAL_SCALE_RANGE)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastkde._margins import modes as margins
-from fastkde._statistics.derivatives import require_differentiable
+from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.peaks.ascent import ascend
 from fastkde._statistics.peaks.curvature import softest
@@ -22,8 +22,7 @@ from fastkde._util.arrays import Array
 
 def modes(estimate: Estimate) -> Array:
     """(k, d) on the host, highest first."""
-    estimate.require_non_negative("modes")
-    require_differentiable(estimate, 1, "modes")
+    capabilities.require(estimate, "modes")
     kernel = estimate.built_in_spec("modes")
     estimate = _planned_for_many_rounds(estimate)
 
@@ -36,7 +35,7 @@ def modes(estimate: Estimate) -> Array:
         sites = _true_peaks(tight, sites, doubtful)
 
     points = sites.points.shifted(estimate.samples.middle).rounded
-    return points if estimate.domain is None else estimate.domain.folded(points)
+    return estimate.boundary.into_support(points)
 
 
 def _planned_for_many_rounds(estimate: Estimate) -> Estimate:

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
-from fastkde._model.kernels import KernelSpec, Profile
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.profiles import Profile
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, to_device, to_host
@@ -22,7 +23,7 @@ def draw(estimate: Estimate, size: int, rng: np.random.Generator) -> Array:
     offsets = u @ estimate.bandwidth.root.T
     if centres.residual is not None:
         offsets += centres.residual  # first, so that a draw is rounded only once
-    return estimate.boundary.place_draws(centres.value + offsets)
+    return estimate.boundary.into_support(centres.value + offsets)
 
 
 def _samples_by_weight(estimate: Estimate, size: int, rng: np.random.Generator) -> Array:

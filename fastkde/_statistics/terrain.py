@@ -13,8 +13,7 @@ from fastkde._margins.modes import HARMLESS_SLIP_AT_AN_EDGE
 from fastkde._model.coordinates import Coordinates, exact_sum
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import KernelSpec
-from fastkde._statistics.boundary.domain import Domain
-from fastkde._statistics.derivatives import log_slope
+from fastkde._statistics.derivatives import logpdf_and_gradient
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, to_host
 from fastkde._util.caching import cached_property
@@ -115,7 +114,7 @@ class Terrain:
     def survey(self, anchors: Coordinates, offsets: Array) -> tuple[Array, Array]:
         """The heights, and their slopes with respect to the offsets; 0 where the density is."""
         points, mirrored = self._folded(anchors, offsets)
-        heights, slopes = log_slope(self.estimate, self._for_summing(points))
+        heights, slopes = logpdf_and_gradient(self.estimate, self._for_summing(points))
         slopes = to_host(slopes)
         slopes[mirrored] *= -1
         return to_host(heights), np.nan_to_num(slopes @ self.root)
@@ -143,7 +142,7 @@ class Terrain:
         if domain is None:
             return points, mirrored
         for axis in np.flatnonzero(domain.hard).tolist():
-            mirrored[:, axis] = _reflect(domain, points, axis)
+            mirrored[:, axis] = domain.reflect(points, axis)
         return domain.wrapped(points, np.zeros(points.d)), mirrored
 
     def _for_summing(self, points: Coordinates) -> Coordinates:
@@ -153,31 +152,3 @@ class Terrain:
         if self.kernel.profile.compact:
             negligible = np.minimum(negligible, HARMLESS_SLIP_AT_AN_EDGE * estimate.finest_widths)
         return points.simplified(negligible).to_device(estimate.xp)
-
-
-def _reflect(domain: Domain, points: Coordinates, axis: int) -> Array:
-    """Brings the points within an axis's walls, in place.
-
-    Marks those that were mirrored an odd number of times.
-    """
-    assert points.residual is not None
-    above_lower, below_upper = domain.clearances(points, axis)
-    outside = np.flatnonzero((above_lower < 0) | (below_upper < 0))
-    depths = -np.minimum(above_lower, below_upper)[outside]
-    crossings = np.zeros(len(outside))  # of the whole way between the walls
-    if domain.closed[axis]:
-        crossings, depths = np.divmod(depths, domain.length[axis])
-    from_first_wall = crossings % 2 == 0
-    from_lower = (above_lower[outside] < 0) == from_first_wall
-
-    lower_residual, upper_residual = domain.residuals[:, axis]
-    walls = np.where(from_lower, domain.lower[axis], domain.upper[axis])
-    wall_residuals = np.where(from_lower, lower_residual, upper_residual)
-    inwards = np.where(from_lower, depths, -depths)
-    value, residual = exact_sum(walls, inwards, wall_residuals)
-    points.value[outside, axis] = value
-    points.residual[outside, axis] = residual
-
-    mirrored = np.zeros(len(points), bool)
-    mirrored[outside] = from_first_wall
-    return mirrored

@@ -24,7 +24,7 @@ from fastkde._margins.statistics import MOST_MAGNIFICATION, ORDINARY_DISTANCE
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
-from fastkde._statistics.derivatives import log_slope
+from fastkde._statistics.derivatives import logpdf_and_gradient
 from fastkde._statistics.estimate import Estimate
 from fastkde._tuning.statistics import PAIRWISE_ENTRIES
 from fastkde._util.arrays import Array, namespace, slices
@@ -183,7 +183,7 @@ def _by_kernel_sums(estimate: Estimate, loss: Loss) -> _Sums:
     distance = float(importance @ _distances_from_centre(positions) / importance.sum())
     if distance > ORDINARY_DISTANCE and estimate.rtol > 0:
         estimate = replace(estimate, rtol=max(estimate.rtol / distance, TIGHTEST_RTOL))
-        logs, slopes = log_slope(estimate, loss.points)
+        logs, slopes = logpdf_and_gradient(estimate, loss.points)
         loss = replace(loss, logs=logs, slopes=slopes)
 
     sums = _at_samples(estimate, loss)

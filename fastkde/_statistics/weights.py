@@ -1,7 +1,7 @@
 """Samples with their weights, in each of the forms that the statistics need."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from fastkde._util.caching import cached_property
 _LOG_TINY = math.log(np.finfo(np.float64).tiny)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WeightedSamples:
     """Only the weights' ratios matter, and these may span more than the range of float64."""
 
@@ -22,7 +22,7 @@ class WeightedSamples:
     weights: Array | None  # None if they are equal
 
     # Relative to the heaviest; given only where some of `weights` underflow.
-    wide_log_weights: Array | None = field(default=None, kw_only=True)
+    wide_log_weights: Array | None = None
 
     @property
     def xp(self) -> Namespace:

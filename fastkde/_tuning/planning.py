@@ -17,7 +17,6 @@ NODES_PER_BLOCK = 2**22  # of a grid, listed as points at a time
 # Planning
 NOT_WORTH_PLANNING_SECONDS = 1.2e-4  # so short a job would feel even the other methods' bounds
 CALLS_TO_LOOK_AT_DATA = 20  # a job must cost this many before a look at its data can pay
-POINTS_TO_TEST_COVERAGE = 128  # that are checked against a lattice's patches
 ESTIMATES_TO_PRUNE = 20  # a job must take this many times as long as estimating pruned tiles
 FEWEST_PAIR_OPERATIONS = 7  # a compact kernel in one dimension
 FEWEST_LEAVES = 16  # in a tree that is worth building
@@ -27,10 +26,3 @@ SHORTCUT_OPERATIONS = 2e7  # the most that it takes on, as it runs on one thread
 SHORTCUT_PAIR_OPERATIONS = 20  # for one pair, apart from its distance
 SHORTCUT_AXIS_OPERATIONS = 3  # for one axis of a distance, with a diagonal bandwidth
 SHORTCUT_FULL_MATRIX_AXES = 4  # up to here one compiled loop serves diagonal and full matrices
-
-# Lattices
-ADAPTIVE_SPREADINGS = 30  # of each sample, over the widths that its band interpolates between
-ADAPTIVE_CALLS = 200
-LAYERS_SAFETY = 2  # on the least time for the layers, before they are worth planning
-TOLERATED_IN_A_LAYER = 0.05  # of the points; so few are cheaper to redo once than in every layer
-MOST_KEPT_LAYER_ROWS = 2**25  # samples times layers, for what is prepared to be kept

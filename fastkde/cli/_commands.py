@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._api.kde import KDE, select_bandwidth
+from fastkde._api.kde import KDE
+from fastkde._api.selection import select_bandwidth
 from fastkde._backends import cpu
 from fastkde._backends.cpu.threads import usable_cores
 from fastkde._util import cuda

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 from fastkde._bandwidth import RULES, SELECTORS
-from fastkde._model.kernels import ALIASES, PROFILES
+from fastkde._model.kernels import ALIASES
+from fastkde._model.profiles import PROFILES
 from fastkde.cli import _commands, _values
 
 _GRID_SIZE = 256

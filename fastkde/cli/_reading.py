@@ -4,7 +4,6 @@ import contextlib
 import csv
 import functools
 import glob
-import json
 import textwrap
 import zlib
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
+from fastkde._inputs.frames import pandas_index_columns
 from fastkde._util.arrays import Array
 from fastkde.cli._numbers import TextColumn
 from fastkde.cli._tables import (
@@ -159,10 +159,9 @@ def _read(path: str, options: TextOptions, holds_points: bool) -> Source:
 def _read_parquet(path: str) -> Source:
     pattern = glob.escape(str(Path(path).absolute()))
     query = "SELECT value FROM parquet_kv_metadata($file) WHERE key = 'pandas'"
-    index = []
-    for (metadata,) in database().execute(query, {"file": pattern}).fetchall():
-        index = json.loads(metadata).get("index_columns", [])
+    (metadata,) = database().execute(query, {"file": pattern}).fetchone() or (None,)
     rows = database().read_parquet(pattern, hive_partitioning=False)
+    index = pandas_index_columns(rows.columns, metadata)
     return Source(rows=rows, naming="header", index_columns=index)
 
 

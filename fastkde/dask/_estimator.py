@@ -15,6 +15,7 @@ from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel, KernelLike, as_kernel
 from fastkde._model.settings import BackendName, Settings
+from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.grids import grid_axes
 from fastkde._tuning.dask import FAN_IN
@@ -193,7 +194,7 @@ class KDE:
         >>> kde.logpdf([100.0]).compute().round(1)
         array([-18819.3])
         """
-        self._recipe.require_non_negative("logpdf")
+        capabilities.require(self._recipe, "logpdf")
         return self._at(points, logarithm=True)
 
     def grid(

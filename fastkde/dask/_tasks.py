@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastkde._bandwidth.moments import Moments, sample_moments
+from fastkde._bandwidth import Moments, sample_moments
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.logsum import LogSum
 from fastkde._statistics.estimate import Estimate

@@ -32,10 +32,8 @@ class Components:
 
     @classmethod
     def of_samples(cls, estimate: Estimate, index: Array) -> Self:
-        centres = estimate.samples[index].rounded
-        if estimate.domain is not None:
-            # A conditional's centres can lie beyond a wall.
-            centres = estimate.domain.folded(centres)
+        # A conditional's centres can lie beyond a wall.
+        centres = estimate.boundary.into_support(estimate.samples[index].rounded)
         if estimate.local_scales is None:
             local_scales = np.ones(len(index))
         else:

@@ -11,6 +11,7 @@ from matplotlib.typing import ColorType
 from fastkde._api import estimate_of, on_host, refitted
 from fastkde._api.kde import KDE
 from fastkde._inputs import parsing
+from fastkde._statistics import capabilities
 from fastkde._util.arrays import Array
 from fastkde.plot._arguments import as_probs
 from fastkde.plot._colours import (
@@ -128,7 +129,7 @@ def _whole_and_bandwidth(given: Any, weights: Any, bandwidth: Any) -> tuple[KDE,
         kde = KDE(given, 1.0, weights=weights)
         bandwidth = "scott" if bandwidth is None else bandwidth
     kde = on_host(kde)
-    estimate_of(kde).require_non_negative("corner")
+    capabilities.non_negative(estimate_of(kde), "corner")
     return kde, bandwidth
 
 

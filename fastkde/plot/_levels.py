@@ -21,7 +21,7 @@ from fastkde._margins.plot import (
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel, KernelSpec
 from fastkde._statistics.estimate import Estimate
-from fastkde._statistics.levels import heights_holding, levels
+from fastkde._statistics.levels import levels
 from fastkde._statistics.sampling import draw
 from fastkde._util.arrays import Array, Computing
 from fastkde.plot._views import View
@@ -82,7 +82,7 @@ def grid_levels(
     outside = 1 - probs.max()
     if missed > CORRECTABLE_MISS * outside:
         return estimate_levels(estimate, probs, draws)
-    found = heights_holding(corners, area, probs)
+    found = _levels_of_cells(corners, area, probs)
     if missed < NEGLIGIBLE_MISS * outside:
         return found
 
@@ -90,7 +90,7 @@ def grid_levels(
     beyond = ~view.holds(draws.points)
     above = density_at(estimate, draws.points[beyond]) > found[:, np.newaxis]
     in_islands = above @ draws.weights[beyond] / draws.weights.sum()
-    return heights_holding(corners, area, np.maximum(probs - in_islands, 0))
+    return _levels_of_cells(corners, area, np.maximum(probs - in_islands, 0))
 
 
 def corrected_levels(
@@ -119,3 +119,9 @@ def corrected_levels(
     lowering = max(2 * estimate.rtol, BELOW_PLATEAU)
     replacements = draws.levels_of(surface, probs) * (1 - lowering)
     return np.where(wrong, replacements, proposed)
+
+
+def _levels_of_cells(densities: Array, volume: float, probs: Array) -> Array:
+    """Given cells of this volume with these densities, the density above which each mass lies."""
+    densities = np.sort(densities, axis=None)[::-1]
+    return np.interp(probs / volume, np.cumsum(densities) - densities / 2, densities)

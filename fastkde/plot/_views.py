@@ -151,9 +151,7 @@ def _ends_on_scale(
     # Rough draws, which serve for any kernel, find the mass between the samples and the bound.
     cutoffs = np.outer(components.local_scales, axis_cutoffs(estimate, USUAL_TAIL))
     noise = np.random.default_rng(0).triangular(-1, 0, 1, cutoffs.shape)
-    blurred = components.centres + cutoffs * noise
-    if estimate.domain is not None:
-        blurred = estimate.domain.folded(blurred)
+    blurred = estimate.boundary.into_support(components.centres + cutoffs * noise)
 
     values = np.concatenate([blurred[:, axis], components.centres[:, axis]])
     values = values[axis_scale.shows(values)]

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fastkde._inputs.parsing import as_count
-from fastkde._model.kernels import MOST_VANISHING_MOMENTS, Kernel, KernelLike, KernelSpec, as_kernel
+from fastkde._margins.model import MOST_VANISHING_MOMENTS
+from fastkde._model.kernels import Kernel, KernelLike, KernelSpec, as_kernel
 from fastkde._tuning.theory import KEPT_KERNELS
 from fastkde.theory._quadrature import FunctionIntegrals, ProductIntegrals, RadialIntegrals
 

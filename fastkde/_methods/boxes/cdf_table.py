@@ -14,7 +14,7 @@ from fastkde._backends.protocol import STENCIL, Backend, Field, Frame, coarse_le
 from fastkde._margins import boxes as margins
 from fastkde._methods.base import Context
 from fastkde._methods.boxes.filters import cdf_filter, cells_needed
-from fastkde._methods.boxes.terms import corners, kernel_tail
+from fastkde._methods.boxes.terms import corners, tail_radius
 from fastkde._model.jobs import GridJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
@@ -85,7 +85,7 @@ def separable_nodes(
     """Nodes and filters for a product kernel with a fixed, diagonal bandwidth."""
     profile = kernel_sum.kernel.profile
     widths = kernel_sum.bandwidth.widths
-    radius = kernel_tail(kernel_sum.kernel, face_error * margins.TABLE_TAIL_SHARE)
+    radius = tail_radius(kernel_sum.kernel, face_error * margins.TABLE_TAIL_SHARE)
     extent = kernel_sum.extent(radius)
     host = kernel_sum.to_device(np)
     shares = host.masses / host.total_mass

@@ -6,9 +6,10 @@ import itertools
 import numpy as np
 
 from fastkde._margins.boxes import CORNER_TAIL_SHARE, POSITION_ROUNDING
-from fastkde._methods.boxes.terms import corners, correlation_term, kernel_tail
+from fastkde._margins.model import FARTHEST
+from fastkde._methods.boxes.terms import corners, correlation_term, tail_radius
 from fastkde._methods.workspace import Workspace
-from fastkde._model.kernel_sum import FARTHEST, KernelSum
+from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning.boxes import CORNER_PAIRS_PER_TASK
 from fastkde._util.arrays import Array
@@ -20,7 +21,7 @@ class Correlations:
     def __init__(self, workspace: Workspace, local_scales: Array, face_error: float) -> None:
         self._workspace = workspace
         self._local_scales = local_scales
-        self._cutoff = kernel_tail(workspace.kernel_sum.kernel, face_error * CORNER_TAIL_SHARE)
+        self._cutoff = tail_radius(workspace.kernel_sum.kernel, face_error * CORNER_TAIL_SHARE)
 
     def add_to(self, masses: Array, lower: Array, upper: Array) -> None:
         """Corrects the masses that independent axes would give to boxes with (d, m) corners."""

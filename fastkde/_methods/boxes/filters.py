@@ -11,10 +11,10 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from fastkde._backends.protocol import STENCIL
-from fastkde._margins.boxes import BETWEEN_PHASES
+from fastkde._margins.lattice import BETWEEN_PHASES, PHASES
 from fastkde._methods.boxes.terms import kernel_cdf
-from fastkde._methods.lattice.filters import PHASES, between_splines
-from fastkde._model.kernels import Profile
+from fastkde._methods.lattice.splines import between_splines
+from fastkde._model.profiles import Profile
 from fastkde._tuning import boxes as tuning
 from fastkde._util.arrays import Array
 

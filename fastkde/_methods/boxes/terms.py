@@ -11,7 +11,8 @@ from numpy.polynomial import Chebyshev, Polynomial, hermite_e, legendre
 
 from fastkde._margins import boxes as margins
 from fastkde._model.jobs import BoxesJob
-from fastkde._model.kernels import KernelSpec, Profile, horner
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.profiles import Profile, horner
 from fastkde._tuning.boxes import TAIL_RADII
 from fastkde._util.arrays import Array
 
@@ -96,7 +97,7 @@ def _compact_tail(profile: Profile, power: float) -> Function:
     return tail
 
 
-def kernel_tail(kernel: KernelSpec, mass: float) -> float:
+def tail_radius(kernel: KernelSpec, mass: float) -> float:
     """A radius along one axis, from which on the mass further out stays below `mass`."""
     if kernel.profile.compact:
         return 1.0

@@ -18,7 +18,7 @@ from fastkde._margins import boxes as margins
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.boxes import pairs
 from fastkde._methods.boxes.correlations import Correlations
-from fastkde._methods.boxes.terms import face_error_for, kernel_cdf, kernel_tail
+from fastkde._methods.boxes.terms import face_error_for, kernel_cdf, tail_radius
 from fastkde._methods.features import COMPILED
 from fastkde._methods.tree import Tree
 from fastkde._methods.workspace import Workspace
@@ -39,7 +39,7 @@ class _Tail(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _tail(kernel: KernelSpec, face_error: float) -> _Tail:
     """The mass beyond a face, as the shortest Chebyshev series that is within the error."""
-    radius = kernel_tail(kernel, face_error * margins.TREE_TAIL_SHARE)
+    radius = tail_radius(kernel, face_error * margins.TREE_TAIL_SHARE)
     cdf = kernel_cdf(kernel.profile)
 
     def mass_beyond(t: Array) -> Array:

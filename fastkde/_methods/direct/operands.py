@@ -8,11 +8,13 @@ import numpy as np
 
 from fastkde._backends.protocol import PairLoopSpec, Sources, Targets
 from fastkde._margins.direct import FARTHEST_FLOAT32, LOG_LIGHTEST, SKIPPING_SHARE
+from fastkde._margins.model import FARTHEST
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
+from fastkde._model.profiles import Profile
 from fastkde._tuning.direct import MOST_AXES_COPIED_SINGLY
 from fastkde._util.arrays import Array, namespace, on_device
 

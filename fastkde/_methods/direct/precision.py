@@ -13,8 +13,9 @@ from fastkde._margins import direct as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
-from fastkde._model.kernels import KernelSpec, Profile
+from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
+from fastkde._model.profiles import Profile
 from fastkde._tuning import direct as tuning
 from fastkde._util.arrays import Array, namespace
 

@@ -15,9 +15,9 @@ from fastkde._methods.costs import estimate_pruned
 from fastkde._methods.features import COMPILED, Feature
 from fastkde._methods.lattice.scale_mixture import GaussianScaleMixture, scale_mixture
 from fastkde._model.jobs import FREE, PointsJob
-from fastkde._model.kernels import PROFILES
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
+from fastkde._model.profiles import PROFILES
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from fastkde._backends.protocol import Backend
 from fastkde._margins.lattice import FARTHEST_CORNER, UNIT_ROUNDOFF
+from fastkde._margins.model import FARTHEST
 from fastkde._methods.lattice.filter_bank import FilterBank, coarsest_level, filter_bank
 from fastkde._methods.lattice.layouts import Layout, LayoutKey, Option, cheapest, operation_seconds
 from fastkde._methods.lattice.patches import Anchor, FixedPatch, most_nodes
-from fastkde._model.kernel_sum import FARTHEST, KernelSum
+from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array

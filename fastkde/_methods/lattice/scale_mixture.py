@@ -15,7 +15,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from fastkde._margins import lattice as margins
 from fastkde._model.kernel_sum import KernelSum
-from fastkde._model.kernels import Kernel, KernelSpec, Profile
+from fastkde._model.kernels import Kernel, KernelSpec
+from fastkde._model.profiles import Profile
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array
 

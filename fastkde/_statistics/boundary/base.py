@@ -56,8 +56,8 @@ class Boundary(Protocol):
     def box_mass(self, sum_mass: SumMass) -> BoxMass:
         """What finds the estimate's mass in boxes."""
 
-    def place_draws(self, draws: Array) -> Array:
-        """(m, d) draws from the estimate, given draws from the sum. Both are on the host."""
+    def into_support(self, draws: Array) -> Array:
+        """Turns (m, d) draws from the sum into draws from the estimate, on the host."""
 
     def extent(self, box: Array) -> Array:
         """A (d, 2) box that holds the mass which the sum has in this one."""

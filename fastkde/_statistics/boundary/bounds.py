@@ -90,10 +90,10 @@ def _is_end(value: Any) -> bool:
 
 def _as_end(given: Any) -> _End:
     number = reals.exact(given, "bounds")
-    value = number.high.item()
-    if number.low is None or not math.isfinite(value):
+    value = number.value.item()
+    if number.residual is None or not math.isfinite(value):
         return _End(value)
-    rounded, residual = exact_sum(value, number.low.item())
+    rounded, residual = exact_sum(value, number.residual.item())
     return _End(float(rounded), float(residual))
 
 

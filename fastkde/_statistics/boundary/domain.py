@@ -160,6 +160,33 @@ class Domain:
             return Coordinates(samples.value + shifts)
         return samples.shifted(shifts)
 
+    def reflect(self, points: Coordinates, axis: int) -> Array:
+        """Brings host points within an axis's walls, in place, with nothing rounded.
+
+        Marks those that were mirrored an odd number of times.
+        """
+        assert points.residual is not None
+        above_lower, below_upper = self.clearances(points, axis)
+        outside = np.flatnonzero((above_lower < 0) | (below_upper < 0))
+        depths = -np.minimum(above_lower, below_upper)[outside]
+        crossings = np.zeros(len(outside))  # of the whole way between the walls
+        if self.closed[axis]:
+            crossings, depths = np.divmod(depths, self.length[axis])
+        from_first_wall = crossings % 2 == 0
+        from_lower = (above_lower[outside] < 0) == from_first_wall
+
+        lower_residual, upper_residual = self.residuals[:, axis]
+        walls = np.where(from_lower, self.lower[axis], self.upper[axis])
+        wall_residuals = np.where(from_lower, lower_residual, upper_residual)
+        inwards = np.where(from_lower, depths, -depths)
+        value, residual = exact_sum(walls, inwards, wall_residuals)
+        points.value[outside, axis] = value
+        points.residual[outside, axis] = residual
+
+        mirrored = np.zeros(len(points), bool)
+        mirrored[outside] = from_first_wall
+        return mirrored
+
     def folded(self, points: Array) -> Array:
         """(m, d) host points anywhere, brought into the domain as the kernels' mass is."""
         points = points.copy()

@@ -64,7 +64,7 @@ class Reflection:
     def box_mass(self, sum_mass: SumMass) -> BoxMass:
         return FoldedMass.of(sum_mass, self.domain)
 
-    def place_draws(self, draws: Array) -> Array:
+    def into_support(self, draws: Array) -> Array:
         return self.domain.folded(draws)
 
     def extent(self, box: Array) -> Array:

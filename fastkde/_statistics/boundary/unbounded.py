@@ -38,7 +38,7 @@ class Unbounded:
     def box_mass(self, sum_mass: SumMass) -> BoxMass:
         return sum_mass
 
-    def place_draws(self, draws: Array) -> Array:
+    def into_support(self, draws: Array) -> Array:
         return draws
 
     def extent(self, box: Array) -> Array:

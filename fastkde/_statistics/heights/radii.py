@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastkde._margins.levels import NEAREST_THE_EDGE, RADIAL_CELLS, RADIAL_HALF_RANGE
-from fastkde._model.kernels import PROFILES, KernelSpec, Profile
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.profiles import PROFILES, Profile
 from fastkde._tuning.levels import KEPT_RADIAL_LAWS
 from fastkde._util.arrays import Array
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from fastkde._margins import modes as margins
+from fastkde._margins.model import FARTHEST
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics.terrain import Terrain
 from fastkde._util.arrays import Array
