@@ -1,11 +1,15 @@
 """Whatever happens to the compile cache's files costs a compile, and no more."""
 
+import ast
 import errno
 import os
+from pathlib import Path
+from types import ModuleType
 
 import numba
 import pytest
 
+from fastkde._backends.cpu.compiler import HASHED_FILES
 from fastkde._backends.cpu.disk_cache import enable_caching
 
 
@@ -76,3 +80,24 @@ def test_a_disk_that_fills_between_the_index_and_the_code(tmp_path, monkeypatch)
     assert source_of_code() == "compiler"
     assert source_of_code() == "compiler"
     assert not list(tmp_path.rglob("*.tmp.*"))
+
+
+def imports_from_fastkde(path):
+    """The module that each comes from, its name, and its value."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("fastkde"):
+            for alias in node.names:
+                module = __import__(node.module, fromlist=[alias.name])
+                value = getattr(module, alias.name)
+                yield (value if isinstance(value, ModuleType) else module), alias.name, value
+
+
+def test_the_key_covers_every_constant_that_a_loop_can_read():
+    """Numba freezes a global into machine code, so one from elsewhere could change unnoticed."""
+    from_elsewhere = {
+        name
+        for path in HASHED_FILES
+        for module, name, value in imports_from_fastkde(path)
+        if Path(module.__file__) not in HASHED_FILES and not callable(value)
+    }
+    assert from_elsewhere == {"limits"}  # the thread pool's, which no loop sees

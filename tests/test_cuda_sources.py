@@ -8,67 +8,86 @@ from fastkde import Kernel
 from fastkde._backends.gpu import programs
 from fastkde._backends.protocol import PairLoopSpec
 from fastkde._model.kernels import PROFILES, Projection
+from fastkde._tuning.backends import MOST_TENSOR_AXES
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is packaged for Linux only")
 GAUSSIAN = Kernel("gaussian")
 
 
-def loop(d, distance, dtype="f8", kernel=GAUSSIAN, **switches):
+def loop(d, distance, dtype="f8", kernel=GAUSSIAN, **options):
     return PairLoopSpec(
-        kernel.shape(d), d, distance, np.dtype(dtype), 1e-5 if dtype == "f4" else 2e-14, **switches
+        kernel=kernel.spec(d),
+        d=d,
+        distance=distance,
+        dtype=np.dtype(dtype),
+        exp_error=1e-5 if dtype == "f4" else 2e-14,
+        **options,
     )
 
 
 def compile_for(architecture, program):
     _, handle = nvrtc.nvrtcCreateProgram(program.source.encode(), program.file.encode(), 0, [], [])
-    options = [
-        option.encode() for option in (*programs.OPTIONS, "-ftz=true", f"-arch={architecture}")
-    ]
-    (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
-    log = bytearray(
-        nvrtc.nvrtcGetProgramLogSize(handle)[1]
-    )  # NVRTC writes into it, and short `bytes` are shared
+    options = [*programs.OPTIONS, "-ftz=true", f"-arch={architecture}"]  # CuPy adds the last two
+    (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), [each.encode() for each in options])
+    _, log_size = nvrtc.nvrtcGetProgramLogSize(handle)
+    log = bytearray(log_size)  # NVRTC writes into it, and short `bytes` are shared
     nvrtc.nvrtcGetProgramLog(handle, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    assert nvrtc.nvrtcGetCUBINSize(handle)[1] > 0
+    _, code_size = nvrtc.nvrtcGetCUBINSize(handle)
+    assert code_size > 0
     nvrtc.nvrtcDestroyProgram(handle)
 
 
-LOOPS = [
-    *(
-        loop(3, "difference", kernel=Kernel(name, product))
-        for name in naive.PROFILES
-        for product in (False, True)
+LOOPS = {
+    "adaptive product": loop(2, "difference", "f4", Kernel("exponential", True), adaptive=True),
+    "high order": loop(16, "difference", kernel=Kernel("gaussian", True, 7), adaptive=True),
+    "compact high order": loop(2, "subtract_first", kernel=Kernel("biweight", False, 5)),
+    "residuals": loop(8, "subtract_first", full_matrix=True, has_residual=True, adaptive=True),
+    "large matrix": loop(300, "subtract_first", full_matrix=True),
+    "hessian": loop(3, "difference", derivatives=(0, 2)),
+    "many moments": loop(6, "difference", derivatives=(6,)),
+    "directions": loop(2, "subtract_first", kernel=Kernel("exponential"), derivatives=(0, 1)),
+    "product slots": loop(2, "subtract_first", kernel=Kernel("triweight", True), derivatives=(2,)),
+    "rooted": loop(
+        1, "difference", kernel=Kernel(Projection(PROFILES["biweight"].projected(1), 1))
     ),
-    *(
-        loop(d, distance, dtype)
-        for d in (1, 16, 768)
-        for distance in ("difference", "expanded")
-        for dtype in ("f4", "f8")
-    ),
-    loop(2, "difference", "f4", Kernel("exponential", True), adaptive=True),
-    loop(16, "difference", kernel=Kernel("gaussian", True, 7), adaptive=True),
-    loop(2, "subtract_first", kernel=Kernel("biweight", False, 5)),
-    loop(8, "subtract_first", mixing=True, split=True, adaptive=True),
-    loop(300, "subtract_first", mixing=True),
-    loop(3, "difference", orders=(0, 2)),
-    loop(6, "difference", orders=(6,)),
-    loop(2, "subtract_first", kernel=Kernel("exponential"), orders=(0, 1)),
-    loop(2, "subtract_first", kernel=Kernel("triweight", True), orders=(2,)),
-    loop(1, "difference", kernel=Kernel(Projection(PROFILES["biweight"].projected(1), 1))),
-]
+}
+SWEEP = {}
+for name in naive.PROFILES:
+    SWEEP[name] = loop(3, "difference", kernel=Kernel(name))
+    SWEEP[f"{name} product"] = loop(3, "difference", kernel=Kernel(name, True))
+for d in (1, 16, 768):
+    for distance in ("difference", "expanded"):
+        for dtype in ("f4", "f8"):
+            SWEEP[f"{distance} {d} {dtype}"] = loop(d, distance, dtype)
+
+QUICK = {
+    *LOOPS,
+    "gaussian",
+    "uniform",
+    "epanechnikov product",
+    "difference 1 f4",
+    "expanded 16 f4",
+    "expanded 768 f8",
+}
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize("number", range(len(LOOPS)))
-def test_direct_sums(number, architecture):
-    compile_for(
-        architecture,
-        programs.pairs(LOOPS[number], not LOOPS[number].expanded, number % 2 == 0, False),
-    )
-    compile_for(
-        architecture, programs.pairs(LOOPS[number], False, number % 2 == 1, number % 3 == 0)
-    )
+def direct_sum_cases():
+    """Every variant of every loop would take too long, so the loops take them in turn."""
+    for number, (name, spec) in enumerate((SWEEP | LOOPS).items()):
+        for architecture in ("sm_75", "sm_90"):
+            is_quick = name == "gaussian" or (name in QUICK and architecture == "sm_90")
+            marks = [] if is_quick else [pytest.mark.slow]
+            yield pytest.param(spec, number, architecture, id=f"{name}-{architecture}", marks=marks)
+
+
+@pytest.mark.parametrize(("spec", "number", "architecture"), list(direct_sum_cases()))
+def test_direct_sums(spec, number, architecture):
+    is_even = number % 2 == 0
+    pruned = programs.pairs(spec, pruned=not spec.expanded, excluding=is_even, few_points=False)
+    plain = programs.pairs(spec, pruned=False, excluding=not is_even, few_points=number % 3 == 0)
+    compile_for(architecture, pruned)
+    compile_for(architecture, plain)
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
@@ -77,9 +96,18 @@ def test_lattice(d, architecture):
     compile_for(architecture, programs.lattice(d))
 
 
-@pytest.mark.parametrize(
-    "architecture", ["sm_80", "sm_90"]
-)  # older GPUs are never given this program
-@pytest.mark.parametrize("d", [5, 32, 33, 100, programs.MOST_TENSOR_AXES])
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])  # older GPUs are never given it
+@pytest.mark.parametrize("d", [5, 32, 33, 100, MOST_TENSOR_AXES])
 def test_tensor_cores(d, architecture):
-    compile_for(architecture, programs.tensor(loop(d, "tensor", "f4"), d % 2 == 0))
+    compile_for(architecture, programs.tensor(loop(d, "tensor", "f4"), excluding=d % 2 == 0))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_parameters_are_read_from_the_declaration(dtype):
+    spec = loop(2, "difference", dtype)
+    program = programs.pairs(spec, pruned=False, excluding=False, few_points=False)
+    parameters = program.parameters("sum_pairs")
+    assert parameters[0] == programs.Parameter("coordinates", np.dtype(dtype), is_pointer=True)
+    assert parameters[-1] == programs.Parameter("out", np.dtype("f8"), is_pointer=True)
+    assert programs.Parameter("start", np.dtype("i8"), is_pointer=False) in parameters
+    assert programs.Parameter("leave_out", np.dtype("i8"), is_pointer=True) in parameters

@@ -18,23 +18,17 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 # How a loop finds a pair's distance, fastest first:
-#   tensor      as a dot product of whitened coordinates, on tensor cores
-#   expanded    as a dot product of whitened coordinates
-#   difference  by subtracting whitened coordinates
-#   raw         by subtracting the user's coordinates, then whitening, as the reference does
+#   tensor          as a dot product of whitened coordinates, on tensor cores
+#   expanded        as a dot product of whitened coordinates
+#   difference      by subtracting whitened coordinates
+#   subtract_first  by subtracting the user's coordinates, then whitening, as the reference does
 Distance = Literal["tensor", "expanded", "difference", "subtract_first"]
 
-AXES_PER_RUN = (
-    32  # distances add up in runs of this many axes, which keeps rounding from growing with d
-)
-SMALLEST_FACTOR = 2.0**-500  # compact product kernels raise smaller terms to this, to stay above 0
-SKIP_SHARE = 1 / 32  # the part of a point's unspent error budget that one skipped node may take
-SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this
-SMALL_GROUP = 8  # samples side by side in the loop for small jobs
-BOX_LEAF = 192  # samples in a leaf of a `BoxTree`: a whole number of blocks
-POWERS = 8  # of a place, which a bin adds up: 0 to 7
-SCAN_ROWS = 8  # rows of a grid that are scanned together
-STENCIL = 8  # the B-splines' order: lattice nodes per axis that one sample or point touches
+SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this, and so on a tile
+
+# A compact product kernel raises smaller terms to this, so that inside its support they stay
+# above 0. Times the lightest weight that such a loop is given, 2^-300, it is still a normal float.
+SMALLEST_FACTOR = 2.0**-500
 
 
 @dataclass(frozen=True)
@@ -46,12 +40,12 @@ class PairLoopSpec:
     distance: Distance
     dtype: np.dtype[np.floating]
     exp_error: float  # the relative error allowed in an exponential
-    adaptive: bool = False  # samples have factors on the bandwidth
-    derivatives: tuple[
-        int, ...
-    ] = ()  # of derivatives; the loop then sums their expansion's moments
-    full_matrix: bool = False  # raw: the whitening matrix is not diagonal
-    has_residual: bool = False  # raw: coordinates are d high parts, then d low parts
+    adaptive: bool = False  # samples have local scales
+    derivatives: tuple[int, ...] = ()  # their orders; the loop sums their expansion's moments
+
+    # For a loop that subtracts first:
+    full_matrix: bool = False  # the whitening matrix is not diagonal
+    has_residual: bool = False  # coordinates are d values, then d residuals
 
     @property
     def subtracts_first(self) -> bool:
@@ -59,20 +53,21 @@ class PairLoopSpec:
 
     @property
     def expanded(self) -> bool:
+        """Whether a squared distance is expanded into two norms and a dot product."""
         return self.distance in ("tensor", "expanded")
 
     @property
     def expansion(self) -> Expansion | None:
-        return expansion(self.kernel, self.d, self.derivatives) if self.derivatives else None
+        if not self.derivatives:
+            return None
+        return expansion(self.kernel, self.d, self.derivatives)
 
     @property
     def polynomials(self) -> Array:
         """One per row, in the profile's variable."""
-        return (
-            self.expansion.polynomials
-            if self.expansion
-            else np.array([self.kernel.profile.polynomial])
-        )
+        if self.expansion:
+            return self.expansion.polynomials
+        return np.array([self.kernel.profile.polynomial])
 
     @property
     def positive(self) -> bool:
@@ -81,65 +76,59 @@ class PairLoopSpec:
 
     @property
     def ceiling(self) -> tuple[float, float]:
+        """(height, rate), with every term at most exp(height - rate v) in size."""
         return ceiling(self.kernel, self.d, self.derivatives)
 
     @property
     def switches(self) -> dict[str, bool | int]:
-        profile = (self.expansion.envelope if self.expansion else self.kernel).profile
+        """What the loops branch on: Numba's as constants, and CUDA's as macros in capitals."""
+        kernel = self.kernel
+        profile = self.expansion.envelope.profile if self.expansion else kernel.profile
+        is_compact_product = profile.compact and kernel.product
+        polynomial_slots = 0
+        if self.expansion and not self.expansion.constant:
+            polynomial_slots = max(self.derivatives) + 1
         return {
-            "squared": profile.squared,
+            # The profile is polynomial(v), times (1 - v)^power if compact, or else times 2^-v.
+            "squared": profile.squared,  # v is r^2, not r
             "compact": profile.compact,
             "power": int(profile.power or 0),
-            "rooted": profile.rooted,
+            "rooted": profile.rooted,  # the power has a half besides
             "modulated": len(profile.polynomial) > 1,
-            "floored": profile.compact
-            and self.kernel.product
-            and self.kernel.order == 1
-            and not self.derivatives,
+            "product": kernel.product,
+            # Terms inside the support are at least SMALLEST_FACTOR.
+            "floored": is_compact_product and kernel.order == 1 and not self.derivatives,
             "derivatives": bool(self.derivatives),
-            "polynomial_slots": 0
-            if not self.expansion or self.expansion.constant
-            else max(self.derivatives) + 1,
-            "product": self.kernel.product,
+            "polynomial_slots": polynomial_slots,
             "expanded": self.expanded,
-            "raw": self.subtracts_first,
+            "subtracts_first": self.subtracts_first,
             "adaptive": self.adaptive,
-            "mixing": self.full_matrix,
-            "split": self.has_residual,
+            "full_matrix": self.full_matrix,
+            "has_residual": self.has_residual,
         }
-
-
-@functools.cache
-def exp2_polynomial(error: float, fraction_bits: int) -> tuple[float, ...]:
-    """The shortest polynomial, 1 at 0, within `error` of 2^t for what rounding t to `fraction_bits` leaves."""
-    t = np.polynomial.chebyshev.chebpts2(65) / 2 ** (fraction_bits + 1)
-    for degree in itertools.count(1):
-        fit = np.polynomial.polynomial.polyfit(
-            t, np.expm1(t * np.log(2)), range(1, degree + 1), w=2**-t
-        )
-        fit[0] = 1
-        if np.max(np.abs(np.polynomial.polynomial.polyval(t, fit) * 2**-t - 1)) <= error:
-            break
-    return tuple(fit.tolist())
 
 
 class Sources(NamedTuple):
     """Samples, ready for one loop. Real arrays have its dtype.
 
-    Coordinates, or for a raw loop the matrix, are scaled so that an envelope that decays is 2^-v.
+    Lengths are scaled so that an envelope that decays is 2^-v. The scale is in the coordinates or,
+    for a loop that subtracts first, in the matrix.
     """
 
     loop: PairLoopSpec
-    coordinates: Array  # (n, d), or (n, 2d) if split
+    coordinates: Array  # (n, d), or (n, 2d) with residuals
     weights: Array  # (n,), or (1,) if all are equal: linear for a compact kernel, else log2
-    narrowing: Array  # (n,) reciprocals of the factors; read by adaptive loops only
-    matrix: Array  # (d, d) for a raw loop; others read only its length
+    narrowing: Array  # (n,) reciprocals of the local scales; read by adaptive loops only
+    matrix: Array  # (d, d) for a loop that subtracts first; others read only its length
     polynomials: Array  # one per row, in the scaled v
     moments: Array  # int32 `Expansion.moments`; no rows unless the loop has derivatives
 
 
 class Targets(NamedTuple):
-    """Points, laid out as the sources are. For a pruned raw loop, whitened coordinates follow the others."""
+    """Points, laid out as the sources are.
+
+    For a pruned loop that subtracts first, their whitened coordinates follow the others.
+    """
 
     coordinates: Array
     leave_out: Array  # for each point, the index of a sample to leave out; or empty
@@ -149,10 +138,11 @@ class Targets(NamedTuple):
 class Pruning(NamedTuple):
     """A tree over the sources, and the relative error that skipping its nodes may add to each sum.
 
-    Row i of `nodes` has children 2i and 2i + 1, and holds a box's low corner, its high corner, a slope and
-    a height. For a point at distance v from the box, `height + slope * v` is log2 of the most that the
-    node can add or, for a compact kernel, positive if it can add anything. v is the profile's variable,
-    except that a compact kernel takes r^2, or the largest gap if it is a product.
+    Row i of `nodes` has children 2i and 2i + 1, and holds a box's lower corner, its upper corner,
+    a slope and a height. For a point at distance v from the box, `height + slope * v` is log2 of
+    the most that the node can add or, for a compact kernel, positive if it can add anything.
+    v is the profile's variable, except that a compact kernel takes r^2, or the largest gap if it
+    is a product.
     """
 
     nodes: Array
@@ -161,7 +151,7 @@ class Pruning(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """Where a lattice lies: x is at `matrix @ (x - origin) + shift`, counted in cells. On the host.
+    """Where a lattice lies: x is at `matrix @ (x - origin) + shift`, in cells. On the host.
 
     Position p touches nodes floor(p) to floor(p) + STENCIL - 1, and is inside if those all exist.
     """
@@ -176,85 +166,35 @@ class Field(NamedTuple):
 
     frame: Frame
     values: Array
-    bounds: Array  # on the error in each coarse cell, flat, after one entry for the rows outside, whose value is 0
-
-
-@functools.cache
-def spline_polynomials() -> Array:
-    """Entry [k, j] multiplies t^k in the weight of the stencil's node j, for a position's fraction t."""
-    pieces = np.zeros((STENCIL, STENCIL), np.int64)
-    for j, k in itertools.product(range(STENCIL), repeat=2):
-        knots = range(STENCIL - j)
-        shifts = (
-            (-1) ** i * math.comb(STENCIL, i) * (STENCIL - 1 - j - i) ** (STENCIL - 1 - k)
-            for i in knots
-        )
-        pieces[k, j] = math.comb(STENCIL - 1, k) * sum(shifts)
-    return pieces / math.factorial(STENCIL - 1)
-
-
-class Scan(NamedTuple):
-    """Samples sorted for `fastkde._methods.grid.scan_lines`. Lengths are in nodes."""
-
-    positions: Array  # (n, 2)
-    weights: Array  # (n,), or (1,) if all are equal
-    metric: Array  # the lower triangle that whitens an offset
-    table: Array
-    first_centre: float  # of the tiles, which divide the second axis
-    tile_width: float
-    half_span: float  # how far from a tile's centre its samples reach
-    error: float  # of one addition, per unit of weight
-
-
-class Bins(NamedTuple):
-    """Equal cells along a line, each cut into the same bins. A place t runs from -1 to 1 across its bin."""
-
-    origin: float
-    scale: float  # cells per unit of length
-    cells: int
-    starts: Array  # of the bins, as fractions of a cell
-    stretches: Array  # 2 over their widths
-
-
-class BoxTree(NamedTuple):
-    """Samples arranged for `fastkde._methods.boxes.tree`, in their own coordinates.
-
-    Row i of `nodes` has children 2i and 2i + 1, and holds a low corner, a high corner, the widest factor and a weight.
-    """
-
-    nodes: Array
-    leaves: Array  # (leaves, d + 2, BOX_LEAF): coordinates, reciprocals of the factors, and weights
-    radii: (
-        Array  # along each axis, beyond which a kernel with a factor of 1 has no mass that matters
-    )
-    tail: Array  # the mass beyond r radii, as a Chebyshev series in 2r - 1
-    rooted: bool  # or else, for an edge with a square root, in 2 sqrt(1 - r) - 1
+    # On the error: first for points outside, whose value is 0, and then in each coarse cell, flat.
+    bounds: Array
 
 
 @dataclass(frozen=True)
 class Speeds:
-    """Seconds per unit of work, for the planner. They never depend on the thread count, so plans do not."""
+    """Seconds per unit of work. They never depend on the thread count, so that plans do not."""
 
     call: float  # one task, however small
     operation: dict[int, float]  # one arithmetic operation on one pair, by the dtype's size
     element: float  # one pass of array code over one number
-    sort: float  # one round of spatial ordering, per row
+    sort: float  # one round of spatial ordering, per sample or point
     node: float  # testing one box against one point
-    stencil: tuple[
-        float, float, float
-    ]  # spreading one sample or reading one point, for d = 1, 2, 3
+    stencil: tuple[float, float, float]  # spreading a sample or reading a point, for d = 1, 2, 3
     tap: float  # one tap of a filter at one node
     task: float  # how long a task should last, so that Ctrl-C is felt
 
 
 class Backend(Protocol):
+    """One device's loops, and what the planner needs to know of it."""
+
     name: str
     xp: Namespace
     speeds: Speeds
     block_bytes: int  # how much array code should take on at a time
 
     @property
-    def workers(self) -> int: ...
+    def workers(self) -> int:
+        """How many tasks run at once."""
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
         """The results in order, with only a few tasks in flight."""
@@ -280,12 +220,12 @@ class Backend(Protocol):
         """
 
     def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
-        """Add each row's stencil to the lattice. Returns the weight of the rows outside it."""
+        """Adds each sample's stencil to the lattice. Returns the weight of those outside it."""
 
     def filter(
         self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
     ) -> Array:
-        """Correlate one axis with centred taps.
+        """Correlates one axis with centred taps.
 
         To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
         """
@@ -293,12 +233,98 @@ class Backend(Protocol):
     def gather(
         self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
     ) -> None:
-        """Add the field's value at each row to `values`, and note if its bound is within rtol |sum| + atol.
+        """Adds the field's value at each point to `values`.
 
-        `atol` has one entry, or one for each row. Each of those loses the bound, so that fields can be added in turn.
+        A point is certified if the field's bound is within rtol |value| + atol. `atol` has one
+        entry, or one for each point. Each of those loses the bound, so that fields can be added
+        in turn.
         """
+
+
+# --- splines
+
+STENCIL = 8  # the B-splines' order: lattice nodes per axis that one sample or point touches
+
+
+class Outputs(NamedTuple):
+    """The nodes of one axis at which a filter is evaluated: `first`, `first + step`, and so on."""
+
+    first: int
+    step: int
+    length: int
 
 
 def coarse_length(length: int) -> int:
     """How many pairs of cells lie inside an axis of `length` nodes."""
     return (length - STENCIL + 2) // 2
+
+
+def filter_outputs(length: int, coarsen: bool) -> Outputs:
+    """For an axis of `length` nodes. See `Backend.filter`."""
+    if coarsen:
+        return Outputs(first=STENCIL // 2, step=2, length=coarse_length(length))
+    return Outputs(first=0, step=1, length=length)
+
+
+@functools.cache
+def spline_polynomials() -> Array:
+    """Entry [k, j] multiplies t^k in the weight of a stencil's node j, at a fraction t of a cell.
+
+    That weight is B(t + p - j), for the B-spline of degree p = STENCIL - 1:
+
+        B(x) = sum over i <= x of (-1)^i C(p + 1, i) (x - i)^p / p!
+    """
+    degree = STENCIL - 1
+    pieces = np.zeros((STENCIL, STENCIL), np.int64)
+    for j, k in itertools.product(range(STENCIL), repeat=2):
+        over_knots = sum(
+            (-1) ** i * math.comb(STENCIL, i) * (degree - j - i) ** (degree - k)
+            for i in range(STENCIL - j)
+        )
+        pieces[k, j] = math.comb(degree, k) * over_knots
+    return pieces / math.factorial(degree)
+
+
+# --- records
+
+SMALL_GROUP = 8  # samples side by side in the loop for small jobs
+BOX_LEAF = 192  # samples in a leaf of a `BoxTree`: a whole number of blocks
+POWERS = 8  # of a place, which a bin adds up: 0 to 7
+SCAN_ROWS = 8  # rows of a grid that are scanned together
+
+
+class Scan(NamedTuple):
+    """Samples sorted for `fastkde._methods.grid.scan_lines`. Lengths are in nodes."""
+
+    positions: Array  # (n, 2)
+    weights: Array  # (n,), or (1,) if all are equal
+    metric: Array  # the lower triangle that whitens an offset
+    table: Array  # entry [k, i, j] multiplies e^k z^i t^j in the kernel; the last row counts
+    first_centre: float  # of the tiles, which divide the second axis
+    tile_width: float
+    half_span: float  # how far from a tile's centre its samples' kernels extend
+    error: float  # of one addition, per unit of weight
+
+
+class Bins(NamedTuple):
+    """Equal cells along a line, each cut into the same bins. A place runs from -1 to 1 in a bin."""
+
+    origin: float
+    scale: float  # cells per unit of length
+    cells: int
+    starts: Array  # of the bins, as fractions of a cell
+    stretches: Array  # 2 over their widths
+
+
+class BoxTree(NamedTuple):
+    """Samples arranged for `fastkde._methods.boxes.tree`, in their own coordinates.
+
+    Row i of `nodes` has children 2i and 2i + 1, and holds a lower corner, an upper corner, the
+    largest local scale and a weight.
+    """
+
+    nodes: Array
+    leaves: Array  # (leaves, d + 2, BOX_LEAF): coordinates, reciprocal local scales, and weights
+    radii: Array  # along each axis, beyond which a kernel of scale 1 has no mass that matters
+    tail: Array  # the mass beyond r radii, as a Chebyshev series in 2r - 1
+    rooted: bool  # or else, for an edge with a square root, in 2 sqrt(1 - r) - 1

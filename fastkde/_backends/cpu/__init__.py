@@ -22,10 +22,18 @@ from fastkde._backends.protocol import (
     Speeds,
     Targets,
     Task,
-    coarse_length,
+    filter_outputs,
 )
 from fastkde._model.logsum import LogSum
+from fastkde._tuning import backends as tuning
 from fastkde._util.arrays import Array, Namespace, slices
+
+_MOST_BLOCK_ROWS = max(
+    tuning.WIDE_DIFFERENCE_ROWS,
+    tuning.NARROW_DIFFERENCE_ROWS,
+    tuning.WIDE_DOT_PRODUCT_ROWS,
+    tuning.NARROW_DOT_PRODUCT_ROWS,
+)
 
 
 @functools.cache
@@ -33,32 +41,40 @@ def fault() -> str | None:
     """Why Numba cannot run the loops, or None if it can. This loads Numba."""
     try:
         with warnings.catch_warnings():
-            # Numba prints a traceback for a thread count that is no number, but the loops never use its threads.
+            # Numba prints a traceback for a thread count that is no number.
+            # The loops never use its threads.
             warnings.filterwarnings("ignore", message=".*NUMBA_NUM_THREADS")
             import numba
-    except (
-        Exception
-    ) as error:  # a broken install or setting raises anything from ImportError to ValueError
-        return f"Numba cannot be imported ({type(error).__name__}: {' '.join(str(error).split())})."
+    except Exception as error:  # a broken install or setting can raise anything
+        one_line = " ".join(str(error).split())
+        return f"Numba cannot be imported ({type(error).__name__}: {one_line})."
     if numba.config.DISABLE_JIT:
         return "NUMBA_DISABLE_JIT has switched Numba's compiler off."
     return None
 
 
 class NumbaBackend:
+    """A `Backend`, with three further loops that only the CPU has."""
+
     name = "numba"
     xp: Namespace = np
-    block_bytes = 2**19
-    # Measured on two cores with AVX-512. Only their ratios matter.
+    block_bytes = tuning.CPU_BLOCK_BYTES
     speeds = Speeds(
-        call=4e-5,
-        operation={4: 2.8e-12, 8: 5.6e-12},
-        element=5e-10,
-        sort=1.2e-8,
-        node=5e-10,
-        stencil=(2e-9, 6e-9, 2.5e-8),
-        tap=1.6e-11,
-        task=0.02,
+        call=tuning.CPU_CALL_SECONDS,
+        operation={
+            4: tuning.CPU_FLOAT32_OPERATION_SECONDS,
+            8: tuning.CPU_FLOAT64_OPERATION_SECONDS,
+        },
+        element=tuning.CPU_ELEMENT_SECONDS,
+        sort=tuning.CPU_SORT_SECONDS,
+        node=tuning.CPU_NODE_SECONDS,
+        stencil=(
+            tuning.CPU_STENCIL_1D_SECONDS,
+            tuning.CPU_STENCIL_2D_SECONDS,
+            tuning.CPU_STENCIL_3D_SECONDS,
+        ),
+        tap=tuning.CPU_TAP_SECONDS,
+        task=tuning.CPU_TASK_SECONDS,
     )
 
     def __init__(self, threads: int | None) -> None:
@@ -75,61 +91,73 @@ class NumbaBackend:
         return math.inf
 
     def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
-        return ("expanded",) if d > 8 else ()
+        return ("expanded",) if d > tuning.CPU_MOST_AXES_FOR_DIFFERENCES else ()
 
     def group(self, loop: PairLoopSpec) -> int:
-        return (256 if loop.expanded else 64) // loop.dtype.itemsize
+        group_bytes = tuning.DOT_PRODUCT_GROUP_BYTES if loop.expanded else tuning.GROUP_BYTES
+        return group_bytes // loop.dtype.itemsize
 
     def arranged(self, sources: Sources) -> Sources:
-        """Loops read whole blocks, so a handful of samples is repeated to fill one. The extra rows are masked."""
-        if len(sources.coordinates) >= 8:
+        """Loops read whole blocks, so a handful of samples is repeated to fill one, and masked."""
+        if len(sources.coordinates) >= _MOST_BLOCK_ROWS:
             return sources
-        per_sample = sources.coordinates, sources.weights, sources.narrowing
-        coordinates, weights, narrowing = (np.resize(a, (8, *a.shape[1:])) for a in per_sample)
-        return sources._replace(coordinates=coordinates, weights=weights, narrowing=narrowing)
+
+        def repeated(array: Array) -> Array:
+            return np.resize(array, (_MOST_BLOCK_ROWS, *array.shape[1:]))
+
+        return sources._replace(
+            coordinates=repeated(sources.coordinates),
+            weights=repeated(sources.weights),
+            narrowing=repeated(sources.narrowing),
+        )
 
     def sum_pairs(
         self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
     ) -> LogSum:
-        from fastkde._backends.cpu import pairs
+        from fastkde._backends.cpu.pairs import sum_pairs
 
-        return pairs.sum_pairs(sources, targets, span, pruning)
+        return sum_pairs(sources, targets, span, pruning)
 
     def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
-        from fastkde._backends.cpu.lattice import spread
+        from fastkde._backends.cpu.stencils import spread
 
         return spread(rows, weights, frame, lattice)
 
     def filter(
         self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
     ) -> Array:
-        from fastkde._backends.cpu.lattice import STRIP, filter_lines
+        from fastkde._backends.cpu.filtering import STRIP, filter_lines
 
+        outputs = filter_outputs(lattice.shape[axis], coarsen)
         shape = list(lattice.shape)
-        shape[axis] = coarse_length(shape[axis]) if coarsen else shape[axis]
+        shape[axis] = outputs.length
         result = lattice if overwrite and not coarsen else np.zeros(shape)
+
         lines = lattice.size // lattice.shape[axis]
-        tasks = max(
-            min(result.size * len(taps) // 2**23, 4 * self.workers),
-            result.size * len(taps) // 2**30,
-            1,
-        )
-        parts = list(slices(lines, STRIP * math.ceil(lines / STRIP / tasks)))
-        list(self.map(lambda part: filter_lines(lattice, result, taps, axis, coarsen, part), parts))
+        tasks = self._filter_tasks(result.size * len(taps))
+        lines_per_task = STRIP * math.ceil(lines / STRIP / tasks)
+        filter_part = functools.partial(filter_lines, lattice, result, taps, axis, outputs)
+        list(self.map(filter_part, list(slices(lines, lines_per_task))))
         return result
+
+    def _filter_tasks(self, taps_in_all: int) -> int:
+        worthwhile = taps_in_all // tuning.FEWEST_TAPS_PER_TASK
+        for_balance = min(worthwhile, tuning.FILTER_TASKS_PER_THREAD * self.workers)
+        for_interrupts = taps_in_all // tuning.MOST_TAPS_PER_TASK
+        return max(for_balance, for_interrupts, 1)
 
     def gather(
         self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
     ) -> None:
-        from fastkde._backends.cpu.lattice import gather
+        from fastkde._backends.cpu.stencils import gather
 
         gather(rows, field, rtol, atol, values, certified)
 
     def scan(self, scan: Scan, top: int, ranges: Array, values: Array, bounds: Array) -> None:
-        """Only the CPU needs scan lines: a GPU sums pruned tiles fast enough."""
-        from fastkde._backends.cpu.scanlines import scan_band
+        """Adds to a grid's rows from `top` on. A GPU sums pruned tiles fast enough without it."""
+        from fastkde._backends.cpu.scan_lines import scan_grid_rows
 
-        scan_band(scan, top, ranges, values, bounds)
+        scan_grid_rows(scan, top, ranges, values, bounds)
 
     def bin_moments(self, values: Array, weights: Array | None, bins: Bins) -> Array:
         """(bins, POWERS) weighted sums of the places' powers."""

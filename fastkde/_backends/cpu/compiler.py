@@ -1,7 +1,8 @@
 """How loops are compiled: once per set of constants, without the GIL, cached on disk.
 
-A loop is a plain function whose first argument is a `Constants`. Its attributes are compile-time
-constants, like a C++ template's parameters, so branches on them cost nothing.
+A loop is a plain function whose first argument, `c`, is a `Constants`. Its attributes are
+compile-time constants, like a C++ template's parameters, so branches on them cost nothing.
+A branch that they rule out is not even typed, so what only it would use may be None or absent.
 """
 
 import functools
@@ -27,14 +28,23 @@ from numba.extending import (
     typeof_impl,
     unbox,
 )
+from numpy.typing import DTypeLike
 
 from fastkde._backends.cpu.disk_cache import enable_caching
 from fastkde._util.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Numba's cache watches only the file of the outermost function.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+CACHE_LINE_BYTES = 64
+_DIGEST_LENGTH = 20  # in hexadecimal digits
+
+# Numba's cache watches only the file of the outermost function. But machine code also holds the
+# functions that it calls, the globals that they read, and the order of their records' fields.
+# A loop may take those from these files alone, and anything else through its `Constants`.
+_PACKAGE = Path(__file__).parents[2]
+_PATTERNS = ("_backends/*.py", "_backends/cpu/*.py", "_margins/backends.py", "_tuning/backends.py")
+HASHED_FILES = sorted(path for pattern in _PATTERNS for path in _PACKAGE.glob(pattern))
+_SOURCES = b"".join(path.read_bytes() for path in HASHED_FILES)
 
 
 class Constants(types.Dummy):  # type: ignore[misc]
@@ -42,9 +52,13 @@ class Constants(types.Dummy):  # type: ignore[misc]
 
     def __init__(self, **values: Any) -> None:
         self.values = values
-        super().__init__(
-            "constants_" + hashlib.sha256(repr(values).encode() + _SOURCES).hexdigest()[:20]
-        )
+        digest = hashlib.sha256(repr(values).encode() + _SOURCES).hexdigest()
+        super().__init__(f"constants_{digest[:_DIGEST_LENGTH]}")
+
+    @property
+    def _numba_type_(self) -> "Constants":
+        """Numba's dispatcher looks here first, which saves microseconds on every call."""
+        return self
 
 
 typeof_impl.register(Constants)(lambda constants, _: constants)
@@ -54,26 +68,23 @@ unbox(Constants)(lambda kind, value, unboxer: NativeValue(unboxer.context.get_du
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class _FoldConstants(FunctionPass):  # type: ignore[misc]
-    """Replaces each attribute of the first argument by its value, so that Numba prunes the dead branches."""
+    """Replaces each attribute of the first argument by its value, so that Numba prunes branches."""
 
     _name = "fastkde_fold_constants"
 
-    def __init__(self) -> None:
+    def __init__(self) -> None:  # abstract in the base class
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        constants, argument = state.args[0], state.func_ir.arg_names[0]
+        constants = state.args[0]
+        argument = state.func_ir.arg_names[0]
         for block in state.func_ir.blocks.values():
             for assignment in block.find_insts(ir.Assign):
                 source = assignment.value
-                if (
-                    isinstance(source, ir.Expr)
-                    and source.op == "getattr"
-                    and source.value.name == argument
-                ):
-                    assignment.value = ir.Global(
-                        source.attr, constants.values[source.attr], source.loc
-                    )
+                is_attribute = isinstance(source, ir.Expr) and source.op == "getattr"
+                if is_attribute and source.value.name == argument:
+                    value = constants.values[source.attr]
+                    assignment.value = ir.Global(source.attr, value, source.loc)
         state.func_ir._definitions = build_definitions(state.func_ir.blocks)
         return True
 
@@ -86,9 +97,8 @@ class _Pipeline(CompilerBase):  # type: ignore[misc]
         return [passes]
 
 
-# Loops allocate nothing, so they need no reference counts, which threads would fight over.
 _OPTIONS = {
-    "_nrt": False,
+    "_nrt": False,  # loops allocate nothing, and threads would fight over reference counts
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
     "pipeline_class": _Pipeline,
@@ -96,7 +106,10 @@ _OPTIONS = {
 
 
 def inline(function: Function) -> Function:
-    """Mark a function that loops call. It takes the constants first, too."""
+    """Marks a function that loops call. It takes the constants first, too.
+
+    Each one is compiled by itself for every variant that reaches it, which delays a first call.
+    """
     register_jitable(forceinline=True, **_OPTIONS)(function)
     return function
 
@@ -109,10 +122,9 @@ def compiled(loop: Callable[..., Any], constants: Constants) -> Callable[..., An
 def entry_point(
     loop: Callable[..., Any], constants: Constants, signature: tuple[Any, ...]
 ) -> Callable[..., Any]:
-    """The same, compiled now for the other arguments' types, and then called without any check of them."""
-    return functools.partial(
-        _dispatcher(loop, constants).compile((constants, *signature)), constants
-    )
+    """As `compiled`, but compiled now for the other arguments' types, which no call then checks."""
+    unchecked = _dispatcher(loop, constants).compile((constants, *signature))
+    return functools.partial(unchecked, constants)
 
 
 @functools.cache
@@ -125,8 +137,9 @@ def _dispatcher(loop: Callable[..., Any], constants: Constants) -> Any:
     return dispatcher
 
 
-def aligned(size: int, dtype: Any) -> Array:
+def aligned(size: int, dtype: DTypeLike = np.float64) -> Array:
     """Scratch space that starts on a cache line. Zeros keep idle lanes off slow subnormals."""
-    array = np.zeros(size + 16, dtype)
-    start = -array.ctypes.data % 64 // array.itemsize
+    array = np.zeros(size + CACHE_LINE_BYTES, dtype)
+    bytes_to_next_line = -array.ctypes.data % CACHE_LINE_BYTES
+    start = bytes_to_next_line // array.itemsize
     return array[start : start + size]

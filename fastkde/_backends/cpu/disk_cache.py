@@ -1,6 +1,7 @@
-"""Numba's cache on disk, made safe to lose: whatever is wrong with its files costs a compile, and nothing more.
+"""Numba's cache on disk, made safe to lose: whatever is wrong with its files costs only a compile.
 
-Numba itself raises on a file that it cannot read or write, and runs whatever machine code a damaged one holds.
+Numba itself raises on a file that it cannot read or write, and runs whatever machine code a
+damaged one holds.
 """
 
 import contextlib
@@ -33,7 +34,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
-    """Each file ends in a checksum. One that fails it counts as missing, so the next save replaces it."""
+    """Each file ends in a checksum. One that fails it counts as missing, and is replaced."""
 
     def save(self, key: Any, code: Any) -> None:
         super().save(key, (key, code))
@@ -42,7 +43,8 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
         entry = super().load(key)
         if entry is None:
             return None
-        # A new index reuses the data files' names. If the save then fails, the name holds another signature's code.
+        # A new index reuses the data files' names.
+        # If the save then fails, the name holds another signature's code.
         saved_key, code = entry
         return code if saved_key == key else None
 
@@ -71,4 +73,5 @@ def _is_intact(path: str) -> bool:
         stored = Path(path).read_bytes()
     except OSError:
         return False
-    return stored[-_CHECKSUM_BYTES:] == _checksum(stored[:-_CHECKSUM_BYTES])
+    content = stored[:-_CHECKSUM_BYTES]
+    return stored[-_CHECKSUM_BYTES:] == _checksum(content)

@@ -1,14 +1,19 @@
 """The terms of a block of pairs: one sample in each row, one point in each lane.
 
-`c` holds the constants that `pairs.constants` lists. `panel` holds a group's points, one coordinate
-after another.
+`panel` holds a group of points, one coordinate after another. An unweighted term is a `factor`,
+times 2^-v unless the kernel is compact. `fastkde._model.kernel_derivatives` describes the slots.
 """
 
-from fastkde._backends.cpu.compiler import inline
+import functools
+
+import numba
+import numpy as np
+
+from fastkde._backends.cpu.compiler import Constants, inline
 from fastkde._backends.cpu.lanes import (
-    Value,
     column,
     fma,
+    fraction_bits,
     full,
     load,
     maximum,
@@ -18,9 +23,49 @@ from fastkde._backends.cpu.lanes import (
     store,
     where,
 )
-from fastkde._backends.protocol import AXES_PER_RUN, SMALLEST_FACTOR
+from fastkde._backends.cpu.lowering import Lanes, Value
+from fastkde._backends.exponential import exp2_polynomial
+from fastkde._backends.protocol import SMALLEST_FACTOR, PairLoopSpec
+from fastkde._margins.backends import (
+    AXES_PER_RUN,
+    FARTHEST_POLYNOMIAL,
+    FARTHEST_POWER,
+    LARGEST_FACTOR,
+    SMALLEST_DIVISOR,
+)
 
-HEADROOM = 24.0  # how far, in powers of two, a term may rise above its point's offset
+# Adding this times 2^k, for a mantissa of k bits, rounds a small number of either sign to a whole.
+_ROUNDER = 1.5
+
+
+@functools.cache
+def term_constants(loop: PairLoopSpec, *, width: int, rows: int, d: int, pruned: bool) -> Constants:
+    """For blocks of `rows` by `width`. With a `d` of 0, the loop finds it when it runs."""
+    real = numba.from_dtype(loop.dtype)
+    info = np.finfo(loop.dtype)
+    bits = fraction_bits(loop.dtype)
+    return Constants(
+        row=Lanes(real, width),
+        block=Lanes(real, width, rows),
+        width=width,
+        rows=rows,
+        d=d,
+        pruned=pruned,
+        slotted=_needs_slots(loop),
+        exp2=exp2_polynomial(loop.exp_error, bits),
+        rounder=_ROUNDER * 2.0 ** (info.nmant - bits) + info.maxexp - 1,  # adds the bias too
+        least_exponent=1.0 - info.maxexp,
+        no_offset=-float(info.max),
+        **loop.switches,
+    )
+
+
+def _needs_slots(loop: PairLoopSpec) -> bool:
+    """A Gaussian's gradient needs only a difference, which is quicker to find again than store."""
+    if loop.expansion is None:
+        return False
+    is_linear = loop.expansion.constant and max(loop.derivatives) == 1
+    return not is_linear or loop.subtracts_first or loop.adaptive
 
 
 @inline
@@ -36,48 +81,48 @@ def exp2(c: Value, t: Value) -> Value:
 
 
 @inline
-def difference(c: Value, samples: Value, panel: Value, first: int, d: int, axis: int) -> Value:
-    stride = 2 * d if c.split else d
-    u = column(c.block, samples, first * stride + axis, stride) - load(
-        c.row, panel, axis * c.width, 0
-    )
-    if c.split:
-        axis += d
-        u += column(c.block, samples, first * stride + axis, stride) - load(
-            c.row, panel, axis * c.width, 0
-        )
+def difference(c: Value, coordinates: Value, panel: Value, first: int, d: int, axis: int) -> Value:
+    """Sample less point along one axis, for the samples from `first` on."""
+    stride = 2 * d if c.has_residual else d
+    sample = column(c.block, coordinates, first * stride + axis, stride)
+    result = sample - load(c.row, panel, axis * c.width, 0)
+    if c.has_residual:
+        residual = column(c.block, coordinates, first * stride + d + axis, stride)
+        result += residual - load(c.row, panel, (d + axis) * c.width, 0)
+    return result
+
+
+@inline
+def _whitened(c: Value, samples: Value, panel: Value, first: int, d: int, axis: int) -> Value:
+    """One coordinate of u, the difference in units of each sample's own bandwidth."""
+    if c.full_matrix:
+        u = full(c.block, 0.0)
+        for other in range(d):
+            along_other = difference(c, samples.coordinates, panel, first, d, other)
+            u = fma(along_other, samples.matrix[axis, other], u)
+    else:
+        u = difference(c, samples.coordinates, panel, first, d, axis)
+        if c.subtracts_first:
+            u *= samples.matrix[axis, axis]
+    if c.adaptive:
+        u *= column(c.block, samples.narrowing, first, 1)
     return u
 
 
 @inline
-def _offset(
-    c: Value, samples: Value, matrix: Value, panel: Value, first: int, d: int, axis: int
-) -> Value:
-    """One coordinate of u."""
-    if c.mixing:
-        u = full(c.block, 0.0)
-        for other in range(d):
-            u = fma(difference(c, samples, panel, first, d, other), matrix[axis, other], u)
-        return u
-    u = difference(c, samples, panel, first, d, axis)
-    return u * matrix[axis, axis] if c.raw else u
-
-
-@inline
 def _polynomial(c: Value, polynomials: Value, row: int, v: Value) -> Value:
-    bounded = minimum(
-        v, 1.0 if c.compact else 1e4
-    )  # further out it could overflow, and the envelope is nil
-    value = full(c.block, polynomials[row, polynomials.shape[1] - 1])
-    for i in range(polynomials.shape[1] - 2, -1, -1):
+    bounded = minimum(v, 1.0 if c.compact else FARTHEST_POLYNOMIAL)
+    degree = polynomials.shape[1] - 1
+    value = full(c.block, polynomials[row, degree])
+    for i in range(degree - 1, -1, -1):
         value = fma(value, bounded, polynomials[row, i])
     return value
 
 
 @inline
-def _factor(c: Value, polynomials: Value, v: Value) -> Value:
+def _factor(c: Value, samples: Value, v: Value) -> Value:
     """The profile without its exponential."""
-    factor = _polynomial(c, polynomials, 0, v) if c.modulated else full(c.block, 1.0)
+    factor = _polynomial(c, samples.polynomials, 0, v) if c.modulated else full(c.block, 1.0)
     if c.compact:
         inside = maximum(1.0 - v, 0.0)
         if c.power == 0:
@@ -101,68 +146,70 @@ def read_slot(c: Value, slots: Value, slot: int) -> Value:
 
 @inline
 def _fill_axis_slots(c: Value, polynomials: Value, slots: Value, axis: int, u: Value) -> None:
-    """See `fastkde.derivatives`."""
-    if c.raw:
-        u = where(
-            abs(u) < 1e15, u, 0.0
-        )  # the envelope is 0 out there, and must not meet an infinity
+    if c.subtracts_first:  # the other loops' coordinates are cut off beforehand
+        u = where(abs(u) < FARTHEST_POWER, u, 0.0)
     if not c.product:
         _fill_slot(c, slots, 1 + axis, u)
         return
     v = u * u if c.squared else abs(u)
-    odd = u if c.squared else u / maximum(v, 1e-300)
+    odd_part = u if c.squared else u / maximum(v, SMALLEST_DIVISOR)
     for j in range(c.polynomial_slots):
         value = _polynomial(c, polynomials, j, v)
-        _fill_slot(c, slots, 1 + axis * c.polynomial_slots + j, value * odd if j % 2 else value)
+        if j % 2 == 1:
+            value *= odd_part
+        _fill_slot(c, slots, 1 + axis * c.polynomial_slots + j, value)
 
 
 @inline
-def block_terms(c: Value, sources: Value, panel: Value, slots: Value, first: int) -> Value:
-    """(v, factor) for the rows from `first` on. An unweighted term is factor, times 2^-v unless compact."""
-    samples, _, narrowing, matrix, polynomials, _ = sources
-    d = c.d or len(matrix)
-    distance, factor = full(c.block, 0.0), full(c.block, 1.0)
+def _fill_radial_slots(c: Value, polynomials: Value, slots: Value, d: int, v: Value) -> None:
+    for j in range(c.polynomial_slots):
+        value = _polynomial(c, polynomials, j, v)
+        if j > 0 and not c.squared:
+            value /= maximum(v, SMALLEST_DIVISOR)  # which turns u into its direction
+        _fill_slot(c, slots, 1 + d + j, value)
+
+
+@inline
+def block_terms(c: Value, samples: Value, panel: Value, slots: Value, first: int) -> Value:
+    """(v, factor) for the samples from `first` on. With derivatives, it fills the slots too.
+
+    A product kernel's v is the sum of the axes' own or, if it is compact, the largest of them.
+    """
+    d = c.d or len(samples.matrix)
+    v = full(c.block, 0.0)
+    factor = full(c.block, 1.0)
     for start in range(0, d, AXES_PER_RUN):
-        run = full(c.block, -0.0)
+        run = full(c.block, -0.0)  # LLVM drops an addition of -0, but not one of 0
         for axis in range(start, min(start + AXES_PER_RUN, d)):
             if c.expanded:
-                run = fma(
-                    column(c.block, samples, first * d + axis, d),
-                    load(c.row, panel, axis * c.width, 0),
-                    run,
-                )
+                sample = column(c.block, samples.coordinates, first * d + axis, d)
+                run = fma(sample, load(c.row, panel, axis * c.width, 0), run)
                 continue
-            u = _offset(c, samples, matrix, panel, first, d, axis)
-            if c.adaptive:
-                u *= column(c.block, narrowing, first, 1)
+            u = _whitened(c, samples, panel, first, d, axis)
             if c.slotted:
-                _fill_axis_slots(c, polynomials, slots, axis, u)
+                _fill_axis_slots(c, samples.polynomials, slots, axis, u)
             if c.product:
-                v = u * u if c.squared else abs(u)
-                factor *= _factor(c, polynomials, v)
-                run = maximum(v, run) if c.compact else run + v
+                along = u * u if c.squared else abs(u)
+                factor *= _factor(c, samples, along)
+                run = maximum(along, run) if c.compact else run + along
             else:
                 run = fma(u, u, run)
-        if start == 0:  # noqa: SIM108 - two conditions in one expression read worse
-            distance = run
+        if start == 0:
+            v = run
+        elif c.compact and c.product:
+            v = maximum(v, run)
         else:
-            distance = maximum(distance, run) if c.compact and c.product else distance + run
-    if c.product and c.modulated:
-        factor = where(
-            abs(factor) < 1e250, factor, 0.0
-        )  # only a far pair's polynomials can overflow
-    if c.floored:
-        factor = where(distance < 1.0, maximum(factor, SMALLEST_FACTOR), 0.0)
-    if not c.product:
-        distance = distance if c.squared else sqrt(distance)
-        factor = _factor(c, polynomials, distance)
+            v += run
+
+    if c.product:
+        if c.modulated:
+            factor = where(abs(factor) < LARGEST_FACTOR, factor, 0.0)
+        if c.floored:
+            factor = where(v < 1.0, maximum(factor, SMALLEST_FACTOR), 0.0)
+    else:
+        if not c.squared:
+            v = sqrt(v)
+        factor = _factor(c, samples, v)
         if c.polynomial_slots:
-            for j in range(c.polynomial_slots):
-                value = _polynomial(c, polynomials, j, distance)
-                _fill_slot(
-                    c,
-                    slots,
-                    1 + d + j,
-                    value / maximum(distance, 1e-300) if j and not c.squared else value,
-                )
-    return distance, factor
+            _fill_radial_slots(c, samples.polynomials, slots, d, v)
+    return v, factor

@@ -1,4 +1,4 @@
-"""A thread pool for loops that release the GIL. Unlike Numba's own, it survives forks and many callers."""
+"""Threads for loops that release the GIL. Unlike Numba's, they survive forks and many callers."""
 
 import concurrent.futures
 import contextvars
@@ -10,16 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 
 from fastkde._backends.protocol import Result, Task
+from fastkde._tuning.backends import TASKS_AHEAD
 from fastkde._util import limits
-
-_TASKS_AHEAD = 2  # for each thread: enough to keep it busy, and few results to hold
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, capped by its container's quota and by NUMBA_NUM_THREADS."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    """The cores that this process may run on, capped by its quota and by NUMBA_NUM_THREADS."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else (os.cpu_count() or 1)
     try:
         asked = int(os.environ["NUMBA_NUM_THREADS"])
     except (KeyError, ValueError):
@@ -29,7 +27,7 @@ def usable_cores() -> int:
 
 @functools.cache
 def _pool(threads: int) -> Executor:
-    # The class is looked up only now, as importing it fails once the interpreter has begun to exit.
+    # The class is looked up only now, as importing it fails once the interpreter is exiting.
     return concurrent.futures.ThreadPoolExecutor(threads, thread_name_prefix="fastkde")
 
 
@@ -53,7 +51,7 @@ def map_in_order(
                 break
             handed_over += 1
             in_flight.append(future)
-            if len(in_flight) > _TASKS_AHEAD * threads:
+            if len(in_flight) > TASKS_AHEAD * threads:
                 yield in_flight.popleft().result()
         while in_flight:
             yield in_flight.popleft().result()
@@ -66,8 +64,8 @@ def map_in_order(
 def _hand_over(
     function: Callable[[Task], Result], task: Task, threads: int
 ) -> Future[Result] | None:
-    """None if the pool refuses, as it does while the interpreter exits, or where no thread can be started."""
-    # A pool that fails to start a thread has queued the task already. This future can still withdraw it.
+    """None if the pool refuses: while the interpreter exits, or where no thread can be started."""
+    # A pool that fails to start a thread has queued the task already. This future can withdraw it.
     future: Future[Result] = Future()
 
     def work() -> None:
@@ -77,10 +75,9 @@ def _hand_over(
             except BaseException as error:
                 future.set_exception(error)
 
+    context = contextvars.copy_context()  # it carries NumPy's error state
     try:
-        _pool(threads).submit(
-            contextvars.copy_context().run, work
-        )  # the context carries NumPy's error state
+        _pool(threads).submit(context.run, work)
     except RuntimeError:
         _pool.cache_clear()  # or its queue would keep the task's arrays alive
         if future.cancel():

@@ -9,7 +9,6 @@ import numpy as np
 
 from fastkde._backends.gpu import programs, tensor
 from fastkde._backends.gpu.launcher import launch
-from fastkde._backends.gpu.programs import THREADS
 from fastkde._backends.protocol import (
     STENCIL,
     Distance,
@@ -22,60 +21,63 @@ from fastkde._backends.protocol import (
     Speeds,
     Targets,
     Task,
-    coarse_length,
+    filter_outputs,
 )
+from fastkde._margins.backends import GPU_TILE
 from fastkde._model.logsum import LogSum
+from fastkde._tuning import backends as tuning
 from fastkde._util.arrays import Array, Namespace
 
-_FEW_POINTS = 48  # below this, a warp takes one point and divides the samples
-_MOST_PARTIAL_SUMS = 2**23
+_OLDEST_FOR_TENSOR_CORES = 80  # compute capability, times ten
+_MOST_BLOCKS_ALONG_Y = 65535
+
+# The rows of each partial sum that a launch writes
+_OFFSET = 0
+_TOTAL = 1
+_FIRST_MOMENT = 2
 
 
 class CupyBackend:
+    """A `Backend` for one GPU."""
+
     name = "cupy"
     xp: Namespace = cupy
     workers = 1
-    block_bytes = 2**27
+    block_bytes = tuning.GPU_BLOCK_BYTES
 
     def __init__(self, device: int) -> None:
         self.device = device
-        self._processors, self._capability = _properties(device)
-        # Data-centre chips run float64 at half the speed of float32; all others at 1/32 or less.
-        slowdown = 2.6 if self._capability in (60, 70, 80, 90, 100) else 64
-        size = 132 / self._processors  # the figures below are scaled from bare loops on an H100
-        self.speeds = Speeds(
-            call=1e-4,
-            operation={4: 1.7e-14 * size, 8: 1.7e-14 * size * slowdown},
-            element=8e-12 * size,
-            sort=4e-10 * size,
-            node=2e-12 * size,
-            stencil=(3e-10 * size, 3e-10 * size, 1.2e-9 * size),
-            tap=3e-13 * size * slowdown / 2.6,
-            task=0.1,
-        )
+        self._multiprocessors, self._capability = _properties(device)
+        self.speeds = _speeds(self._multiprocessors, self._capability)
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
-        """Stays one task ahead of the device: enough to keep it busy, and little to wait for after Ctrl-C."""
-        previous = None
+        """Stays one task ahead of the device: it is kept busy, and Ctrl-C waits for little."""
+        previous_done = None
         for task in tasks:
             yield function(task)
-            if previous is not None:
-                previous.synchronize()
-            previous = cupy.cuda.get_current_stream().record() if len(tasks) > 1 else None
+            if previous_done is not None:
+                previous_done.synchronize()
+            if len(tasks) > 1:
+                previous_done = cupy.cuda.get_current_stream().record()
 
     def free_bytes(self) -> float:
         pool = cupy.get_default_memory_pool()
-        free = cupy.cuda.Device(self.device).mem_info[0] + pool.free_bytes()
-        return float(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+        unallocated, _total = cupy.cuda.Device(self.device).mem_info
+        free = unallocated + pool.free_bytes()
+        if pool.get_limit():
+            free = min(free, pool.get_limit() - pool.used_bytes())
+        return float(free)
 
     def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
-        if d <= 4:
+        if d <= tuning.GPU_MOST_AXES_FOR_DIFFERENCES:
             return ()
-        usable = dtype == np.float32 and self._capability >= 80 and d <= programs.MOST_TENSOR_AXES
-        return ("tensor", "expanded") if usable else ("expanded",)
+        has_tensor_cores = self._capability >= _OLDEST_FOR_TENSOR_CORES
+        if has_tensor_cores and dtype == np.float32 and d <= tuning.MOST_TENSOR_AXES:
+            return ("tensor", "expanded")
+        return ("expanded",)
 
     def group(self, loop: PairLoopSpec) -> int:
-        return 32 * programs.points_per_thread(loop, pruned=True)
+        return programs.pairs_shape(loop, pruned=True, few_points=False).points_per_warp
 
     def arranged(self, sources: Sources) -> Sources:
         return tensor.packed_samples(sources) if sources.loop.distance == "tensor" else sources
@@ -87,116 +89,159 @@ class CupyBackend:
             out = self._on_tensor_cores(sources, targets, span)
         else:
             out = self._on_cores(sources, targets, span, pruning)
-        scale, derivatives = out[:, :1] * math.log(2), bool(sources.loop.derivatives)
-        partial = LogSum(scale, out[:, 2:] if derivatives else out[:, 1:2])
-        sums = partial[0] if len(out) == 1 else partial.merged()
-        return LogSum(sums.scale.T, sums.total.T) if derivatives else sums[0]
 
-    def _splits(self, blocks: int, tiles: int, sums_per_split: int) -> int:
-        """Over how many blocks to divide the samples, so that every multiprocessor has several waves of work."""
-        wanted = math.ceil(32 * self._processors / blocks)
-        return max(min(wanted, tiles // 2, _MOST_PARTIAL_SUMS // sums_per_split, 65535), 1)
+        if sources.loop.derivatives:
+            scale = out[:, _OFFSET, None] * math.log(2)
+            sums = _merged(LogSum(scale, out[:, _FIRST_MOMENT:]))
+            return LogSum(sums.scale.T, sums.total.T)
+        return _merged(LogSum(out[:, _OFFSET] * math.log(2), out[:, _TOTAL]))
+
+    def _splits(self, blocks: int, tiles: int, numbers_per_split: int) -> int:
+        """Among how many blocks to divide the samples, so that every multiprocessor has work."""
+        wanted = math.ceil(tuning.BLOCKS_PER_MULTIPROCESSOR * self._multiprocessors / blocks)
+        worthwhile = tiles // tuning.FEWEST_TILES_PER_SPLIT
+        affordable = tuning.MOST_PARTIAL_SUMS // numbers_per_split
+        return max(min(wanted, worthwhile, affordable, _MOST_BLOCKS_ALONG_Y), 1)
 
     def _on_cores(
         self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
     ) -> Array:
-        loop, m, rows = sources.loop, len(targets.coordinates), 2 + len(sources.moments)
-        few = m < _FEW_POINTS and pruning is None
-        slices = 32 if few else 1
-        per_thread = 1 if few else programs.points_per_thread(loop, pruning is not None)
-        blocks = math.ceil(m * slices / (THREADS * per_thread))
-        splits = (
-            1
-            if pruning
-            else self._splits(blocks, (span.stop - span.start) // (64 * slices), slices * rows * m)
-        )
-        nodes, leaf, rtol = pruning or (sources.matrix, 0, 0.0)
-        out = cupy.empty((splits * slices, rows, m))
+        """(partial sums, rows, points)."""
+        m = len(targets.coordinates)
+        rows = _FIRST_MOMENT + len(sources.moments)
+        pruned = pruning is not None
+        few_points = m < tuning.FEW_POINTS and not pruned
+        excluding = len(targets.leave_out) > 0
+        shape = programs.pairs_shape(sources.loop, pruned, few_points)
+        blocks = math.ceil(m / (tuning.THREADS // programs.WARP * shape.points_per_warp))
+        tiles = (span.stop - span.start) // (GPU_TILE * shape.slices)
+        splits = 1 if pruned else self._splits(blocks, tiles, shape.slices * rows * m)
+        out = cupy.empty((splits * shape.slices, rows, m))
         launch(
-            programs.pairs(loop, pruning is not None, len(targets.leave_out) > 0, few),
+            programs.pairs(sources.loop, pruned=pruned, excluding=excluding, few_points=few_points),
             "sum_pairs",
             (blocks, splits),
-            *(sources.coordinates, sources.weights, len(sources.weights) > 1, sources.narrowing),
-            *(sources.matrix, sources.polynomials, span.start, span.stop),
-            *(targets.coordinates.T.copy(), m, targets.leave_out, targets.log2_atol),
-            *(nodes, len(nodes) // 2, leaf, rtol, out),
+            coordinates=sources.coordinates,
+            weights=sources.weights,
+            weight_stride=1 if len(sources.weights) > 1 else 0,
+            narrowing=sources.narrowing,
+            matrix=sources.matrix,
+            polynomials=sources.polynomials,
+            start=span.start,
+            stop=span.stop,
+            columns=targets.coordinates.T.copy(),
+            m=m,
+            leave_out=targets.leave_out,
+            log2_atol=targets.log2_atol,
+            nodes=pruning.nodes if pruning else None,
+            first_leaf=len(pruning.nodes) // 2 if pruning else 0,
+            leaf_size=pruning.leaf if pruning else 0,
+            rtol=pruning.rtol if pruning else 0.0,
+            out=out,
         )
         return out
 
     def _on_tensor_cores(self, sources: Sources, targets: Targets, span: slice) -> Array:
-        m, (_, blocks_per_warp, groups) = (
-            len(targets.coordinates),
-            programs.tensor_shape(sources.loop.d),
-        )
-        per_block = THREADS // 32 * 16 * blocks_per_warp
-        first, last = (
-            math.ceil(end / (8 * groups)) for end in (span.start, span.stop)
-        )  # spans start on a tile
-        blocks = math.ceil(m / per_block)
-        splits = self._splits(blocks, last - first, 8 * m)
-        out = cupy.empty((4 * splits, 2, m))
+        """(partial sums, rows, points)."""
+        m = len(targets.coordinates)
+        rows = _FIRST_MOMENT
+        shape = programs.tensor_shape(sources.loop.d)
+        start_tile = span.start // shape.tile  # spans start on a tile
+        stop_tile = math.ceil(span.stop / shape.tile)
+        blocks = math.ceil(m / shape.points_per_block)
+        splits = self._splits(blocks, stop_tile - start_tile, programs.THREADS_PER_POINT * rows * m)
+        out = cupy.empty((splits * programs.THREADS_PER_POINT, rows, m))
+        point_values, point_residuals = tensor.packed_points(targets.coordinates)
         launch(
-            programs.tensor(sources.loop, len(targets.leave_out) > 0),
+            programs.tensor(sources.loop, excluding=len(targets.leave_out) > 0),
             "sum_tensor",
             (blocks, splits),
-            *(sources.coordinates, sources.weights, first, last),
-            *(*tensor.packed_points(targets.coordinates, per_block), m, targets.leave_out, out),
+            samples=sources.coordinates,
+            weights=sources.weights,
+            start_tile=start_tile,
+            stop_tile=stop_tile,
+            point_values=point_values,
+            point_residuals=point_residuals,
+            m=m,
+            leave_out=targets.leave_out,
+            out=out,
         )
         return out
 
     def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
-        weights, outside = cupy.ones(1) if weights is None else weights, cupy.zeros(1)
-        arguments = (
-            rows,
-            len(rows),
-            weights,
-            len(weights) > 1,
-            _on_device(frame, lattice),
-            lattice,
-            outside,
+        if weights is None:
+            weights = cupy.ones(1)
+        outside = cupy.zeros(1)
+        launch(
+            programs.lattice(lattice.ndim),
+            "spread",
+            _grid(len(rows) * STENCIL),
+            samples=rows,
+            count=len(rows),
+            weights=weights,
+            weight_stride=1 if len(weights) > 1 else 0,
+            frame=_packed(frame, lattice),
+            lattice=lattice,
+            outside=outside,
         )
-        launch(programs.lattice(lattice.ndim), "spread", _grid(len(rows) * STENCIL), *arguments)
         return float(outside[0])
 
     def filter(
         self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
     ) -> Array:
-        shape, length = list(lattice.shape), lattice.shape[axis]
-        first, step, shape[axis] = (
-            (STENCIL // 2, 2, coarse_length(length)) if coarsen else (0, 1, length)
+        outputs = filter_outputs(lattice.shape[axis], coarsen)
+        shape = list(lattice.shape)
+        shape[axis] = outputs.length
+        result = cupy.empty(shape)
+        launch(
+            programs.lattice(lattice.ndim),
+            "filter",
+            _grid(result.size),
+            source=lattice,
+            length=lattice.shape[axis],
+            inner=math.prod(shape[axis + 1 :]),
+            taps=cupy.asarray(taps),
+            radius=len(taps) // 2,
+            first=outputs.first,
+            step=outputs.step,
+            outputs=outputs.length,
+            size=result.size,
+            target=result,
         )
-        result, inner = cupy.empty(shape), math.prod(shape[axis + 1 :])
-        window = cupy.asarray(taps), len(taps) // 2, first, step
-        arguments = lattice, length, inner, *window, shape[axis], result.size, result
-        launch(programs.lattice(lattice.ndim), "filter", _grid(result.size), *arguments)
         return result
 
     def gather(
         self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
     ) -> None:
-        arguments = (
-            rows,
-            len(rows),
-            _on_device(field.frame, field.values),
-            field.values,
-            field.bounds,
-        )
-        results = rtol, atol, len(atol) == len(rows), values, certified
         launch(
             programs.lattice(rows.shape[1]),
             "gather",
             _grid(len(rows) * STENCIL),
-            *arguments,
-            *results,
+            points=rows,
+            count=len(rows),
+            frame=_packed(field.frame, field.values),
+            lattice=field.values,
+            bounds=field.bounds,
+            rtol=rtol,
+            atol=atol,
+            atol_stride=1 if len(atol) == len(rows) else 0,
+            values=values,
+            certified=certified,
         )
 
 
+def _merged(partial_sums: LogSum) -> LogSum:
+    """Along the first axis."""
+    return partial_sums[0] if len(partial_sums.total) == 1 else partial_sums.merged()
+
+
 def _grid(threads: int) -> tuple[int]:
-    return (math.ceil(threads / THREADS),)
+    return (math.ceil(threads / tuning.THREADS),)
 
 
-def _on_device(frame: Frame, lattice: Array) -> Array:
-    return cupy.asarray(np.vstack([*frame, lattice.shape]))
+def _packed(frame: Frame, lattice: Array) -> Array:
+    """As lattice.cu reads it, in one upload."""
+    return cupy.asarray(np.vstack([frame.origin, frame.matrix, frame.shift, lattice.shape]))
 
 
 @functools.cache
@@ -204,3 +249,27 @@ def _properties(device: int) -> tuple[int, int]:
     """The number of multiprocessors, and the compute capability times ten."""
     handle = cupy.cuda.Device(device)
     return handle.attributes["MultiProcessorCount"], int(handle.compute_capability)
+
+
+def _speeds(multiprocessors: int, capability: int) -> Speeds:
+    slowdown = tuning.MEASURED_MULTIPROCESSORS / multiprocessors
+    measured_float64_slowdown = tuning.DATA_CENTRE_FLOAT64_SLOWDOWN
+    is_data_centre = capability in tuning.DATA_CENTRE_CAPABILITIES
+    float64_slowdown = (
+        measured_float64_slowdown if is_data_centre else tuning.OTHER_FLOAT64_SLOWDOWN
+    )
+    float32_operation = tuning.GPU_FLOAT32_OPERATION_SECONDS * slowdown
+    return Speeds(
+        call=tuning.GPU_CALL_SECONDS,
+        operation={4: float32_operation, 8: float32_operation * float64_slowdown},
+        element=tuning.GPU_ELEMENT_SECONDS * slowdown,
+        sort=tuning.GPU_SORT_SECONDS * slowdown,
+        node=tuning.GPU_NODE_SECONDS * slowdown,
+        stencil=(
+            tuning.GPU_STENCIL_1D_SECONDS * slowdown,
+            tuning.GPU_STENCIL_2D_SECONDS * slowdown,
+            tuning.GPU_STENCIL_3D_SECONDS * slowdown,
+        ),
+        tap=tuning.GPU_TAP_SECONDS * slowdown * float64_slowdown / measured_float64_slowdown,
+        task=tuning.GPU_TASK_SECONDS,
+    )

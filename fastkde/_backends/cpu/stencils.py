@@ -1,0 +1,216 @@
+"""Spreads samples onto a lattice, and gathers its values at points.
+
+Both loops take a batch through three passes: place it, find its B-spline weights, and visit the
+lattice. That keeps the arithmetic vectorised, and out of the way of the lattice's memory traffic.
+"""
+
+import functools
+
+import numba
+import numpy as np
+
+from fastkde._backends.cpu.compiler import Constants, aligned, compiled, inline
+from fastkde._backends.cpu.lanes import (
+    column,
+    floor,
+    fma,
+    full,
+    load,
+    maximum,
+    store,
+    sum_lanes,
+    sum_rows,
+    where,
+)
+from fastkde._backends.cpu.lowering import Lanes, Value
+from fastkde._backends.protocol import STENCIL, Field, Frame, spline_polynomials
+from fastkde._tuning.backends import LATTICE_BATCH as _BATCH
+from fastkde._util.arrays import Array
+
+_SPLINES = aligned(STENCIL**2)
+_SPLINES[:] = spline_polynomials().ravel()
+
+# The rows of `places`, which has a column for each member of a batch
+_MOST_AXES = 3
+_NODE = 0  # the stencil's first, as a flat index; -1 outside the lattice
+_COARSE_CELL = 1  # the same
+_FRACTIONS = 2  # of a cell, one row for each axis
+_COORDINATES = _FRACTIONS + _MOST_AXES  # the same
+_PLACE_ROWS = _COORDINATES + _MOST_AXES
+
+
+def spread(samples: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
+    """See `Backend.spread`."""
+    if weights is None:
+        weights = np.ones(1)
+    places, stencils = _scratch()
+    run = compiled(spread_samples, _constants(lattice.ndim))
+    return float(run(samples, weights, _stacked(frame), _SPLINES, lattice, places, stencils))
+
+
+def gather(
+    points: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
+) -> None:
+    """See `Backend.gather`."""
+    places, stencils = _scratch()
+    run = compiled(gather_points, _constants(points.shape[1]))
+    run(
+        points=points,
+        frame=_stacked(field.frame),
+        splines=_SPLINES,
+        lattice=field.values,
+        bounds=field.bounds,
+        rtol=rtol,
+        atol=atol,
+        places=places,
+        stencils=stencils,
+        values=values,
+        certified=certified,
+    )
+
+
+@functools.cache
+def _constants(d: int) -> Constants:
+    row = Lanes(numba.float64, STENCIL)
+    return Constants(d=d, row=row, block=row.like(rows=STENCIL))
+
+
+def _stacked(frame: Frame) -> Array:
+    """One array, so that the dtypes and strides of its parts make no further variants of a loop."""
+    return np.vstack([frame.origin, frame.matrix, frame.shift])
+
+
+def _scratch() -> tuple[Array, Array]:
+    places = aligned(_PLACE_ROWS * _BATCH).reshape(_PLACE_ROWS, _BATCH)
+    stencils = aligned(_BATCH * _MOST_AXES * STENCIL)
+    return places, stencils
+
+
+def spread_samples(
+    c: Value,
+    samples: Array,
+    weights: Array,
+    frame: Array,
+    splines: Array,
+    lattice: Array,
+    places: Array,
+    stencils: Array,
+) -> float:
+    line = lattice.shape[-1]
+    plane = line * lattice.shape[c.d // 2]  # read in three dimensions only
+    weight_stride = 1 if len(weights) > 1 else 0
+    outside = 0.0
+    for start in range(0, len(samples), _BATCH):
+        size = min(_BATCH, len(samples) - start)
+        _place(c, samples[start : start + size], frame, lattice.shape, places)
+        _fill_stencils(c, splines, places, stencils)
+        for i in range(size):
+            node = int(places[_NODE, i])
+            weight = weights[(start + i) * weight_stride]
+            if node < 0:
+                outside += weight
+                continue
+            own = i * c.d * STENCIL
+            along = load(c.row, stencils, own + (c.d - 1) * STENCIL, 0) * weight
+            if c.d == 1:
+                store(lattice, node, 0, load(c.row, lattice, node, 0) + along)
+                continue
+            across = column(c.block, stencils, own + (c.d - 2) * STENCIL, 1)
+            for k in range(STENCIL if c.d == 3 else 1):
+                at = node + k * plane
+                scaled = along * stencils[own + k] if c.d == 3 else along
+                store(lattice, at, line, fma(across, scaled, load(c.block, lattice, at, line)))
+    return outside
+
+
+def gather_points(
+    c: Value,
+    points: Array,
+    frame: Array,
+    splines: Array,
+    lattice: Array,
+    bounds: Array,
+    rtol: float,
+    atol: Array,
+    places: Array,
+    stencils: Array,
+    values: Array,
+    certified: Array,
+) -> None:
+    line = lattice.shape[-1]
+    plane = line * lattice.shape[c.d // 2]  # read in three dimensions only
+    atol_stride = 1 if len(atol) == len(points) else 0
+    for start in range(0, len(points), _BATCH):
+        size = min(_BATCH, len(points) - start)
+        _place(c, points[start : start + size], frame, lattice.shape, places)
+        _fill_stencils(c, splines, places, stencils)
+        for i in range(size):
+            point = start + i
+            node = int(places[_NODE, i])
+            own = i * c.d * STENCIL
+
+            # The stencil is folded an axis at a time, down to one line along the last.
+            if node < 0:
+                along = full(c.row, 0.0)
+            elif c.d == 1:
+                along = load(c.row, lattice, node, 0)
+            else:
+                square = load(c.block, lattice, node, line)
+                if c.d == 3:
+                    square *= stencils[own]
+                    for k in range(1, STENCIL):
+                        layer = load(c.block, lattice, node + k * plane, line)
+                        square = fma(layer, stencils[own + k], square)
+                along = sum_rows(square * column(c.block, stencils, own + (c.d - 2) * STENCIL, 1))
+            value = values[point]
+            if node >= 0:
+                value += sum_lanes(along * load(c.row, stencils, own + (c.d - 1) * STENCIL, 0))
+            values[point] = value
+
+            # Unsigned indices spare Numba's test for negative ones.
+            bound = bounds[np.uint64(int(places[_COARSE_CELL, i]) + 1)]
+            spare = atol[np.uint64(point * atol_stride)] - bound
+            certified[point] = rtol * abs(value) + spare >= 0
+            if atol_stride:
+                atol[np.uint64(point)] = spare
+
+
+@inline
+def _place(c: Value, batch: Array, frame: Array, shape: Value, places: Array) -> None:
+    """Fills `places` for a batch of samples or points. `frame` is stacked."""
+    for i in range(len(batch)):
+        for axis in range(c.d):
+            places[_COORDINATES + axis, i] = batch[i, axis]
+    for i in range(0, len(batch), STENCIL):
+        node = full(c.row, 0.0)
+        coarse_cell = full(c.row, 0.0)
+        for axis in range(c.d):
+            shift = frame[c.d + 1, axis]
+            position = full(c.row, shift)
+            for other in range(c.d):
+                origin = frame[0, other]
+                coordinate = load(c.row, places, (_COORDINATES + other) * _BATCH + i, 0)
+                matrix_entry = frame[1 + axis, other]
+                position = fma(coordinate - origin, matrix_entry, position)
+            cell = floor(position)
+            store(places, (_FRACTIONS + axis) * _BATCH + i, 0, position - cell)
+
+            inside = (position >= 0.0) & (position < shape[axis] - (STENCIL - 1))
+            cell = where(inside, cell, -np.inf)
+            coarse_length = (shape[axis] - STENCIL + 2) >> 1
+            node = fma(node, shape[axis], cell)
+            coarse_cell = fma(coarse_cell, coarse_length, floor(cell * 0.5))
+        store(places, _NODE * _BATCH + i, 0, maximum(node, -1.0))
+        store(places, _COARSE_CELL * _BATCH + i, 0, maximum(coarse_cell, -1.0))
+
+
+@inline
+def _fill_stencils(c: Value, splines: Array, places: Array, stencils: Array) -> None:
+    """A placed batch's B-spline weights, as (member, axis, node)."""
+    for axis in range(c.d):
+        for i in range(0, _BATCH, STENCIL):
+            fractions = column(c.block, places, (_FRACTIONS + axis) * _BATCH + i, 1)
+            weights = full(c.block, load(c.row, splines, (STENCIL - 1) * STENCIL, 0))
+            for k in range(STENCIL - 2, -1, -1):
+                weights = fma(weights, fractions, load(c.row, splines, k * STENCIL, 0))
+            store(stencils, (i * c.d + axis) * STENCIL, c.d * STENCIL, weights)

@@ -1,0 +1,47 @@
+"""The inner loops. See "Range", "Rounding" and "Pruned tiles" in docs/accuracy.md."""
+
+# How far, in powers of two, a term may rise above its point's offset before the offset is raised.
+# That makes raising rare, and leaves float32, which ends at 2^128, room for any number of terms.
+HEADROOM = 24.0
+
+# Distances add up in runs of this many axes, which keeps their rounding from growing with d.
+# The model of a dot product's error assumes it.
+AXES_PER_RUN = 32
+
+# A tile's terms are added plainly, and tiles with compensation, so these bound a sum's rounding.
+CPU_TILE = 384  # samples; a whole number of blocks of every shape
+GPU_TILE = 64  # samples for each thread; a whole number of warps
+
+# The part of a point's unspent error budget that one skipped node may take.
+# Any share up to 1 keeps the bound. A small one leaves some for the nodes that follow.
+SKIP_SHARE = 1 / 32
+
+# A node's bound is cut off at 2 to this power, in units of the offset, to stay finite in float32.
+# Terms are at most 2^HEADROOM in those units, so no budget comes near it.
+LARGEST_BOUND_EXPONENT = 100.0
+
+# Beyond this v a profile's polynomial could overflow, and is held constant. The envelope is 2^-v.
+FARTHEST_POLYNOMIAL = 1e4
+
+# Beyond this u a derivative's powers of it could overflow, and meet an envelope of 0.
+# They are taken as 0 there.
+FARTHEST_POWER = 1e15
+
+# Only a far pair's polynomials can multiply to more than this over the axes. Its term is taken as
+# 0, before they overflow.
+LARGEST_FACTOR = 1e250
+
+# A direction is u / |u|. Dividing by at least this makes it 0, not NaN, where u is 0.
+SMALLEST_DIVISOR = 1e-300
+
+# A small job's offset starts at the most negative float. A logarithm below this means that the
+# squared distances overflowed or nearly did, and the job is left to the planner.
+LOWEST_USABLE_LOG = -1e300
+
+# Tensor cores truncate at every step of 16 axes. With more steps than this, the products of the
+# residuals get an accumulator of their own, so that they add no truncations to the large one.
+MOST_STEPS_IN_ONE_ACCUMULATOR = 2
+
+# Coordinates are cut off here for tensor cores, as float16 ends at 65,504.
+# A sample so far out keeps its own norm, and so adds nothing.
+FARTHEST_FLOAT16 = 3e4

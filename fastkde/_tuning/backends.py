@@ -1,0 +1,92 @@
+"""The backends' speeds, which `protocol.Speeds` describes, and the sizes of their blocks."""
+
+# The CPU's speeds, measured on two cores with AVX-512. Only their ratios matter.
+CPU_CALL_SECONDS = 4e-5
+CPU_FLOAT32_OPERATION_SECONDS = 2.8e-12
+CPU_FLOAT64_OPERATION_SECONDS = 5.6e-12
+CPU_ELEMENT_SECONDS = 5e-10
+CPU_SORT_SECONDS = 1.2e-8
+CPU_NODE_SECONDS = 5e-10
+CPU_STENCIL_1D_SECONDS = 2e-9
+CPU_STENCIL_2D_SECONDS = 6e-9
+CPU_STENCIL_3D_SECONDS = 2.5e-8
+CPU_TAP_SECONDS = 1.6e-11
+CPU_TASK_SECONDS = 0.02
+
+# The CPU's tasks
+CPU_BLOCK_BYTES = 2**19  # that array code takes on at a time
+TASKS_AHEAD = 2  # for each thread: enough to keep it busy, and few results to hold
+FILTER_TASKS_PER_THREAD = 4
+FEWEST_TAPS_PER_TASK = 2**23  # taps times nodes, for a task to be worth handing to a thread
+MOST_TAPS_PER_TASK = 2**30  # so that Ctrl-C is felt
+
+# The CPU's direct sums
+CPU_MOST_AXES_FOR_DIFFERENCES = 8  # with more, dot products are faster
+MOST_COMPILED_AXES = 4  # up to here a loop gains from knowing d when it is compiled
+
+# The CPU's blocks fill its registers: 32 of 64 bytes if they are wide, or else 16 of 32.
+GROUP_BYTES = 64  # of one coordinate of the points that are summed together
+DOT_PRODUCT_GROUP_BYTES = 4 * GROUP_BYTES  # narrow registers take GROUP_BYTES of them at a time
+WIDE_DIFFERENCE_ROWS = 8
+NARROW_DIFFERENCE_ROWS = 3
+WIDE_DOT_PRODUCT_ROWS = 4
+NARROW_DOT_PRODUCT_ROWS = 6
+WIDE_FILTER_LINES = 16  # a multiple of 8, as they are transposed in squares
+NARROW_FILTER_LINES = 8
+WIDE_FILTER_OUTPUTS = 8
+NARROW_FILTER_OUTPUTS = 6
+BOX_LANES = 8
+WIDE_BOX_ROWS = 8  # lanes times rows must divide `BOX_LEAF`
+NARROW_BOX_ROWS = 2
+WIDE_WHITENING_LANES = 32
+NARROW_WHITENING_LANES = 8
+WHITENING_ROWS = 6
+
+# The CPU's batches: samples that go through one pass before the next begins
+LATTICE_BATCH = 64  # a multiple of the stencil's length
+BINNING_BATCH = 64  # a multiple of the number of powers
+SCAN_BATCH = 16  # whose chords are found before any is marked, so marking waits for no square root
+
+# A GPU's speeds, scaled from bare loops on an H100. All but a call and a task scale with its size.
+MEASURED_MULTIPROCESSORS = 132
+GPU_CALL_SECONDS = 1e-4
+GPU_FLOAT32_OPERATION_SECONDS = 1.7e-14
+GPU_ELEMENT_SECONDS = 8e-12
+GPU_SORT_SECONDS = 4e-10
+GPU_NODE_SECONDS = 2e-12
+GPU_STENCIL_1D_SECONDS = 3e-10
+GPU_STENCIL_2D_SECONDS = 3e-10
+GPU_STENCIL_3D_SECONDS = 1.2e-9
+GPU_TAP_SECONDS = 3e-13
+GPU_TASK_SECONDS = 0.1
+
+# Data-centre chips run float64 at half the speed of float32, and all others at 1/32 or less.
+DATA_CENTRE_CAPABILITIES = (60, 70, 80, 90, 100)  # compute capabilities, times ten
+DATA_CENTRE_FLOAT64_SLOWDOWN = 2.6
+OTHER_FLOAT64_SLOWDOWN = 64
+
+# A GPU's launches
+GPU_BLOCK_BYTES = 2**27  # that array code takes on at a time
+THREADS = 128  # in a block: a whole number of warps
+BLOCKS_PER_MULTIPROCESSOR = 32  # several waves of work
+FEWEST_TILES_PER_SPLIT = 2
+MOST_PARTIAL_SUMS = 2**23  # numbers that one launch writes
+
+# A GPU's direct sums
+GPU_MOST_AXES_FOR_DIFFERENCES = 4  # with more, dot products are faster
+FEW_POINTS = 48  # below this, a warp takes one point and divides the samples
+GPU_FLOAT32_ROWS = 8  # samples that a thread takes at a time
+GPU_FLOAT64_ROWS = 4
+POINTS_PER_THREAD = 4
+FEWER_POINTS_PER_THREAD = 2  # where they crowd the registers, or a warp's points must stay close
+ROOMY_POINT_BYTES = 32  # a point of this size leaves registers to spare
+CROWDED_POINT_BYTES = 128  # a larger one is read as needed, and takes none
+MOST_HELD_COLUMNS = 16  # of a point in registers, and of a sample in shared memory
+MOST_UNROLLED_AXES = 16
+MOST_UNROLLED_MOMENTS = 32
+
+# Tensor cores. A step is 16 axes, and a group is 8 samples.
+MOST_TENSOR_AXES = 256  # a warp keeps its points in registers
+MOST_STEPS_FOR_TWO_FRAGMENTS = 4  # of points, in one warp
+STEPS_PER_TILE = 32  # at most, over all its groups
+GROUPS_PER_BATCH = 4  # between two looks at the offsets
