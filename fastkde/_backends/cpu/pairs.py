@@ -289,15 +289,18 @@ def _add_tree(
         left = _node_bound(c, pruning.nodes, 2 * node, group.panel, whitened_at)
         right = _node_bound(c, pruning.nodes, 2 * node + 1, group.panel, whitened_at)
         near = 2 * node
+        far = 2 * node + 1
         near_bound = left
         far_bound = right
         # The points whose sums could still grow by much vote on where to look first.
+        # LLVM keeps this a branch, past which the CPU can speculate. A select is 5 to 10% slower.
         voting = maximum(left, right) > sums.offset
         if not c.compact and count(voting & (right > left)) > count(voting & (left > right)):
             near = 2 * node + 1
+            far = 2 * node
             near_bound = right
             far_bound = left
-        stack[depth] = near ^ 1  # its sibling
+        stack[depth] = far
         stack[depth + 1] = near
         store(group.bounds, depth * c.width, 0, far_bound)
         store(group.bounds, (depth + 1) * c.width, 0, near_bound)
