@@ -19,7 +19,7 @@ test-slow: .venv/has-test $(GPU:%=.venv/has-%)
 
 # The CUDA sources on a CPU. This is no test of a GPU, and no result from it is a GPU's.
 test-cuda: .venv/has-test
-	PYTHONPATH=tests/cuda_on_cpu $(PYTEST) -m gpu $(or $(ARGS),tests)
+	PYTHONPATH=tests/cuda_on_cpu $(PYTEST) -m "gpu and not slow" $(or $(ARGS),tests)
 
 test-oldest: .venv/oldest/ready
 	.venv/oldest/bin/pytest -q -o addopts= -m "not slow" tests/test_methods.py tests/test_reference.py

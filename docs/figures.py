@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from fastkde import KDE, Kernel, plot, theory
 from fastkde._backends.cpu import NumbaBackend
-from fastkde._backends.protocol import STENCIL
+from fastkde._backends.splines import STENCIL
 from fastkde._methods.lattice.certificate import Tolerance
 from fastkde._methods.lattice.filter_bank import coarsest_level, filter_bank
 from fastkde._methods.lattice.fixed import fixed_fields

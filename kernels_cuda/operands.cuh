@@ -14,7 +14,7 @@ constexpr bool STAGED = SLICES == 1 && COLUMNS <= MOST_HELD_COLUMNS;
 struct Samples {
     const Real* __restrict__ coordinates;
     const Real* __restrict__ weights;
-    const Real* __restrict__ narrowing;
+    const Real* __restrict__ inverse_scales;
     int weight_stride;
 };
 
@@ -30,8 +30,8 @@ struct DirectTile {
     __device__ __forceinline__ Real at(int row, int k) const {
         return samples.coordinates[index(row) * COLUMNS + k];
     }
-    __device__ __forceinline__ Real narrowing(int row) const {
-        return samples.narrowing[index(row)];
+    __device__ __forceinline__ Real inverse_scale(int row) const {
+        return samples.inverse_scales[index(row)];
     }
     __device__ __forceinline__ Real weight(int row) const {
         const bool exists = start + row < stop;
@@ -43,7 +43,7 @@ struct DirectTile {
 struct __align__(16) Stage {
     Real coordinates[STAGED ? TILE * COLUMNS : 4];
     Real weights[STAGED ? TILE : 4];
-    Real narrowing[STAGED && ADAPTIVE ? TILE : 4];
+    Real inverse_scales[STAGED && ADAPTIVE ? TILE : 4];
 };
 
 // A tile's samples, copied to shared memory, where a warp reads them with wide broadcasts.
@@ -61,15 +61,15 @@ struct StagedTile {
         }
         for (int row = threadIdx.x % WARP; row < TILE; row += WARP) {
             to.weights[row] = from.weight(row);
-            if constexpr (ADAPTIVE) to.narrowing[row] = from.narrowing(row);
+            if constexpr (ADAPTIVE) to.inverse_scales[row] = from.inverse_scale(row);
         }
         __syncwarp();
     }
     __device__ __forceinline__ Real at(int row, int k) const {
         return stage.coordinates[row * COLUMNS + k];
     }
-    __device__ __forceinline__ Real narrowing(int row) const {
-        return stage.narrowing[row];
+    __device__ __forceinline__ Real inverse_scale(int row) const {
+        return stage.inverse_scales[row];
     }
     __device__ __forceinline__ Real weight(int row) const {
         return stage.weights[row];

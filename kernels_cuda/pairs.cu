@@ -81,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     const Real* coordinates,
     const Real* weights,
     int weight_stride,
-    const Real* narrowing,
+    const Real* inverse_scales,
     const Real* matrix,
     const Real* polynomials,
     long long start,
@@ -104,7 +104,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     const int first_point = (blockIdx.x * WARPS + warp) * (POINTS_ABREAST * POINTS);
     if (first_point >= m) return;
 
-    const Samples samples{coordinates, weights, narrowing, weight_stride};
+    const Samples samples{coordinates, weights, inverse_scales, weight_stride};
     const Profile profile{polynomials};
     Points points{columns, m};
     RunningSum sums[POINTS];

@@ -138,7 +138,7 @@ __device__ __forceinline__ Real whitened_difference(
         u = difference(tile, row, points, p, axis);
         if constexpr (SUBTRACTS_FIRST) u *= matrix[axis * (D + 1)];
     }
-    return ADAPTIVE ? u * tile.narrowing(row) : u;
+    return ADAPTIVE ? u * tile.inverse_scale(row) : u;
 }
 
 #if DERIVATIVES

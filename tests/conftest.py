@@ -6,6 +6,8 @@ from helpers import COMPILED
 
 from fastkde import Kernel
 
+collect_ignore = ["cuda_on_cpu"]  # collecting it would put the stand-in on the path
+
 
 @pytest.fixture
 def rng():

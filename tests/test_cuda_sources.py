@@ -7,7 +7,8 @@ import pytest
 from fastkde import Kernel
 from fastkde._backends.gpu import programs
 from fastkde._backends.protocol import PairLoopSpec
-from fastkde._model.kernels import PROFILES, Projection
+from fastkde._model.kernels import Projection
+from fastkde._model.profiles import PROFILES
 from fastkde._tuning.backends import MOST_TENSOR_AXES
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is packaged for Linux only")

@@ -120,8 +120,11 @@ def test_bad_kernels(arguments, error, words):
 
 
 def test_function_gets_the_symmetric_root_and_the_sign_of_the_formula(backend, rng):
+    def one_sided(u):
+        return np.where(u > 0, np.exp(-u), 0.0)
+
     def lopsided(u):
-        return (np.exp(-u) * (u > 0)).prod(axis=-1)
+        return one_sided(u).prod(axis=-1)
 
     data = rng.standard_normal((70, 2))
     points = rng.standard_normal((9, 2))
@@ -129,7 +132,7 @@ def test_function_gets_the_symmetric_root_and_the_sign_of_the_formula(backend, r
     variances, axes = np.linalg.eigh(H)
     whitening = (axes / variances**0.5) @ axes.T
     expected = lopsided((data - points[:, None]) @ whitening).mean(axis=1) / np.linalg.det(H) ** 0.5
-    for kernel in (lopsided, Kernel(lambda u: np.exp(-u) * (u > 0), product=True)):
+    for kernel in (lopsided, Kernel(one_sided, product=True)):
         kde = KDE(data, H, kernel=kernel, backend=backend)
         np.testing.assert_allclose(kde.pdf(points), expected, rtol=1e-12)
         assert kde.explain(points).backend == ("cupy" if backend == "cupy" else "numpy")

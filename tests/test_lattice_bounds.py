@@ -8,7 +8,7 @@ import pytest
 
 from fastkde import Kernel
 from fastkde._backends.cpu import NumbaBackend
-from fastkde._backends.protocol import STENCIL, spline_polynomials
+from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._methods.lattice import certificate
 from fastkde._methods.lattice.adaptive import group_fields
 from fastkde._methods.lattice.filter_bank import coarsest_level, filter_bank

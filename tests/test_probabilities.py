@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 from sweeps import sweep
 
 from fastkde import KDE, Kernel
-from fastkde._backends.protocol import STENCIL, spline_polynomials
+from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._engine import pinned, tracing
 from fastkde._methods.boxes.filters import cdf_filter
 from fastkde._methods.boxes.terms import kernel_cdf, tail_radius

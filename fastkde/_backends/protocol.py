@@ -1,8 +1,5 @@
 """What a compiled backend is given, and what it must do. Backends hold inner loops only."""
 
-import functools
-import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeVar
@@ -25,10 +22,6 @@ Result = TypeVar("Result")
 Distance = Literal["tensor", "expanded", "difference", "subtract_first"]
 
 SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this, and so on a tile
-
-# A compact product kernel raises smaller terms to this, so that inside its support they stay
-# above 0. Times the lightest weight that such a loop is given, 2^-300, it is still a normal float.
-SMALLEST_FACTOR = 2.0**-500
 
 
 @dataclass(frozen=True)
@@ -118,7 +111,7 @@ class Sources(NamedTuple):
     loop: PairLoopSpec
     coordinates: Array  # (n, d), or (n, 2d) with residuals
     weights: Array  # (n,), or (1,) if all are equal: linear for a compact kernel, else log2
-    narrowing: Array  # (n,) reciprocals of the local scales; read by adaptive loops only
+    inverse_scales: Array  # (n,) reciprocals of the local scales; read by adaptive loops only
     matrix: Array  # (d, d) for a loop that subtracts first; others read only its length
     polynomials: Array  # one per row, in the scaled v
     moments: Array  # int32 `Expansion.moments`; no rows unless the loop has derivatives
@@ -239,92 +232,3 @@ class Backend(Protocol):
         entry, or one for each point. Each of those loses the bound, so that fields can be added
         in turn.
         """
-
-
-# --- splines
-
-STENCIL = 8  # the B-splines' order: lattice nodes per axis that one sample or point touches
-
-
-class Outputs(NamedTuple):
-    """The nodes of one axis at which a filter is evaluated: `first`, `first + step`, and so on."""
-
-    first: int
-    step: int
-    length: int
-
-
-def coarse_length(length: int) -> int:
-    """How many pairs of cells lie inside an axis of `length` nodes."""
-    return (length - STENCIL + 2) // 2
-
-
-def filter_outputs(length: int, coarsen: bool) -> Outputs:
-    """For an axis of `length` nodes. See `Backend.filter`."""
-    if coarsen:
-        return Outputs(first=STENCIL // 2, step=2, length=coarse_length(length))
-    return Outputs(first=0, step=1, length=length)
-
-
-@functools.cache
-def spline_polynomials() -> Array:
-    """Entry [k, j] multiplies t^k in the weight of a stencil's node j, at a fraction t of a cell.
-
-    That weight is B(t + p - j), for the B-spline of degree p = STENCIL - 1:
-
-        B(x) = sum over i <= x of (-1)^i C(p + 1, i) (x - i)^p / p!
-    """
-    degree = STENCIL - 1
-    pieces = np.zeros((STENCIL, STENCIL), np.int64)
-    for j, k in itertools.product(range(STENCIL), repeat=2):
-        over_knots = sum(
-            (-1) ** i * math.comb(STENCIL, i) * (degree - j - i) ** (degree - k)
-            for i in range(STENCIL - j)
-        )
-        pieces[k, j] = math.comb(degree, k) * over_knots
-    return pieces / math.factorial(degree)
-
-
-# --- records
-
-SMALL_GROUP = 8  # samples side by side in the loop for small jobs
-BOX_LEAF = 192  # samples in a leaf of a `BoxTree`: a whole number of blocks
-POWERS = 8  # of a place, which a bin adds up: 0 to 7
-SCAN_ROWS = 8  # rows of a grid that are scanned together
-
-
-class Scan(NamedTuple):
-    """Samples sorted for `fastkde._methods.grid.scan_lines`. Lengths are in nodes."""
-
-    positions: Array  # (n, 2)
-    weights: Array  # (n,), or (1,) if all are equal
-    metric: Array  # the lower triangle that whitens an offset
-    table: Array  # entry [k, i, j] multiplies e^k z^i t^j in the kernel; the last row counts
-    first_centre: float  # of the tiles, which divide the second axis
-    tile_width: float
-    half_span: float  # how far from a tile's centre its samples' kernels extend
-    error: float  # of one addition, per unit of weight
-
-
-class Bins(NamedTuple):
-    """Equal cells along a line, each cut into the same bins. A place runs from -1 to 1 in a bin."""
-
-    origin: float
-    scale: float  # cells per unit of length
-    cells: int
-    starts: Array  # of the bins, as fractions of a cell
-    stretches: Array  # 2 over their widths
-
-
-class BoxTree(NamedTuple):
-    """Samples arranged for `fastkde._methods.boxes.tree`, in their own coordinates.
-
-    Row i of `nodes` has children 2i and 2i + 1, and holds a lower corner, an upper corner, the
-    largest local scale and a weight.
-    """
-
-    nodes: Array
-    leaves: Array  # (leaves, d + 2, BOX_LEAF): coordinates, reciprocal local scales, and weights
-    radii: Array  # along each axis, beyond which a kernel of scale 1 has no mass that matters
-    tail: Array  # the mass beyond r radii, as a Chebyshev series in 2r - 1
-    rooted: bool  # or else, for an edge with a square root, in 2 sqrt(1 - r) - 1

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._backends.protocol import STENCIL, spline_polynomials
+from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._margins.selectors import CELLS_PER_WIDTH, GAUSSIAN_CUTOFF, WIDTH_RATIO
 from fastkde._util.arrays import Array
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastkde._backends import cpu
-from fastkde._backends.protocol import SMALL_GROUP, PairLoopSpec
+from fastkde._backends.cpu.records import SMALL_GROUP
+from fastkde._backends.protocol import PairLoopSpec
 from fastkde._engine import devices
 from fastkde._engine.engine import Engine, Explanation
 from fastkde._engine.pinning import pinned_method

@@ -31,6 +31,10 @@ FARTHEST_POWER = 1e15
 # 0, before they overflow.
 LARGEST_FACTOR = 1e250
 
+# A compact product kernel raises smaller terms to this, so that inside its support they stay
+# above 0. Times the lightest weight that such a loop is given, 2^-300, it is still a normal float.
+SMALLEST_FACTOR = 2.0**-500
+
 # A direction is u / |u|. Dividing by at least this makes it 0, not NaN, where u is 0.
 SMALLEST_DIVISOR = 1e-300
 

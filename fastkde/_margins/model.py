@@ -11,12 +11,8 @@ FARTHEST = 1e150
 # exponent anyway.
 FARTHEST_POLYNOMIAL = 1e30
 
-# Beyond these, a first or a higher power of an offset could overflow, and meet an envelope of 0.
+# Up to here an offset's square is finite, so a derivative that is linear in it needs no cut-off.
 FARTHEST_FIRST_POWER = math.sqrt(np.finfo(np.float64).max)
-FARTHEST_HIGHER_POWER = 1e15
-
-# Stands in for a distance of 0, at which an offset has no direction.
-LEAST_DISTANCE = 1e-300
 
 # Past this, cancellation in a kernel's polynomial would exceed the tightest rtol.
 MOST_VANISHING_MOMENTS = 15

@@ -23,6 +23,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from fastkde._margins import model as margins
+from fastkde._margins.backends import FARTHEST_POWER, SMALLEST_DIVISOR
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.profiles import ExponentialBound, Profile, horner
@@ -99,7 +100,7 @@ class Expansion:
     @property
     def _farthest(self) -> float:
         is_linear = self.polynomials.shape[1] == 1 and self.degrees.max() <= 1
-        return margins.FARTHEST_FIRST_POWER if is_linear else margins.FARTHEST_HIGHER_POWER
+        return margins.FARTHEST_FIRST_POWER if is_linear else FARTHEST_POWER
 
     def _slots(self, u: Array) -> Array:
         """(slots, pairs), from (d, pairs) offsets."""
@@ -107,7 +108,7 @@ class Expansion:
         v = u * u if self.envelope.product else (u * u).sum(axis=0)
         if not self.envelope.profile.squared:
             v = xp.sqrt(v)
-            u = u / xp.maximum(v, margins.LEAST_DISTANCE)
+            u = u / xp.maximum(v, SMALLEST_DIVISOR)
         polynomials = [horner(row.tolist(), v) for row in self.polynomials]
         slots = [xp.ones(u.shape[1])]
         if not self.envelope.product:

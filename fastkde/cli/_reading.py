@@ -159,7 +159,8 @@ def _read(path: str, options: TextOptions, holds_points: bool) -> Source:
 def _read_parquet(path: str) -> Source:
     pattern = glob.escape(str(Path(path).absolute()))
     query = "SELECT value FROM parquet_kv_metadata($file) WHERE key = 'pandas'"
-    (metadata,) = database().execute(query, {"file": pattern}).fetchone() or (None,)
+    found = database().execute(query, {"file": pattern}).fetchall()
+    metadata = next((value for (value,) in found), None)
     rows = database().read_parquet(pattern, hive_partitioning=False)
     index = pandas_index_columns(rows.columns, metadata)
     return Source(rows=rows, naming="header", index_columns=index)

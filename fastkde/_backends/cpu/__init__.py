@@ -7,23 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from fastkde._backends.cpu.records import Bins, BoxTree, Scan
 from fastkde._backends.cpu.threads import map_in_order, usable_cores
 from fastkde._backends.protocol import (
-    Bins,
-    BoxTree,
     Distance,
     Field,
     Frame,
     PairLoopSpec,
     Pruning,
     Result,
-    Scan,
     Sources,
     Speeds,
     Targets,
     Task,
-    filter_outputs,
 )
+from fastkde._backends.splines import filter_outputs
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import backends as tuning
 from fastkde._util.arrays import Array, Namespace, slices
@@ -108,7 +106,7 @@ class NumbaBackend:
         return sources._replace(
             coordinates=repeated(sources.coordinates),
             weights=repeated(sources.weights),
-            narrowing=repeated(sources.narrowing),
+            inverse_scales=repeated(sources.inverse_scales),
         )
 
     def sum_pairs(

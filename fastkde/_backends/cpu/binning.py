@@ -8,7 +8,7 @@ import numpy as np
 from fastkde._backends.cpu.compiler import Constants, aligned, compiled, inline
 from fastkde._backends.cpu.lanes import column, floor, fma, full, load, scatter_add, store, where
 from fastkde._backends.cpu.lowering import Lanes, Value
-from fastkde._backends.protocol import POWERS, Bins
+from fastkde._backends.cpu.records import POWERS, Bins
 from fastkde._tuning.backends import BINNING_BATCH as _BATCH
 from fastkde._util.arrays import Array
 

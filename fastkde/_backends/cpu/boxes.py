@@ -11,8 +11,8 @@ import numpy as np
 from fastkde._backends.cpu.compiler import Constants, compiled, inline
 from fastkde._backends.cpu.lanes import fma, full, load, minimum, sqrt, sum_lanes, sum_rows, where
 from fastkde._backends.cpu.lowering import Lanes, Value
+from fastkde._backends.cpu.records import BOX_LEAF, BoxTree
 from fastkde._backends.cpu.registers import WIDE
-from fastkde._backends.protocol import BOX_LEAF, BoxTree
 from fastkde._tuning import backends as tuning
 from fastkde._util.arrays import Array
 
@@ -94,9 +94,9 @@ def _leaf_mass(c: Value, tree: BoxTree, node: int, box: Array) -> Value:
                 nearest, _, radius = _clearance(c, tree, node, box, axis, side)
                 if nearest < radius:
                     samples = load(c.block, leaf, axis * BOX_LEAF + first, _WIDTH)
-                    narrowing = load(c.block, leaf, d * BOX_LEAF + first, _WIDTH)
+                    inverse_scales = load(c.block, leaf, d * BOX_LEAF + first, _WIDTH)
                     inwards = 1 - 2 * side
-                    u = (box[axis, side] - samples) * (inwards / tree.radii[axis]) * narrowing
+                    u = (box[axis, side] - samples) * (inwards / tree.radii[axis]) * inverse_scales
                     between -= _mass_below(c, tree.tail, u)
             mass *= between
         total += sum_rows(mass)

@@ -12,7 +12,7 @@ from fastkde._backends.cpu.compiler import Constants, aligned, compiled, inline
 from fastkde._backends.cpu.lanes import column, count, fma, full, load, store, transposed
 from fastkde._backends.cpu.lowering import Lanes, Value
 from fastkde._backends.cpu.registers import WIDE
-from fastkde._backends.protocol import Outputs
+from fastkde._backends.splines import Outputs
 from fastkde._tuning import backends as tuning
 from fastkde._util.arrays import Array
 

@@ -45,7 +45,7 @@ class _Samples(NamedTuple):
 
     coordinates: Array
     weights: Array
-    narrowing: Array
+    inverse_scales: Array
     matrix: Array
     polynomials: Array
     moments: Array
@@ -78,7 +78,7 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
     samples = _Samples(
         coordinates=sources.coordinates,
         weights=sources.weights,
-        narrowing=sources.narrowing,
+        inverse_scales=sources.inverse_scales,
         matrix=sources.matrix,
         polynomials=sources.polynomials,
         moments=sources.moments,

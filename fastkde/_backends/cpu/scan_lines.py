@@ -25,7 +25,7 @@ from fastkde._backends.cpu.lanes import (
     store,
 )
 from fastkde._backends.cpu.lowering import Lanes, Value
-from fastkde._backends.protocol import SCAN_ROWS, Scan
+from fastkde._backends.cpu.records import SCAN_ROWS, Scan
 from fastkde._tuning.backends import SCAN_BATCH as _BATCH
 from fastkde._util.arrays import Array
 

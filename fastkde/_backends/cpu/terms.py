@@ -25,13 +25,14 @@ from fastkde._backends.cpu.lanes import (
 )
 from fastkde._backends.cpu.lowering import Lanes, Value
 from fastkde._backends.exponential import exp2_polynomial
-from fastkde._backends.protocol import SMALLEST_FACTOR, PairLoopSpec
+from fastkde._backends.protocol import PairLoopSpec
 from fastkde._margins.backends import (
     AXES_PER_RUN,
     FARTHEST_POLYNOMIAL,
     FARTHEST_POWER,
     LARGEST_FACTOR,
     SMALLEST_DIVISOR,
+    SMALLEST_FACTOR,
 )
 
 # Adding this times 2^k, for a mantissa of k bits, rounds a small number of either sign to a whole.
@@ -105,7 +106,7 @@ def _whitened(c: Value, samples: Value, panel: Value, first: int, d: int, axis: 
         if c.subtracts_first:
             u *= samples.matrix[axis, axis]
     if c.adaptive:
-        u *= column(c.block, samples.narrowing, first, 1)
+        u *= column(c.block, samples.inverse_scales, first, 1)
     return u
 
 

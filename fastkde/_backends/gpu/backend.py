@@ -10,7 +10,6 @@ import numpy as np
 from fastkde._backends.gpu import programs, tensor
 from fastkde._backends.gpu.launcher import launch
 from fastkde._backends.protocol import (
-    STENCIL,
     Distance,
     Field,
     Frame,
@@ -21,8 +20,8 @@ from fastkde._backends.protocol import (
     Speeds,
     Targets,
     Task,
-    filter_outputs,
 )
+from fastkde._backends.splines import STENCIL, filter_outputs
 from fastkde._margins.backends import GPU_TILE
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import backends as tuning
@@ -124,7 +123,7 @@ class CupyBackend:
             coordinates=sources.coordinates,
             weights=sources.weights,
             weight_stride=1 if len(sources.weights) > 1 else 0,
-            narrowing=sources.narrowing,
+            inverse_scales=sources.inverse_scales,
             matrix=sources.matrix,
             polynomials=sources.polynomials,
             start=span.start,

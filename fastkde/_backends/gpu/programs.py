@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastkde._backends.exponential import exp2_polynomial
-from fastkde._backends.protocol import SMALLEST_FACTOR, STENCIL, PairLoopSpec, spline_polynomials
+from fastkde._backends.protocol import PairLoopSpec
+from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._margins import backends as margins
 from fastkde._tuning import backends as tuning
 from fastkde._util.caching import cached_property
@@ -154,7 +155,7 @@ def pairs(loop: PairLoopSpec, *, pruned: bool, excluding: bool, few_points: bool
         "FARTHEST_POLYNOMIAL": margins.FARTHEST_POLYNOMIAL,
         "FARTHEST_POWER": margins.FARTHEST_POWER,
         "LARGEST_FACTOR": margins.LARGEST_FACTOR,
-        "SMALLEST_FACTOR": SMALLEST_FACTOR,
+        "SMALLEST_FACTOR": margins.SMALLEST_FACTOR,
         "SMALLEST_DIVISOR": margins.SMALLEST_DIVISOR,
     }
     if loop.expansion:

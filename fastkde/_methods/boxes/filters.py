@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from fastkde._backends.protocol import STENCIL
+from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import BETWEEN_PHASES, PHASES
 from fastkde._methods.boxes.terms import kernel_cdf
 from fastkde._methods.lattice.splines import between_splines

@@ -13,7 +13,7 @@ from numpy.polynomial import Chebyshev
 
 from fastkde._backends import cpu
 from fastkde._backends.cpu import NumbaBackend
-from fastkde._backends.protocol import BOX_LEAF, BoxTree
+from fastkde._backends.cpu.records import BOX_LEAF, BoxTree
 from fastkde._margins import boxes as margins
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.boxes import pairs

@@ -80,7 +80,7 @@ def sources(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, coordinates: 
     weights = _loop_weights(kernel_sum)
     if loop.expanded:
         weights = weights - squared_norms(coordinates)
-    narrowing = xp.ones(1) if kernel_sum.local_scales is None else 1 / kernel_sum.local_scales
+    inverse_scales = xp.ones(1) if kernel_sum.local_scales is None else 1 / kernel_sum.local_scales
     if loop.subtracts_first:
         matrix = kernel_sum.bandwidth.whitening * unit
     else:
@@ -95,7 +95,7 @@ def sources(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, coordinates: 
         loop=loop,
         coordinates=coordinates,
         weights=as_loop_array(weights),
-        narrowing=as_loop_array(narrowing),
+        inverse_scales=as_loop_array(inverse_scales),
         matrix=as_loop_array(matrix),
         polynomials=as_loop_array(polynomials / unit_of_v ** np.arange(polynomials.shape[1])),
         moments=xp.asarray(moments),

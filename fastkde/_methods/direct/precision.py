@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._backends.protocol import SMALLEST_FACTOR, Backend, Distance, PairLoopSpec
+from fastkde._backends.protocol import Backend, Distance, PairLoopSpec
 from fastkde._margins import direct as margins
+from fastkde._margins.backends import SMALLEST_FACTOR
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial import chebyshev
 
 from fastkde._backends.cpu import NumbaBackend
-from fastkde._backends.protocol import POWERS, Bins
+from fastkde._backends.cpu.records import POWERS, Bins
 from fastkde._margins import grids as margins
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.features import Feature

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from fastkde._backends.cpu import NumbaBackend
-from fastkde._backends.protocol import SCAN_ROWS, Scan
+from fastkde._backends.cpu.records import SCAN_ROWS, Scan
 from fastkde._margins import grids as margins
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.features import Feature

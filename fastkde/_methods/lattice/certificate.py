@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._backends.protocol import STENCIL
+from fastkde._backends.splines import STENCIL
 from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._methods.lattice.patches import FixedPatch, GroupPatch
 from fastkde._methods.lattice.spreading import Masses

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fastkde._backends.protocol import STENCIL
+from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import PHASES
 from fastkde._methods.lattice.separable import AxisFunction, evaluate
 from fastkde._methods.lattice.splines import through_spline

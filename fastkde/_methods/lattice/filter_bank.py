@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._backends.protocol import STENCIL
+from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import LONGEST_FILTER_RADIUS, PHASES
 from fastkde._methods.lattice.envelopes import lower_envelope, mirrored, upper_envelope_side
 from fastkde._methods.lattice.filters import ErrorTable, cell_size_at, error_table, filter_taps

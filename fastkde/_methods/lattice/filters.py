@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import hermite_e, polynomial
 
-from fastkde._backends.protocol import STENCIL
+from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import BETWEEN_PHASES, LONGEST_FILTER_RADIUS, PHASES
 from fastkde._methods.lattice.envelopes import falling
 from fastkde._methods.lattice.separable import AxisFunction, evaluate

@@ -8,7 +8,7 @@ import functools
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fastkde._backends.protocol import STENCIL, spline_polynomials
+from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._margins.lattice import PHASES
 from fastkde._util.arrays import Array
 

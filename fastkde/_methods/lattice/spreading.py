@@ -9,7 +9,8 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastkde._backends.protocol import STENCIL, Frame
+from fastkde._backends.protocol import Frame
+from fastkde._backends.splines import STENCIL
 from fastkde._methods.lattice.patches import Patch, whitening_error
 from fastkde._methods.ordering import rough_argsort, sorting_slack
 from fastkde._methods.workspace import Workspace

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from fastkde._backends.protocol import STENCIL
+from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import BETWEEN_WIDTHS, TABULATED_WIDTHS_PER_FIXED
 from fastkde._methods.lattice.envelopes import running_maximum_from_end, upper_envelope
 from fastkde._methods.lattice.filter_bank import FilterBank, filter_bank
