@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 from fastkde import KDE, Kernel
-from fastkde._backends.protocol import PairLoopSpec, Sources, Targets
+from fastkde._backends.pair_loops import PairLoopSpec, Sources, Targets
 from fastkde._engine import pinned, tracing
 from fastkde._util import cuda
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from fastkde import Kernel
-from fastkde._backends.gpu import programs
-from fastkde._backends.protocol import PairLoopSpec
+from fastkde._backends.gpu import lattice_programs, pair_programs, programs
+from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._model.kernels import Projection
 from fastkde._model.profiles import PROFILES
 from fastkde._tuning.backends import MOST_TENSOR_AXES
@@ -85,8 +85,12 @@ def direct_sum_cases():
 @pytest.mark.parametrize(("spec", "number", "architecture"), list(direct_sum_cases()))
 def test_direct_sums(spec, number, architecture):
     is_even = number % 2 == 0
-    pruned = programs.pairs(spec, pruned=not spec.expanded, excluding=is_even, few_points=False)
-    plain = programs.pairs(spec, pruned=False, excluding=not is_even, few_points=number % 3 == 0)
+    pruned = pair_programs.pairs(
+        spec, pruned=not spec.expanded, excluding=is_even, few_points=False
+    )
+    plain = pair_programs.pairs(
+        spec, pruned=False, excluding=not is_even, few_points=number % 3 == 0
+    )
     compile_for(architecture, pruned)
     compile_for(architecture, plain)
 
@@ -94,19 +98,19 @@ def test_direct_sums(spec, number, architecture):
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_lattice(d, architecture):
-    compile_for(architecture, programs.lattice(d))
+    compile_for(architecture, lattice_programs.lattice(d))
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])  # older GPUs are never given it
 @pytest.mark.parametrize("d", [5, 32, 33, 100, MOST_TENSOR_AXES])
 def test_tensor_cores(d, architecture):
-    compile_for(architecture, programs.tensor(loop(d, "tensor", "f4"), excluding=d % 2 == 0))
+    compile_for(architecture, pair_programs.tensor(loop(d, "tensor", "f4"), excluding=d % 2 == 0))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_parameters_are_read_from_the_declaration(dtype):
     spec = loop(2, "difference", dtype)
-    program = programs.pairs(spec, pruned=False, excluding=False, few_points=False)
+    program = pair_programs.pairs(spec, pruned=False, excluding=False, few_points=False)
     parameters = program.parameters("sum_pairs")
     assert parameters[0] == programs.Parameter("coordinates", np.dtype(dtype), is_pointer=True)
     assert parameters[-1] == programs.Parameter("out", np.dtype("f8"), is_pointer=True)

@@ -1,166 +1,15 @@
-"""What a compiled backend is given, and what it must do. Backends hold inner loops only."""
+"""What a compiled backend must do. Backends hold inner loops only."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-import numpy as np
-
-from fastkde._model.kernel_derivatives import Expansion, ceiling, expansion
-from fastkde._model.kernels import KernelSpec
-from fastkde._model.logsum import LogSum
-from fastkde._util.arrays import Array, Namespace
+from fastkde._backends.lattice_loops import LatticeLoops
+from fastkde._backends.pair_loops import PairLoops
+from fastkde._util.arrays import Namespace
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-
-# How a loop finds a pair's distance, fastest first:
-#   tensor          as a dot product of whitened coordinates, on tensor cores
-#   expanded        as a dot product of whitened coordinates
-#   difference      by subtracting whitened coordinates
-#   subtract_first  by subtracting the user's coordinates, then whitening, as the reference does
-Distance = Literal["tensor", "expanded", "difference", "subtract_first"]
-
-SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this, and so on a tile
-
-
-@dataclass(frozen=True)
-class PairLoopSpec:
-    """What is fixed when a direct sum is compiled."""
-
-    kernel: KernelSpec
-    d: int
-    distance: Distance
-    dtype: np.dtype[np.floating]
-    exp_error: float  # the relative error allowed in an exponential
-    adaptive: bool = False  # samples have local scales
-    derivatives: tuple[int, ...] = ()  # their orders; the loop sums their expansion's moments
-
-    # For a loop that subtracts first:
-    full_matrix: bool = False  # the whitening matrix is not diagonal
-    has_residual: bool = False  # coordinates are d values, then d residuals
-
-    @property
-    def subtracts_first(self) -> bool:
-        return self.distance == "subtract_first"
-
-    @property
-    def expanded(self) -> bool:
-        """Whether a squared distance is expanded into two norms and a dot product."""
-        return self.distance in ("tensor", "expanded")
-
-    @property
-    def expansion(self) -> Expansion | None:
-        if not self.derivatives:
-            return None
-        return expansion(self.kernel, self.d, self.derivatives)
-
-    @property
-    def polynomials(self) -> Array:
-        """One per row, in the profile's variable."""
-        if self.expansion:
-            return self.expansion.polynomials
-        return np.array([self.kernel.profile.polynomial])
-
-    @property
-    def positive(self) -> bool:
-        """Whether the terms have neither an edge nor a root, near which rounding is magnified."""
-        return self.kernel.positive_everywhere and not self.derivatives
-
-    @property
-    def ceiling(self) -> tuple[float, float]:
-        """(height, rate), with every term at most exp(height - rate v) in size."""
-        return ceiling(self.kernel, self.d, self.derivatives)
-
-    @property
-    def switches(self) -> dict[str, bool | int]:
-        """What the loops branch on: Numba's as constants, and CUDA's as macros in capitals."""
-        kernel = self.kernel
-        profile = self.expansion.envelope.profile if self.expansion else kernel.profile
-        is_compact_product = profile.compact and kernel.product
-        polynomial_slots = 0
-        if self.expansion and not self.expansion.constant:
-            polynomial_slots = max(self.derivatives) + 1
-        return {
-            # The profile is polynomial(v), times (1 - v)^power if compact, or else times 2^-v.
-            "squared": profile.squared,  # v is r^2, not r
-            "compact": profile.compact,
-            "power": int(profile.power or 0),
-            "rooted": profile.rooted,  # the power has a half besides
-            "modulated": len(profile.polynomial) > 1,
-            "product": kernel.product,
-            # Terms inside the support are at least SMALLEST_FACTOR.
-            "floored": is_compact_product and kernel.order == 1 and not self.derivatives,
-            "derivatives": bool(self.derivatives),
-            "polynomial_slots": polynomial_slots,
-            "expanded": self.expanded,
-            "subtracts_first": self.subtracts_first,
-            "adaptive": self.adaptive,
-            "full_matrix": self.full_matrix,
-            "has_residual": self.has_residual,
-        }
-
-
-class Sources(NamedTuple):
-    """Samples, ready for one loop. Real arrays have its dtype.
-
-    Lengths are scaled so that an envelope that decays is 2^-v. The scale is in the coordinates or,
-    for a loop that subtracts first, in the matrix.
-    """
-
-    loop: PairLoopSpec
-    coordinates: Array  # (n, d), or (n, 2d) with residuals
-    weights: Array  # (n,), or (1,) if all are equal: linear for a compact kernel, else log2
-    inverse_scales: Array  # (n,) reciprocals of the local scales; read by adaptive loops only
-    matrix: Array  # (d, d) for a loop that subtracts first; others read only its length
-    polynomials: Array  # one per row, in the scaled v
-    moments: Array  # int32 `Expansion.moments`; no rows unless the loop has derivatives
-
-
-class Targets(NamedTuple):
-    """Points, laid out as the sources are.
-
-    For a pruned loop that subtracts first, their whitened coordinates follow the others.
-    """
-
-    coordinates: Array
-    leave_out: Array  # for each point, the index of a sample to leave out; or empty
-    log2_atol: Array  # for each point, the absolute error that skipping may add; or empty
-
-
-class Pruning(NamedTuple):
-    """A tree over the sources, and the relative error that skipping its nodes may add to each sum.
-
-    Row i of `nodes` has children 2i and 2i + 1, and holds a box's lower corner, its upper corner,
-    a slope and a height. For a point at distance v from the box, `height + slope * v` is log2 of
-    the most that the node can add or, for a compact kernel, positive if it can add anything.
-    v is the profile's variable, except that a compact kernel takes r^2, or the largest gap if it
-    is a product.
-    """
-
-    nodes: Array
-    leaf: int  # samples per leaf
-    rtol: float
-
-
-class Frame(NamedTuple):
-    """Where a lattice lies: x is at `matrix @ (x - origin) + shift`, in cells. On the host.
-
-    Position p touches nodes floor(p) to floor(p) + STENCIL - 1, and is inside if those all exist.
-    """
-
-    origin: Array
-    matrix: Array
-    shift: Array
-
-
-class Field(NamedTuple):
-    """A filtered lattice."""
-
-    frame: Frame
-    values: Array
-    # On the error: first for points outside, whose value is 0, and then in each coarse cell, flat.
-    bounds: Array
 
 
 @dataclass(frozen=True)
@@ -177,7 +26,7 @@ class Speeds:
     task: float  # how long a task should last, so that Ctrl-C is felt
 
 
-class Backend(Protocol):
+class Backend(PairLoops, LatticeLoops, Protocol):
     """One device's loops, and what the planner needs to know of it."""
 
     name: str
@@ -194,41 +43,3 @@ class Backend(Protocol):
 
     def free_bytes(self) -> float:
         """How much memory a job may take."""
-
-    def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
-        """The distances by dot product that beat differences here, fastest first."""
-
-    def group(self, loop: PairLoopSpec) -> int:
-        """How many points are summed together."""
-
-    def arranged(self, sources: Sources) -> Sources:
-        """The sources in the layout that their loop reads."""
-
-    def sum_pairs(
-        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
-    ) -> LogSum:
-        """The sums over the samples in `span`, which is all of them if there is a tree.
-
-        With derivatives there is a column for each moment, and the scales need only broadcast.
-        """
-
-    def spread(self, rows: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
-        """Adds each sample's stencil to the lattice. Returns the weight of those outside it."""
-
-    def filter(
-        self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
-    ) -> Array:
-        """Correlates one axis with centred taps.
-
-        To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
-        """
-
-    def gather(
-        self, rows: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
-    ) -> None:
-        """Adds the field's value at each point to `values`.
-
-        A point is certified if the field's bound is within rtol |value| + atol. `atol` has one
-        entry, or one for each point. Each of those loses the bound, so that fields can be added
-        in turn.
-        """

@@ -1,5 +1,6 @@
 """Chooses a device and a method for each job. The layers above need only these names."""
 
+from fastkde._backends.cpu.task_times import timing_tasks
 from fastkde._engine.devices import warn_of_fallback
 from fastkde._engine.engine import Engine, Explanation
 from fastkde._engine.pinning import CannotRun, pinned
@@ -13,6 +14,7 @@ __all__ = [
     "Shortcut",
     "Step",
     "pinned",
+    "timing_tasks",
     "tracing",
     "warn_of_fallback",
 ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastkde._backends import cpu
 from fastkde._backends.cpu.records import SMALL_GROUP
-from fastkde._backends.protocol import PairLoopSpec
+from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._engine import devices
 from fastkde._engine.engine import Engine, Explanation
 from fastkde._engine.pinning import pinned_method
@@ -21,6 +21,7 @@ from fastkde._methods.costs import reference_seconds
 from fastkde._methods.direct.operands import length_unit
 from fastkde._methods.features import Feature, features_of_sum
 from fastkde._methods.trace import Step, current_trace
+from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.parts import Part
@@ -57,6 +58,14 @@ class Shortcut:
             if seconds < devices.allowance.left(self._kernel_sum.kernel):
                 return False
         return self._backend in ("auto", "numba") and not cpu.fault()
+
+    def admits_points(self, points: Coordinates) -> bool:
+        is_plain = points.residual is None and not on_device(points.value)
+        return is_plain and self.admits(len(points))
+
+    def logs_at(self, points: Coordinates) -> Array | None:
+        """As `logs`, for points of any kind."""
+        return self.logs(points.value) if self.admits_points(points) else None
 
     def logs(self, points: Array) -> Array | None:
         """Flat, for float64 points of any leading shape.

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._backends.protocol import Backend, PairLoopSpec
+from fastkde._backends.pair_loops import PairLoopSpec
+from fastkde._backends.protocol import Backend
 from fastkde._methods.ordering import segment_sizes
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum

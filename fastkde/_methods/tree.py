@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from fastkde._backends.protocol import PairLoopSpec
+from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._margins.direct import BOX_SLACK
 from fastkde._margins.model import FARTHEST
 from fastkde._methods.direct.operands import length_unit, to_loop_units

@@ -23,7 +23,7 @@ from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.boundary.reflection import Reflection
 from fastkde._statistics.boundary.unbounded import UNBOUNDED
 from fastkde._statistics.weights import WeightedSamples
-from fastkde._util.arrays import Array, namespace, on_device, to_device
+from fastkde._util.arrays import Array, namespace, to_device
 from fastkde._util.caching import cached_property
 
 Prepared = TypeVar("Prepared")
@@ -246,17 +246,10 @@ class Estimate(WeightedSamples):
 
     def explain(self, points: Coordinates) -> Explanation:
         """How `pdf` would begin."""
-        shortcut = self._shortcut_for(points)
-        if shortcut is not None and shortcut.admits(len(points)):
-            return shortcut.explain()
+        if self.shortcut is not None and self.shortcut.admits_points(points):
+            return self.shortcut.explain()
         job = self._job_at(self.density_job(points), self._indices_inside(points))
         return self.scaled_sum().solver.explain(self.boundary.first_job(job))
 
-    def _shortcut_for(self, points: Coordinates) -> Shortcut | None:
-        if points.residual is not None or on_device(points.value):
-            return None
-        return self.shortcut
-
     def _logs_by_shortcut(self, points: Coordinates) -> Array | None:
-        shortcut = self._shortcut_for(points)
-        return None if shortcut is None else shortcut.logs(points.value)
+        return None if self.shortcut is None else self.shortcut.logs_at(points)

@@ -26,7 +26,7 @@ from fastkde._backends.cpu.lanes import (
 from fastkde._backends.cpu.lowering import Value
 from fastkde._backends.cpu.registers import WIDE
 from fastkde._backends.cpu.terms import block_terms, difference, exp2, read_slot, term_constants
-from fastkde._backends.protocol import PairLoopSpec, Pruning, Sources, Targets
+from fastkde._backends.pair_loops import PairLoopSpec, Pruning, Sources, Targets
 from fastkde._margins.backends import CPU_TILE, HEADROOM, LARGEST_BOUND_EXPONENT, SKIP_SHARE
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import backends as tuning

@@ -16,7 +16,7 @@ from fastkde._backends.cpu.lanes import count, floor, full, load, max_lanes, sum
 from fastkde._backends.cpu.lowering import Value
 from fastkde._backends.cpu.records import SMALL_GROUP
 from fastkde._backends.cpu.terms import block_terms, exp2, term_constants
-from fastkde._backends.protocol import PairLoopSpec
+from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._margins.backends import HEADROOM, LOWEST_USABLE_LOG
 from fastkde._tuning.backends import MOST_COMPILED_AXES
 from fastkde._util.arrays import Array

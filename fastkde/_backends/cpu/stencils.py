@@ -23,7 +23,7 @@ from fastkde._backends.cpu.lanes import (
     where,
 )
 from fastkde._backends.cpu.lowering import Lanes, Value
-from fastkde._backends.protocol import Field, Frame
+from fastkde._backends.lattice_loops import Field, Frame
 from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._tuning.backends import LATTICE_BATCH as _BATCH
 from fastkde._util.arrays import Array

@@ -25,7 +25,7 @@ from fastkde._backends.cpu.lanes import (
 )
 from fastkde._backends.cpu.lowering import Lanes, Value
 from fastkde._backends.exponential import exp2_polynomial
-from fastkde._backends.protocol import PairLoopSpec
+from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._margins.backends import (
     AXES_PER_RUN,
     FARTHEST_POLYNOMIAL,

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 
+from fastkde._backends.cpu.task_times import current_task_times
 from fastkde._backends.protocol import Result, Task
 from fastkde._tuning.backends import TASKS_AHEAD
 from fastkde._util import limits
@@ -39,8 +40,12 @@ def map_in_order(
     function: Callable[[Task], Result], tasks: Sequence[Task], threads: int
 ) -> Iterator[Result]:
     """Each task's result. What no other thread can take runs on the calling one."""
-    if threads == 1 or len(tasks) == 1:
+    if threads == 1 or len(tasks) <= 1:
         yield from map(function, tasks)
+        return
+    times = current_task_times.get()
+    if times is not None:
+        yield from times.one_by_one(function, tasks)
         return
     in_flight: deque[Future[Result]] = deque()
     handed_over = 0

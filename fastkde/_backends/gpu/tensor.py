@@ -7,14 +7,14 @@ one among the last.
 import cupy
 import numpy as np
 
-from fastkde._backends.gpu.programs import (
+from fastkde._backends.gpu.pair_programs import (
     FRAGMENT_POINTS,
     GROUP_SAMPLES,
     STEP_AXES,
     THREADS_PER_POINT,
     tensor_shape,
 )
-from fastkde._backends.protocol import Sources
+from fastkde._backends.pair_loops import Sources
 from fastkde._margins.backends import FARTHEST_FLOAT16
 from fastkde._util.arrays import Array
 

@@ -10,7 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from fastkde._backends.protocol import Backend, Field, Frame
+from fastkde._backends.lattice_loops import Field, Frame
+from fastkde._backends.protocol import Backend
 from fastkde._backends.splines import STENCIL, coarse_length
 from fastkde._margins import boxes as margins
 from fastkde._methods.base import Context

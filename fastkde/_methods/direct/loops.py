@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._backends.protocol import SPAN_MULTIPLE, Backend, PairLoopSpec, Pruning, Sources
+from fastkde._backends.pair_loops import SPAN_MULTIPLE, PairLoopSpec, Pruning, Sources
+from fastkde._backends.protocol import Backend
 from fastkde._margins import direct as margins
 from fastkde._margins.jobs import EXACT_RTOL
 from fastkde._methods.costs import PrunedEstimate, all_pairs_seconds, pair_seconds

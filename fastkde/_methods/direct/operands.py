@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._backends.protocol import PairLoopSpec, Sources, Targets
+from fastkde._backends.pair_loops import PairLoopSpec, Sources, Targets
 from fastkde._margins.direct import FARTHEST_FLOAT32, LOG_LIGHTEST, SKIPPING_SHARE
 from fastkde._margins.model import FARTHEST
 from fastkde._model.coordinates import Coordinates

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._backends.protocol import Backend, Distance, PairLoopSpec
+from fastkde._backends.pair_loops import Distance, PairLoopSpec
+from fastkde._backends.protocol import Backend
 from fastkde._margins import direct as margins
 from fastkde._margins.backends import SMALLEST_FACTOR
 from fastkde._model.bandwidth_matrix import BandwidthMatrix

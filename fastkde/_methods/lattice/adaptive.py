@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from fastkde._backends.protocol import Field
+from fastkde._backends.lattice_loops import Field
 from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._margins.lattice import UNDERFLOW, UNGROUPED_SHARE
 from fastkde._methods.base import Context, Method, Plan, Result

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastkde._backends.protocol import PairLoopSpec
+from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._margins import lattice as margins
 from fastkde._margins.direct import TIGHTEST_EXP_ERROR
 from fastkde._methods.base import Context, Method, Plan, Result

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from fastkde._backends.protocol import Backend, Field
+from fastkde._backends.lattice_loops import Field
+from fastkde._backends.protocol import Backend
 from fastkde._methods.cache import Cache
 from fastkde._methods.lattice.certificate import ErrorBounds
 from fastkde._methods.lattice.layouts import Layout

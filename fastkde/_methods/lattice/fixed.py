@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fastkde._backends.protocol import Field
+from fastkde._backends.lattice_loops import Field
 from fastkde._margins.lattice import NEGLIGIBLE_ATOL
 from fastkde._methods import costs
 from fastkde._methods.base import Context, Method, Plan, Result

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastkde._backends.protocol import Backend, Frame
+from fastkde._backends.lattice_loops import Frame
+from fastkde._backends.protocol import Backend
 from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import ROUNDINGS_PER_AXIS, UNIT_ROUNDOFF
 from fastkde._methods.direct.precision import coordinate_error

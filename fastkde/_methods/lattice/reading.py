@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from fastkde._backends.protocol import Field
+from fastkde._backends.lattice_loops import Field
 from fastkde._methods.lattice.certificate import Tolerance
 from fastkde._methods.lattice.spreading import in_frame
 from fastkde._methods.workspace import Workspace

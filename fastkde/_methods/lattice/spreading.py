@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastkde._backends.protocol import Frame
+from fastkde._backends.lattice_loops import Frame
 from fastkde._backends.splines import STENCIL
 from fastkde._methods.lattice.patches import Patch, whitening_error
 from fastkde._methods.ordering import rough_argsort, sorting_slack

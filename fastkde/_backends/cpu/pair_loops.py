@@ -1,0 +1,46 @@
+"""Direct sums on the CPU. Each loop is imported when first needed, as that loads Numba."""
+
+import numpy as np
+
+from fastkde._backends.cpu.device import Cpu
+from fastkde._backends.pair_loops import Distance, PairLoopSpec, Pruning, Sources, Targets
+from fastkde._model.logsum import LogSum
+from fastkde._tuning import backends as tuning
+from fastkde._util.arrays import Array
+
+_MOST_BLOCK_ROWS = max(
+    tuning.WIDE_DIFFERENCE_ROWS,
+    tuning.NARROW_DIFFERENCE_ROWS,
+    tuning.WIDE_DOT_PRODUCT_ROWS,
+    tuning.NARROW_DOT_PRODUCT_ROWS,
+)
+
+
+class CpuPairLoops(Cpu):
+    def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
+        return ("expanded",) if d > tuning.CPU_MOST_AXES_FOR_DIFFERENCES else ()
+
+    def group(self, loop: PairLoopSpec) -> int:
+        group_bytes = tuning.DOT_PRODUCT_GROUP_BYTES if loop.expanded else tuning.GROUP_BYTES
+        return group_bytes // loop.dtype.itemsize
+
+    def arranged(self, sources: Sources) -> Sources:
+        """Loops read whole blocks, so a handful of samples is repeated to fill one, and masked."""
+        if len(sources.coordinates) >= _MOST_BLOCK_ROWS:
+            return sources
+
+        def repeated(array: Array) -> Array:
+            return np.resize(array, (_MOST_BLOCK_ROWS, *array.shape[1:]))
+
+        return sources._replace(
+            coordinates=repeated(sources.coordinates),
+            weights=repeated(sources.weights),
+            inverse_scales=repeated(sources.inverse_scales),
+        )
+
+    def sum_pairs(
+        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
+    ) -> LogSum:
+        from fastkde._backends.cpu.pairs import sum_pairs
+
+        return sum_pairs(sources, targets, span, pruning)

@@ -1,0 +1,134 @@
+"""Direct sums on a GPU: chooses each launch's program and shape."""
+
+import math
+
+import cupy
+import numpy as np
+
+from fastkde._backends.gpu import pair_programs, programs, tensor
+from fastkde._backends.gpu.device import Gpu
+from fastkde._backends.gpu.launcher import launch
+from fastkde._backends.pair_loops import Distance, PairLoopSpec, Pruning, Sources, Targets
+from fastkde._margins.backends import GPU_TILE
+from fastkde._model.logsum import LogSum
+from fastkde._tuning import backends as tuning
+from fastkde._util.arrays import Array
+
+_OLDEST_FOR_TENSOR_CORES = 80  # compute capability, times ten
+_MOST_BLOCKS_ALONG_Y = 65535
+
+# The rows of each partial sum that a launch writes
+_OFFSET = 0
+_TOTAL = 1
+_FIRST_MOMENT = 2
+
+
+class GpuPairLoops(Gpu):
+    def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
+        if d <= tuning.GPU_MOST_AXES_FOR_DIFFERENCES:
+            return ()
+        has_tensor_cores = self.capability >= _OLDEST_FOR_TENSOR_CORES
+        if has_tensor_cores and dtype == np.float32 and d <= tuning.MOST_TENSOR_AXES:
+            return ("tensor", "expanded")
+        return ("expanded",)
+
+    def group(self, loop: PairLoopSpec) -> int:
+        return pair_programs.pairs_shape(loop, pruned=True, few_points=False).points_per_warp
+
+    def arranged(self, sources: Sources) -> Sources:
+        return tensor.packed_samples(sources) if sources.loop.distance == "tensor" else sources
+
+    def sum_pairs(
+        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
+    ) -> LogSum:
+        if sources.loop.distance == "tensor":
+            out = self._on_tensor_cores(sources, targets, span)
+        else:
+            out = self._on_cores(sources, targets, span, pruning)
+
+        if sources.loop.derivatives:
+            scale = out[:, _OFFSET, None] * math.log(2)
+            sums = _merged(LogSum(scale, out[:, _FIRST_MOMENT:]))
+            return LogSum(sums.scale.T, sums.total.T)
+        return _merged(LogSum(out[:, _OFFSET] * math.log(2), out[:, _TOTAL]))
+
+    def _splits(self, blocks: int, tiles: int, numbers_per_split: int) -> int:
+        """Among how many blocks to divide the samples, so that every multiprocessor has work."""
+        wanted = math.ceil(tuning.BLOCKS_PER_MULTIPROCESSOR * self.multiprocessors / blocks)
+        worthwhile = tiles // tuning.FEWEST_TILES_PER_SPLIT
+        affordable = tuning.MOST_PARTIAL_SUMS // numbers_per_split
+        return max(min(wanted, worthwhile, affordable, _MOST_BLOCKS_ALONG_Y), 1)
+
+    def _on_cores(
+        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
+    ) -> Array:
+        """(partial sums, rows, points)."""
+        m = len(targets.coordinates)
+        rows = _FIRST_MOMENT + len(sources.moments)
+        pruned = pruning is not None
+        few_points = m < tuning.FEW_POINTS and not pruned
+        excluding = len(targets.leave_out) > 0
+        shape = pair_programs.pairs_shape(sources.loop, pruned, few_points)
+        blocks = math.ceil(m / (tuning.THREADS // programs.WARP * shape.points_per_warp))
+        tiles = (span.stop - span.start) // (GPU_TILE * shape.slices)
+        splits = 1 if pruned else self._splits(blocks, tiles, shape.slices * rows * m)
+        out = cupy.empty((splits * shape.slices, rows, m))
+        launch(
+            pair_programs.pairs(
+                sources.loop, pruned=pruned, excluding=excluding, few_points=few_points
+            ),
+            "sum_pairs",
+            (blocks, splits),
+            coordinates=sources.coordinates,
+            weights=sources.weights,
+            weight_stride=1 if len(sources.weights) > 1 else 0,
+            inverse_scales=sources.inverse_scales,
+            matrix=sources.matrix,
+            polynomials=sources.polynomials,
+            start=span.start,
+            stop=span.stop,
+            columns=targets.coordinates.T.copy(),
+            m=m,
+            leave_out=targets.leave_out,
+            log2_atol=targets.log2_atol,
+            nodes=pruning.nodes if pruning else None,
+            first_leaf=len(pruning.nodes) // 2 if pruning else 0,
+            leaf_size=pruning.leaf if pruning else 0,
+            rtol=pruning.rtol if pruning else 0.0,
+            out=out,
+        )
+        return out
+
+    def _on_tensor_cores(self, sources: Sources, targets: Targets, span: slice) -> Array:
+        """(partial sums, rows, points)."""
+        m = len(targets.coordinates)
+        rows = _FIRST_MOMENT
+        shape = pair_programs.tensor_shape(sources.loop.d)
+        start_tile = span.start // shape.tile  # spans start on a tile
+        stop_tile = math.ceil(span.stop / shape.tile)
+        blocks = math.ceil(m / shape.points_per_block)
+        splits = self._splits(
+            blocks, stop_tile - start_tile, pair_programs.THREADS_PER_POINT * rows * m
+        )
+        out = cupy.empty((splits * pair_programs.THREADS_PER_POINT, rows, m))
+        point_values, point_residuals = tensor.packed_points(targets.coordinates)
+        launch(
+            pair_programs.tensor(sources.loop, excluding=len(targets.leave_out) > 0),
+            "sum_tensor",
+            (blocks, splits),
+            samples=sources.coordinates,
+            weights=sources.weights,
+            start_tile=start_tile,
+            stop_tile=stop_tile,
+            point_values=point_values,
+            point_residuals=point_residuals,
+            m=m,
+            leave_out=targets.leave_out,
+            out=out,
+        )
+        return out
+
+
+def _merged(partial_sums: LogSum) -> LogSum:
+    """Along the first axis."""
+    return partial_sums[0] if len(partial_sums.total) == 1 else partial_sums.merged()

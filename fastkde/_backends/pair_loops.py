@@ -1,0 +1,158 @@
+"""What a backend's direct sums are given, and what they must do."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from fastkde._model.kernel_derivatives import Expansion, ceiling, expansion
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.logsum import LogSum
+from fastkde._util.arrays import Array
+
+# How a loop finds a pair's distance, fastest first:
+#   tensor          as a dot product of whitened coordinates, on tensor cores
+#   expanded        as a dot product of whitened coordinates
+#   difference      by subtracting whitened coordinates
+#   subtract_first  by subtracting the user's coordinates, then whitening, as the reference does
+Distance = Literal["tensor", "expanded", "difference", "subtract_first"]
+
+SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this, and so on a tile
+
+
+@dataclass(frozen=True)
+class PairLoopSpec:
+    """What is fixed when a direct sum is compiled."""
+
+    kernel: KernelSpec
+    d: int
+    distance: Distance
+    dtype: np.dtype[np.floating]
+    exp_error: float  # the relative error allowed in an exponential
+    adaptive: bool = False  # samples have local scales
+    derivatives: tuple[int, ...] = ()  # their orders; the loop sums their expansion's moments
+
+    # For a loop that subtracts first:
+    full_matrix: bool = False  # the whitening matrix is not diagonal
+    has_residual: bool = False  # coordinates are d values, then d residuals
+
+    @property
+    def subtracts_first(self) -> bool:
+        return self.distance == "subtract_first"
+
+    @property
+    def expanded(self) -> bool:
+        """Whether a squared distance is expanded into two norms and a dot product."""
+        return self.distance in ("tensor", "expanded")
+
+    @property
+    def expansion(self) -> Expansion | None:
+        if not self.derivatives:
+            return None
+        return expansion(self.kernel, self.d, self.derivatives)
+
+    @property
+    def polynomials(self) -> Array:
+        """One per row, in the profile's variable."""
+        if self.expansion:
+            return self.expansion.polynomials
+        return np.array([self.kernel.profile.polynomial])
+
+    @property
+    def positive(self) -> bool:
+        """Whether the terms have neither an edge nor a root, near which rounding is magnified."""
+        return self.kernel.positive_everywhere and not self.derivatives
+
+    @property
+    def ceiling(self) -> tuple[float, float]:
+        """(height, rate), with every term at most exp(height - rate v) in size."""
+        return ceiling(self.kernel, self.d, self.derivatives)
+
+    @property
+    def switches(self) -> dict[str, bool | int]:
+        """What the loops branch on: Numba's as constants, and CUDA's as macros in capitals."""
+        kernel = self.kernel
+        profile = self.expansion.envelope.profile if self.expansion else kernel.profile
+        is_compact_product = profile.compact and kernel.product
+        polynomial_slots = 0
+        if self.expansion and not self.expansion.constant:
+            polynomial_slots = max(self.derivatives) + 1
+        return {
+            # The profile is polynomial(v), times (1 - v)^power if compact, or else times 2^-v.
+            "squared": profile.squared,  # v is r^2, not r
+            "compact": profile.compact,
+            "power": int(profile.power or 0),
+            "rooted": profile.rooted,  # the power has a half besides
+            "modulated": len(profile.polynomial) > 1,
+            "product": kernel.product,
+            # Terms inside the support are at least SMALLEST_FACTOR.
+            "floored": is_compact_product and kernel.order == 1 and not self.derivatives,
+            "derivatives": bool(self.derivatives),
+            "polynomial_slots": polynomial_slots,
+            "expanded": self.expanded,
+            "subtracts_first": self.subtracts_first,
+            "adaptive": self.adaptive,
+            "full_matrix": self.full_matrix,
+            "has_residual": self.has_residual,
+        }
+
+
+class Sources(NamedTuple):
+    """Samples, ready for one loop. Real arrays have its dtype.
+
+    Lengths are scaled so that an envelope that decays is 2^-v. The scale is in the coordinates or,
+    for a loop that subtracts first, in the matrix.
+    """
+
+    loop: PairLoopSpec
+    coordinates: Array  # (n, d), or (n, 2d) with residuals
+    weights: Array  # (n,), or (1,) if all are equal: linear for a compact kernel, else log2
+    inverse_scales: Array  # (n,) reciprocals of the local scales; read by adaptive loops only
+    matrix: Array  # (d, d) for a loop that subtracts first; others read only its length
+    polynomials: Array  # one per row, in the scaled v
+    moments: Array  # int32 `Expansion.moments`; no rows unless the loop has derivatives
+
+
+class Targets(NamedTuple):
+    """Points, laid out as the sources are.
+
+    For a pruned loop that subtracts first, their whitened coordinates follow the others.
+    """
+
+    coordinates: Array
+    leave_out: Array  # for each point, the index of a sample to leave out; or empty
+    log2_atol: Array  # for each point, the absolute error that skipping may add; or empty
+
+
+class Pruning(NamedTuple):
+    """A tree over the sources, and the relative error that skipping its nodes may add to each sum.
+
+    Row i of `nodes` has children 2i and 2i + 1, and holds a box's lower corner, its upper corner,
+    a slope and a height. For a point at distance v from the box, `height + slope * v` is log2 of
+    the most that the node can add or, for a compact kernel, positive if it can add anything.
+    v is the profile's variable, except that a compact kernel takes r^2, or the largest gap if it
+    is a product.
+    """
+
+    nodes: Array
+    leaf: int  # samples per leaf
+    rtol: float
+
+
+class PairLoops(Protocol):
+    def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
+        """The distances by dot product that beat differences here, fastest first."""
+
+    def group(self, loop: PairLoopSpec) -> int:
+        """How many points are summed together."""
+
+    def arranged(self, sources: Sources) -> Sources:
+        """The sources in the layout that their loop reads."""
+
+    def sum_pairs(
+        self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
+    ) -> LogSum:
+        """The sums over the samples in `span`, which is all of them if there is a tree.
+
+        With derivatives there is a column for each moment, and the scales need only broadcast.
+        """
