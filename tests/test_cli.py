@@ -116,7 +116,7 @@ def test_skip_applies_to_the_data_and_not_to_the_points(run):
 def test_a_title_that_is_left_out_is_named(run):
     outcome = run("eval in.csv", "Survey\n" + CLEAN)
     assert outcome.output == run("eval in.csv").output
-    assert "left out the title, which starts 'Survey'" in outcome.messages
+    assert "left out the title 'Survey'" in outcome.messages
 
 
 @pytest.mark.parametrize(

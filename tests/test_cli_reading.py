@@ -228,7 +228,7 @@ def test_a_fault_is_named(text, words, read):
         (",", '1,2,"a\n3,4,b"', "encloses lines"),
         (",", '1,2,"a\n3,4,"b"', "quote"),
         (" ", "1,a", "line 150002"),
-        (" ", '1,2,"a\n3,4,b"', "encloses lines"),
+        (" ", '1,2,"a\n3,4,b"', "line 150002 is never closed"),
     ],
 )
 def test_an_odd_row_far_down_is_not_lost(delimiter, odd, words, read):
@@ -286,3 +286,38 @@ def test_large_integers_keep_their_digits(large, read):
 def test_a_point_with_no_cells_filled_keeps_its_place(read):
     points = read("x,y\n1,2\n,\n\n3,4\n", holds_points=True)
     np.testing.assert_equal(points, {"x": [1, np.nan, 3], "y": [2, np.nan, 4]})
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#VALUE!", "#Num!", "#Error", "#NV", "########"])
+@pytest.mark.parametrize("form", ["{0},{0}\n" + BARE, "x\n1.5\n{0}\n2.5\n3.5\n"])
+def test_a_spreadsheets_error_is_never_a_comment(cell, form, read):
+    with pytest.raises(ValueError, match=re.escape(cell)):
+        read(form.format(cell))
+
+
+def test_a_ruler_of_hashes_is_a_comment(read):
+    assert read("########\n" + CLEAN) == expected()
+
+
+def test_a_ditto_mark_among_aligned_columns_is_refused(read):
+    with pytest.raises(ValueError, match="line 3"):
+        read('site x\nA 1.5\n" 2.5\n" 4.5\nB 5.5\n')
+
+
+def test_the_header_flag_takes_a_lone_columns_first_row(read):
+    with pytest.raises(ValueError, match="unknown"):
+        read("Body mass (g)\nunknown\n3750\n3800\n3250\n", header=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        (CLEAN + "\n\n", []),
+        ("x\n1.5\n\n2.5\n", ["1 blank or comment line(s) after line 2"]),
+        ("x,y\n1,2\n3,4\n# 5,6\n,\n7,8\n", ["2 blank or comment line(s) after line 3"]),
+    ],
+)
+def test_lines_that_are_left_out_among_the_rows_are_counted(content, told, tmp_path):
+    path = tmp_path / "in.csv"
+    path.write_text(content)
+    assert InputFile(str(path), TextOptions()).left_out == told

@@ -250,7 +250,7 @@ def logpdf_without(index, data, bandwidth, *, kernel="gaussian", **per_sample):
 
 
 @pytest.mark.parametrize("d", [swept(1, quick=False), 2])
-def test_bands_keep_nearly_all_points(d, rng):
+def test_width_groups_keep_nearly_all_points(d, rng):
     data, points = rng.standard_t(5, (2, 100_000, d))
     # Abramson's law, from the true density.
     scales = np.prod(1 + data**2 / 5, axis=1) ** 1.5
@@ -271,7 +271,7 @@ def test_bands_keep_nearly_all_points(d, rng):
     np.testing.assert_allclose(kde.logpdf_loo()[chosen], exact, rtol=0, atol=1e-6)
 
 
-def test_a_large_exponential_job_goes_by_layers(rng):
+def test_a_large_exponential_job_goes_by_gaussians(rng):
     data, points = rng.standard_t(4, (2, 100_000))
     points[:3] = [1e3, data.max(), data.min() - 2]
     weights = rng.random(len(data))

@@ -155,7 +155,7 @@ def test_a_patch_s_bound_holds_where_rounding_is_the_whole_error(places, repeats
 @pytest.mark.parametrize(
     ("d", "octaves"), [(1, 0.25), (1, 1), (2, 0.25), (2, 1), (3, 0.25), (3, 0.5)]
 )
-def test_a_band_s_bound_holds_for_one_sample(d, octaves, rng):
+def test_a_width_group_s_bound_holds_for_one_sample(d, octaves, rng):
     data = rng.uniform(-1, 1, (3, d))
     points = rng.standard_normal((2000, d)) * rng.uniform(0, 6, (2000, 1))
     # The first two samples only set the group's range of widths.
@@ -171,7 +171,7 @@ def test_a_band_s_bound_holds_for_one_sample(d, octaves, rng):
 
 @pytest.mark.parametrize("rtol", [1e-2, 1e-6, 1e-8])
 @pytest.mark.parametrize("tip_radius", [1 / 32, 0.5, 2.0])
-def test_layers_add_up_to_the_exponential(tip_radius, rtol, rng):
+def test_gaussians_add_up_to_the_exponential(tip_radius, rtol, rng):
     cutoff = 35
     mixture = scale_mixture(tip_radius, rtol, cutoff)
     r = np.append(rng.uniform(0, 80, 20_000), rng.uniform(0, tip_radius, 9000))

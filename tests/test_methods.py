@@ -1,6 +1,8 @@
 """The method interface: every method runs, none is given more than it declares, and pins hold."""
 
+import contextvars
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +14,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastkde import KDE, Kernel
 from fastkde._backends.cpu import NumbaBackend
 from fastkde._engine import CannotRun, pinned, registry, tracing
-from fastkde._methods.features import features_of_job, features_of_sum
+from fastkde._methods.base import Method, Plan, Result
+from fastkde._methods.features import COMPILED, Feature, features_of_job, features_of_sum
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import BoxesJob, GridJob, PointsJob
 from fastkde._model.kernel_sum import KernelSum
+from fastkde._model.logsum import LogSum
 
 N = 700
 PLANE = np.random.default_rng(0).standard_normal((N, 2))
@@ -124,10 +128,31 @@ def test_a_new_method_is_chosen_cached_and_completed(rng):
 @pytest.mark.usefixtures("with_toy_method")
 @pytest.mark.parametrize("options", [{"weights": SCALES}, {"adaptive": SCALES}, {"rtol": 0}])
 def test_a_method_is_never_given_an_option_that_it_does_not_declare(options):
+    points = np.tile(LINE, 100)
+    plain = KDE(LINE, 0.1, kernel="uniform", backend="numba")
     kde = KDE(LINE, 0.1, kernel="uniform", backend="numba", **options)
-    assert "counting" not in kde.explain(LINE).reason
+    assert "counting" in plain.explain(points).reason
+    assert "counting" not in kde.explain(points).reason
     with pinned("counting"), pytest.raises(CannotRun, match="counting"):
-        kde.pdf(LINE)
+        kde.pdf(points)
+
+
+def test_the_nodes_that_a_grid_method_leaves_are_redone(compiled, monkeypatch):
+    def run(job):
+        return Result(LogSum.plain(job.xp.zeros(len(job))), job.xp.arange(len(job)))
+
+    idle = Method(
+        name="idle",
+        supports=Feature.GRID | COMPILED,
+        least_seconds=lambda job, context: 0.0,
+        plan=lambda job, context: Plan(run=run, seconds=0.0),
+    )
+    monkeypatch.setattr(registry, "METHODS", (idle, *registry.METHODS))
+    case = Case(LINE, grid)
+    with tracing() as steps:
+        found = case.run(compiled)
+    assert steps[0].method == "idle"
+    assert_allclose(found, case.run("numpy"), rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.usefixtures("with_toy_method")
@@ -202,3 +227,21 @@ def test_the_trace_accounts_for_every_point_once(rng):
     assert steps[-1].method == "all pairs"
     served = np.concatenate([step.served for step in steps])
     assert_array_equal(np.sort(served), np.arange(len(points)))
+
+
+def test_threads_that_share_a_trace_do_not_nest_each_others_steps():
+    kde = KDE(PLANE, backend="numpy")
+    with tracing() as steps, ThreadPoolExecutor(4) as pool:
+        for _ in range(8):
+            pool.submit(contextvars.copy_context().run, kde.pdf, PLANE)
+    assert [step.depth for step in steps] == [0] * 8
+
+
+def test_a_second_stderr_builds_nothing():
+    kde = KDE(PLANE, weights=SCALES, backend="numba")
+    with pinned("lattice"):
+        kde.stderr(PLANE)
+        with tracing() as steps:
+            kde.stderr(PLANE)
+    assert steps
+    assert not any(step.built for step in steps)

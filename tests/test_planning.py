@@ -72,12 +72,23 @@ def test_explain_names_the_variant_in_its_reason(rng):
     assert "estimated adaptive lattice" in plan.reason
 
 
-@pytest.mark.parametrize(("n", "method"), [(100, "grid nodes"), (10**6, "bins")])
-def test_bins_are_chosen_only_where_they_gain(n, method, rng):
+@pytest.mark.parametrize(
+    ("n", "size", "method"),
+    [(100, 1024, "grid nodes"), (3000, 512, "bins"), (5000, 256, "bins"), (10**6, 1024, "bins")],
+)
+def test_bins_are_chosen_only_where_they_gain(n, size, method, rng):
     kde = KDE(rng.standard_normal(n), backend="numba")
     with tracing() as steps:
-        kde.grid(1024)
+        kde.grid(size)
     assert steps[0].method == method
+
+
+def test_explain_takes_atol_in_the_densitys_units(rng):
+    kde = KDE(1e4 * rng.standard_normal((20_000, 2)), atol=1e-12, backend="numba")
+    points = 3e5 * rng.standard_normal((20_000, 2))
+    with tracing() as steps:
+        kde.pdf(points)
+    assert kde.explain(points).method == steps[0].family
 
 
 def test_auto_compiles_only_once_numpy_has_cost_as_much():

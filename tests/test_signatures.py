@@ -70,6 +70,15 @@ text: str = kde.pdf([0.5])  # type: ignore[assignment]
 text = kde.pdf(torch.zeros(3))  # type: ignore[assignment]
 tensor = kde.pdf(array)  # type: ignore[assignment]
 kde.sample(0.5)  # type: ignore[arg-type]
+
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.jobs import PointsJob
+from fastkde._model.logsum import LogSum
+
+rows = Coordinates("text", print)  # type: ignore[arg-type]
+LogSum(None, {})  # type: ignore[arg-type]
+PointsJob(rows, 1e-6, log_atol=rows)  # type: ignore[arg-type]
+PointsJob(rows, 1e-6, leave_out=kde)  # type: ignore[arg-type]
 """
 
 

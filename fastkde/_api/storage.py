@@ -59,7 +59,8 @@ def _header(model: Model) -> dict[str, Any]:
     kernel = estimate.kernel
     if callable(kernel.name_or_function):
         raise ValueError(
-            "kernel: a function cannot be saved, as the file holds no code. Use pickle."
+            "kernel: a function cannot be saved, as the file holds no code. Nor can the marginal "
+            "of a compact radial kernel, which has no name. Use pickle."
         )
     return {
         "format": FORMAT,

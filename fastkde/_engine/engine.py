@@ -93,6 +93,11 @@ class Engine:
         columns = workspace.kernel_sum.whitened(points.to_device(np))
         return spatial_order(workspace, columns, group)
 
+    @cached_property
+    def of_squares(self) -> "Engine":
+        """For the sum of the terms' squares."""
+        return Engine(self.kernel_sum.squared(), self.settings)
+
     @property
     def width_groups(self) -> "list[Part[Engine]]":
         """The sum in parts, with the unusually wide kernels set apart by octave."""

@@ -13,7 +13,7 @@ class CannotRun(ValueError):
 
 @contextlib.contextmanager
 def pinned(method: str | None) -> Iterator[None]:
-    """This thread's jobs go to the named method, whatever it costs, or raise `CannotRun`.
+    """The jobs inside it go to the named method, whatever it costs, or raise `CannotRun`.
 
     The points that it cannot certify are still redone by another. None lifts an outer pin.
     """

@@ -73,7 +73,7 @@ class Shortcut:
             return None
         trace = current_trace.get()
         if trace is not None:
-            trace.steps.append(_step(m))
+            trace.append(_step(m))
         return logs
 
     def explain(self) -> Explanation:

@@ -11,7 +11,7 @@ from fastkde._engine import planner
 from fastkde._methods.base import Choice, Result
 from fastkde._methods.cache import Cache
 from fastkde._methods.features import Feature, features_of_job, features_of_sum
-from fastkde._methods.trace import Step, current_trace
+from fastkde._methods.trace import Step, current_trace, running
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import Job, PointsJob
 from fastkde._model.kernel_sum import KernelSum
@@ -137,7 +137,7 @@ class Solver:
         if trace is None:
             return choice.plan.run(job)
         step = self.step_for(choice, np.arange(len(job)) if given is None else given)
-        with trace.running(step):
+        with running(step, trace):
             result = choice.plan.run(job)
         step.uncertified = step.given[to_host(result.uncertified)]
         return result

@@ -24,7 +24,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 class Result(NamedTuple):
     sums: LogSum
-    uncertified: Array = _NO_INDICES  # where they may be out of tolerance; these are planned again
+    # Where they may be out of tolerance, in the same memory. These are planned again.
+    uncertified: Array = _NO_INDICES
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, cast
 
-from fastkde._methods.trace import current_trace
+from fastkde._methods.trace import note_built
 from fastkde._util.arrays import Namespace, finish_work
 
 Prepared = TypeVar("Prepared")
@@ -32,7 +32,5 @@ class Cache:
             entry = _Entry(key, build())
             finish_work(self._xp)
             self._slots[slot] = entry
-            trace = current_trace.get()
-            if trace is not None:
-                trace.note_built(slot)
+            note_built(slot)
         return cast(Prepared, entry.prepared)

@@ -33,33 +33,33 @@ class Step:
         return np.setdiff1d(self.given, self.uncertified)
 
 
-class Trace:
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self._running: list[Step] = []
-
-    @contextlib.contextmanager
-    def running(self, step: Step) -> Iterator[None]:
-        step.depth = len(self._running)
-        self.steps.append(step)
-        self._running.append(step)
-        try:
-            yield
-        finally:
-            self._running.pop()
-
-    def note_built(self, what: Hashable) -> None:
-        """What is prepared while planning belongs to no step."""
-        if self._running:
-            self._running[-1].built.append(what)
+# Threads that inherit a caller's context, as Dask's do, share its trace but not its running step.
+current_trace: ContextVar[list[Step] | None] = ContextVar("trace", default=None)
+_running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
 
 
-current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
+@contextlib.contextmanager
+def running(step: Step, trace: list[Step]) -> Iterator[None]:
+    outer = _running_step.get()
+    step.depth = 0 if outer is None else outer.depth + 1
+    trace.append(step)
+    token = _running_step.set(step)
+    try:
+        yield
+    finally:
+        _running_step.reset(token)
+
+
+def note_built(what: Hashable) -> None:
+    """What is prepared while planning belongs to no step."""
+    step = _running_step.get()
+    if step is not None:
+        step.built.append(what)
 
 
 @contextlib.contextmanager
 def tracing() -> Iterator[list[Step]]:
-    """Collects this thread's steps, in the order in which they start.
+    """Collects the steps of the calls inside it, in the order in which they start.
 
     >>> import fastkde
     >>> with tracing() as steps:
@@ -67,9 +67,9 @@ def tracing() -> Iterator[list[Step]]:
     >>> [(step.method, step.served.tolist()) for step in steps]
     [('reference', [0])]
     """
-    trace = Trace()
+    trace: list[Step] = []
     token = current_trace.set(trace)
     try:
-        yield trace.steps
+        yield trace
     finally:
         current_trace.reset(token)

@@ -12,7 +12,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernel_derivatives import partials
 from fastkde._model.logsum import LogSum
 from fastkde._tuning.planning import NODES_PER_BLOCK
-from fastkde._util.arrays import Array, Namespace, namespace, resides, slices, to_device
+from fastkde._util.arrays import Array, Namespace, namespace, resides, slices, to_device, to_host
 
 GridBlock: TypeAlias = tuple[slice, ...]
 
@@ -130,10 +130,12 @@ class GridJob:
 
     def left_over(self, index: Array, method: str) -> PointsJob:
         """The job for the nodes that a method could not certify."""
-        places = np.unravel_index(index, self.shape)
+        places = np.unravel_index(to_host(index), self.shape)
         nodes = np.column_stack([axis[at] for axis, at in zip(self.axes, places, strict=True)])
         routing = self.routing.after_failure(method)
-        return PointsJob(Coordinates(nodes), self.rtol, self.log_atol, routing=routing)
+        return PointsJob(
+            Coordinates(self.xp.asarray(nodes)), self.rtol, self.log_atol, routing=routing
+        )
 
     def zero_sums(self) -> LogSum:
         return LogSum.zeros(len(self), self.xp)

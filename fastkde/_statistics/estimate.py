@@ -249,8 +249,9 @@ class Estimate(WeightedSamples):
         shortcut = self._shortcut_for(points)
         if shortcut is not None and shortcut.admits(len(points)):
             return shortcut.explain()
-        job = self._job_at(self.density_job(points), self._indices_inside(points))
-        return self.scaled_sum().solver.explain(self.boundary.first_job(job))
+        job = self._job_at(self.density_job(points, _FLOAT64), self._indices_inside(points))
+        summed = self.scaled_sum()
+        return summed.solver.explain(self.boundary.first_job(job.for_part(summed.log_factor)))
 
     def _shortcut_for(self, points: Coordinates) -> Shortcut | None:
         if points.residual is not None or on_device(points.value):

@@ -68,7 +68,9 @@ def _scatter(estimate: Estimate, job: PointsJob, density: LogSum, centre: LogSum
     if estimate.log_weights is None:
         mean = density
     else:
-        mean = estimate.reweighted(2 * estimate.log_weights).evaluate(job)
+        log_squares = 2 * estimate.log_weights
+        reweighted = estimate.cached("squared weights", lambda: estimate.reweighted(log_squares))
+        mean = reweighted.evaluate(job)
     beyond_squares = centre * (centre - mean.times_exp(math.log(2)))
     sum_of_squares = functools.partial(estimate.boundary.sum_of_squares, estimate.scaled_sum())
     squares = estimate.on_support(job, sum_of_squares)

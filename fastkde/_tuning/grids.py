@@ -1,8 +1,10 @@
-"""Bins and scan lines. Times are in seconds, on two cores."""
+"""The methods for grids. Times are in seconds, on two cores."""
+
+LISTING_SECONDS = 7e-5  # to list a grid's nodes as points and to assemble their sums, however few
 
 BINS_SECONDS = 1.5e-4  # however small the job
 BINNED_SAMPLE_SECONDS = 8e-10
-BIN_PRODUCT_SECONDS = 3e-10  # one moment of one bin at one node
+BIN_PRODUCT_SECONDS = 1e-10  # one moment of one bin at one node
 
 SCAN_SECONDS = 3e-4  # however small the job
 SCANNED_SAMPLE_SECONDS = 1.5e-8  # to place and sort it

@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     numeric: frozenset[int]  # the columns in which a usual row has numbers
     naming: Naming = "none"
     header_line: int = 0
-    title: str | None = None  # the first of the rows above the header
+    title: str | None = None  # the rows above the header
 
 
 def split(lines: Iterable[str], delimiter: str, escape: str | None = None) -> Iterator[Row]:
@@ -69,7 +69,7 @@ def find_layout(
         if names:
             return Layout(names, numeric, naming="comment")
     if has_header and (header is None or not any(header.cells[1:])):
-        header = next((row for row in rows if any(row.cells[1:])), header or rows[0])
+        header = next((row for row in rows if any(row.cells[1:])), rows[0])
     if header is None:
         _check_first_row_is_data(rows)
         return Layout([""] * width, numeric)
@@ -80,9 +80,10 @@ def find_layout(
     is_quoted = lines[body[0].line - 1].startswith('"')
     if len(names) == width - 1 and (is_quoted or (0 not in numeric and delimiter != ",")):
         names = ["", *names]
-    title = None if header is rows[0] else shown(rows[0].cells)
+    above = rows[: rows.index(header)]
+    title = ", ".join(shown(row.cells) for row in above) or None
     layout = Layout(names, numeric, naming="header", header_line=header.line, title=title)
-    _check_header(layout, above=rows[: rows.index(header)])
+    _check_header(layout, above)
     return layout
 
 

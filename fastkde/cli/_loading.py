@@ -18,7 +18,7 @@ class Data(NamedTuple):
 
 def load_data(options: Namespace) -> Data:
     file = InputFile(options.data, _text_options(options, options.skip))
-    _note_title(file, options)
+    _note_left_out(file, options)
     weights_name = file.resolve(options.weights) if options.weights else None
     if options.columns:
         names = [file.resolve(name) for name in options.columns]
@@ -54,7 +54,7 @@ def load_points(data: Data, options: Namespace) -> tuple[InputFile, Columns]:
         return data.file, data.samples
     text_options = _text_options(options, skip=0)
     file = InputFile(options.at, text_options, holds_points=True)
-    _note_title(file, options)
+    _note_left_out(file, options)
     if _are_matched_by_name(file, data.file):
         names = [file.resolve(name, by_position=False) for name in data.samples]
     else:
@@ -76,9 +76,8 @@ def _text_options(options: Namespace, skip: int) -> TextOptions:
     )
 
 
-def _note_title(file: InputFile, options: Namespace) -> None:
-    if file.title:
-        options.notes.append(f"{file.path}: left out the title, which starts {file.title}")
+def _note_left_out(file: InputFile, options: Namespace) -> None:
+    options.notes += [f"{file.path}: left out {part}" for part in file.left_out]
 
 
 def _are_matched_by_name(points: InputFile, data: InputFile) -> bool:

@@ -10,7 +10,10 @@ from fastkde.cli._tables import aggregate, fetch, matches, quoted, shown
 
 NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?")
-_VALUE = re.compile(rf"{NUMBER}|(?i:[-+]?(inf|nan)|#?n/a|null)|NA|na|[-?]")  # Na is sodium
+# What a spreadsheet or a database writes for a number that it cannot give: #DIV/0!, #NAME?, ####
+FAILED_NUMBER = r"#(?:[\w/]+[!?]|(?i:n/?a|nv|error)|##+)"
+_MISSING_NUMBER = r"(?i:[-+]?(inf|nan)|n/a|null)|NA|na|[-?]"  # Na is sodium
+_VALUE = re.compile(f"{NUMBER}|{_MISSING_NUMBER}|{FAILED_NUMBER}")
 
 # Digits with marks, a currency or a percent sign: meant as a number, whether or not it parses.
 _NUMBER_LIKE = r"[-+(\x{2212}\p{Sc}\pZ]*[.,]?\d[\d.,;'\x{2019}\pZ]*([eE][-+]?\d+)?[-)%\p{Sc}\pZ]*"

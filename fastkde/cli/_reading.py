@@ -52,7 +52,7 @@ class InputFile:
         self._rows = source.rows
         self._index = source.index_columns
         self.naming = source.naming
-        self.title = source.title
+        self.left_out = source.left_out
         self.names = list(self._rows.columns)
         kinds = [kind.id for kind in self._rows.types]
         self._kinds = dict(zip(self.names, kinds, strict=True))
@@ -63,9 +63,10 @@ class InputFile:
             return name
         if by_position and name.isdecimal() and int(name) < len(self.names):
             return self.names[int(name)]
-        raise ValueError(
-            f"{self.path}: has no column {name!r}. Its columns are {', '.join(self.names)}."
-        )
+        message = f"{self.path}: has no column {name!r}. Its columns are {', '.join(self.names)}."
+        if self.naming == "comment":
+            message += " Those are the words of a comment; pass --no-header if they are no names."
+        raise ValueError(message)
 
     def numeric_names(self, besides: str | None = None) -> list[str]:
         """The columns that hold numbers, or are meant to. An index counts only if it is alone."""

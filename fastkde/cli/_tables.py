@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import duckdb
@@ -38,7 +38,7 @@ class Source(NamedTuple):
     rows: duckdb.DuckDBPyRelation
     naming: Naming
     index_columns: list[str]  # these only label the rows
-    title: str | None = None  # the start of what stood above the header
+    left_out: Sequence[str] = ()  # descriptions of the lines that were not read as data
 
 
 class OutputTable(NamedTuple):

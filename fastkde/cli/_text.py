@@ -17,7 +17,7 @@ from typing import NamedTuple
 import duckdb
 
 from fastkde.cli._header import SPACES, TOP_ROWS, Layout, find_layout, split
-from fastkde.cli._numbers import NUMBER
+from fastkde.cli._numbers import FAILED_NUMBER, NUMBER
 from fastkde.cli._tables import Source, aggregate, database, fresh_name, matches, quoted, shown
 
 _DELIMITERS = ",;\t| "
@@ -25,8 +25,9 @@ _TOP_CHARACTERS = 2**20  # a limit on the top rows, and on the comments above th
 _SAMPLE_CHARACTERS = 2**16  # of those, for CleverCSV
 _LONGEST_FIELD = 2**31 - 1
 LONGEST_CAUSE = 300
-# "# " and anything, or "#" and mere words. Not a label such as #12, nor #DIV/0! or ########.
+# "# " and anything, or "#" and mere words. Not a label such as #12.
 _COMMENT = re.compile(r"#+ |#$|#+[A-Za-z][a-z][^\d,;|\t]*$")
+_FAILED_FIRST_CELL = re.compile(rf"(?!#+ ){FAILED_NUMBER}(?=[\s,;|]|$)")
 _END = "\x04"  # a row of our own, after the file's
 _TOTAL = re.compile("(grand )?totals?:?|sum:?", re.IGNORECASE)
 _ADVICE = "Mend the row, or see --skip, --header, --comments, --delimiter and --decimal."
@@ -70,7 +71,24 @@ def read_text(path: str, options: TextOptions, keep_empty_rows: bool) -> Source:
         empty_row = f"\n *({re.escape(delimiter)} *)+$"
         missing_row = "\n" + delimiter * min(layout.numeric, default=0) + "NA"
         text = re.sub(empty_row, lambda _: missing_row, text, flags=re.MULTILINE)
-    return _named(_load(text, delimiter, len(layout.names)), layout)
+    source = _named(_load(text, delimiter, len(layout.names)), layout)
+    return source._replace(left_out=_left_out(text, len(source.rows), layout, delimiter))
+
+
+def _left_out(text: str, rows: int, layout: Layout, delimiter: str) -> list[str]:
+    """What was above or among the rows and is not data, in words for the user."""
+    parts = []
+    if layout.title:
+        parts.append(f"the title {textwrap.shorten(layout.title, LONGEST_CAUSE)}")
+    body = text.strip("\n")
+    if body.count("\n") < rows:  # each line gave a row, which is quicker to see than to search
+        return parts
+    rows_start = len(text) - len(text.lstrip("\n"))  # the lines above are empty, so it counts them
+    empty_lines = list(re.finditer(rf"\n[ {re.escape(delimiter)}]*(?=\n|$)", body))
+    if empty_lines:
+        last_full_line = rows_start + body.count("\n", 0, empty_lines[0].start()) + 1
+        parts.append(f"{len(empty_lines)} blank or comment line(s) after line {last_full_line}")
+    return parts
 
 
 def _top_lines(text: str) -> list[str]:
@@ -88,7 +106,8 @@ def _without_comments(text: str, every_one: bool | None) -> tuple[str, list[str]
     comments = []
 
     def replacement(match: re.Match[str]) -> str:
-        if match[0].startswith("#") and (every_one or _COMMENT.match(match[0])):
+        looks_like_one = _COMMENT.match(match[0]) and not _FAILED_FIRST_CELL.match(match[0])
+        if match[0].startswith("#") and (every_one or looks_like_one):
             comments.append(match[0].rstrip())
             return ""
         return match[0]
@@ -124,9 +143,12 @@ def _delimiter(text: str, decimal: str | None) -> str:
 
 def _preamble_lines(text: str, delimiter: str) -> int:
     """At the top, any line that starts with # and has no number is a comment."""
-    for count, line in enumerate(_top_lines(text)):
+    lines = _top_lines(text)
+    has_columns = any(delimiter in line.strip() for line in lines)
+    for count, line in enumerate(lines):
         for row in split([line], delimiter):
-            if row.value_columns or not line.startswith("#"):
+            is_ruler = has_columns and not line.strip("#\n")
+            if (row.value_columns and not is_ruler) or not line.startswith("#"):
                 return count
     return 0
 
@@ -188,6 +210,10 @@ def _load(text: str, delimiter: str, width: int) -> duckdb.DuckDBPyRelation:
 
 def _singly_spaced(text: str, width: int, escape: str) -> str:
     """Aligned columns, for DuckDB, which would find an empty field between each two spaces."""
+    for number, line in enumerate(text.split("\n") if '"' in text else [], start=1):
+        opens_a_quote = re.search(r'(^|\s)"', line)
+        if opens_a_quote and line.replace('\\"', "").count('"') % 2:
+            raise ValueError(f"a quote in line {number} is never closed. Close it.")
     result = io.StringIO()
     writer = csv.writer(result, delimiter=SPACES, lineterminator="\n")
     for row in split(text.split("\n"), SPACES, None if escape == '"' else escape):
@@ -240,5 +266,4 @@ def _named(rows: duckdb.DuckDBPyRelation, layout: Layout) -> Source:
         rows=rows.select(", ".join(f"{field} AS {quoted(name)}" for field, name in names.items())),
         naming=layout.naming,
         index_columns=["column0"] if has_index else [],
-        title=layout.title,
     )

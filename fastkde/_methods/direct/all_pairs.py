@@ -1,5 +1,7 @@
 """A term for every sample at every point, in compiled loops."""
 
+import numpy as np
+
 from fastkde._methods import costs
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.direct import precision
@@ -7,13 +9,23 @@ from fastkde._methods.direct.light_samples import with_light_samples
 from fastkde._methods.direct.loops import direct_sum, worthwhile
 from fastkde._methods.features import COMPILED, PAIR_BY_PAIR, Feature
 from fastkde._model.jobs import PointsJob
-from fastkde._tuning.planning import FEWEST_PAIR_OPERATIONS
+from fastkde._tuning.direct import FEWEST_TASK_CALLS
+from fastkde._tuning.planning import FEWEST_PAIR_OPERATIONS, MEASURED_CORES
+
+
+def _with_idle_cores(seconds: float, context: Context) -> float:
+    """The CPU's speeds are for all its cores, but work too short to split runs on one."""
+    if context.xp is not np:
+        return seconds
+    call = context.backend.speeds.call
+    unsplit = min(seconds - call, FEWEST_TASK_CALLS * call)
+    return seconds + (MEASURED_CORES - 1) * unsplit
 
 
 def _least_seconds(job: PointsJob, context: Context) -> float:
     speeds = context.backend.speeds
     operations = len(context.kernel_sum) * len(job) * FEWEST_PAIR_OPERATIONS
-    return speeds.call + operations * min(speeds.operation.values())
+    return _with_idle_cores(speeds.call + operations * min(speeds.operation.values()), context)
 
 
 def _plan(job: PointsJob, context: Context) -> Plan[PointsJob]:
@@ -28,7 +40,7 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob]:
         return Result(with_light_samples(sums, job, context))
 
     seconds = costs.all_pairs_seconds(kernel_sum, loops[0], backend, len(job))
-    return Plan(run=run, seconds=seconds, dtype=loops[0].dtype)
+    return Plan(run=run, seconds=_with_idle_cores(seconds, context), dtype=loops[0].dtype)
 
 
 METHOD: Method[PointsJob] = Method(

@@ -111,7 +111,8 @@ def _suitable_cells(kernel_sum: KernelSum[KernelSpec], job: GridJob) -> _Cells |
     count = len(axis) * cells.per_step + 2 * cells.cutoff
     products = len(axis) * cells.cutoff * POWERS
     most_products = tuning.MOST_PRODUCTS + tuning.MOST_PRODUCTS_PER_SAMPLE * len(kernel_sum)
-    return cells if count < tuning.MOST_CELLS and products < most_products else None
+    is_worthwhile = products < most_products or job.routing.pinned == METHOD.name
+    return cells if count < tuning.MOST_CELLS and is_worthwhile else None
 
 
 def _pieces(n: int, cell_count: int) -> list[slice]:

@@ -10,12 +10,13 @@ from fastkde._methods.features import COMPILED, PAIR_BY_PAIR, Feature
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import GridJob, PointsJob
 from fastkde._model.logsum import LogSum
+from fastkde._tuning.grids import LISTING_SECONDS
 
 
 def _least_seconds(job: GridJob, context: Context) -> float:
     # A bound needs only the number of points, so these take no memory.
     points = Coordinates(np.broadcast_to(0.0, (len(job), len(job.axes))))
-    return context.least_seconds(PointsJob(points, job.rtol, job.log_atol))
+    return LISTING_SECONDS + context.least_seconds(PointsJob(points, job.rtol, job.log_atol))
 
 
 def _plan(job: GridJob, context: Context) -> Plan[GridJob]:
@@ -32,7 +33,7 @@ def _plan(job: GridJob, context: Context) -> Plan[GridJob]:
 
     return Plan(
         run=lambda _: Result(grid.assembled(block_sums())),
-        seconds=first.seconds * len(job) / len(first_nodes),
+        seconds=LISTING_SECONDS + first.seconds * len(job) / len(first_nodes),
         family=first.plan.family,
         dtype=first.plan.dtype,
     )

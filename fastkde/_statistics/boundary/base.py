@@ -25,8 +25,8 @@ def plain_sums(engine: Engine, job: PointsJob, signs: Array | None) -> LogSum:
 
 def squared(scaled_sum: Part[Engine]) -> Part[Engine]:
     """The sum of the terms' squares."""
-    engine = scaled_sum.solver
-    return Engine.scaled(engine.kernel_sum.squared(), 2 * scaled_sum.log_factor, engine.settings)
+    squares = scaled_sum.solver.of_squares
+    return Part(squares, 2 * scaled_sum.log_factor)
 
 
 class Boundary(Protocol):

@@ -90,7 +90,7 @@ def _by_pairs_of_images(engine: Engine, images: Images, owners: Array, job: Poin
     xp = job.xp
     kernel_sum = engine.kernel_sum
     is_midway = kernel_sum.kernel.is_gaussian and kernel_sum.local_scales is None
-    paired = Engine(kernel_sum.squared() if is_midway else _doubled(kernel_sum), engine.settings)
+    paired = engine.of_squares if is_midway else Engine(_doubled(kernel_sum), engine.settings)
     earlier, later = map(xp.asarray, np.triu_indices(int(images.counts.max()), 1))
     log_atols = xp.asarray(job.log_atol) - math.log(len(earlier))
 
