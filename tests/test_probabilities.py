@@ -312,3 +312,10 @@ def test_a_corner_on_a_very_far_sample(rng):
     lower = np.full_like(data, -np.inf)
     H = [[1, 0.7], [0.7, 1]]
     assert_masses_match(data, H, lower, data, rtol=1e-9, method="box tree", checked=5)
+
+
+def test_a_search_for_quantiles_keeps_to_one_table(rng):
+    kde = KDE(rng.standard_normal(100_000), backend="numba")
+    with tracing() as steps:
+        kde.ppf(np.linspace(0, 1, 101))
+    assert {step.method for step in steps if step.depth == 0} == {"cdf table"}

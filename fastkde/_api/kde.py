@@ -35,8 +35,6 @@ from fastkde._statistics import (
     verification,
 )
 from fastkde._statistics.estimate import Estimate
-from fastkde._statistics.levels import levels
-from fastkde._statistics.modes import modes
 from fastkde._statistics.sampling import draw
 from fastkde._util.arrays import Array, Computing
 
@@ -461,6 +459,8 @@ class KDE:
         >>> KDE([0.0], bandwidth=1.0).levels([0.5, 0.95]).round(2)
         array([0.32, 0.06])
         """
+        from fastkde._statistics.levels import levels  # slow to load, and seldom needed
+
         with self._on_data():
             asked = parsing.as_probabilities(probs, "probs")
             heights = levels(self._estimate, asked.ravel())
@@ -554,6 +554,8 @@ class KDE:
         array([[1.5],
                [9. ]])
         """
+        from fastkde._statistics.modes import modes  # slow to load, and seldom needed
+
         with self._on_data():
             return self._like_data().coordinates(modes(self._estimate))
 

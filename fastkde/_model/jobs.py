@@ -189,6 +189,7 @@ class BoxesJob:
 
     @property
     def boxes_in_all(self) -> int:
+        """Plans are priced for all of these, so that a run of jobs keeps to one method."""
         return self.expected_boxes or len(self)
 
     def to_device(self, xp: Namespace) -> Self:

@@ -16,7 +16,7 @@ NODES_PER_BLOCK = 2**22  # of a grid, listed as points at a time
 
 # Planning
 NOT_WORTH_PLANNING_SECONDS = 1.2e-4  # so short a job would feel even the other methods' bounds
-CALLS_TO_LOOK_AT_DATA = 20  # a job must cost this many before a look at its data can pay
+CALLS_TO_LOOK_AT_DATA = 25  # a job must cost this many before a look at its data can pay
 ESTIMATES_TO_PRUNE = 20  # a job must take this many times as long as estimating pruned tiles
 FEWEST_PAIR_OPERATIONS = 7  # a compact kernel in one dimension
 FEWEST_LEAVES = 16  # in a tree that is worth building

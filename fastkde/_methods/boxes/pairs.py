@@ -41,7 +41,7 @@ def _run(job: BoxesJob, context: Context) -> Result:
 
 
 def _seconds(job: BoxesJob, context: Context) -> float:
-    return reference_box_seconds(context.kernel_sum, len(job))
+    return reference_box_seconds(context.kernel_sum, job.boxes_in_all)
 
 
 def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob]:

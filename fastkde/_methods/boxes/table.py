@@ -88,7 +88,7 @@ def _most_nodes(job: BoxesJob, kernel_sum: KernelSum[KernelSpec]) -> float:
 
 
 def _least_seconds(job: BoxesJob, context: Context) -> float:
-    return tuning.TABLE_SECONDS * len(job) / job.boxes_in_all
+    return tuning.TABLE_SECONDS
 
 
 def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
@@ -114,8 +114,8 @@ def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
 
     building = tuning.TABLE_SECONDS + math.prod(layout.nodes.counts) * tuning.TABLE_NODE_SECONDS
     others = 0 if layout.rest is None else len(layout.rest)
-    per_box = building / job.boxes_in_all + others * tree.pair_seconds(kernel_sum)
-    return Plan(run=run, seconds=len(job) * per_box, family="lattice")
+    summing = others * job.boxes_in_all * tree.pair_seconds(kernel_sum)
+    return Plan(run=run, seconds=building + summing, family="lattice")
 
 
 METHOD: Method[BoxesJob] = Method(

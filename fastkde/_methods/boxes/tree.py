@@ -132,8 +132,7 @@ def pair_seconds(kernel_sum: KernelSum[KernelSpec]) -> float:
 
 def _seconds(job: BoxesJob, context: Context) -> float:
     kernel_sum = context.kernel_sum
-    building = tuning.TREE_SECONDS * len(job) / job.boxes_in_all
-    return building + len(kernel_sum) * len(job) * pair_seconds(kernel_sum)
+    return tuning.TREE_SECONDS + len(kernel_sum) * job.boxes_in_all * pair_seconds(kernel_sum)
 
 
 def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
