@@ -248,8 +248,9 @@ class Estimate(WeightedSamples):
         """How `pdf` would begin."""
         if self.shortcut is not None and self.shortcut.admits_points(points):
             return self.shortcut.explain()
-        job = self._job_at(self.density_job(points), self._indices_inside(points))
-        return self.scaled_sum().solver.explain(self.boundary.first_job(job))
+        job = self._job_at(self.density_job(points, _FLOAT64), self._indices_inside(points))
+        summed = self.scaled_sum()
+        return summed.solver.explain(self.boundary.first_job(job.for_part(summed.log_factor)))
 
     def _logs_by_shortcut(self, points: Coordinates) -> Array | None:
         return None if self.shortcut is None else self.shortcut.logs_at(points)
