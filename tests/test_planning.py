@@ -1,11 +1,13 @@
 """`explain`, `verify`, and what the planner picks where the choice is plain."""
 
+import functools
 import itertools
+import os
 from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
-from helpers import random_matrix, run_python
+from helpers import needs_gpu, random_matrix, run_python
 
 from fastkde import KDE, Kernel
 from fastkde._backends import cpu
@@ -245,7 +247,7 @@ def test_a_gpu_that_is_too_old_is_named_as_the_cause(capability, nvrtc, cause, m
     cupy.cuda.nvrtc.getVersion.return_value = (nvrtc, 0)
     monkeypatch.setattr(cuda, "cupy", lambda: cupy)
     monkeypatch.setattr(cuda, "installed", lambda: True)
-    monkeypatch.setattr(cuda, "fault", cuda.fault.__wrapped__)
+    monkeypatch.setattr(cuda, "fault", functools.cache(cuda.fault.__wrapped__))
     if cause is None:
         assert cuda.fault() is None
         return
@@ -257,7 +259,7 @@ def test_a_gpu_that_is_too_old_is_named_as_the_cause(capability, nvrtc, cause, m
 
 def test_cupy_falls_back_with_one_warning(rng, monkeypatch):
     monkeypatch.setattr(cuda, "installed", lambda: False)
-    monkeypatch.setattr(cuda, "fault", cuda.fault.__wrapped__)
+    monkeypatch.setattr(cuda, "fault", functools.cache(cuda.fault.__wrapped__))
     data = rng.standard_normal((50, 2))
     with pytest.warns(
         RuntimeWarning, match=r"CuPy is not installed.*fastkde-engine\[cuda12\]"
@@ -282,3 +284,37 @@ def test_verify_measures_the_error(kernel, rng):
     loose = KDE(data, kernel=kernel, backend="numba", rtol=1e-2).verify(points)
     tight = KDE(data, kernel=kernel, backend="numba", rtol=1e-9).verify(points)
     assert tight <= 1e-9 < loose <= 1e-2
+
+
+@needs_gpu
+@pytest.mark.gpu
+def test_auto_moves_a_host_job_to_the_gpu_once_cuda_is_running():
+    printed = run_python("""
+        import numpy as np
+        from fastkde import KDE
+        data = np.random.default_rng(0).standard_normal((10**6, 2))
+        KDE(data[:10], backend="numba").pdf(data[:10])
+        kde = KDE(data, threads=16)
+        print(kde.explain(data).backend)
+        KDE(data[:10], backend="cupy")
+        print(kde.explain(data).backend, KDE(data[:1000]).explain(data[:1000]).backend)
+    """)
+    assert printed.split() == ["numba", "cupy", "numba"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_does_not_take_cuda_for_running():
+    printed = run_python("""
+        import os
+        from unittest.mock import MagicMock
+        from fastkde._util import cuda
+        cupy = MagicMock()
+        cupy.cuda.Device().compute_capability = "90"
+        cuda.cupy = lambda: cupy
+        cuda.installed = lambda: True
+        assert cuda.fault() is None
+        if os.fork():
+            os.wait()
+        print(cuda.running(), flush=True)
+    """)
+    assert printed.split() == ["False", "True"]

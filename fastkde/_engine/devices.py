@@ -114,18 +114,29 @@ class Devices:
         """For a job on the host. Starting CUDA is slow, so the cheap tests come first."""
         if isinstance(job, BoxesJob) or not cuda.installed():  # boxes are summed on the host
             return False
-        if self._numpy_seconds(job) < planning.LEAST_NUMBA_GAIN * planning.WORTH_A_GPU_SECONDS:
+        least_seconds = planning.WORTH_A_GPU_SECONDS
+        if cuda.running():
+            least_seconds = planning.WORTH_A_RUNNING_GPU_SECONDS
+        if self._numpy_seconds(job) < planning.LEAST_NUMBA_GAIN * least_seconds:
             return False
-        host = self._solver(gpu=False, compiled=True)
-        host_seconds = host.choose(job).seconds * planning.MEASURED_CORES / host.backend.workers
-        if host_seconds < planning.WORTH_A_GPU_SECONDS or cuda.fault():
+        host_seconds = self._host_seconds(job)
+        if host_seconds < least_seconds or cuda.fault():
             return False
-        # The samples and the points go there, and about as much as the points comes back.
-        rows = len(self._kernel_sum) + 2 * len(job)
-        row_bytes = self._kernel_sum.samples.d * np.dtype(np.float64).itemsize
-        transfer_seconds = rows * row_bytes / planning.TRANSFER_BYTES_PER_SECOND
+        # The samples and the points go there, and a number for each point comes back.
+        numbers = (len(self._kernel_sum) + len(job)) * self._kernel_sum.samples.d + len(job)
+        transfer_bytes = numbers * np.dtype(np.float64).itemsize
+        transfer_seconds = transfer_bytes / planning.TRANSFER_BYTES_PER_SECOND
         gpu_seconds = self._solver(gpu=True, compiled=True).choose(job).seconds
         return gpu_seconds + transfer_seconds < host_seconds
+
+    def _host_seconds(self, job: Job) -> float:
+        host = self._solver(gpu=False, compiled=True)
+        choice = host.choose(job)
+        cores = host.backend.workers
+        if choice.plan.family == "lattice":
+            # It is bound by the memory, and has not been seen to gain much from more cores.
+            cores = min(cores, planning.MEASURED_CORES)
+        return choice.seconds * planning.MEASURED_CORES / cores
 
     def _solver(self, *, gpu: bool, compiled: bool) -> Solver:
         card = cuda.cupy().cuda.Device().id if gpu else None

@@ -3,6 +3,7 @@
 # Devices
 COMPILE_SECONDS = 0.5  # loading Numba and compiling one loop
 WORTH_A_GPU_SECONDS = 0.25  # below this, starting CUDA costs more than it can save
+WORTH_A_RUNNING_GPU_SECONDS = 3e-3  # below this, its launches and transfers do
 LEAST_NUMBA_GAIN = 50  # over NumPy, on a job that is large enough for a GPU
 MEASURED_CORES = 2  # that the Numba backend's speeds are for
 TRANSFER_BYTES_PER_SECOND = 8e9  # between the host and a GPU

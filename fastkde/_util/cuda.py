@@ -6,6 +6,7 @@ Probing is slow and spoils later forks, so it waits until needed.
 import functools
 import importlib
 import importlib.util
+import os
 
 from fastkde._util.arrays import Namespace
 
@@ -41,6 +42,15 @@ def fault() -> str | None:
         detail = " ".join(str(error).split())
         return f"CuPy cannot use a GPU ({type(error).__name__}: {detail}). {_EXTRAS}"
     return None
+
+
+def running() -> bool:
+    """Whether this process has paid for starting CUDA already."""
+    return fault.cache_info().currsize > 0 and fault() is None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=fault.cache_clear)  # CUDA does not survive a fork
 
 
 def _age_fault() -> str | None:
