@@ -9,13 +9,14 @@ from types import SimpleNamespace
 import naive
 import numpy as np
 import pytest
-from helpers import as_kernel, random_matrix
+from helpers import as_kernel, needs_gpu, random_matrix
 from numpy.testing import assert_allclose
 from scipy import stats
 
 from fastkde import KDE, Kernel
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._statistics import capabilities
+from fastkde._util import cuda
 
 SIGNIFICANCE = 1e-3
 
@@ -54,6 +55,54 @@ def test_draws_follow_the_density_in_two_dimensions(name, product, rng):
     is_filled = expected > 10
     chi_squared = ((counts - expected)[is_filled] ** 2 / expected[is_filled]).sum()
     assert stats.chi2.sf(chi_squared, is_filled.sum()) > SIGNIFICANCE
+
+
+@pytest.mark.parametrize(
+    ("options", "last"),
+    [
+        ({}, [4.8459124268, 1.5482673733]),
+        ({"kernel": "cosine", "weights": [3, 0, 1]}, [5.5003935878, 1.2297662932]),
+        (
+            {"kernel": Kernel("exponential", product=True), "adaptive": [1, 2, 3]},
+            [5.1203182409, 3.3203881213],
+        ),
+    ],
+)
+def test_a_seed_keeps_its_draws_on_the_host(options, last):
+    kde = KDE([[0, 0], [1, 2], [5, 1]], [[1, 0.6], [0.6, 0.8]], **options)
+    assert_allclose(kde.sample(50, 7)[-1], last, rtol=1e-9)
+
+
+@needs_gpu
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["gaussian", "cosine", "triangular", "uniform", "exponential"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"bounds": (0, 2), "weights": [3, 0, 1]},
+        {"bounds": (0, None), "adaptive": [1, 1, 3]},
+        {"bounds": (0, 2), "periodic": [0]},
+    ],
+)
+def test_draws_on_a_gpu_follow_the_cdf(options, name):
+    data = [0.1, 1.0, 1.9]
+    draws = KDE(cuda.cupy().asarray(data), 0.8, kernel=name, **options).sample(20_000, 1)
+    assert_follow_the_cdf(draws.get(), KDE(data, 0.8, kernel=name, backend="numpy", **options))
+
+
+@needs_gpu
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernel", ["gaussian", "biweight", Kernel("cosine", product=True)])
+def test_draws_on_a_gpu_repeat_and_have_the_host_s_covariance(kernel, rng):
+    data = np.array([[0, 0], [0.5, 0.2]])
+    H = [[1, 0.6], [0.6, 0.8]]
+    kde = KDE(cuda.cupy().asarray(data), H, kernel=kernel)
+    on_host = KDE(data, H, kernel=kernel).sample(100_000, 0)
+    assert_allclose(np.cov(kde.sample(100_000, 0).get().T), np.cov(on_host.T), rtol=0.04)
+    np.testing.assert_array_equal(kde.sample(4, 7).get(), kde.sample(4, 7).get())
+    assert (kde.sample(4, rng) != kde.sample(4, rng)).all()
+    assert kde.sample(0).shape == (0, 2)
 
 
 def test_a_seed_repeats_and_a_generator_moves_on(rng):

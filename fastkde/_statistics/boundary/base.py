@@ -57,7 +57,7 @@ class Boundary(Protocol):
         """What finds the estimate's mass in boxes."""
 
     def into_support(self, draws: Array) -> Array:
-        """Turns (m, d) draws from the sum into draws from the estimate, on the host."""
+        """Turns (m, d) draws from the sum into draws from the estimate."""
 
     def extent(self, box: Array) -> Array:
         """A (d, 2) box that holds the mass which the sum has in this one."""

@@ -188,23 +188,24 @@ class Domain:
         return mirrored
 
     def folded(self, points: Array) -> Array:
-        """(m, d) host points anywhere, brought into the domain as the kernels' mass is."""
+        """(m, d) points anywhere, brought into the domain as the kernels' mass is."""
         points = points.copy()
         for axis in self.bounded:
             points[:, axis] = self._folded_along(axis, points[:, axis])
         return points
 
     def _folded_along(self, axis: int, values: Array) -> Array:
-        least, greatest = (ends[axis] for ends in self.inner_ends)
-        length = self.length[axis]
+        xp = namespace(values)
+        least, greatest = (float(ends[axis]) for ends in self.inner_ends)
+        length = float(self.length[axis])
         if self.periodic[axis]:
             images = least + (values - least) % length
         elif self.closed[axis]:
-            images = greatest - np.abs((values - least) % (2 * length) - length)
+            images = greatest - abs((values - least) % (2 * length) - length)
         else:
-            images = np.where(values < least, 2 * least - values, 2 * greatest - values)
+            images = xp.where(values < least, 2 * least - values, 2 * greatest - values)
         is_outside = (values < least) | (values > greatest)
-        return np.where(is_outside, images.clip(least, greatest), values)
+        return xp.where(is_outside, images.clip(least, greatest), values)
 
 
 def copy_of_residuals(points: Coordinates) -> Array:
