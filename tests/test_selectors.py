@@ -241,3 +241,11 @@ def test_errors_advise_only_what_works(rng, constant, advice):
         data[:, 4] = 0
     with pytest.raises(ValueError, match=advice):
         select_bandwidth(data, "plugin")
+
+
+def test_a_selector_has_the_same_bits_whatever_the_threads(rng):
+    data = rng.standard_normal((150_000, 2))
+    one, three = (KDE(data, "plugin", backend="numba", threads=count).H for count in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    normal_scale = len(data) ** (-1 / 3) * np.eye(2)
+    np.testing.assert_allclose(one, normal_scale, atol=0.1 * normal_scale[0, 0])

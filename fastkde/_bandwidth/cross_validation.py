@@ -49,16 +49,18 @@ def _log_loss(data: StandardisedData, matrix: Array, *, with_slope: bool) -> Sco
     """Minus the mean leave-one-out log-density."""
     estimate = data.estimate_with(matrix)
     if not with_slope:
-        return Score(-weighted_mean(estimate, leave_one_out(estimate).log()))
+        return Score(-weighted_mean(data.estimate, leave_one_out(estimate).log()))
 
     # The derivative of log f with respect to H is half of f's Hessian, over f.
     sums = leave_one_out(estimate, (0, 2))
-    totals = sums.on_row_scales().total
-    densities = totals[:, 0]
-    second_partials = totals[:, 1:]
-    mean_ratios = weighted_column_sums(second_partials, estimate.shares / densities)
-    slope = unwhitened_tensor(mean_ratios, estimate.bandwidth.whitening, order=2) / 2
-    return Score(-weighted_mean(estimate, sums[:, 0].log()), -slope)
+    logs = sums[:, 0].log()
+    terms = sums.on_row_scales().total
+    second_partials = terms[:, 1:]
+    second_partials /= terms[:, :1]
+    terms[:, 0] = logs  # in place of the densities, so that one read brings all the means
+    means = weighted_column_sums(terms, data.estimate.shares, estimate.settings)
+    slope = unwhitened_tensor(means[1:], estimate.bandwidth.whitening, order=2) / 2
+    return Score(-float(means[0]), -slope)
 
 
 def _widest_optimum(criterion: Criterion, data: StandardisedData, form: Form) -> Array | None:
@@ -73,6 +75,6 @@ def _widest_optimum(criterion: Criterion, data: StandardisedData, form: Form) ->
 
 def _is_spike(matrix: Array, data: StandardisedData, form: Form) -> bool:
     finest_widths = np.linalg.inv(matrix).diagonal() ** -0.5
-    too_narrow = finest_widths < data.spike_widths
+    too_narrow = data.shows_only_ties(finest_widths)
     # A scalar H cannot collapse along one axis alone.
     return bool(too_narrow.all() if form == "scalar" else too_narrow.any())

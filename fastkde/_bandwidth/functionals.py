@@ -16,6 +16,7 @@ import numpy as np
 
 from fastkde._bandwidth.moments import effective_size
 from fastkde._bandwidth.optimise import Score
+from fastkde._engine import Engine
 from fastkde._margins import selectors as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -24,9 +25,10 @@ from fastkde._model.kernel_derivatives import partials
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import Settings
 from fastkde._model.tensors import unwhitened_tensor
+from fastkde._statistics.blocks import over_blocks
 from fastkde._statistics.estimate import Estimate
-from fastkde._tuning.selectors import NUMBERS_PER_FUNCTIONAL_JOB
-from fastkde._util.arrays import Array, namespace, slices, to_host
+from fastkde._tuning.selectors import NUMBERS_PER_FUNCTIONAL_JOB, SAMPLES_TO_BOUND_GAPS
+from fastkde._util.arrays import Array, namespace, on_device, slices, to_host
 from fastkde._util.caching import cached_property
 
 
@@ -55,10 +57,8 @@ class StandardisedData:
             samples = samples[with_weight]
             weights = weights[with_weight]
         units = covariance.widths
-        columns = samples.columns_from(samples.middle)
-        columns /= xp.asarray(units)[:, None]
         estimate = Estimate(
-            samples=Coordinates(columns.T.copy()),
+            samples=_standardised(samples, units, settings),
             weights=weights,
             bandwidth=BandwidthMatrix.of_matrix(covariance.correlation),
             kernel=Kernel("gaussian"),
@@ -96,29 +96,62 @@ class StandardisedData:
 
     def functional(self, matrix: Array, order: int) -> Array:
         """Psi_order(matrix), for an even order."""
-        estimate = self.estimate_with(matrix)
-        sums = self._pair_sums(estimate, matrix, derivatives=(order,))
-        return unwhitened_tensor(sums, estimate.bandwidth.whitening, order)
+        bandwidth = BandwidthMatrix.of_matrix(matrix)
+        sums = self._pair_sums(bandwidth, derivatives=(order,))
+        return unwhitened_tensor(sums, bandwidth.whitening, order)
 
     def pair_mean(self, matrix: Array, with_slope: bool) -> Score:
         """Psi_0(matrix) and, if it is asked for, its derivative with respect to the matrix."""
-        estimate = self.estimate_with(matrix)
+        bandwidth = BandwidthMatrix.of_matrix(matrix)
         if not with_slope:
-            return Score(self._pair_sums(estimate, matrix, derivatives=())[0])
-        sums = self._pair_sums(estimate, matrix, derivatives=(0, 2))
-        second = unwhitened_tensor(sums[1:], estimate.bandwidth.whitening, order=2)
+            return Score(self._pair_sums(bandwidth, derivatives=())[0])
+        sums = self._pair_sums(bandwidth, derivatives=(0, 2))
+        second = unwhitened_tensor(sums[1:], bandwidth.whitening, order=2)
         return Score(sums[0], second / 2)
 
-    def _pair_sums(self, estimate: Estimate, matrix: Array, derivatives: tuple[int, ...]) -> Array:
-        """One for each partial derivative in whitened coordinates, or just one for the values."""
+    def _pair_sums(self, bandwidth: BandwidthMatrix, derivatives: tuple[int, ...]) -> Array:
+        """One for each partial derivative in whitened coordinates, or just one for the values.
+
+        The samples are known to be finite, so they go straight to the engine. Its sums are
+        normalised only once they have been added up.
+        """
+        estimate = self.estimate
+        kernel_sum = replace(estimate.scaled_sum().solver.kernel_sum, bandwidth=bandwidth)
+        engine = Engine(kernel_sum, estimate.settings)
         # Isolated samples need no more accuracy than their own terms have.
-        log_atol = math.log(estimate.rtol * self.own_share * normal_peak(matrix))
+        log_atol = math.log(estimate.rtol * self.own_share * estimate.total_weight)
         job = PointsJob(estimate.samples, estimate.rtol, log_atol, derivatives=derivatives)
+
         sums = np.zeros(len(partials(self.d, derivatives or (0,))))
-        for chunk in slices(len(job), max(NUMBERS_PER_FUNCTIONAL_JOB // len(sums), 1)):
-            values = estimate.evaluate(job[chunk]).value(overwrite=True)
-            sums += weighted_column_sums(values, estimate.shares[chunk])
-        return sums
+        chunks = list(slices(len(job), max(NUMBERS_PER_FUNCTIONAL_JOB // len(sums), 1)))
+        for chunk in chunks:
+            # The whole job keeps what is known of its points.
+            part = job if len(chunks) == 1 else job[chunk]
+            values = engine.solve(part).value(overwrite=True)
+            sums += weighted_column_sums(values, estimate.shares[chunk], estimate.settings)
+        log_peak = estimate.spec.log_normaliser - bandwidth.log_volume
+        return sums * (math.exp(log_peak) / estimate.total_weight)
+
+    def shows_only_ties(self, widths: Array) -> Array:
+        """For each column, whether a kernel of its width is narrower than `spike_widths`."""
+        if self.unmerged is not None:
+            return self.unmerged.shows_only_ties(widths)
+        in_doubt = widths < self._spike_width_bounds
+        return widths < self.spike_widths if in_doubt.any() else in_doubt
+
+    @cached_property
+    def _spike_width_bounds(self) -> Array:
+        """Above `spike_widths`, and found without sorting the samples.
+
+        Half of a column's open gaps are at least their median, and they add up to its range. A
+        subsample has no more of them than the whole column.
+        """
+        samples = self.estimate.samples
+        ordered = np.sort(samples.subsample(SAMPLES_TO_BOUND_GAPS).value, axis=0)
+        gap_counts = np.count_nonzero(np.diff(ordered, axis=0), axis=0)
+        least, greatest = samples.extremes
+        longest_medians = 2 * (greatest - least) / np.maximum(gap_counts, 1)
+        return np.where(gap_counts > 0, margins.SPIKE_SHARE_OF_GAP * longest_medians, np.inf)
 
     @cached_property
     def spike_widths(self) -> Array:
@@ -152,10 +185,30 @@ def normal_moment(order: int) -> int:
     return math.prod(range(1, order, 2))
 
 
-def weighted_column_sums(values: Array, weights: Array) -> Array:
+def weighted_column_sums(values: Array, weights: Array, settings: Settings) -> Array:
     """On the host. Values of one dimension are one column."""
     columns = values.reshape(len(weights), -1)
-    return to_host(namespace(weights).einsum("mc,m->c", columns, weights))
+    if on_device(columns):
+        return to_host(columns.T @ weights)
+
+    def block_sums(block: slice) -> Array:
+        # A matrix product would wake BLAS's threads, which then spin on the cores.
+        return np.einsum("mc,m->c", columns[block], weights[block])
+
+    return np.sum(over_blocks(block_sums, columns, settings), axis=0)
+
+
+def _standardised(samples: Coordinates, units: Array, settings: Settings) -> Coordinates:
+    xp = namespace(samples.value)
+    origin = samples.middle
+    divisors = xp.asarray(units)[:, None]
+    result = xp.empty(samples.value.shape)
+
+    def fill(block: slice) -> None:
+        xp.divide(samples[block].columns_from(origin), divisors, out=result[block].T)
+
+    over_blocks(fill, result, settings)
+    return Coordinates(result)
 
 
 def _spike_width(column: Array) -> float:

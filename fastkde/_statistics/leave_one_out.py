@@ -8,6 +8,7 @@ from fastkde._margins.statistics import DOMINANT_SHARE, MOST_ABRAMSON_SCALE
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
 from fastkde._statistics import capabilities
+from fastkde._statistics.blocks import over_blocks
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array
 
@@ -52,6 +53,8 @@ def entropy(estimate: Estimate) -> float:
 
 def weighted_mean(estimate: Estimate, values: Array) -> float:
     """Over the samples that have weight, whatever the others' values."""
+    if estimate.weights is None:
+        return float(values.sum()) / len(values)
     counted = estimate.xp.where(estimate.shares > 0, values, 0.0)
     return float((counted * estimate.shares).sum())
 
@@ -71,5 +74,14 @@ def abramson_scales(estimate: Estimate) -> Array:
     xp = estimate.xp
     least, _ = LOCAL_SCALE_RANGE
     greatest = MOST_ABRAMSON_SCALE * math.sqrt(len(logs))
-    local_scales = xp.exp((mean_log - logs) / 2).clip(least, greatest)
-    return xp.where(pilot.shares > 0, local_scales, 1.0)
+
+    def into_scales(block: slice) -> None:
+        values = logs[block]
+        values -= mean_log
+        values *= -0.5
+        xp.exp(values, out=values)
+        values.clip(least, greatest, out=values)
+
+    over_blocks(into_scales, logs, estimate.settings)
+    local_scales = logs
+    return local_scales if pilot.weights is None else xp.where(pilot.shares > 0, local_scales, 1.0)
