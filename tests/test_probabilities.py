@@ -3,7 +3,7 @@
 import naive
 import numpy as np
 import pytest
-from helpers import emulated, random_matrix, stored
+from helpers import emulated, needs_gpu, random_matrix, stored
 from scipy.integrate import quad
 from scipy.special import ndtr
 from scipy.stats import multivariate_normal
@@ -14,6 +14,7 @@ from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._engine import pinned, tracing
 from fastkde._methods.boxes.filters import cdf_filter
 from fastkde._methods.boxes.terms import kernel_cdf, tail_radius
+from fastkde._util import cuda
 
 KS = stored("ks_values")
 BOX_METHODS = ["box pairs", "box tree", "cdf table"]
@@ -169,7 +170,81 @@ def test_the_same_bits_whatever_the_threads_and_earlier_calls(kernel, rng):
     assert {"box tree", "cdf table"} <= {step.method for step in steps}
 
 
+@pytest.mark.parametrize("method", BOX_METHODS)
+def test_boxes_that_are_empty_far_or_missing(method, rng):
+    kde = KDE(rng.standard_normal((50, 2)), [[1, 0.5], [0.5, 1]], backend="numba")
+    lower = [[0.3, -1], [1e9, 0], [-np.inf, 0], [np.nan, 0], [0, 0], [-np.inf, -np.inf]]
+    upper = [[0.3, 1], [np.inf, 1], [-1e9, 1], [1, 1], [1, np.nan], [np.inf, np.inf]]
+    with pinned(method):
+        masses = kde.mass(lower, upper)
+        below = kde.cdf([[-np.inf, 0], [0, -1e9], [0, np.nan]])
+        assert kde.cdf(np.zeros((0, 2))).shape == (0,)
+    np.testing.assert_array_equal(masses[:-1], [0, 0, 0, np.nan, np.nan])
+    assert masses[-1] == pytest.approx(1, abs=1e-6)
+    np.testing.assert_array_equal(below, [0, 0, np.nan])
+
+
+@needs_gpu
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["auto", "numba"])
+@pytest.mark.parametrize("method", BOX_METHODS)
+@pytest.mark.parametrize("domain", domains(1e9 - 1, 1e9 + 1))
+def test_corners_on_a_gpu(domain, method, backend, rng):
+    cupy = cuda.cupy()
+    data = 1e9 + rng.uniform(-1, 1, 200)
+    lower = np.append(1e9 + rng.uniform(-1.2, 1, 30), [-np.inf, np.nan, 2e9])
+    upper = np.append(lower[:30] + 0.5, [1e9, 1e9, np.inf])
+    reference = KDE(data, 0.2, backend="numpy", rtol=0, **domain)
+    kde = KDE(cupy.asarray(data), 0.2, backend=backend, **domain)
+    with pinned(method):
+        masses = kde.mass(cupy.asarray(lower), cupy.asarray(upper))
+        below = kde.cdf(cupy.asarray(lower))
+    np.testing.assert_allclose(masses.get(), reference.mass(lower, upper), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(below.get(), reference.cdf(lower), rtol=0, atol=1e-6)
+
+
 # Tables
+
+
+@needs_gpu
+@pytest.mark.gpu
+def test_corners_stay_on_a_gpu_where_a_table_serves_them(rng, monkeypatch):
+    cupy = cuda.cupy()
+    data, points = rng.standard_normal((2, 5000, 2))
+    H = random_matrix(rng, 2, 0.5)
+    fetched_sizes = []
+    get = cupy.ndarray.get
+
+    def noting_get(array, *arguments):
+        fetched_sizes.append(array.size)
+        return get(array, *arguments)
+
+    if emulated("cupy"):  # the real class cannot be patched
+        monkeypatch.setattr(cupy.ndarray, "get", noting_get)
+    kde = KDE(cupy.asarray(data), H)
+    below = kde.cdf(cupy.asarray(points))
+    masses = kde.mass(cupy.asarray(points - 1), cupy.asarray(points))
+    assert max(fetched_sizes, default=0) < len(points)
+
+    reference = KDE(data, H, backend="numpy", rtol=0)
+    few = points[:10]
+    np.testing.assert_allclose(below[:10].get(), reference.cdf(few), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(masses[:10].get(), reference.mass(few - 1, few), rtol=0, atol=1e-6)
+
+
+def test_a_table_from_many_copies_has_the_same_bits_whatever_the_threads(rng):
+    data, points = rng.standard_normal((2, 300_000, 1))
+    one, three = (KDE(data, backend="numba", threads=count).cdf(points) for count in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    exact = KDE(data, backend="numpy", rtol=0).cdf(points[::30_000])
+    np.testing.assert_allclose(one[::30_000], exact, rtol=0, atol=1e-6)
+
+
+def test_a_table_adds_up_many_ties_without_drift():
+    points = np.linspace(-6, 6, 50)
+    with pinned("cdf table"):
+        found = KDE(np.zeros(2 * 10**7), 1.0, rtol=1e-10, backend="numba").cdf(points)
+    np.testing.assert_allclose(found, ndtr(points), rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize(
@@ -233,6 +308,17 @@ def test_a_gaussian_table_resolves_a_single_sample(vanishing_moments, rtol, rng)
     ends = np.sort(rng.uniform(-8, 8, (2, 2000, 1)), axis=0)
     kernel = Kernel("gaussian", vanishing_moments=vanishing_moments)
     assert_masses_match([0.3], 1.0, *ends, rtol=rtol, method="cdf table", kernel=kernel)
+
+
+@pytest.mark.parametrize(
+    ("d", "rtol"), [(2, 1e-2), (2, 1e-4), (2, 1e-6), (2, 1e-10), (3, 1e-3), (3, 1e-6)]
+)
+@pytest.mark.parametrize("correlation", [0, -0.45, 0.95])
+def test_a_gaussian_table_resolves_a_single_correlated_sample(correlation, d, rtol, rng):
+    widths = np.array([1e-3, 1, 50])[:d]
+    H = (correlation + (1 - correlation) * np.eye(d)) * np.outer(widths, widths)
+    lower, upper = np.sort(rng.uniform(-3, 3, (2, 1000, d)), axis=0) * widths
+    assert_masses_match(np.zeros((1, d)), H, lower, upper, rtol=rtol, method="cdf table")
 
 
 def test_a_gaussian_table_resolves_the_narrowest_local_scale(rng):

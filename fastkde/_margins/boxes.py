@@ -43,11 +43,22 @@ CORNER_TAIL_SHARE = 1 / 8
 POSITION_ROUNDING = 1e-15
 
 
+# Every table
+
+# Of the tolerance, for adding up the spread samples. At worst, each addition to a node is off by a
+# unit roundoff of its mass, so this limits how many are made in a row.
+ADDITIONS_SHARE = 1 / 8
+
+
 # A Gaussian's table
 
 # Of the tolerance: for the splines and the tails, and for the density at the nodes.
 GAUSSIAN_SPLINE_SHARE = 1 / 2
 GAUSSIAN_DENSITY_SHARE = 1 / 4
+
+# Where the samples are spread instead, that spline aliases each frequency just as the one that
+# reads the table does. So the two split those shares evenly.
+GAUSSIAN_SHARE_OF_EACH_SPLINE = (GAUSSIAN_SPLINE_SHARE + GAUSSIAN_DENSITY_SHARE) / 2
 
 # At a step of so many bandwidths, a corner is read within this error, which then falls as the
 # step to the power of the splines' order. Empirical, and tested on one sample, the worst case.

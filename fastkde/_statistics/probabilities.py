@@ -1,4 +1,4 @@
-"""The mass in boxes, the distribution function and its inverse, all on the host."""
+"""The mass in boxes, the distribution function and its inverse."""
 
 from dataclasses import replace
 from typing import Self
@@ -11,7 +11,7 @@ from fastkde._statistics import capabilities
 from fastkde._statistics.boundary.masses import SumMass
 from fastkde._statistics.estimate import Estimate
 from fastkde._tuning.statistics import CDF_CALLS_PER_QUANTILE
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, namespace
 
 
 class Probabilities:
@@ -27,9 +27,10 @@ class Probabilities:
         spec = estimate.built_in_spec(action)
         self.origin = _origin(estimate)
         local = estimate.relative_to(self.origin) if self.origin.any() else estimate
+        samples = local.samples
         unbounded = replace(
             local,
-            samples=Coordinates(local.samples.rounded),
+            samples=samples if samples.residual is None else Coordinates(samples.rounded),
             bandwidth=estimate.summed_bandwidth,
             domain=None,
         )
@@ -39,20 +40,31 @@ class Probabilities:
         self._box_mass = local.boundary.box_mass(sum_mass)
         self._is_signed = spec.order > 1
 
-    def local(self, points: Coordinates) -> Array:
-        """(m, d) coordinates as the other methods take them."""
-        return points.to_device(np).columns_from(self.origin).T
+    def local(self, points: Coordinates) -> Coordinates:
+        """As the other methods take them: from the origin, and with no residual."""
+        if points.residual is None and not self.origin.any():
+            return points
+        offsets = points.columns_from(self.origin).T
+        return Coordinates(namespace(offsets).ascontiguousarray(offsets))
 
-    def cdf(self, points: Array, expected_boxes: int = 0) -> Array:
-        return self.mass(np.full_like(points, -np.inf), points, expected_boxes)
+    def cdf(self, points: Coordinates, expected_boxes: int = 0) -> Array:
+        return self.mass(None, points, expected_boxes)
 
-    def mass(self, lower: Array, upper: Array, expected_boxes: int = 0) -> Array:
-        """`expected_boxes` is how many will be asked for in all, if more calls are to follow."""
-        masses = self._box_mass.mass(lower, upper, expected_boxes or len(lower))
+    def mass(self, lower: Coordinates | None, upper: Coordinates, expected_boxes: int = 0) -> Array:
+        """In the corners' memory. With no `lower`, every box is open below.
+
+        `expected_boxes` is how many will be asked for in all, if more calls are to follow.
+        """
+        xp = namespace(upper.value)
+        if not len(upper):
+            return xp.zeros(0)
+        masses = self._box_mass.mass(lower, upper, expected_boxes or len(upper))
         if not self._is_signed:
-            masses = masses.clip(0, 1)
-        is_missing = np.isnan(lower).any(axis=1) | np.isnan(upper).any(axis=1)
-        return np.where(is_missing, np.nan, masses)
+            masses.clip(0.0, 1.0, out=masses)
+        for corners in (lower, upper):
+            if corners is not None and np.isnan(corners.extremes).any():
+                masses[xp.isnan(corners.value).any(axis=1)] = np.nan
+        return masses
 
 
 def _origin(estimate: Estimate) -> Array:
@@ -95,7 +107,7 @@ def _inner_quantiles(estimate: Estimate, probabilities: Array) -> Array:
     expected_boxes = CDF_CALLS_PER_QUANTILE * len(probabilities)
 
     def excess(x: Array, wanted: Array) -> Array:
-        reached = law.cdf(x.reshape(-1, 1), expected_boxes).reshape(x.shape)
+        reached = law.cdf(Coordinates(x.reshape(-1, 1)), expected_boxes).reshape(x.shape)
         # The ends must bracket every root, whatever the error in the mass.
         reached[x >= upper] = 1.0
         reached[x <= lower] = 0.0

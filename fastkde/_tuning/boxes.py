@@ -17,6 +17,11 @@ MOST_CELLS_IN_A_RADIUS = 2**17
 REFINEMENTS_PER_OCTAVE = 4  # cell sizes come from this ladder, so that filters are reused
 TAIL_RADII = 257  # the candidates for where a kernel is cut off
 
+# Spreading onto a table
+MOST_COPIES = 32  # of it, that threads spread onto side by side
+COPY_PAYBACK = 4  # the spreading onto a copy must take this many times the copy's own cost
+MOST_TASKS_PER_COPY = 10  # the longest piece of spreading, in units of `Speeds.task`
+
 # Tasks of a tree
 LEAF_ENTRY_SECONDS = 2e-10  # for one number in the leaves, and a box that cuts them all
 CORNER_PAIRS_PER_TASK = 2**15

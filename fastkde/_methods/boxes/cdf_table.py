@@ -1,10 +1,12 @@
 """The distribution function in linear time: integrate a grid, then read it by splines.
 
-A Gaussian's grid is its density. For another kernel it holds the samples, spread, and a filter
-supplies the kernel.
+The grid holds the samples, spread, and its spectrum is multiplied by the kernel's. A Gaussian of a
+higher order, or with local scales, has its density on the grid instead.
 """
 
+import functools
 import math
+import operator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,15 +16,19 @@ from fastkde._backends.lattice_loops import Field, Frame
 from fastkde._backends.protocol import Backend
 from fastkde._backends.splines import STENCIL, coarse_length
 from fastkde._margins import boxes as margins
+from fastkde._margins.lattice import UNIT_ROUNDOFF
 from fastkde._methods.base import Context
 from fastkde._methods.boxes.filters import cdf_filter, cells_needed
-from fastkde._methods.boxes.terms import corners, tail_radius
+from fastkde._methods.boxes.terms import tail_radius
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.jobs import GridJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
-from fastkde._util.arrays import Array, to_device, to_host
+from fastkde._tuning import boxes as tuning
+from fastkde._util.arrays import Array, Namespace, slices
 
 _SPARE_NODES = STENCIL + 2  # beyond the last kernel: half a stencil each to spread and to read
+_READING_SHIFT = -0.5  # in steps, as a running sum integrates up to half a step on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +36,7 @@ class TableNodes:
     first: Array
     steps: Array
     counts: list[int]
-    filters: list[Array] | None = None  # each axis's increments, unless the grid is of the density
+    filters: list[Array] | None = None  # each axis's increments, unless the kernel is a Gaussian
 
     @classmethod
     def covering(cls, extent: Array, steps: Array, slip: float, most_nodes: float) -> Self | None:
@@ -56,9 +62,15 @@ class TableNodes:
         return [first + step * np.arange(count) for first, step, count in each_axis]
 
     @property
-    def frame(self) -> Frame:
-        shift = np.full(len(self.steps), 0.5 - STENCIL / 2)
-        return Frame(origin=self.first, matrix=np.diag(1 / self.steps), shift=shift)
+    def frequencies(self) -> list[Array]:
+        """In cycles per step: along each axis of the spectrum, and shaped to broadcast over it."""
+        *others, last = self.counts
+        return list(np.ix_(*map(np.fft.fftfreq, others), np.fft.rfftfreq(last)))
+
+    def frame(self, shift: float) -> Frame:
+        """One in which each stencil is centred `shift` steps from its sample or point."""
+        shifts = np.full(len(self.steps), shift + 1 - STENCIL / 2)
+        return Frame(origin=self.first, matrix=np.diag(1 / self.steps), shift=shifts)
 
     @property
     def last_readable(self) -> Array:
@@ -73,6 +85,8 @@ def gaussian_nodes(
     order = kernel_sum.kernel.order
     corner_count = 2**kernel_sum.samples.d
     error = tolerance * margins.GAUSSIAN_SPLINE_SHARE
+    if _has_gaussian_spectrum(kernel_sum):
+        error = tolerance * margins.GAUSSIAN_SHARE_OF_EACH_SPLINE
     shrinkage = (error / margins.GAUSSIAN_STEP_ERROR / corner_count) ** (1 / STENCIL)
     step = min(margins.GAUSSIAN_STEP * shrinkage, margins.LONGEST_GAUSSIAN_STEP)
     # A higher order has finer lobes, and a longer tail.
@@ -120,41 +134,82 @@ class CdfTable:
     def build(cls, context: Context, nodes: TableNodes, tolerance: float) -> Self:
         """Of the context's sum, in units of its `masses`."""
         xp = context.xp
-        if nodes.filters is None:
-            values = _node_masses(context, nodes, tolerance * margins.GAUSSIAN_DENSITY_SHARE)
-            spectra = [_sharpening_spectrum(count) for count in nodes.counts]
-        else:
-            values = _spread_masses(context, nodes)
-            spectra = list(map(_filter_spectrum, nodes.filters, nodes.counts))
-
-        for axis, (spectrum, count) in enumerate(zip(spectra, nodes.counts, strict=True)):
-            later_axes = (1,) * (values.ndim - 1 - axis)
-            values = xp.fft.rfft(values, axis=axis) * xp.asarray(spectrum).reshape(-1, *later_axes)
-            values = xp.fft.irfft(values, count, axis=axis)
+        values, factors = _values_and_factors(context, nodes, tolerance)
+        axes = tuple(range(values.ndim))
+        values = xp.fft.rfftn(values, axes=axes)
+        for factor in factors:
+            values *= xp.asarray(factor)
+        values = xp.fft.irfftn(values, tuple(nodes.counts), axes=axes)
+        for axis in axes:
             values = values.cumsum(axis=axis)
 
-        no_bounds = xp.zeros(1 + math.prod(map(coarse_length, nodes.counts)))
-        field = Field(frame=nodes.frame, values=xp.ascontiguousarray(values), bounds=no_bounds)
+        field = Field(
+            frame=nodes.frame(_READING_SHIFT),
+            values=xp.ascontiguousarray(values),
+            bounds=xp.zeros(1 + math.prod(map(coarse_length, nodes.counts))),
+        )
         return cls(field, nodes.last_readable, context.backend)
 
-    def mass(self, lower: Array, upper: Array) -> Array:
-        """In boxes with (d, m) corners, on the host."""
-        total = np.zeros(lower.shape[1])
-        for sign, corner in corners(lower, upper):
-            total += sign * self._mass_below(corner)
-        return total
+    def mass(self, lower: Array | None, upper: Array) -> Array:
+        """In boxes with (d, m) corners, in the backend's memory. No `lower` is an open end."""
+        d, count = upper.shape
+        masses = self.backend.xp.zeros(count)
 
-    def _mass_below(self, corner: Array) -> Array:
-        """A corner that is below the table on any axis reads as 0."""
+        def fill(block: slice) -> None:
+            starts = None if lower is None else lower[:, block]
+            self._fill(masses[block], starts, upper[:, block])
+
+        block_size = self.backend.block_bytes // (d * upper.itemsize)
+        list(self.backend.map(fill, list(slices(count, block_size))))
+        return masses
+
+    def _fill(self, masses: Array, lower: Array | None, upper: Array) -> None:
+        """From zeros to the distribution function's difference along each axis in turn."""
         xp = self.backend.xp
-        points = np.stack(list(np.minimum(corner, self.upper[:, None])), axis=1)
-        values = xp.zeros(len(points))
+        d, count = upper.shape
+        is_open = [lower is None or bool(lower[axis].max() == -np.inf) for axis in range(d)]
+        corner = xp.empty((count, d))
         # The nodes were chosen to meet the tolerance, so nothing is certified point by point.
         no_rtol = 0.0
         no_atol = xp.zeros(1)
-        certified = xp.empty(len(points), bool)
-        self.backend.gather(xp.asarray(points), self.field, no_rtol, no_atol, values, certified)
-        return to_host(values)
+        certified = xp.empty(count, bool)
+
+        def differenced(axis: int, values: Array) -> Array:
+            """Along this axis and the later ones, at the corner's places on the earlier ones."""
+            if axis == d:
+                # A corner that is below the table on any axis reads as 0.
+                self.backend.gather(corner, self.field, no_rtol, no_atol, values, certified)
+                return values
+            last = float(self.upper[axis])
+            xp.minimum(upper[axis], last, out=corner[:, axis])
+            differenced(axis + 1, values)
+            if lower is not None and not is_open[axis]:
+                xp.minimum(lower[axis], last, out=corner[:, axis])
+                values -= differenced(axis + 1, xp.zeros(count))
+            return values
+
+        differenced(0, masses)
+
+
+def _has_gaussian_spectrum(kernel_sum: KernelSum[KernelSpec]) -> bool:
+    return kernel_sum.kernel.is_gaussian and kernel_sum.local_scales is None
+
+
+def _values_and_factors(
+    context: Context, nodes: TableNodes, tolerance: float
+) -> tuple[Array, list[Array]]:
+    """A grid, and the factors on its spectrum that make it the increments of the table."""
+    kernel_sum = context.kernel_sum
+    if nodes.filters is not None:
+        # The taps are for a sample and a point in the same frame.
+        values = _spread_masses(context, nodes, _READING_SHIFT, tolerance)
+        return values, _filter_factors(nodes, nodes.filters)
+    if _has_gaussian_spectrum(kernel_sum):
+        values = _spread_masses(context, nodes, 0.0, tolerance)
+        gaussian = _gaussian_factors(kernel_sum.bandwidth, nodes, context.xp)
+        return values, gaussian + _sharpening_factors(nodes, splines=2)
+    values = _node_masses(context, nodes, tolerance * margins.GAUSSIAN_DENSITY_SHARE)
+    return values, _sharpening_factors(nodes, splines=1)
 
 
 def _node_masses(context: Context, nodes: TableNodes, rtol: float) -> Array:
@@ -172,25 +227,65 @@ def _node_masses(context: Context, nodes: TableNodes, rtol: float) -> Array:
     return context.solve(job).value(log_factor, overwrite=True).reshape(job.shape)
 
 
-def _spread_masses(context: Context, nodes: TableNodes) -> Array:
-    xp = context.xp
-    samples = to_device(context.kernel_sum.samples.value, xp)
-    masses = to_device(context.kernel_sum.masses, xp)
-    lattice = xp.zeros(nodes.counts)
-    context.backend.spread(samples, masses, nodes.frame, lattice)
-    return lattice
+def _spread_masses(context: Context, nodes: TableNodes, shift: float, tolerance: float) -> Array:
+    """Each run of the samples goes onto a copy of the grid. These are added in order."""
+    workspace = context.workspace
+    kernel_sum = workspace.kernel_sum
+    weights = kernel_sum.weights
+    frame = nodes.frame(shift)
+
+    def onto_a_copy(run: slice) -> Array:
+        grid = context.xp.zeros(nodes.counts)
+        their_weights = None if weights is None else weights[run]
+        context.backend.spread(kernel_sum.samples.value[run], their_weights, frame, grid)
+        return grid
+
+    n = len(kernel_sum)
+    speeds = context.backend.speeds
+    per_sample = speeds.stencil[len(nodes.counts) - 1]
+    per_copy = speeds.call + speeds.element * math.prod(nodes.counts)
+    worth_a_copy = tuning.COPY_PAYBACK * per_copy / per_sample
+    most_copies = tuning.MOST_COPIES if context.xp is np else 1  # a GPU's threads share one
+    interruptible = tuning.MOST_TASKS_PER_COPY * speeds.task / per_sample
+    most_additions = tolerance * margins.ADDITIONS_SHARE / UNIT_ROUNDOFF
+    length = math.ceil(min(max(n / most_copies, worth_a_copy), interruptible, most_additions))
+
+    runs = list(slices(n, length))
+    # Copies that outweigh their samples are made one at a time, to keep the memory linear.
+    copies = map(onto_a_copy, runs) if length < worth_a_copy else workspace.run(onto_a_copy, runs)
+    return functools.reduce(operator.iadd, copies)
 
 
-def _sharpening_spectrum(count: int) -> Array:
-    """Undoes the spline that reads the table, and makes a running sum an integral.
+def _gaussian_factors(bandwidth: BandwidthMatrix, nodes: TableNodes, xp: Namespace) -> list[Array]:
+    """Of exp(-|R^T w|^2 / 2), for a root R of H: one for each entry of R^T w."""
+    frequencies = [xp.asarray(along_axis) for along_axis in nodes.frequencies]
+    root = math.tau / math.sqrt(2) * bandwidth.root / nodes.steps[:, None]
+    factors = []
+    for column in root.T.tolist():
+        # Without its zeros, a factor spans fewer axes.
+        terms = [entry * along for entry, along in zip(column, frequencies, strict=True) if entry]
+        exponents = functools.reduce(operator.add, terms)
+        exponents *= -exponents
+        factors.append(xp.exp(exponents, out=exponents))
+    return factors
 
-    The spline multiplies the spectrum by sinc^STENCIL. A running sum integrates up to half a step
+
+def _sharpening_factors(nodes: TableNodes, splines: int) -> list[Array]:
+    """They undo so many splines, and make a running sum an integral.
+
+    A spline multiplies the spectrum by sinc^STENCIL. A running sum integrates up to half a step
     on, but divides the spectrum by sinc.
     """
-    return np.sinc(np.fft.rfftfreq(count)) ** (1 - STENCIL)
+    return [np.sinc(along_axis) ** (1 - splines * STENCIL) for along_axis in nodes.frequencies]
 
 
-def _filter_spectrum(taps: Array, count: int) -> Array:
-    """Of correlating an axis of `count` nodes with centred taps."""
-    padded = np.pad(taps[::-1], (0, count - len(taps)))
-    return np.fft.rfft(np.roll(padded, -(len(taps) // 2)))
+def _filter_factors(nodes: TableNodes, filters: list[Array]) -> list[Array]:
+    """The spectrum of correlating each axis with its centred taps."""
+    factors = []
+    for axis, (taps, frequencies) in enumerate(zip(filters, nodes.frequencies, strict=True)):
+        padded = np.pad(taps[::-1], (0, nodes.counts[axis] - len(taps)))
+        centred = np.roll(padded, -(len(taps) // 2))
+        is_last = axis == len(filters) - 1
+        spectrum = np.fft.rfft(centred) if is_last else np.fft.fft(centred)
+        factors.append(spectrum.reshape(frequencies.shape))
+    return factors

@@ -5,7 +5,12 @@ import functools
 import numpy as np
 
 from fastkde._methods.base import Context, Method, Plan, Result
-from fastkde._methods.boxes.terms import correlated_mass, kernel_cdf, separable_mass
+from fastkde._methods.boxes.terms import (
+    corners_on_host,
+    correlated_mass,
+    kernel_cdf,
+    separable_mass,
+)
 from fastkde._methods.costs import reference_box_seconds
 from fastkde._methods.features import COMPILED, Feature
 from fastkde._model.coordinates import Coordinates
@@ -21,6 +26,7 @@ SUPPORTS = (
 def _run(job: BoxesJob, context: Context) -> Result:
     kernel_sum = context.cache.get("host", None, lambda: context.kernel_sum.to_device(np))
     bandwidth = kernel_sum.bandwidth
+    lower_corners, upper_corners = corners_on_host(job)
     if bandwidth.diagonal:
         mass_of = functools.partial(separable_mass, kernel_cdf(kernel_sum.kernel.profile))
     else:
@@ -31,13 +37,14 @@ def _run(job: BoxesJob, context: Context) -> Result:
         if kernel_sum.local_scales is not None:
             widths = widths * kernel_sum.local_scales[span]
         samples = kernel_sum.samples[span]
-        lower = samples.offsets_from(Coordinates(job.lower.T[chunk])) / -widths
-        upper = samples.offsets_from(Coordinates(job.upper.T[chunk])) / -widths
+        lower = samples.offsets_from(Coordinates(lower_corners.T[chunk])) / -widths
+        upper = samples.offsets_from(Coordinates(upper_corners.T[chunk])) / -widths
         masses = (mass_of(lower, upper) * kernel_sum.masses[span]).sum(axis=1)
         return LogSum(np.full(len(masses), kernel_sum.log_mass_unit), masses)
 
     n, d = kernel_sum.samples.value.shape
-    return Result(sum_in_blocks(block, job.zero_sums(), n, d, context.settings.progress))
+    masses = sum_in_blocks(block, LogSum.zeros(len(job), np), n, d, context.settings.progress)
+    return Result(masses.to_device(job.xp))
 
 
 def _seconds(job: BoxesJob, context: Context) -> float:

@@ -14,7 +14,7 @@ from fastkde._model.jobs import BoxesJob
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.profiles import Profile, horner
 from fastkde._tuning.boxes import TAIL_RADII
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, to_host
 
 Function: TypeAlias = Callable[[Array], Array]
 
@@ -107,9 +107,16 @@ def tail_radius(kernel: KernelSpec, mass: float) -> float:
     return float(radii[last_too_heavy + 1])
 
 
+def corners_on_host(job: BoxesJob) -> tuple[Array, Array]:
+    """The (d, m) lower and upper corners."""
+    upper = to_host(job.upper)
+    lower = np.full_like(upper, -np.inf) if job.lower is None else to_host(job.lower)
+    return lower, upper
+
+
 def face_error_for(job: BoxesJob, kernel: KernelSpec) -> float:
     """How much of a kernel's mass each face of each of a box's images may misplace."""
-    d = len(job.lower)
+    d = len(job.upper)
     per_image = job.tolerance * margins.FACES_SHARE / job.images_per_axis
     # An error on one axis is multiplied by the masses on all the others.
     return per_image / (2 * d * _most_in_an_interval(kernel) ** (d - 1))

@@ -18,7 +18,7 @@ from fastkde._margins import boxes as margins
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.boxes import pairs
 from fastkde._methods.boxes.correlations import Correlations
-from fastkde._methods.boxes.terms import face_error_for, kernel_cdf, tail_radius
+from fastkde._methods.boxes.terms import corners_on_host, face_error_for, kernel_cdf, tail_radius
 from fastkde._methods.features import COMPILED
 from fastkde._methods.tree import Tree
 from fastkde._methods.workspace import Workspace
@@ -146,7 +146,8 @@ def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
         tree = context.cache.get(
             "box tree", face_error, lambda: _PrunedBoxes(kernel_sum, context.settings, face_error)
         )
-        return Result(tree.mass(job.lower, job.upper))
+        lower, upper = corners_on_host(job)
+        return Result(tree.mass(lower, upper).to_device(job.xp))
 
     return Plan(run=run, seconds=_seconds(job, context), family="pruned tiles")
 
