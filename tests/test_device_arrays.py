@@ -65,12 +65,13 @@ def test_every_method_answers_where_its_arguments_live(backend, options, cupy, r
     for call in (
         lambda kde: kde.logpdf_loo(),
         lambda kde: kde.grid(6)[1],
-        lambda kde: kde.sample(5, 0),
         lambda kde: kde.modes(),
         lambda kde: kde.marginal([1]).ppf([0.3]),
-        lambda kde: kde.conditional({0: 0.2}).sample(3, 0),
+        lambda kde: kde.conditional({0: 0.2}).ppf([0.3]),
     ):
         assert_allclose(call(device).get(), call(host), rtol=1e-4, atol=1e-4)
+    assert device.sample(5, 0).get().shape == (5, 2)
+    assert device.conditional({0: 0.2}).sample(3, 0).get().shape == (3, 1)
     assert device.verify(cupy.asarray(data)) <= 1e-6
     assert isinstance(pickle.loads(pickle.dumps(device)).logpdf_loo(), np.ndarray)
 

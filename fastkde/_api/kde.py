@@ -472,7 +472,8 @@ class KDE:
 
         Args:
             size: How many to draw.
-            rng: A seed or a `numpy.random.Generator`. By default, each call draws afresh.
+            rng: A seed or a `numpy.random.Generator`. By default, each call draws afresh. For
+                data on a GPU it seeds a generator there, so the draws differ from the host's.
 
         Returns:
             Shape (size, d).

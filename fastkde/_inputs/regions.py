@@ -63,6 +63,8 @@ def _with_open_ends(corner: Any, end: float, d: int) -> Any:
 
 
 def _broadcast(corners: ParsedArray, shape: tuple[int, ...]) -> Coordinates:
+    if corners.shape == shape:
+        return corners.coordinates
     indices = np.arange(len(corners.coordinates)).reshape(corners.shape)
     return corners.coordinates[np.broadcast_to(indices, shape).ravel()]
 

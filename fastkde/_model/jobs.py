@@ -164,22 +164,23 @@ class GridJob:
 class BoxesJob:
     """The mass in boxes, within `tolerance` times the sum's whole mass.
 
-    A fixed kernel with a weight of 1 has a mass of 1. Arrays are on the host.
+    A fixed kernel with a weight of 1 has a mass of 1.
     """
 
-    lower: Array  # (d, m) corners, which may be infinite
-    upper: Array
+    lower: Array | None  # None if every box is open below, on every axis
+    upper: Array  # (d, m) corners, which may be infinite
     rtol: float  # 0 asks for a term for each sample near a face
     images_per_axis: float  # so many boxes along one axis may be added into one answer
     expected_boxes: int = 0  # over this job and those like it, which share what is prepared
     routing: Routing = FREE
 
     def __len__(self) -> int:
-        return int(self.lower.shape[1])
+        return int(self.upper.shape[1])
 
     @property
     def xp(self) -> Namespace:
-        return np
+        """The memory in which the answer is wanted."""
+        return namespace(self.upper)
 
     @property
     def tolerance(self) -> float:
@@ -190,7 +191,9 @@ class BoxesJob:
         return self.expected_boxes or len(self)
 
     def to_device(self, xp: Namespace) -> Self:
-        return self
+        if resides(self.upper, xp):
+            return self
+        return replace(self, lower=to_device(self.lower, xp), upper=to_device(self.upper, xp))
 
     def for_part(self, log_factor: float, ranks: Array | None = None) -> Self:
         """The tolerance is relative to each part's own mass, so it needs no change."""
@@ -200,13 +203,13 @@ class BoxesJob:
         """The job for the boxes that a method could not certify."""
         return replace(
             self,
-            lower=self.lower[:, index],
+            lower=None if self.lower is None else self.lower[:, index],
             upper=self.upper[:, index],
             routing=self.routing.after_failure(method),
         )
 
     def zero_sums(self) -> LogSum:
-        return LogSum.zeros(len(self), np)
+        return LogSum.zeros(len(self), self.xp)
 
 
 Job: TypeAlias = PointsJob | GridJob | BoxesJob
