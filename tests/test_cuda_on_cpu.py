@@ -1,6 +1,7 @@
 """The stand-in for CuPy computes what a GPU would, and catches the faults that its README lists."""
 
 import importlib.util
+import json
 import os
 import shutil
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cuda_on_cpu import cupy as stand_in  # under this name, fastkde cannot take it for a GPU
-from helpers import needs_gpu
+from helpers import needs_gpu, run_python
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastkde._util import cuda
@@ -204,3 +205,33 @@ def test_faults_are_named(body, message, monkeypatch):
     monkeypatch.setenv("CUDA_ON_CPU_BLOCK_SECONDS", "1")
     with pytest.raises(RuntimeError, match=message):
         kernel_with(body)((1,), (64,), (stand_in.zeros(64, "f4"), np.int32(64)))
+
+
+# Operations and reads, for a (4, 4) array x, its indices i and a mask of its rows
+COSTS = {
+    "x[1:, 0]; x.T; x.reshape(-1); x[None].squeeze(); list(x); cupy.moveaxis(x, 0, 1)": (0, 0),
+    "cupy.asarray(x); x.astype(float, copy=False); cupy.empty(3); cupy.zeros(0)": (0, 0),
+    "x.data.ptr; len(x); int(x.device); cupy.cuda.get_current_stream().record()": (0, 0),
+    "x + 1; 2 * x; np.exp(x); np.float64(2) * x; np.sum(x)": (5, 0),
+    "x += 1; cupy.exp(x, out=x); cupy.add(x, 1, x); x.clip(0, 1, out=x); x[0] = 1": (5, 0),
+    "x.T.ravel(); x.astype('f4'); x.copy(); cupy.asarray([1.0]); cupy.zeros(2)": (5, 0),
+    "i.sort(); cupy.argsort(i); cupy.searchsorted(i, i); x.take(i); x[i]; x[i] = 0": (6, 0),
+    "x[[0, 1]]; x[np.arange(2)]": (4, 0),
+    "x[mask]; x[mask] = 0; mask.nonzero(); cupy.flatnonzero(mask); cupy.where(mask)": (5, 5),
+    "x.get(); float(x[0, 0]); x.tolist(); cupy.cuda.get_current_stream().synchronize()": (0, 4),
+}
+
+
+@needs_compiler
+def test_the_counter_counts_what_a_gpu_would_do():
+    code = f"""
+        import json, cupy, numpy as np
+        from count import count
+        x = cupy.ones((4, 4))
+        i = cupy.arange(4)
+        mask = i > 1
+        print(json.dumps({{code: count(exec, code, globals())[:2] for code in {list(COSTS)}}}))
+    """
+    search_path = os.pathsep.join([str(FOLDER), *sys.path])
+    found = json.loads(run_python(code, PYTHONPATH=search_path))
+    assert {code: tuple(cost) for code, cost in found.items()} == COSTS

@@ -160,7 +160,11 @@ class ndarray:
 
 
 def _reflected(function):
-    return lambda right, left: function(left, right)
+    def reflected(right, left):
+        return function(left, right)
+
+    reflected.__name__ = f"r{function.__name__}"
+    return reflected
 
 
 def _add_operators():

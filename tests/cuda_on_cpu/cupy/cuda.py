@@ -57,6 +57,10 @@ class Stream(_Idle):
     def record(self, event=None):
         return event or Event()
 
+    def wait_event(self, event):
+        if not isinstance(event, Event):
+            raise TypeError(f"an event is needed, not {type(event)}")
+
 
 def get_current_stream():
     return Stream()
