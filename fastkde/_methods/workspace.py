@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from fastkde._backends.protocol import Backend, Result, Task
+from fastkde._backends.tree_loops import Whitener, row_blocks
 from fastkde._methods.cache import Cache
 from fastkde._methods.direct.operands import farthest, store_in_loop_units
-from fastkde._model.coordinates import Coordinates, empty_columns
+from fastkde._model.coordinates import Coordinates, empty_columns, take_columns
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
-from fastkde._tuning import direct as tuning
-from fastkde._tuning.model import LONG_ROW
-from fastkde._util.arrays import Array, slices, to_device
+from fastkde._tuning import tree as tuning
+from fastkde._util.arrays import Array, to_device
+from fastkde._util.caching import cached_property
 from fastkde._util.progress import with_bar
-
-_FLOAT64_BYTES = np.dtype(np.float64).itemsize
 
 
 class Workspace:
@@ -56,17 +55,33 @@ class Workspace:
 
     def blocks(self, count: int, numbers_per_row: int) -> list[slice]:
         """Pieces of `count` rows, of the size that array code runs fastest on."""
-        size = self.backend.block_bytes // (_FLOAT64_BYTES * numbers_per_row)
-        return list(slices(count, max(size, tuning.FEWEST_BLOCK_ROWS)))
+        return row_blocks(count, numbers_per_row, self.backend.block_bytes)
 
     def take(self, table: Array, order: Array) -> Array:
         """`table[order]`."""
+        if self.backend.workers == 1:
+            return table.take(order, axis=0)
         result = self.xp.empty((len(order), *table.shape[1:]), table.dtype)
 
         def fill(block: slice) -> None:
             result[block] = table.take(order[block], axis=0)
 
         self.each(fill, self.blocks(len(order), math.prod(table.shape[1:])))
+        return result
+
+    def take_columns(self, columns: Array, order: Array) -> Array:
+        """`columns[:, order]`, in the same layout."""
+        if not columns.flags.c_contiguous:
+            return self.take(columns.T, order).T
+        blocks = self.blocks(len(order), len(columns))
+        if self.backend.workers == 1 or len(blocks) == 1:
+            return take_columns(columns, order)
+        result = self.xp.empty((len(columns), len(order)), columns.dtype)
+
+        def fill(block: slice) -> None:
+            result[:, block] = take_columns(columns, order[block])
+
+        self.each(fill, blocks)
         return result
 
     def whitened(self, coordinates: Coordinates, axes: int | None = None) -> Array:
@@ -82,32 +97,22 @@ class Workspace:
         return result
 
     def _whiten(self, coordinates: Coordinates, unit: float, out: Array) -> None:
-        """Fills (axes, n) `out` with the whitened coordinates times `unit`, a block at a time."""
+        """Fills (axes, n) `out` with the whitened coordinates times `unit`."""
+        if self._whitener is not None:
+            self._whitener(coordinates, unit, farthest(unit, out.dtype), out)
+            return
+
+        def fill(block: slice) -> None:
+            columns = self.kernel_sum.whitened(coordinates[block])
+            store_in_loop_units(columns[: len(out)], unit, out[:, block])
+
+        # On the host, larger products would wake BLAS's threads, which then spin on the cores.
         d = coordinates.d
-        on_host = self.xp is np
-        if on_host and d > LONG_ROW and len(out) == d and coordinates.residual is None:
-            whiten = _compiled_whitener(self.kernel_sum, unit, out.dtype)
-            numbers_per_row = d
+        cuts = math.ceil(d / tuning.AXES_PER_WHITENING_CUT) if self.xp is np else 1
+        self.each(fill, self.blocks(len(coordinates), d * cuts))
 
-            def fill(block: slice) -> None:
-                whiten(coordinates.value[block], out.T[block])
-        else:
-            # Larger products would wake BLAS's threads, which then spin on the cores.
-            numbers_per_row = d * math.ceil(d / tuning.AXES_PER_WHITENING_CUT) if on_host else d
-
-            def fill(block: slice) -> None:
-                columns = self.kernel_sum.whitened(coordinates[block])
-                store_in_loop_units(columns[: len(out)], unit, out[:, block])
-
-        self.each(fill, self.blocks(len(coordinates), numbers_per_row))
-
-
-def _compiled_whitener(
-    kernel_sum: KernelSum[KernelSpec], unit: float, dtype: np.dtype[Any]
-) -> Callable[[Array, Array], None]:
-    """`KernelSum.whitened` for long rows on the host, in one pass and with no BLAS."""
-    from fastkde._backends.cpu.whitening import whitener  # this loads Numba
-
-    bandwidth = kernel_sum.bandwidth
-    matrix = 1 / bandwidth.scales if bandwidth.diagonal else bandwidth.whitening
-    return whitener(kernel_sum.samples.middle, matrix * unit, farthest(unit, dtype))
+    @cached_property
+    def _whitener(self) -> Whitener | None:
+        bandwidth = self.kernel_sum.bandwidth
+        matrix = 1 / bandwidth.scales if bandwidth.diagonal else bandwidth.whitening
+        return self.backend.whitener(self.kernel_sum.samples.middle, matrix)

@@ -61,3 +61,6 @@ inline int __double2hiint(double x) {
 inline double __hiloint2double(int upper_word, int lower_word) {
     return emu::same_bits<double>((unsigned long long)upper_word << 32 | (unsigned)lower_word);
 }
+inline long long __double_as_longlong(double x) {
+    return emu::same_bits<long long>(x);
+}
