@@ -42,7 +42,13 @@ _DIGEST_LENGTH = 20  # in hexadecimal digits
 # functions that it calls, the globals that they read, and the order of their records' fields.
 # A loop may take those from these files alone, and anything else through its `Constants`.
 _PACKAGE = Path(__file__).parents[2]
-_PATTERNS = ("_backends/*.py", "_backends/cpu/*.py", "_margins/backends.py", "_tuning/backends.py")
+_PATTERNS = (
+    "_backends/*.py",
+    "_backends/cpu/*.py",
+    "_margins/backends.py",
+    "_tuning/backends.py",
+    "_tuning/tree.py",
+)
 HASHED_FILES = sorted(path for pattern in _PATTERNS for path in _PACKAGE.glob(pattern))
 _SOURCES = b"".join(path.read_bytes() for path in HASHED_FILES)
 
