@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from fastkde._inputs import frameworks, parsing, regions
 from fastkde._inputs.parsing import ParsedArray
+from fastkde._inputs.reals import Reader
 from fastkde._model.coordinates import Coordinates
-from fastkde._util.arrays import Array, Computing, Namespace, namespace, to_device
+from fastkde._util.arrays import Array, Computing, Namespace, namespace, resides, to_device
 
 _Report = TypeVar("_Report")
+AtPoints: TypeAlias = Callable[[Coordinates, np.dtype[Any]], Array]
 
 
 @dataclass(slots=True)
@@ -36,6 +38,8 @@ class Destination:
         return Destination(self.xp, np.dtype(np.float64), self.export)
 
     def _converted(self, array: Array) -> Array:
+        if array.dtype == self.dtype and array.flags.c_contiguous and resides(array, self.xp):
+            return array
         return to_device(array, self.xp).astype(self.dtype, order="C", copy=False)
 
 
@@ -45,9 +49,7 @@ def like_data(samples: ParsedArray, export: frameworks.Export | None) -> Destina
     return Destination(namespace(samples.coordinates.value), dtype, export)
 
 
-def at_points(
-    points: Any, samples: ParsedArray, compute: Callable[[Coordinates, np.dtype[Any]], Array]
-) -> Any:
+def at_points(points: Any, samples: ParsedArray, read: Reader, compute: AtPoints) -> Any:
     """What `compute` gives for each point, in the points' library and with their leading shape.
 
     `compute` is also told the dtype that its result will take.
@@ -60,7 +62,7 @@ def at_points(
     export = frameworks.exporter(points)
     points = frameworks.imported(points, "points")
     with Computing(points, samples.coordinates.value):
-        parsed = parsing.as_points(points, samples)
+        parsed = parsing.as_points(points, samples, read=read)
         dtype = parsing.result_dtype(samples.dtype, parsed.dtype)
         values = compute(parsed.coordinates, dtype)
         destination = Destination(namespace(parsed.coordinates.value), dtype, export)

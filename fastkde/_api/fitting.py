@@ -1,5 +1,6 @@
 """Builds an `Estimate` from the arguments of `KDE`."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fastkde import _bandwidth
 from fastkde._bandwidth import Form
-from fastkde._engine import warn_of_fallback
+from fastkde._engine import Passes, warn_of_fallback
 from fastkde._inputs import parsing
 from fastkde._inputs.bandwidths import as_bandwidth
 from fastkde._inputs.parsing import ParsedArray
@@ -30,6 +31,14 @@ def as_settings(backend: BackendName, threads: Any = None, progress: Any = False
     return settings
 
 
+def read_samples(data: Any, settings: Settings, bandwidth: Any, weights: Any) -> ParsedArray:
+    """If a rule will ask for their plain moments, the pass that copies them finds those too."""
+    with_sums = isinstance(bandwidth, str) and weights is None
+    return parsing.as_samples(
+        data, functools.partial(Passes.of(settings).read, with_sums=with_sums)
+    )
+
+
 def fitted(
     samples: ParsedArray,
     kernel: Kernel,
@@ -45,10 +54,11 @@ def fitted(
 ) -> Estimate:
     """The keyword arguments are as the user gave them."""
     rtol, atol = parsing.as_tolerances(rtol, atol, samples.dtype)
-    weights = parsing.as_weights(weights, samples)
+    read = Passes.of(settings).read
+    weights = parsing.as_weights(weights, samples, read)
     domain = as_domain(bounds, periodic, samples)
     is_switch = isinstance(adaptive, bool | np.bool_)
-    local_scales = None if is_switch else parsing.as_local_scales(adaptive, samples)
+    local_scales = None if is_switch else parsing.as_local_scales(adaptive, samples, read)
 
     d = samples.coordinates.d
     rule = bandwidth if isinstance(bandwidth, str) else None

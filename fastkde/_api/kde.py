@@ -100,7 +100,7 @@ class KDE:
         settings = fitting.as_settings(backend, threads, progress)
         imported = frameworks.imported(data, "data")
         with Computing(imported):
-            samples = parsing.as_samples(imported)
+            samples = fitting.read_samples(imported, settings, bandwidth, weights)
             estimate = fitting.fitted(
                 samples,
                 kernel,
@@ -199,7 +199,7 @@ class KDE:
         """
         logs = self._quick_logpdf(points)
         if logs is None:
-            return delivery.at_points(points, self._samples, self._estimate.pdf)
+            return self._in_result_dtype(points, self._estimate.pdf)
         with np.errstate(all="ignore"):
             return np.exp(logs)
 
@@ -227,7 +227,7 @@ class KDE:
             return logs
         if frameworks.tracks_gradient(points):
             return self._differentiable_logpdf(points)
-        return self._at(points, Estimate.logpdf)
+        return self._in_result_dtype(points, self._estimate.logpdf)
 
     @frameworks.eager
     def logpdf_loo(self) -> LikeData:
@@ -681,7 +681,10 @@ class KDE:
         return autograd.log_density(self._estimate, autograd.as_points(points, self._samples))
 
     def _at(self, points: Any, compute: Callable[[Estimate, Coordinates], Array]) -> Any:
-        return delivery.at_points(points, self._samples, lambda at, _: compute(self._estimate, at))
+        return self._in_result_dtype(points, lambda at, _: compute(self._estimate, at))
+
+    def _in_result_dtype(self, points: Any, compute: delivery.AtPoints) -> Any:
+        return delivery.at_points(points, self._samples, self._estimate.passes.read, compute)
 
     def _like_data(self) -> delivery.Destination:
         return delivery.like_data(self._samples, self._export)

@@ -3,7 +3,7 @@
 from __future__ import annotations  # so that help() shows the types by their names
 
 from fastkde import _bandwidth
-from fastkde._api.fitting import as_settings
+from fastkde._api.fitting import as_settings, read_samples
 from fastkde._api.hints import ArrayLike
 from fastkde._bandwidth import Form
 from fastkde._inputs import frameworks, parsing
@@ -52,6 +52,6 @@ def select_bandwidth(
     settings = as_settings(backend)
     imported = frameworks.imported(data, "data")
     with Computing(imported):
-        samples = parsing.as_samples(imported)
+        samples = read_samples(imported, settings, method, weights)
         weights = parsing.as_weights(weights, samples)
         return _bandwidth.select(samples, weights, method, form, as_kernel(kernel), settings).H

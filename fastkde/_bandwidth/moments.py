@@ -1,17 +1,18 @@
 """The samples' weighted mean and scatter, from which every rule and selector starts."""
 
-import itertools
+import functools
 import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from fastkde._engine import ON_THIS_THREAD, Passes
 from fastkde._margins import selectors as margins
-from fastkde._model.coordinates import Coordinates
-from fastkde._tuning import selectors as tuning
-from fastkde._tuning.model import THREADED_AXES
-from fastkde._util.arrays import Array, namespace, slices, to_host
+from fastkde._model.coordinates import Coordinates, OffsetSums
+from fastkde._model.scatter import offset_sums
+from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS
+from fastkde._util.arrays import Array, namespace, to_host
 
 
 def effective_size(weights: Array | None, n: int) -> float:
@@ -93,28 +94,31 @@ class Moments:
         return self.units * np.sqrt(self.scatter.diagonal().clip(0) / self.weight)
 
 
-def sample_moments(samples: Coordinates, weights: Array | None) -> Moments:
+def sample_moments(
+    samples: Coordinates, weights: Array | None, passes: Passes = ON_THIS_THREAD
+) -> Moments:
     """The moments of the samples that have weight."""
     heaviest = 1.0
     if weights is not None:
         heaviest = float(weights.max())
-        weights = weights / heaviest
-        if not weights.all():
+        weights = passes.mapped(lambda given: given / heaviest, weights)
+        if weights.min() == 0:
             with_weight = namespace(weights).flatnonzero(weights)
             samples = samples[with_weight]
             weights = weights[with_weight]
-    weight, square_weight, pair_weight = _weight_sums(weights, len(samples))
+    weight, square_weight, pair_weight = _weight_sums(weights, len(samples), passes)
 
-    origin = _origin(samples, weights)
+    sums = samples.survey.sums if samples.survey is not None and weights is None else None
+    if sums is None:
+        sums = _sums(samples, weights, _origin(samples, weights), passes)
     units = np.ones(samples.d)
-    offsets, products = _sums(samples, weights, origin, units=None)
-    if not _in_range(products):
+    if not _in_range(sums.products):
         lower, upper = samples.extremes
         units = _units_for(upper / 2 - lower / 2)
-        offsets, products = _sums(samples, weights, origin, units)
-    mean = offsets / weight
+        sums = _sums(samples, weights, sums.origin, passes, units)
+    mean = sums.offsets / weight
     return Moments(
-        origin=origin,
+        origin=sums.origin,
         units=units,
         count=len(samples),
         heaviest=heaviest,
@@ -122,16 +126,16 @@ def sample_moments(samples: Coordinates, weights: Array | None) -> Moments:
         square_weight=square_weight,
         pair_weight=pair_weight,
         mean=mean,
-        scatter=products - offsets * mean[:, None],
+        scatter=sums.products - sums.offsets * mean[:, None],
     )
 
 
-def _weight_sums(weights: Array | None, n: int) -> tuple[float, float, float]:
+def _weight_sums(weights: Array | None, n: int, passes: Passes) -> tuple[float, float, float]:
     """The sums of w_i, of w_i^2, and of w_i w_j over i != j. The largest weight must be 1."""
     if weights is None:
         return float(n), float(n), n * (n - 1.0)
     weight = float(weights.sum())
-    square_weight = float((weights * weights).sum())
+    square_weight = passes.total(namespace(weights).square, weights)
     if weight > 2:
         # The squares add up to at most `weight`, so at most one bit cancels.
         pair_weight = weight**2 - square_weight
@@ -169,68 +173,17 @@ def _rescaled(scatter: Array, ratios: Array) -> Array:
 
 
 def _sums(
-    samples: Coordinates, weights: Array | None, origin: Array, units: Array | None
-) -> tuple[Array, Array]:
-    """The weighted sums of the offsets from the origin and of their outer products, on the host."""
-    size = _block_size(samples)
-    if len(samples) <= size:
-        return _block_sums(samples, weights, origin, units)
-    offsets = np.zeros(samples.d)
-    products = np.zeros((samples.d, samples.d))
-    for block in slices(len(samples), size):
+    samples: Coordinates,
+    weights: Array | None,
+    origin: Array,
+    passes: Passes,
+    units: Array | None = None,
+) -> OffsetSums:
+    if samples.value.size <= MOST_NUMBERS_WITHOUT_TASKS:
+        return offset_sums(samples, origin, weights, units)
+
+    def block_sums(block: slice) -> OffsetSums:
         block_weights = None if weights is None else weights[block]
-        block_offsets, block_products = _block_sums(samples[block], block_weights, origin, units)
-        offsets += block_offsets
-        products += block_products
-    return offsets, products
+        return offset_sums(samples[block], origin, block_weights, units)
 
-
-def _block_size(samples: Coordinates) -> int:
-    if namespace(samples.value) is not np:
-        return tuning.SAMPLES_PER_DEVICE_BLOCK
-    groups = max(samples.d // tuning.AXES_PER_GROUP, 1)
-    return max(tuning.SAMPLES_PER_BLOCK // groups, tuning.FEWEST_SAMPLES_PER_BLOCK)
-
-
-def _block_sums(
-    samples: Coordinates, weights: Array | None, origin: Array, units: Array | None
-) -> tuple[Array, Array]:
-    xp = namespace(samples.value)
-    columns = samples.columns_from(origin)
-    if units is not None:
-        columns /= xp.asarray(units)[:, None]
-    root_weights = None if weights is None else xp.sqrt(weights)
-    if root_weights is not None:
-        columns *= root_weights
-
-    if xp is np:
-        weighted = columns if root_weights is None else columns * root_weights
-        return weighted.sum(axis=1), _gram(columns)
-    # CuPy's own reductions to so few numbers would leave most of the device idle.
-    if root_weights is None:
-        root_weights = xp.ones(len(samples))
-    return to_host(columns @ root_weights), to_host(columns @ columns.T)
-
-
-def _gram(columns: Array) -> Array:
-    """`columns @ columns.T`, in pieces too small to wake BLAS's threads.
-
-    Once woken, those would spin on the cores that the kernel sums need next.
-    """
-    d, n = columns.shape
-    if n * d < tuning.SMALL_GRAM_NUMBERS or d >= THREADED_AXES:
-        return columns @ columns.T
-
-    gram = np.zeros((d, d))
-    if d <= tuning.MOST_DOT_PRODUCT_AXES:
-        for run in slices(n, tuning.DOT_PRODUCT_LENGTH):
-            gram += np.vecdot(columns[:, None, run], columns[:, run])
-        return gram
-
-    tiles_per_side = math.ceil(d / tuning.MOST_TILE_AXES)
-    side = math.ceil(d / tiles_per_side)
-    for first, second in itertools.combinations_with_replacement(slices(d, side), 2):
-        runs = slices(n, tuning.PRODUCTS_PER_TILE // side**2)
-        gram[first, second] = sum(columns[first, run] @ columns[second, run].T for run in runs)
-        gram[second, first] = gram[first, second].T
-    return gram
+    return functools.reduce(OffsetSums.plus, passes.in_blocks(block_sums, samples.value))

@@ -12,6 +12,7 @@ from fastkde._bandwidth.forms import FORMS, Form
 from fastkde._bandwidth.functionals import StandardisedData
 from fastkde._bandwidth.moments import Moments, sample_moments
 from fastkde._bandwidth.rules import RULES, by_rule, matching_variance
+from fastkde._engine import Passes
 from fastkde._inputs.parsing import ParsedArray, column_label
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel, KernelSpec
@@ -59,7 +60,7 @@ def select(
 ) -> BandwidthMatrix:
     """H for the Gaussian, by a rule or a selector, rescaled to give `kernel` the same variance."""
     check_choice(method, form, kernel, samples.coordinates.d)
-    moments = sample_moments(samples.coordinates, weights)
+    moments = sample_moments(samples.coordinates, weights, Passes.of(settings))
     if method in RULES:
         return by_rule(moments, samples, method, form, kernel)
 

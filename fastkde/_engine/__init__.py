@@ -3,14 +3,17 @@
 from fastkde._backends.cpu.task_times import timing_tasks
 from fastkde._engine.devices import warn_of_fallback
 from fastkde._engine.engine import Engine, Explanation
+from fastkde._engine.passes import ON_THIS_THREAD, Passes
 from fastkde._engine.pinning import CannotRun, pinned
 from fastkde._engine.shortcut import Shortcut
 from fastkde._methods.trace import Step, tracing
 
 __all__ = [
+    "ON_THIS_THREAD",
     "CannotRun",
     "Engine",
     "Explanation",
+    "Passes",
     "Shortcut",
     "Step",
     "pinned",

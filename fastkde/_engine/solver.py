@@ -111,26 +111,29 @@ class Solver:
         return features
 
     def _settle(
-        self,
-        job: Job,
-        choice: Choice | None = None,
-        given: Array | None = None,
-        tolerated_share: float = 0.0,
+        self, job: Job, choice: Choice | None = None, tolerated_share: float = 0.0
     ) -> Result:
-        """`given` has the points' indices in the job as it was first asked, if these are a part."""
         if not len(job) or not self.kernel_sum.has_weight:
             return Result(job.zero_sums())
-        choice = choice or self.choose(job)
         home = job.xp
-        if not choice.method.delegates:
-            job = job.to_device(self.xp)
-        sums, uncertified = self._run(job, choice, given)
-        if not len(uncertified) or len(uncertified) < tolerated_share * len(job):
+        choice = choice or self.choose(job)
+        job = self._placed(job, choice)
+        sums, uncertified = self._run(job, choice, given=None)
+        if len(uncertified) < tolerated_share * len(job):
             return Result(sums.to_device(home), uncertified)
-        rest = job.left_over(uncertified, choice.method.name)
-        indices = uncertified if given is None else given[uncertified]
-        sums[uncertified] = self._settle(rest, given=indices).sums
+
+        given = None  # the indices of the points that are left, in the job as it was first asked
+        while len(uncertified):
+            given = uncertified if given is None else given[uncertified]
+            job = job.left_over(uncertified, choice.method.name)
+            choice = self.choose(job)
+            job = self._placed(job, choice)
+            redone, uncertified = self._run(job, choice, given)
+            sums = sums.amended(given, redone)
         return Result(sums.to_device(home))
+
+    def _placed(self, job: Job, choice: Choice) -> Job:
+        return job if choice.method.delegates else job.to_device(self.xp)
 
     def _run(self, job: Job, choice: Choice, given: Array | None) -> Result:
         trace = current_trace.get()

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastkde._inputs import frames, labels, reals
 from fastkde._inputs.labels import Names as Names
+from fastkde._inputs.reals import Reader, read_plainly
 from fastkde._inputs.reals import numeric as numeric
 from fastkde._margins.api import default_rtol
 from fastkde._model.coordinates import Coordinates
@@ -30,17 +31,17 @@ class ParsedArray:
     index: frames.RowIndex = None
 
 
-def as_samples(data: Any) -> ParsedArray:
+def as_samples(data: Any, read: Reader = read_plainly) -> ParsedArray:
     """A private, finite copy of the samples."""
     if type(data) is np.ndarray:
-        samples = _from_numbers(reals.exact(data, "data", copy=True))
+        samples = _from_numbers(reals.borrowed(data, "data"), read)
     else:
-        samples = _from_container(frames.computed(data))
+        samples = _from_container(frames.computed(data), read)
     values = samples.coordinates.value
     if values.size == 0:
         raise _no_data(values.shape)
-    xp = namespace(values)
-    if not xp.isfinite(values).all():
+    if not samples.coordinates.is_finite:
+        xp = namespace(values)
         faults = to_host(xp.argwhere(~xp.isfinite(values)))
         row, column = faults[0]
         cause = "NaN" if math.isnan(values[row, column]) else "infinite"
@@ -51,24 +52,24 @@ def as_samples(data: Any) -> ParsedArray:
     return samples
 
 
-def _from_container(data: Any) -> ParsedArray:
+def _from_container(data: Any, read: Reader) -> ParsedArray:
     frame = frames.as_frame(data, "data")
     if frame is not None:
-        return _from_frame(frame, "data")
+        return _from_frame(frame, "data", read)
 
     order = labels.order_of_rows(data)
     if order is not None:
         are_names = all(isinstance(label, str) for label in order)
-        return _from_numbers(_in_order(data, order, "data"), order if are_names else None)
+        return _from_numbers(_in_order(data, order, "data"), read, order if are_names else None)
 
-    numbers = reals.exact(data, "data", copy=True)
+    numbers = reals.borrowed(data, "data")
     is_one_column = math.prod(numbers.value.shape[1:]) == 1
     name = frames.column_name(data) if is_one_column else None
-    return _from_numbers(numbers, None if name is None else (name,), frames.row_index(data))
+    return _from_numbers(numbers, read, None if name is None else (name,), frames.row_index(data))
 
 
 def _from_numbers(
-    numbers: reals.Exact, names: Names = None, index: frames.RowIndex = None
+    numbers: reals.Exact, read: Reader, names: Names = None, index: frames.RowIndex = None
 ) -> ParsedArray:
     shape = numbers.value.shape
     if len(shape) not in (1, 2):
@@ -76,9 +77,8 @@ def _from_numbers(
     d = math.prod(shape[1:])
     if d == 0:
         raise _no_data(shape)
-    return ParsedArray(
-        numbers.coordinates(d), dtype=numbers.dtype, names=names, shape=shape[:1], index=index
-    )
+    coordinates = numbers.coordinates(d, read, private=True)
+    return ParsedArray(coordinates, dtype=numbers.dtype, names=names, shape=shape[:1], index=index)
 
 
 def _no_data(shape: tuple[int, ...]) -> ValueError:
@@ -87,21 +87,21 @@ def _no_data(shape: tuple[int, ...]) -> ValueError:
     )
 
 
-def _from_frame(frame: frames.Labelled, argument: str) -> ParsedArray:
+def _from_frame(frame: frames.Labelled, argument: str, read: Reader) -> ParsedArray:
     names = tuple(frame.labels)
     numbers = _side_by_side(frame.entries(), names, argument)
     if numbers.value.ndim != 2:
         raise ValueError(
             f"{argument}: each cell must hold one number. Give each coordinate a column of its own."
         )
-    return _from_columns(numbers, names, frame.index)
+    return _from_columns(numbers, read, names, frame.index)
 
 
 def _from_columns(
-    numbers: reals.Exact, names: tuple[Hashable, ...], index: frames.RowIndex = None
+    numbers: reals.Exact, read: Reader, names: tuple[Hashable, ...], index: frames.RowIndex = None
 ) -> ParsedArray:
     return ParsedArray(
-        numbers.coordinates(len(names)),
+        numbers.coordinates(len(names), read),
         dtype=numbers.dtype,
         names=names,
         shape=numbers.value.shape[:-1],
@@ -137,26 +137,28 @@ def _entries_in_order(given: Any, names: Sequence[Hashable], argument: str) -> r
     return reals.stacked([_in_order(entry, names, argument) for entry in given], 0, argument)
 
 
-def as_points(points: Any, samples: ParsedArray, argument: str = "points") -> ParsedArray:
+def as_points(
+    points: Any, samples: ParsedArray, argument: str = "points", read: Reader = read_plainly
+) -> ParsedArray:
     """Points with the samples' columns. They may share memory with the caller's array."""
     d = samples.coordinates.d
     names = samples.names
     if names is not None:
         columns = labels.by_column(points, names, argument)
         if columns is not None:
-            return _from_columns(_side_by_side(columns, names, argument), names)
+            return _from_columns(_side_by_side(columns, names, argument), read, names)
     frame = frames.as_frame(points, argument)
     if frame is not None and len(frame.labels) == d:
-        return _from_frame(frame, argument)
+        return _from_frame(frame, argument, read)
 
     if names is None:
-        numbers = reals.exact(points, argument)
+        numbers = reals.borrowed(points, argument)
     else:
         numbers = _entries_in_order(points, names, argument)
     shape = shape_of_values(numbers.value.shape, d)
     if shape is None:
         raise shape_mismatch(argument, numbers.value.shape, d)
-    return ParsedArray(numbers.coordinates(d), dtype=numbers.dtype, names=None, shape=shape)
+    return ParsedArray(numbers.coordinates(d, read), dtype=numbers.dtype, names=None, shape=shape)
 
 
 def shape_of_values(shape: tuple[int, ...], d: int) -> tuple[int, ...] | None:
@@ -186,10 +188,12 @@ def result_dtype(data: np.dtype[Any], points: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def as_per_sample(values: Any, samples: ParsedArray, argument: str) -> Array:
-    """One finite, non-negative float64 for each sample, where the samples live.
+    """One finite, non-negative float64 for each sample, where the samples live."""
+    return _as_column(values, samples, argument, read_plainly).value.ravel()
 
-    A series is aligned with the samples by its index.
-    """
+
+def _as_column(values: Any, samples: ParsedArray, argument: str, read: Reader) -> Coordinates:
+    """`as_per_sample`, with its extremes. A series is aligned with the samples by its index."""
     n = len(samples.coordinates)
     array = numeric(values, argument)
     if array.shape != (n,):
@@ -200,34 +204,37 @@ def as_per_sample(values: Any, samples: ParsedArray, argument: str) -> Array:
     if order is not None:
         array = array[order]
     xp = namespace(samples.coordinates.value)
-    array = to_device(array, xp).astype(np.float64)
-    if not (array.min() >= 0 and array.max() < np.inf):
+    column = read(to_device(array, xp)[:, None], True)
+    (least,), (greatest,) = column.extremes.tolist()
+    if not (least >= 0 and greatest < math.inf):
+        array = column.value[:, 0]
         row = int(xp.argmin(xp.isfinite(array) & (array >= 0)))
         cause = "negative" if array[row] < 0 else "not finite"
         raise ValueError(
             f"{argument}: row {row} is {cause} ({array[row]}). Correct or drop that row."
         )
-    return array
+    return column
 
 
-def as_weights(weights: Any, samples: ParsedArray) -> Array | None:
+def as_weights(weights: Any, samples: ParsedArray, read: Reader = read_plainly) -> Array | None:
     if weights is None:
         return None
-    array = as_per_sample(weights, samples, "weights")
-    if not array.any():
+    column = _as_column(weights, samples, "weights", read)
+    if not column.extremes.any():
         raise ValueError("weights: all are zero. At least one must be positive.")
-    return array
+    return column.value.ravel()
 
 
-def as_local_scales(adaptive: Any, samples: ParsedArray) -> Array:
-    scales = as_per_sample(adaptive, samples, "adaptive")
+def as_local_scales(adaptive: Any, samples: ParsedArray, read: Reader = read_plainly) -> Array:
+    column = _as_column(adaptive, samples, "adaptive", read)
+    (smallest,), (largest,) = column.extremes.tolist()
     least, most = LOCAL_SCALE_RANGE
-    if scales.min() < least or scales.max() > most:
+    if smallest < least or largest > most:
         raise ValueError(
-            f"adaptive: factors must be positive, from {least:g} to {most:g}; got {scales.min()} "
-            f"to {scales.max()}. They multiply the bandwidth, so put their common size there."
+            f"adaptive: factors must be positive, from {least:g} to {most:g}; got {smallest} "
+            f"to {largest}. They multiply the bandwidth, so put their common size there."
         )
-    return scales
+    return column.value.ravel()
 
 
 def as_tolerances(rtol: Any, atol: Any, dtype: np.dtype[Any]) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Arrays of real numbers from whatever holds them, with no digit lost."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,17 +13,31 @@ _DOUBLE_BYTES = 8
 _EXACT_INTEGERS = 2**53  # float64 holds every integer below this
 _EXACT_MULTIPLE = 2**11  # and every 64-bit integer that is a multiple of this
 
+# From an (n, d) table whose numbers float64 holds, and whether they must be copied.
+Reader: TypeAlias = Callable[[Array, bool], Coordinates]
+
+
+def read_plainly(table: Array, copy: bool) -> Coordinates:
+    return Coordinates(table.astype(np.float64, order="C", copy=copy))
+
 
 class Exact(NamedTuple):
-    """The numbers `value + residual`, of any shape. Both are float64."""
+    """The numbers `value + residual`, of any shape. Both are float64, except from `borrowed`."""
 
     value: Array
     residual: Array | None  # None where float64 holds them all
     dtype: np.dtype[Any]  # that they came in
+    is_borrowed: bool = False  # `value` may be the caller's memory
 
-    def coordinates(self, d: int) -> Coordinates:
-        residual = None if self.residual is None else self.residual.reshape(-1, d)
-        return Coordinates(self.value.reshape(-1, d), residual)
+    def coordinates(
+        self, d: int, read: Reader = read_plainly, private: bool = False
+    ) -> Coordinates:
+        """`private` coordinates share no memory with what was given."""
+        table = self.value.reshape(-1, d)
+        copy = private and self.is_borrowed
+        if self.residual is None:
+            return read(table, copy)
+        return Coordinates(read_plainly(table, copy).value, self.residual.reshape(-1, d))
 
 
 def numeric(given: Any, argument: str) -> Array:
@@ -61,13 +76,23 @@ def _ragged(argument: str) -> ValueError:
     return ValueError(f"{argument}: the rows differ in length. Pass a rectangular array.")
 
 
-def exact(given: Any, argument: str, copy: bool = False) -> Exact:
-    """The numbers in C order, with the digits that float64 would round away."""
+def exact(given: Any, argument: str) -> Exact:
+    """The numbers in float64 and in C order, with the digits that float64 would round away."""
+    numbers = borrowed(given, argument)
+    value = numbers.value.astype(np.float64, order="C", copy=False)
+    return Exact(value, numbers.residual, numbers.dtype, is_borrowed=value is numbers.value)
+
+
+def borrowed(given: Any, argument: str) -> Exact:
+    """As `exact`, but a conversion that cannot round is left to a `Reader`."""
     array = numeric(given, argument)
-    value, residual = _split(array, copy)
-    if array.dtype == np.float64 and array is not given and _may_hide_integers(given):
-        residual = _rounded_away(given, value)
-    return Exact(value, residual, array.dtype)
+    if array.dtype != np.float64 and array.itemsize >= _DOUBLE_BYTES:
+        value, residual = _split(array, copy=True)
+        return Exact(value, residual, array.dtype)
+    residual = None
+    if array is not given and array.dtype == np.float64 and _may_hide_integers(given):
+        residual = _rounded_away(given, array)
+    return Exact(array, residual, array.dtype, is_borrowed=True)
 
 
 def exact_coordinates(array: Array, copy: bool) -> Coordinates:

@@ -1,14 +1,64 @@
 """Coordinates held without loss, so that differences can be taken before any rounding."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastkde._tuning.model import FEWEST_FOLDS, FOLDED_ROWS, LONG_ROW, SAMPLES_FOR_MIDDLE
-from fastkde._util.arrays import Array, Namespace, namespace, spread_indices, to_device, to_host
+from fastkde._tuning.model import (
+    FEWEST_FOLDS,
+    FEWEST_OVERVIEW_ROWS,
+    FOLDED_ROWS,
+    LONG_ROW,
+    MOST_OVERVIEW_NUMBERS,
+    MOST_OVERVIEW_ROWS,
+    SAMPLES_FOR_MIDDLE,
+)
+from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS
+from fastkde._util.arrays import (
+    Array,
+    Namespace,
+    namespace,
+    resides,
+    spread_indices,
+    to_device,
+    to_host,
+)
 from fastkde._util.caching import cached_property
+
+# Finding these takes longer than taking the rows.
+_few_indices = functools.lru_cache(maxsize=32)(spread_indices)
+
+
+class OffsetSums(NamedTuple):
+    """Over some samples, the sums of their offsets and of the outer products. On the host."""
+
+    origin: Array
+    offsets: Array
+    products: Array
+
+    def plus(self, other: "OffsetSums") -> "OffsetSums":
+        """For sums about the same origin."""
+        return OffsetSums(self.origin, self.offsets + other.offsets, self.products + other.products)
+
+
+class Survey(NamedTuple):
+    """What one pass over a table with no residual has found. On the host."""
+
+    extremes: Array
+    overview: Array  # the rows at `overview_rows`
+    sums: OffsetSums | None = None  # with equal weights; they may have overflowed
+
+
+def overview_size(d: int) -> int:
+    rows = max(MOST_OVERVIEW_NUMBERS // d, FEWEST_OVERVIEW_ROWS)
+    return min(rows, MOST_OVERVIEW_ROWS)
+
+
+def overview_rows(n: int, d: int) -> Array:
+    return _few_indices(n, overview_size(d))
 
 
 def empty_columns(xp: Namespace, d: int, n: int) -> Array:
@@ -50,6 +100,7 @@ class Coordinates:
 
     value: Array
     residual: Array | None = None
+    survey: Survey | None = field(default=None, repr=False, compare=False)  # saves later passes
 
     def __len__(self) -> int:
         return len(self.value)
@@ -62,10 +113,16 @@ class Coordinates:
     def rounded(self) -> Array:
         return self.value if self.residual is None else self.value + self.residual
 
+    @property
+    def is_finite(self) -> bool:
+        table = self.value if self.survey is None else self.survey.extremes
+        return bool(namespace(table).isfinite(table).all())
+
     def __getitem__(self, index: slice | Array) -> Self:
         if isinstance(index, slice):
             return self._mapped(lambda table: table[index])
-        rows = to_device(index, namespace(self.value))
+        xp = namespace(self.value)
+        rows = index if resides(index, xp) else to_device(index, xp)
         return self._mapped(lambda table: table.take(rows, axis=0))
 
     def of_columns(self, axes: list[int]) -> Self:
@@ -73,11 +130,29 @@ class Coordinates:
         return self._mapped(lambda table: table.take(columns, axis=1))
 
     def to_device(self, xp: Namespace) -> Self:
-        return self._mapped(lambda table: to_device(table, xp))
+        if resides(self.value, xp):
+            return self
+        if self.residual is not None:
+            return self._mapped(lambda table: to_device(table, xp))
+        survey = self.survey
+        is_small = 0 < self.value.size <= MOST_NUMBERS_WITHOUT_TASKS
+        if survey is None and is_small and resides(self.value, np):
+            survey = Survey(self.extremes, self._overview.value)  # quicker now than from a GPU
+        return type(self)(to_device(self.value, xp), survey=survey)
 
     def subsample(self, count: int) -> Self:
         """A repeatable one, on the host, for planning."""
-        return self[spread_indices(len(self), count)].to_device(np)
+        if count > overview_size(self.d):
+            return self[spread_indices(len(self), count)].to_device(np)
+        return self._overview[_few_indices(len(self._overview), count)]
+
+    @cached_property
+    def _overview(self) -> Self:
+        if self.survey is not None:
+            return type(self)(self.survey.overview)
+        is_short = len(self) <= overview_size(self.d)
+        rows = self if is_short else self[overview_rows(len(self), self.d)]
+        return rows._mapped(to_host)
 
     def _mapped(self, function: Callable[[Array], Array]) -> Self:
         residual = None if self.residual is None else function(self.residual)
@@ -141,6 +216,8 @@ class Coordinates:
     @cached_property
     def extremes(self) -> Array:
         """The least and the greatest entry of each column: (2, d), on the host. NaN propagates."""
+        if self.survey is not None:
+            return self.survey.extremes
         table = self.rounded
         if len(table) < FEWEST_FOLDS * FOLDED_ROWS or self.d >= FOLDED_ROWS:
             return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))])

@@ -56,10 +56,8 @@ class KernelSum(Generic[AnyKernel]):
 
     def rescaled(self) -> tuple[Self, float]:
         """With its heaviest weight 1, and the logarithm of what it was."""
-        if self.log_weights is None:
-            return self, 0.0
-        log_heaviest = float(self.log_weights.max())
-        if log_heaviest in (0.0, -math.inf):
+        log_heaviest = self._log_heaviest
+        if self.log_weights is None or log_heaviest in (0.0, -math.inf):
             return self, 0.0
         return replace(self, log_weights=self.log_weights - log_heaviest), log_heaviest
 
@@ -81,9 +79,13 @@ class KernelSum(Generic[AnyKernel]):
     def total_weight(self) -> float:
         return float(len(self) if self.weights is None else self.weights.sum())
 
-    @cached_property
+    @property
     def has_weight(self) -> bool:
-        return self.log_weights is None or bool(self.log_weights.max() > -np.inf)
+        return self.log_weights is None or self._log_heaviest > -math.inf
+
+    @cached_property
+    def _log_heaviest(self) -> float:
+        return 0.0 if self.log_weights is None else float(self.log_weights.max())
 
     @cached_property
     def masses(self) -> Array:

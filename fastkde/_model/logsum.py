@@ -1,24 +1,37 @@
 """Sums too small or too large for floating point, and the one rule that merges them."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._margins.model import SHARED_SCALE_RANGE
-from fastkde._util.arrays import Array, Namespace, namespace, to_device
+from fastkde._util.arrays import Array, Namespace, namespace, resides, to_device
 
 NO_SCALE = -np.finfo(np.float64).max  # the scale of an empty sum; finite, so that scales subtract
 
 
-@dataclass
-class LogSum:
-    """An array of numbers `total * exp(scale)`, both parts float64."""
+class Amendment(NamedTuple):
+    """Numbers that replace those at some places."""
 
-    scale: Array
-    total: Array
+    places: Array
+    sums: "LogSum"
+
+
+class LogSum:
+    """An array of numbers `total * exp(scale)`, both parts float64.
+
+    A common factor and any amendments are kept apart until `scale` or `total` is read. So sums on
+    their way to the caller take no pass but the last, and a GPU is never asked for a number.
+    """
+
+    def __init__(self, scale: Array | None, total: Array) -> None:
+        self._scales = scale  # None if all are 0
+        self._total = total
+        self._amendments: tuple[Amendment, ...] = ()
+        self._shift = 0.0  # adds to every scale, the amendments' too
 
     @classmethod
     def zeros(cls, shape: int | tuple[int, ...], xp: Namespace) -> Self:
@@ -27,29 +40,92 @@ class LogSum:
     @classmethod
     def plain(cls, values: Array, scale: float = 0.0) -> Self:
         """Numbers that share a scale, which then takes no memory and no time."""
-        xp = namespace(values)
-        return cls(xp.broadcast_to(xp.asarray(scale), values.shape), values)
+        return cls._shifted(None, values, scale)
+
+    @classmethod
+    def _shifted(cls, scales: Array | None, total: Array, shift: float) -> Self:
+        sums = cls(scales, total)
+        sums._shift = float(shift)
+        return sums
+
+    @property
+    def xp(self) -> Namespace:
+        return namespace(self._total)
+
+    @property
+    def total(self) -> Array:
+        if self._amendments:
+            self._apply_amendments()
+        return self._total
+
+    @property
+    def scale(self) -> Array:
+        scales, shift = self.split_scale()
+        if scales is None:
+            return self.xp.broadcast_to(self.xp.asarray(shift), self._total.shape)
+        if not shift:
+            return scales
+        if scales.size > 1 and not any(scales.strides):
+            return self.xp.broadcast_to(scales[(0,) * scales.ndim] + shift, scales.shape)
+        return scales + shift
+
+    def split_scale(self) -> tuple[Array | None, float]:
+        """An array, or None for zeros, and a number, which add up to `scale`."""
+        if self._amendments:
+            self._apply_amendments()
+        return self._scales, self._shift
 
     @property
     def _shared_scale(self) -> float | None:
-        if any(self.scale.strides) or not self.scale.size:
+        scales, shift = self.split_scale()
+        if scales is None:
+            return shift
+        if any(scales.strides) or not scales.size:
             return None
-        first = (0,) * self.scale.ndim
-        return float(self.scale[first])
+        first = (0,) * scales.ndim
+        return float(scales[first]) + shift
+
+    def amended(self, index: Array, other: "LogSum") -> Self:
+        """With other numbers at an index. It takes over the memory of these."""
+        amendment = Amendment(index, other.to_device(self.xp).times_exp(-self._shift))
+        sums = self._shifted(self._scales, self._total, self._shift)
+        sums._amendments = (*self._amendments, amendment)
+        return sums
+
+    def layers(self) -> tuple[Self, list[Amendment]]:
+        """The numbers before any amendment, and the amendments in order."""
+        first = self._shifted(self._scales, self._total, self._shift)
+        later = [Amendment(index, sums.times_exp(self._shift)) for index, sums in self._amendments]
+        return first, later
+
+    def _apply_amendments(self) -> None:
+        """Without the shift, so that all who share the memory write the same."""
+        unshifted = type(self)(self._scales, self._total)
+        for index, sums in self._amendments:
+            unshifted[index] = sums
+        self._scales = unshifted._scales
+        self._amendments = ()
+
+    def _mapped(self, function: Callable[[Array], Array]) -> Self:
+        scales, shift = self.split_scale()
+        scales = None if scales is None else function(scales)
+        return self._shifted(scales, function(self._total), shift)
 
     def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.scale[index], self.total[index])
+        return self._mapped(lambda part: part[index])
 
-    def __setitem__(self, index: slice | Array, other: Self) -> None:
+    def __setitem__(self, index: slice | Array, other: "LogSum") -> None:
         shared = self._shared_scale
         if shared is not None:
             in_range = abs(other.log() - shared) < SHARED_SCALE_RANGE
             if (in_range | (other.total == 0)).all():
-                self.total[index] = other.times_exp(-shared).value()
+                self._total[index] = other.times_exp(-shared).value()
                 return
-            self.scale = self.scale.copy()
-        self.scale[index] = other.scale
-        self.total[index] = other.total
+        scales = self.scale if shared is None else self.xp.full(self._total.shape, shared)
+        scales[index] = other.scale
+        self._total[index] = other.total
+        self._scales = scales
+        self._shift = 0.0
 
     def __add__(self, other: Self) -> Self:
         xp = namespace(self.total)
@@ -101,40 +177,42 @@ class LogSum:
 
     def times_exp(self, exponents: float | Array) -> Self:
         """Times the exponential of a number, or of an array whose axes are the leading ones."""
-        if isinstance(exponents, int | float):
-            shared = self._shared_scale
-            if shared is not None:
-                return self.plain(self.total, shared + exponents)
-            return type(self)(self.scale + exponents, self.total)
-        return type(self)((self.scale.T + exponents.T).T, self.total)
+        if not isinstance(exponents, int | float):
+            return type(self)((self.scale.T + exponents.T).T, self.total)
+        sums = self._shifted(self._scales, self._total, self._shift + exponents)
+        sums._amendments = self._amendments
+        return sums
 
     def reshape(self, *shape: int) -> Self:
-        return type(self)(self.scale.reshape(shape), self.total.reshape(shape))
+        return self._mapped(lambda part: part.reshape(shape))
 
     def copy(self) -> Self:
         return type(self)(self.scale.copy(), self.total.copy())
 
     def to_device(self, xp: Namespace) -> Self:
-        total = to_device(self.total, xp)
-        if total is self.total:
+        if resides(self._total, xp):
             return self
-        shared = self._shared_scale
-        if shared is not None:
-            return self.plain(total, shared)
-        return type(self)(to_device(self.scale, xp), total)
+        moved = self._shifted(to_device(self._scales, xp), to_device(self._total, xp), self._shift)
+        moved._amendments = tuple(
+            Amendment(to_device(index, xp), sums.to_device(xp)) for index, sums in self._amendments
+        )
+        return moved
 
-    def log(self) -> Array:
+    def log(self, out: Array | None = None) -> Array:
         """The logarithms of the magnitudes."""
-        xp = namespace(self.total)
-        logs = xp.abs(self.total)
+        xp = self.xp
+        logs = xp.abs(self.total, out=out)
         xp.log(logs, out=logs)
-        logs += self.scale
+        logs += self._shift if self._scales is None else self.scale
         return logs
 
-    def value(self, log_factor: float = 0.0, overwrite: bool = False) -> Array:
+    def value(
+        self, log_factor: float = 0.0, overwrite: bool = False, out: Array | None = None
+    ) -> Array:
         """The numbers times `exp(log_factor)`."""
-        xp = namespace(self.total)
-        out = self.total if overwrite else None
+        xp = self.xp
+        if overwrite:
+            out = self.total
         shared = self._shared_scale
         if shared is not None and abs(shared + log_factor) < LARGEST_EXPONENT:
             if overwrite and shared + log_factor == 0:

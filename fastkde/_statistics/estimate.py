@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from fastkde._engine import Engine, Explanation, Shortcut
+from fastkde._engine import Engine, Explanation, Passes, Shortcut
 from fastkde._margins.jobs import harmless_slip
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -151,12 +151,19 @@ class Estimate(WeightedSamples):
 
     def _indices_inside(self, points: Coordinates) -> Array | None:
         """Of the points that are finite and within the walls; None if all are."""
+        if points.survey is not None and self._usable(Coordinates(points.extremes)).all():
+            return None
         xp = namespace(points.value)
-        is_usable = xp.isfinite(points.value)
-        if self.domain is not None:
-            is_usable &= ~self.domain.outside(points).T
+        is_usable = self._usable(points)
         # Reducing along short rows is slow, so it is done only if some point is outside.
         return None if is_usable.all() else xp.flatnonzero(is_usable.all(axis=1))
+
+    def _usable(self, points: Coordinates) -> Array:
+        """(m, d): where a coordinate is finite and within the walls."""
+        is_usable: Array = namespace(points.value).isfinite(points.value)
+        if self.domain is not None:
+            is_usable &= ~self.domain.outside(points).T
+        return is_usable
 
     def _job_at(self, job: PointsJob, inside: Array | None) -> PointsJob:
         if inside is not None:
@@ -165,6 +172,10 @@ class Estimate(WeightedSamples):
         return job if points is job.points else replace(job, points=points)
 
     # The sums
+
+    @cached_property
+    def passes(self) -> Passes:
+        return Passes.of(self.settings)
 
     def cached(self, key: Hashable, build: Callable[[], Prepared]) -> Prepared:
         """What `build` gives, kept for as long as the estimate. It must not refer back to it."""
@@ -222,27 +233,30 @@ class Estimate(WeightedSamples):
         """What finds the log-density at a few float64 points on the host."""
         return Shortcut(self.scaled_sum()) if self.boundary.leaves_sum_alone else None
 
-    def pdf(self, points: Coordinates, dtype: np.dtype[Any] | None = None) -> Array:
-        """In float64. `dtype` is what the caller will round it to."""
+    def pdf(self, points: Coordinates, dtype: np.dtype[Any] = _FLOAT64) -> Array:
+        """Rounded to `dtype`."""
         logs = self._logs_by_shortcut(points)
         if logs is not None:
-            return np.exp(logs)
-        job = self.density_job(points, dtype or _FLOAT64)
-        return self.evaluate(job).value(overwrite=True)
+            return np.exp(logs).astype(dtype, copy=False)
+        density = self.evaluate(self.density_job(points, dtype))
+        return self.passes.finished(density, dtype, logarithm=False, overwrite=True)
 
-    def logpdf(self, points: Coordinates) -> Array:
+    def logpdf(self, points: Coordinates, dtype: np.dtype[Any] = _FLOAT64) -> Array:
+        """Rounded to `dtype`."""
         capabilities.require(self, "logpdf")
         logs = self._logs_by_shortcut(points)
         if logs is not None:
-            return logs
-        return self.logarithm(self.evaluate(self.density_job(points)))
+            return logs.astype(dtype, copy=False)
+        return self.logarithm(self.evaluate(self.density_job(points)), dtype, overwrite=True)
 
-    def logarithm(self, density: LogSum) -> Array:
+    def logarithm(
+        self, density: LogSum, dtype: np.dtype[Any] = _FLOAT64, overwrite: bool = False
+    ) -> Array:
         if isinstance(self.spec, FunctionKernel) and (density.total < 0).any():
             raise ValueError(
                 "kernel: the estimate is negative at some points, so it has no logarithm. Use pdf."
             )
-        return density.log()
+        return self.passes.finished(density, dtype, logarithm=True, overwrite=overwrite)
 
     def explain(self, points: Coordinates) -> Explanation:
         """How `pdf` would begin."""

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fastkde._engine import ON_THIS_THREAD, Passes
 from fastkde._margins.statistics import DOMINANT_SHARE
 from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import Array, Namespace, namespace
@@ -29,6 +30,10 @@ class WeightedSamples:
         """The memory that the samples are in."""
         return namespace(self.samples.value)
 
+    @cached_property
+    def passes(self) -> Passes:
+        return ON_THIS_THREAD
+
     def reweighted(self, log_weights: Array) -> Self:
         """With other weights, whose logarithms may be of any size."""
         log_weights = log_weights - log_weights.max()
@@ -43,25 +48,34 @@ class WeightedSamples:
             return self.wide_log_weights
         if self.weights is None:
             return None
-        mantissas, exponents = self.xp.frexp(self.weights)
-        heaviest_mantissa, heaviest_exponent = math.frexp(float(self.weights.max()))
-        with np.errstate(divide="ignore"):
+        heaviest_mantissa, heaviest_exponent = math.frexp(self._heaviest)
+
+        def log_ratios(weights: Array) -> Array:
+            mantissas, exponents = self.xp.frexp(weights)
             log_mantissas = self.xp.log(mantissas / heaviest_mantissa)
-        return log_mantissas + (exponents - heaviest_exponent) * math.log(2)
+            return log_mantissas + (exponents - heaviest_exponent) * math.log(2)
+
+        with np.errstate(divide="ignore"):
+            return self.passes.mapped(log_ratios, self.weights)
+
+    @cached_property
+    def _heaviest(self) -> float:
+        return 1.0 if self.weights is None else float(self.weights.max())
 
     @cached_property
     def total_weight(self) -> float:
         """In units of the heaviest."""
         if self.weights is None:
             return float(len(self.samples))
-        return float((self.weights / self.weights.max()).sum())
+        heaviest = self._heaviest
+        return self.passes.total(lambda weights: weights / heaviest, self.weights)
 
     @cached_property
     def shares(self) -> Array:
         """The weights, scaled to sum to 1."""
         if self.weights is None:
             return self.xp.ones(len(self.samples)) / self.total_weight
-        return self.weights / self.weights.max() / self.total_weight
+        return self.weights / self._heaviest / self.total_weight
 
     @cached_property
     def concentration(self) -> float:

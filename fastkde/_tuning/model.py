@@ -5,6 +5,11 @@ FOLDED_ROWS = 512  # short rows are joined so many at a time, so that reductions
 FEWEST_FOLDS = 4  # that repay the joining
 SAMPLES_FOR_MIDDLE = 127
 
+# The overview: rows that stay on the host, from which small subsamples are drawn
+MOST_OVERVIEW_ROWS = 1024
+FEWEST_OVERVIEW_ROWS = 128
+MOST_OVERVIEW_NUMBERS = 2**16  # more would be slow to read from a GPU
+
 # SciPy's LAPACK is quicker to call than NumPy's. From this size it starts threads, which stall
 # behind NumPy's own.
 THREADED_AXES = 128

@@ -5,9 +5,11 @@ import contextvars
 import functools
 import math
 import os
+import queue
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
+from typing import Generic
 
 from fastkde._backends.cpu.task_times import current_task_times
 from fastkde._backends.protocol import Result, Task
@@ -39,7 +41,7 @@ if hasattr(os, "register_at_fork"):
 def map_in_order(
     function: Callable[[Task], Result], tasks: Sequence[Task], threads: int
 ) -> Iterator[Result]:
-    """Each task's result. What no other thread can take runs on the calling one."""
+    """Each task's result. The calling thread is one of the `threads`, and needs no other."""
     if threads == 1 or len(tasks) <= 1:
         yield from map(function, tasks)
         return
@@ -47,44 +49,76 @@ def map_in_order(
     if times is not None:
         yield from times.one_by_one(function, tasks)
         return
-    in_flight: deque[Future[Result]] = deque()
-    handed_over = 0
+    crew: _Crew[Result] = _Crew(helpers=threads - 1)
+    added = 0
     try:
-        for task in tasks:
-            future = _hand_over(function, task, threads)
-            if future is None:
-                break
-            handed_over += 1
-            in_flight.append(future)
-            if len(in_flight) > TASKS_AHEAD * threads:
-                yield in_flight.popleft().result()
-        while in_flight:
-            yield in_flight.popleft().result()
+        for number in range(len(tasks)):
+            while added < min(number + 1 + TASKS_AHEAD * threads, len(tasks)):
+                crew.add(added, functools.partial(function, tasks[added]))
+                added += 1
+            yield crew.result(number)
     finally:
-        for unfinished in in_flight:
-            unfinished.cancel()
-    yield from map(function, tasks[handed_over:])
+        crew.cancel()
 
 
-def _hand_over(
-    function: Callable[[Task], Result], task: Task, threads: int
-) -> Future[Result] | None:
-    """None if the pool refuses: while the interpreter exits, or where no thread can be started."""
-    # A pool that fails to start a thread has queued the task already. This future can withdraw it.
-    future: Future[Result] = Future()
+class _Crew(Generic[Result]):
+    """The caller and some helpers from the pool, who take numbered tasks from one line.
 
-    def work() -> None:
-        if future.set_running_or_notify_cancel():
+    A helper stays until the line is empty, so the pool is asked once for many tasks. It never
+    waits, so a caller that pauses or fails holds up nobody else.
+    """
+
+    def __init__(self, helpers: int) -> None:
+        self._helpers = helpers
+        self._vacancies = deque([None] * helpers)  # a count that needs no lock
+        self._waiting: deque[tuple[int, Callable[[], Result]]] = deque()
+        self._results: dict[int, Result] = {}
+        self._errors: dict[int, BaseException] = {}
+        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()  # an entry for each task done
+
+    def add(self, number: int, task: Callable[[], Result]) -> None:
+        self._waiting.append((number, task))
+
+    def cancel(self) -> None:
+        self._waiting.clear()
+        self._results.clear()
+        self._errors.clear()
+
+    def result(self, number: int) -> Result:
+        """The caller works on any task until this one is done."""
+        self._call_helpers()
+        while number not in self._results:
+            if number in self._errors:
+                raise self._errors.pop(number)
+            # Ctrl-C is no `Exception`, so it leaves at once.
+            if not self._run_next(catching=Exception):
+                self._news.get()
+        return self._results.pop(number)
+
+    def _call_helpers(self) -> None:
+        for _ in range(min(len(self._vacancies), len(self._waiting) - 1)):
+            self._vacancies.pop()
+            context = contextvars.copy_context()  # it carries NumPy's error state
             try:
-                future.set_result(function(task))
-            except BaseException as error:
-                future.set_exception(error)
+                _pool(self._helpers).submit(context.run, self._help)
+            except RuntimeError:  # the interpreter is exiting, or no thread can be started
+                _pool.cache_clear()
+                self._vacancies.clear()
+                return
 
-    context = contextvars.copy_context()  # it carries NumPy's error state
-    try:
-        _pool(threads).submit(context.run, work)
-    except RuntimeError:
-        _pool.cache_clear()  # or its queue would keep the task's arrays alive
-        if future.cancel():
-            return None
-    return future
+    def _help(self) -> None:
+        while self._run_next(catching=BaseException):
+            self._news.put(None)
+        self._vacancies.append(None)
+
+    def _run_next(self, catching: type[BaseException]) -> bool:
+        """Returns whether there was a task."""
+        try:
+            number, task = self._waiting.popleft()
+        except IndexError:
+            return False
+        try:
+            self._results[number] = task()
+        except catching as error:
+            self._errors[number] = error
+        return True

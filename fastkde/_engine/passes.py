@@ -1,0 +1,105 @@
+"""The work on whole arrays before and after a sum. It runs where the array lies."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastkde._backends.cpu.passes import CpuPassLoops
+from fastkde._backends.passes import PassLoops
+from fastkde._backends.protocol import Result
+from fastkde._inputs.reals import read_plainly
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.logsum import LogSum
+from fastkde._model.settings import Settings
+from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS, ROWS_PER_DEVICE_BLOCK
+from fastkde._util import cuda
+from fastkde._util.arrays import Array, Namespace, namespace, on_device, slices
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The thread count changes no result."""
+
+    threads: int | None = 1
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """The reference keeps to the calling thread."""
+        return cls(1 if settings.backend == "numpy" else settings.threads)
+
+    def read(self, table: Array, copy: bool, with_sums: bool = False) -> Coordinates:
+        """A `Reader`. `with_sums` asks the survey for the sums behind the moments too."""
+        loops = self._loops(namespace(table), table.size)
+        if loops is None:
+            return read_plainly(table, copy)
+        return loops.survey(table, copy, with_sums)
+
+    def in_blocks(self, function: Callable[[slice], Result], table: Array) -> Iterator[Result]:
+        """Array code's result for each block of an (n, d) table's rows, in order."""
+        n, d = table.shape
+        if namespace(table) is np:
+            return CpuPassLoops(self.threads).in_blocks(function, n, d)
+        return map(function, slices(n, ROWS_PER_DEVICE_BLOCK))
+
+    def mapped(self, function: Callable[[Array], Array], values: Array) -> Array:
+        """`function(values)`, for array code that works entry by entry on flat float64."""
+        if _is_one_piece(values):
+            return function(values)
+        results = np.empty(len(values))
+
+        def fill(block: slice) -> None:
+            results[block] = function(values[block])
+
+        list(self.in_blocks(fill, values[:, None]))
+        return results
+
+    def total(self, function: Callable[[Array], Array], values: Array) -> float:
+        """The sum of what `mapped` gives."""
+        if _is_one_piece(values):
+            return float(function(values).sum())
+        return math.fsum(
+            self.in_blocks(lambda block: function(values[block]).sum(), values[:, None])
+        )
+
+    def finished(
+        self, sums: LogSum, dtype: np.dtype[Any], *, logarithm: bool, overwrite: bool
+    ) -> Array:
+        """Flat sums' values or logarithms. With `overwrite`, they may take the sums' memory."""
+        first, amendments = sums.layers()
+        totals = first.total
+        loops = self._loops(sums.xp, len(totals))
+        in_place = overwrite and totals.flags.c_contiguous
+        if loops is None:
+            convert = sums.log if logarithm else sums.value
+            return convert(out=totals if in_place else None).astype(dtype, copy=False)
+        out = totals if in_place and dtype == np.float64 else sums.xp.empty(len(totals), dtype)
+        loops.finish(first, logarithm, out, None)
+        for index, amendment in amendments:
+            loops.finish(amendment, logarithm, out, index)
+        return out
+
+    def _loops(self, xp: Namespace, numbers: int) -> PassLoops | None:
+        """None where plain array code should take the whole array."""
+        if xp is np:
+            return CpuPassLoops(self.threads) if numbers > MOST_NUMBERS_WITHOUT_TASKS else None
+        if not numbers or cuda.fault():
+            return None
+        return _gpu_loops(xp.cuda.Device().id)
+
+
+ON_THIS_THREAD = Passes()
+
+
+def _is_one_piece(values: Array) -> bool:
+    return len(values) <= MOST_NUMBERS_WITHOUT_TASKS or on_device(values)
+
+
+@functools.cache
+def _gpu_loops(card: int) -> PassLoops:
+    from fastkde._backends.gpu.passes import GpuPassLoops
+
+    return GpuPassLoops(card)
