@@ -38,9 +38,10 @@ class Destination:
         return Destination(self.xp, np.dtype(np.float64), self.export)
 
     def _converted(self, array: Array) -> Array:
-        if array.dtype == self.dtype and array.flags.c_contiguous and resides(array, self.xp):
-            return array
-        return to_device(array, self.xp).astype(self.dtype, order="C", copy=False)
+        if not resides(array, self.xp):
+            array = to_device(array, self.xp)
+        is_ready = array.dtype == self.dtype and array.flags.c_contiguous
+        return array if is_ready else array.astype(self.dtype, order="C")
 
 
 def like_data(samples: ParsedArray, export: frameworks.Export | None) -> Destination:

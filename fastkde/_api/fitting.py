@@ -1,6 +1,5 @@
 """Builds an `Estimate` from the arguments of `KDE`."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -33,10 +32,9 @@ def as_settings(backend: BackendName, threads: Any = None, progress: Any = False
 
 def read_samples(data: Any, settings: Settings, bandwidth: Any, weights: Any) -> ParsedArray:
     """If a rule will ask for their plain moments, the pass that copies them finds those too."""
+    passes = Passes.of(settings)
     with_sums = isinstance(bandwidth, str) and weights is None
-    return parsing.as_samples(
-        data, functools.partial(Passes.of(settings).read, with_sums=with_sums)
-    )
+    return parsing.as_samples(data, lambda table, copy: passes.read(table, copy, with_sums))
 
 
 def fitted(

@@ -3,8 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,23 +16,23 @@ from fastkde._model.logsum import LogSum
 from fastkde._model.settings import Settings
 from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS, ROWS_PER_DEVICE_BLOCK
 from fastkde._util import cuda
-from fastkde._util.arrays import Array, Namespace, namespace, on_device, slices
+from fastkde._util.arrays import Array, namespace, on_device, slices
 
 
-@dataclass(frozen=True)
 class Passes:
     """The thread count changes no result."""
 
-    threads: int | None = 1
+    def __init__(self, threads: int | None) -> None:
+        self._host = CpuPassLoops(threads)
 
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
+    @staticmethod
+    def of(settings: Settings) -> "Passes":
         """The reference keeps to the calling thread."""
-        return cls(1 if settings.backend == "numpy" else settings.threads)
+        return _on_threads(1 if settings.backend == "numpy" else settings.threads)
 
     def read(self, table: Array, copy: bool, with_sums: bool = False) -> Coordinates:
         """A `Reader`. `with_sums` asks the survey for the sums behind the moments too."""
-        loops = self._loops(namespace(table), table.size)
+        loops = self._loops_for(table)
         if loops is None:
             return read_plainly(table, copy)
         return loops.survey(table, copy, with_sums)
@@ -42,7 +41,7 @@ class Passes:
         """Array code's result for each block of an (n, d) table's rows, in order."""
         n, d = table.shape
         if namespace(table) is np:
-            return CpuPassLoops(self.threads).in_blocks(function, n, d)
+            return self._host.in_blocks(function, n, d)
         return map(function, slices(n, ROWS_PER_DEVICE_BLOCK))
 
     def mapped(self, function: Callable[[Array], Array], values: Array) -> Array:
@@ -69,29 +68,30 @@ class Passes:
         self, sums: LogSum, dtype: np.dtype[Any], *, logarithm: bool, overwrite: bool
     ) -> Array:
         """Flat sums' values or logarithms. With `overwrite`, they may take the sums' memory."""
-        first, amendments = sums.layers()
-        totals = first.total
-        loops = self._loops(sums.xp, len(totals))
+        totals = sums.unamended_total
+        loops = self._loops_for(totals)
         in_place = overwrite and totals.flags.c_contiguous
         if loops is None:
             convert = sums.log if logarithm else sums.value
             return convert(out=totals if in_place else None).astype(dtype, copy=False)
         out = totals if in_place and dtype == np.float64 else sums.xp.empty(len(totals), dtype)
+        first, amendments = sums.layers()
         loops.finish(first, logarithm, out, None)
         for index, amendment in amendments:
             loops.finish(amendment, logarithm, out, index)
         return out
 
-    def _loops(self, xp: Namespace, numbers: int) -> PassLoops | None:
+    def _loops_for(self, array: Array) -> PassLoops | None:
         """None where plain array code should take the whole array."""
-        if xp is np:
-            return CpuPassLoops(self.threads) if numbers > MOST_NUMBERS_WITHOUT_TASKS else None
-        if not numbers or cuda.fault():
+        if isinstance(array, np.ndarray):
+            return self._host if array.size > MOST_NUMBERS_WITHOUT_TASKS else None
+        if not array.size or cuda.fault():
             return None
-        return _gpu_loops(xp.cuda.Device().id)
+        return _gpu_loops(cuda.cupy().cuda.Device().id)
 
 
-ON_THIS_THREAD = Passes()
+_on_threads = functools.cache(Passes)
+ON_THIS_THREAD = Passes(threads=1)
 
 
 def _is_one_piece(values: Array) -> bool:

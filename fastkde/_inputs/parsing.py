@@ -220,7 +220,7 @@ def as_weights(weights: Any, samples: ParsedArray, read: Reader = read_plainly) 
     if weights is None:
         return None
     column = _as_column(weights, samples, "weights", read)
-    if not column.extremes.any():
+    if column.extremes[1, 0] == 0:
         raise ValueError("weights: all are zero. At least one must be positive.")
     return column.value.ravel()
 

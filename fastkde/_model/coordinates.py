@@ -102,6 +102,10 @@ class Coordinates:
     residual: Array | None = None
     survey: Survey | None = field(default=None, repr=False, compare=False)  # saves later passes
 
+    def __reduce__(self) -> tuple[type[Self], tuple[Array, Array | None]]:
+        """A pickle leaves out all that can be found again."""
+        return type(self), (self.value, self.residual)
+
     def __len__(self) -> int:
         return len(self.value)
 
@@ -116,7 +120,8 @@ class Coordinates:
     @property
     def is_finite(self) -> bool:
         table = self.value if self.survey is None else self.survey.extremes
-        return bool(namespace(table).isfinite(table).all())
+        xp = namespace(table)
+        return int(xp.count_nonzero(xp.isfinite(table))) == table.size  # quicker to call than `all`
 
     def __getitem__(self, index: slice | Array) -> Self:
         if isinstance(index, slice):
@@ -219,7 +224,8 @@ class Coordinates:
         if self.survey is not None:
             return self.survey.extremes
         table = self.rounded
-        if len(table) < FEWEST_FOLDS * FOLDED_ROWS or self.d >= FOLDED_ROWS:
+        is_flat_on_host = self.d == 1 and namespace(table) is np
+        if is_flat_on_host or len(table) < FEWEST_FOLDS * FOLDED_ROWS or self.d >= FOLDED_ROWS:
             return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))])
         # Reductions run in parallel along a row only, so short rows are folded into long ones.
         in_whole_folds = len(table) // FOLDED_ROWS * FOLDED_ROWS

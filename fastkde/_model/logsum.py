@@ -1,7 +1,6 @@
 """Sums too small or too large for floating point, and the one rule that merges them."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,11 +26,14 @@ class LogSum:
     their way to the caller take no pass but the last, and a GPU is never asked for a number.
     """
 
-    def __init__(self, scale: Array | None, total: Array) -> None:
-        self._scales = scale  # None if all are 0
+    __slots__ = ("_amendments", "_scales", "_shift", "_total")
+
+    def __init__(self, scale: Array | None, total: Array, shift: float = 0.0) -> None:
+        """A `scale` of None is all 0. `shift` adds to every scale, the amendments' too."""
+        self._scales = scale
         self._total = total
+        self._shift = shift
         self._amendments: tuple[Amendment, ...] = ()
-        self._shift = 0.0  # adds to every scale, the amendments' too
 
     @classmethod
     def zeros(cls, shape: int | tuple[int, ...], xp: Namespace) -> Self:
@@ -40,13 +42,7 @@ class LogSum:
     @classmethod
     def plain(cls, values: Array, scale: float = 0.0) -> Self:
         """Numbers that share a scale, which then takes no memory and no time."""
-        return cls._shifted(None, values, scale)
-
-    @classmethod
-    def _shifted(cls, scales: Array | None, total: Array, shift: float) -> Self:
-        sums = cls(scales, total)
-        sums._shift = float(shift)
-        return sums
+        return cls(None, values, scale)
 
     @property
     def xp(self) -> Namespace:
@@ -59,15 +55,21 @@ class LogSum:
         return self._total
 
     @property
+    def unamended_total(self) -> Array:
+        return self._total
+
+    @property
     def scale(self) -> Array:
-        scales, shift = self.split_scale()
+        if self._amendments:
+            self._apply_amendments()
+        scales = self._scales
         if scales is None:
-            return self.xp.broadcast_to(self.xp.asarray(shift), self._total.shape)
-        if not shift:
+            return self.xp.broadcast_to(self.xp.asarray(float(self._shift)), self._total.shape)
+        if not self._shift:
             return scales
-        if scales.size > 1 and not any(scales.strides):
-            return self.xp.broadcast_to(scales[(0,) * scales.ndim] + shift, scales.shape)
-        return scales + shift
+        if scales.size and not any(scales.strides):  # one number, broadcast, stays so
+            return self.xp.broadcast_to(scales[(0,) * scales.ndim] + self._shift, scales.shape)
+        return scales + self._shift
 
     def split_scale(self) -> tuple[Array | None, float]:
         """An array, or None for zeros, and a number, which add up to `scale`."""
@@ -88,13 +90,13 @@ class LogSum:
     def amended(self, index: Array, other: "LogSum") -> Self:
         """With other numbers at an index. It takes over the memory of these."""
         amendment = Amendment(index, other.to_device(self.xp).times_exp(-self._shift))
-        sums = self._shifted(self._scales, self._total, self._shift)
+        sums = type(self)(self._scales, self._total, self._shift)
         sums._amendments = (*self._amendments, amendment)
         return sums
 
     def layers(self) -> tuple[Self, list[Amendment]]:
         """The numbers before any amendment, and the amendments in order."""
-        first = self._shifted(self._scales, self._total, self._shift)
+        first = type(self)(self._scales, self._total, self._shift)
         later = [Amendment(index, sums.times_exp(self._shift)) for index, sums in self._amendments]
         return first, later
 
@@ -106,13 +108,9 @@ class LogSum:
         self._scales = unshifted._scales
         self._amendments = ()
 
-    def _mapped(self, function: Callable[[Array], Array]) -> Self:
-        scales, shift = self.split_scale()
-        scales = None if scales is None else function(scales)
-        return self._shifted(scales, function(self._total), shift)
-
     def __getitem__(self, index: Any) -> Self:
-        return self._mapped(lambda part: part[index])
+        scales, shift = self.split_scale()
+        return type(self)(None if scales is None else scales[index], self._total[index], shift)
 
     def __setitem__(self, index: slice | Array, other: "LogSum") -> None:
         shared = self._shared_scale
@@ -121,7 +119,7 @@ class LogSum:
             if (in_range | (other.total == 0)).all():
                 self._total[index] = other.times_exp(-shared).value()
                 return
-        scales = self.scale if shared is None else self.xp.full(self._total.shape, shared)
+        scales = self.scale if shared is None else self.xp.full(self._total.shape, float(shared))
         scales[index] = other.scale
         self._total[index] = other.total
         self._scales = scales
@@ -179,12 +177,14 @@ class LogSum:
         """Times the exponential of a number, or of an array whose axes are the leading ones."""
         if not isinstance(exponents, int | float):
             return type(self)((self.scale.T + exponents.T).T, self.total)
-        sums = self._shifted(self._scales, self._total, self._shift + exponents)
+        sums = type(self)(self._scales, self._total, self._shift + exponents)
         sums._amendments = self._amendments
         return sums
 
     def reshape(self, *shape: int) -> Self:
-        return self._mapped(lambda part: part.reshape(shape))
+        scales, shift = self.split_scale()
+        scales = None if scales is None else scales.reshape(shape)
+        return type(self)(scales, self._total.reshape(shape), shift)
 
     def copy(self) -> Self:
         return type(self)(self.scale.copy(), self.total.copy())
@@ -192,7 +192,7 @@ class LogSum:
     def to_device(self, xp: Namespace) -> Self:
         if resides(self._total, xp):
             return self
-        moved = self._shifted(to_device(self._scales, xp), to_device(self._total, xp), self._shift)
+        moved = type(self)(to_device(self._scales, xp), to_device(self._total, xp), self._shift)
         moved._amendments = tuple(
             Amendment(to_device(index, xp), sums.to_device(xp)) for index, sums in self._amendments
         )

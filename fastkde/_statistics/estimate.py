@@ -1,5 +1,6 @@
 """The density that a kernel sum stands for: its normalisation, its tolerances and its support."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -151,6 +152,8 @@ class Estimate(WeightedSamples):
 
     def _indices_inside(self, points: Coordinates) -> Array | None:
         """Of the points that are finite and within the walls; None if all are."""
+        if self.domain is None and points.is_finite:
+            return None
         if points.survey is not None and self._usable(Coordinates(points.extremes)).all():
             return None
         xp = namespace(points.value)
@@ -213,7 +216,7 @@ class Estimate(WeightedSamples):
         """Given the result's dtype, terms too small to show in it need not be found."""
         log_atol = self.log_atol
         if dtype is not None:
-            log_atol = max(log_atol, math.log(np.finfo(dtype).smallest_subnormal))
+            log_atol = max(log_atol, _log_smallest(dtype))
         return PointsJob(points, self.rtol, log_atol)
 
     def evaluate(
@@ -267,3 +270,8 @@ class Estimate(WeightedSamples):
 
     def _logs_by_shortcut(self, points: Coordinates) -> Array | None:
         return None if self.shortcut is None else self.shortcut.logs_at(points)
+
+
+@functools.cache
+def _log_smallest(dtype: np.dtype[Any]) -> float:
+    return math.log(np.finfo(dtype).smallest_subnormal)

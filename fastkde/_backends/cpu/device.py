@@ -41,7 +41,8 @@ class Cpu:
         return self._threads or usable_cores()
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
-        return map_in_order(function, tasks, self.workers)
+        threads = self.workers if len(tasks) > 1 else 1  # a small job would feel counting the cores
+        return map_in_order(function, tasks, threads)
 
     def free_bytes(self) -> float:
         return math.inf
