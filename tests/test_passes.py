@@ -12,6 +12,7 @@ from fastkde._backends.cpu.threads import map_in_order
 from fastkde._backends.gpu import pass_programs
 from fastkde._engine import Passes, pinned, timing_tasks, tracing
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
 from fastkde._tuning.backends import TASKS_AHEAD
 from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS
@@ -19,6 +20,9 @@ from fastkde._util import cuda
 from fastkde._util.arrays import Computing, to_host
 
 MANY = MOST_NUMBERS_WITHOUT_TASKS + 12_345  # numbers, so that the host cuts them into tasks
+needs_stand_in = pytest.mark.skipif(
+    cuda.fault() is not None or not emulated("cupy"), reason="counts need the stand-in for CuPy"
+)
 PASSES = Passes(threads=3)
 LAYOUTS = {
     "rows": lambda table: table,
@@ -204,11 +208,8 @@ def test_large_construction_loads_no_compiler():
     assert run_python(code) == "False\n"
 
 
-@needs_gpu
+@needs_stand_in
 @pytest.mark.gpu
-@pytest.mark.skipif(
-    not (cuda.fault() is None and emulated("cupy")), reason="counts need the stand-in"
-)
 @pytest.mark.parametrize(("d", "dtype"), [(2, "f8"), (2, "f4"), (6, "f8")])
 def test_construction_on_a_gpu_is_one_launch_and_one_read(d, dtype, rng):
     from count import count
@@ -221,6 +222,28 @@ def test_construction_on_a_gpu_is_one_launch_and_one_read(d, dtype, rng):
 
     for counts in count(KDE, data), count(look_at_samples):
         assert (counts.operations, counts.reads) == (1, 1)
+
+
+@needs_stand_in
+@pytest.mark.gpu
+def test_redone_points_cost_a_gpu_two_operations_and_no_read():
+    from count import count
+
+    cupy = cuda.cupy()
+    job = PointsJob(Coordinates(cupy.zeros((100, 2))), rtol=1e-6)
+    index = cupy.asarray([9, 4])
+    totals = cupy.ones(100)
+    redone = LogSum(cupy.full(2, -5000.0), cupy.ones(2))
+
+    def finish(redoes):
+        sums = LogSum.plain(totals)
+        if redoes:
+            job.left_over(index, "lattice")
+            sums = sums.amended(index, redone)
+        PASSES.finished(sums.times_exp(1.0), np.dtype("f4"), logarithm=True, overwrite=True)
+
+    assert count(finish, False)[:2] == (1, 0)
+    assert count(finish, True)[:2] == (3, 0)
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
