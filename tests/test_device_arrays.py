@@ -8,7 +8,7 @@ from helpers import emulated, methods_for, needs_gpu
 from numpy.testing import assert_allclose
 
 from fastkde import KDE, select_bandwidth
-from fastkde._backends.gpu import programs
+from fastkde._backends.gpu import lattice_programs
 from fastkde._engine import pinned
 from fastkde._util import cuda
 
@@ -38,7 +38,9 @@ def test_arrays_stay_on_the_device(method, cupy, rng, monkeypatch):
     with pinned(method):
         found = kde.pdf(cupy.asarray(data)[:3000:2])
         assert kde.explain(found).backend == "cupy"
-    assert max(fetched_sizes, default=0) <= 1024
+    assert (
+        max(fetched_sizes, default=0) <= 1100
+    )  # a survey's record, with its overview of 1,024 rows
     assert_allclose(found.get(), expected, rtol=1e-6)
 
 
@@ -101,7 +103,7 @@ def launch_filter(**changes):
         "size": 8,
         "target": array,
     }
-    launch(programs.lattice(1), "filter", (1,), **arguments | changes)
+    launch(lattice_programs.lattice(1), "filter", (1,), **arguments | changes)
 
 
 def test_the_launcher_refuses_wrong_arrays(cupy):

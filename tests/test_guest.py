@@ -131,7 +131,7 @@ def test_children_work_after_the_parent_has_computed(start):
 @pytest.mark.parametrize(
     ("before", "options", "environment", "workers"),
     [
-        ("pass", "threads=3", {}, 3),
+        ("pass", "threads=3", {}, 2),
         ("pass", "threads=1", {}, 0),
         ("pass", "", {"NUMBA_NUM_THREADS": "1"}, 0),
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "", {}, 0),

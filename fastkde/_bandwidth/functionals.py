@@ -16,7 +16,7 @@ import numpy as np
 
 from fastkde._bandwidth.moments import effective_size
 from fastkde._bandwidth.optimise import Score
-from fastkde._engine import Engine
+from fastkde._engine import Engine, Passes
 from fastkde._margins import selectors as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -25,7 +25,6 @@ from fastkde._model.kernel_derivatives import partials
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import Settings
 from fastkde._model.tensors import unwhitened_tensor
-from fastkde._statistics.blocks import over_blocks
 from fastkde._statistics.estimate import Estimate
 from fastkde._tuning.selectors import NUMBERS_PER_FUNCTIONAL_JOB, SAMPLES_TO_BOUND_GAPS
 from fastkde._util.arrays import Array, namespace, on_device, slices, to_host
@@ -195,7 +194,7 @@ def weighted_column_sums(values: Array, weights: Array, settings: Settings) -> A
         # A matrix product would wake BLAS's threads, which then spin on the cores.
         return np.einsum("mc,m->c", columns[block], weights[block])
 
-    return np.sum(over_blocks(block_sums, columns, settings), axis=0)
+    return np.sum(Passes.of(settings).in_blocks(block_sums, columns), axis=0)
 
 
 def _standardised(samples: Coordinates, units: Array, settings: Settings) -> Coordinates:
@@ -207,7 +206,7 @@ def _standardised(samples: Coordinates, units: Array, settings: Settings) -> Coo
     def fill(block: slice) -> None:
         xp.divide(samples[block].columns_from(origin), divisors, out=result[block].T)
 
-    over_blocks(fill, result, settings)
+    Passes.of(settings).in_blocks(fill, result)
     return Coordinates(result)
 
 

@@ -112,7 +112,7 @@ class Devices:
 
     def _gpu_is_faster(self, job: Job) -> bool:
         """For a job on the host. Starting CUDA is slow, so the cheap tests come first."""
-        if isinstance(job, BoxesJob) or not cuda.installed():  # boxes are summed on the host
+        if isinstance(job, BoxesJob) or not cuda.installed():  # their trees are on the host
             return False
         least_seconds = planning.WORTH_A_GPU_SECONDS
         if cuda.running():

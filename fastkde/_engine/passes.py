@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,12 +37,12 @@ class Passes:
             return read_plainly(table, copy)
         return loops.survey(table, copy, with_sums)
 
-    def in_blocks(self, function: Callable[[slice], Result], table: Array) -> Iterator[Result]:
+    def in_blocks(self, function: Callable[[slice], Result], table: Array) -> list[Result]:
         """Array code's result for each block of an (n, d) table's rows, in order."""
         n, d = table.shape
         if namespace(table) is np:
-            return self._host.in_blocks(function, n, d)
-        return map(function, slices(n, ROWS_PER_DEVICE_BLOCK))
+            return list(self._host.in_blocks(function, n, d))
+        return [function(block) for block in slices(n, ROWS_PER_DEVICE_BLOCK)]
 
     def mapped(self, function: Callable[[Array], Array], values: Array) -> Array:
         """`function(values)`, for array code that works entry by entry on flat float64."""
@@ -53,7 +53,7 @@ class Passes:
         def fill(block: slice) -> None:
             results[block] = function(values[block])
 
-        list(self.in_blocks(fill, values[:, None]))
+        self.in_blocks(fill, values[:, None])
         return results
 
     def total(self, function: Callable[[Array], Array], values: Array) -> float:

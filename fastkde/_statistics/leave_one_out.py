@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 
+from fastkde._engine import Passes
 from fastkde._inputs.parsing import LOCAL_SCALE_RANGE
 from fastkde._margins.statistics import DOMINANT_SHARE, MOST_ABRAMSON_SCALE
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
 from fastkde._statistics import capabilities
-from fastkde._statistics.blocks import over_blocks
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array
 
@@ -82,6 +82,6 @@ def abramson_scales(estimate: Estimate) -> Array:
         xp.exp(values, out=values)
         values.clip(least, greatest, out=values)
 
-    over_blocks(into_scales, logs, estimate.settings)
+    Passes.of(estimate.settings).in_blocks(into_scales, logs[:, None])
     local_scales = logs
     return local_scales if pilot.weights is None else xp.where(pilot.shares > 0, local_scales, 1.0)

@@ -1,7 +1,5 @@
 """Densities, derivatives and probabilities: the sizes of batches, and choices between routes."""
 
-ROWS_PER_BLOCK = 2**16  # of array code on the host, for one thread at a time
-
 # Boundaries
 IMAGES_PER_CALL = 2**21
 IMAGE_PAIRS_PER_CALL = 2**22
