@@ -40,7 +40,7 @@ def test_arrays_stay_on_the_device(method, cupy, rng, monkeypatch):
         assert kde.explain(found).backend == "cupy"
     assert (
         max(fetched_sizes, default=0) <= 1100
-    )  # a survey's record, with its overview of 1,024 rows
+    )  # a survey's record
     assert_allclose(found.get(), expected, rtol=1e-6)
 
 
