@@ -1,15 +1,16 @@
 // Where a direct sum's threads read their samples and their points.
 //
 // Macros, beyond those of terms.cuh:
-//   WARP               the threads in one
-//   SLICES             1, or WARP if a warp shares its points and divides the samples
-//   GPU_TILE           see fastkde/_margins/backends.py
-//   MOST_HELD_COLUMNS  see fastkde/_tuning/backends.py
+//   WARP          the threads in one
+//   SLICES        1, or WARP if a warp shares its points and divides the samples
+//   GPU_TILE      see fastkde/_margins/backends.py
+//   HOLDS_POINTS  a thread's points fit in its registers, and a tile in shared memory
+//   PRUNED        there is a tree
 #pragma once
 #include "terms.cuh"
 
 constexpr int TILE = GPU_TILE * SLICES;
-constexpr bool STAGED = SLICES == 1 && COLUMNS <= MOST_HELD_COLUMNS;
+constexpr bool STAGED = SLICES == 1 && HOLDS_POINTS;
 
 struct Samples {
     const Real* __restrict__ coordinates;
@@ -78,15 +79,17 @@ struct StagedTile {
 
 // A thread's points: in registers if they fit, else read as needed. Spare ones repeat the last.
 struct Points {
-    static constexpr bool HELD = COLUMNS <= MOST_HELD_COLUMNS;
-    const Real* __restrict__ columns;  // (coordinates, m)
+    static constexpr bool HELD = HOLDS_POINTS;
+    static constexpr int WIDTH = PRUNED && SUBTRACTS_FIRST ? COLUMNS + D : COLUMNS;
+    const Real* __restrict__ coordinates;  // (m, WIDTH) if they are held, and else (WIDTH, m)
     int m;
     int index[POINTS];
     long long leave_out[POINTS];
     Real held[POINTS][HELD ? COLUMNS : 1];
 
     __device__ __forceinline__ Real read(int p, int k) const {
-        return columns[(long long)k * m + min(index[p], m - 1)];
+        const int point = min(index[p], m - 1);
+        return coordinates[HELD ? (long long)point * WIDTH + k : (long long)k * m + point];
     }
     __device__ __forceinline__ Real at(int p, int k) const {
         if constexpr (HELD) {

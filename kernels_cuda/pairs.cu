@@ -4,7 +4,6 @@
 //
 // Macros, beyond those of the headers:
 //   THREADS                             in a block
-//   PRUNED                              there is a tree
 //   SKIP_SHARE, LARGEST_BOUND_EXPONENT  see fastkde/_margins/backends.py
 #include "operands.cuh"
 
@@ -12,7 +11,7 @@ constexpr unsigned WHOLE_WARP = ~0u;
 constexpr int WARPS = THREADS / WARP;
 constexpr int POINTS_ABREAST = WARP / SLICES;
 
-// `height + slope * v`, as `Pruning` in fastkde/_backends/protocol.py describes.
+// `height + slope * v`, as `Pruning` in fastkde/_backends/pair_loops.py describes.
 __device__ __forceinline__ Real node_bound(
     const Real* __restrict__ nodes, int node, const Points& points, int p
 ) {
@@ -75,7 +74,7 @@ __device__ __forceinline__ int nearer_child(
     return 2 * node + (for_right - for_left > 0 ? 1 : 0);
 }
 
-// The arrays are those of `Sources`, `Targets` and `Pruning`, but with the points in columns.
+// The arrays are those of `Sources`, `Targets` and `Pruning`, but see `Points` for their layout.
 // Without a tree, the blocks along y take the tiles in turn. `RunningSum::write` describes `out`.
 extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     const Real* coordinates,
@@ -86,7 +85,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     const Real* polynomials,
     long long start,
     long long stop,
-    const Real* columns,
+    const Real* point_coordinates,
     int m,
     const long long* leave_out,
     const Real* log2_atol,
@@ -106,7 +105,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
 
     const Samples samples{coordinates, weights, inverse_scales, weight_stride};
     const Profile profile{polynomials};
-    Points points{columns, m};
+    Points points{point_coordinates, m};
     RunningSum sums[POINTS];
 #pragma unroll
     for (int p = 0; p < POINTS; p++) {

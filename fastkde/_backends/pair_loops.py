@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from fastkde._backends.rounding import RoundingBound
 from fastkde._model.kernel_derivatives import Expansion, ceiling, expansion
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
@@ -18,6 +19,11 @@ from fastkde._util.arrays import Array
 Distance = Literal["tensor", "expanded", "difference", "subtract_first"]
 
 SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this, and so on a tile
+
+# The rows of a loop's own results, which have a column for each point
+OFFSET_ROW = 0
+TOTAL_ROW = 1
+FIRST_MOMENT_ROW = 2
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,8 @@ class Sources(NamedTuple):
     inverse_scales: Array  # (n,) reciprocals of the local scales; read by adaptive loops only
     matrix: Array  # (d, d) for a loop that subtracts first; others read only its length
     polynomials: Array  # one per row, in the scaled v
-    moments: Array  # int32 `Expansion.moments`; no rows unless the loop has derivatives
+    moments: Array  # int32 `Expansion.moments`, on the host; no rows unless there are derivatives
+    mixing: Array | None = None  # turns the sums of the moments into those of the derivatives
 
 
 class Targets(NamedTuple):
@@ -122,6 +129,15 @@ class Targets(NamedTuple):
     coordinates: Array
     leave_out: Array  # for each point, the index of a sample to leave out; or empty
     log2_atol: Array  # for each point, the absolute error that skipping may add; or empty
+    log_per_norm: float = 0.0  # each sum is multiplied by exp(this times its point's squared norm)
+
+    def of(self, chunk: slice) -> "Targets":
+        return Targets(
+            coordinates=self.coordinates[chunk],
+            leave_out=self.leave_out[chunk],
+            log2_atol=self.log2_atol[chunk],
+            log_per_norm=self.log_per_norm,
+        )
 
 
 class Pruning(NamedTuple):
@@ -154,5 +170,13 @@ class PairLoops(Protocol):
     ) -> LogSum:
         """The sums over the samples in `span`, which is all of them if there is a tree.
 
-        With derivatives there is a column for each moment, and the scales need only broadcast.
+        With derivatives there is a column for each moment, and one column of scales.
+        """
+
+    def inaccurate(
+        self, bound: RoundingBound, points: Array, sums: LogSum | None, log_atol: float | Array
+    ) -> Array:
+        """The indices, ascending, of the (m, d) points that fail the bound's test.
+
+        Without their sums, those that are likely to.
         """

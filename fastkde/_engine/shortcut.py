@@ -1,7 +1,7 @@
 """Small jobs, for which planning would take far longer than the sum.
 
 This is the one method that stands in front of the planner, as two microseconds leave no time to
-plan. `Shortcut.admits` is its gate.
+plan. `Shortcut.admits_points` is its gate.
 """
 
 import functools
@@ -12,11 +12,11 @@ import numpy as np
 
 from fastkde._backends import cpu
 from fastkde._backends.cpu.records import SMALL_GROUP
-from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._engine import devices
 from fastkde._engine.engine import Engine, Explanation
+from fastkde._engine.gpu_shortcut import GpuShortcut, exact_loop
 from fastkde._engine.pinning import pinned_method
-from fastkde._margins.direct import MOST_UNCOMPENSATED_SAMPLES, TIGHTEST_EXP_ERROR
+from fastkde._margins.direct import MOST_UNCOMPENSATED_SAMPLES
 from fastkde._methods.costs import reference_seconds
 from fastkde._methods.direct.operands import length_unit
 from fastkde._methods.features import Feature, features_of_sum
@@ -26,7 +26,9 @@ from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.parts import Part
 from fastkde._tuning import planning
-from fastkde._util.arrays import Array, on_device
+from fastkde._util import cuda
+from fastkde._util.arrays import Array, namespace, on_device, resides
+from fastkde._util.caching import cached_property
 
 if TYPE_CHECKING:
     from fastkde._backends.cpu.small import SmallSum
@@ -60,15 +62,26 @@ class Shortcut:
         return self._backend in ("auto", "numba") and not cpu.fault()
 
     def admits_points(self, points: Coordinates) -> bool:
-        is_plain = points.residual is None and not on_device(points.value)
-        return is_plain and self.admits(len(points))
+        if points.residual is not None:
+            return False
+        if on_device(points.value):
+            return self._admits_on_gpu(points)
+        return self.admits(len(points))
 
     def logs_at(self, points: Coordinates) -> Array | None:
-        """As `logs`, for points of any kind."""
-        return self.logs(points.value) if self.admits_points(points) else None
+        """As `logs`, for points of any kind, and in their memory."""
+        if not self.admits_points(points):
+            return None
+        if not on_device(points.value):
+            return self.logs(points.value)
+        logs = self._on_gpu.logs(points.value)
+        trace = current_trace.get()
+        if logs is not None and trace is not None:
+            trace.steps.append(self._step(len(points)))
+        return logs
 
     def logs(self, points: Array) -> Array | None:
-        """Flat, for float64 points of any leading shape.
+        """Flat, for float64 points on the host, of any leading shape.
 
         None if the job is not admitted, or if one of the points needs special care.
         """
@@ -82,11 +95,34 @@ class Shortcut:
             return None
         trace = current_trace.get()
         if trace is not None:
-            trace.steps.append(_step(m))
+            trace.steps.append(self._step(m))
         return logs
 
     def explain(self) -> Explanation:
-        return Explanation.of(_step(0), "the job is too small to be worth planning")
+        return Explanation.of(self._step(0), "the job is too small to be worth planning")
+
+    def _admits_on_gpu(self, points: Coordinates) -> bool:
+        if self._backend not in ("auto", "cupy") or pinned_method.get() not in (None, NAME):
+            return False
+        if not resides(self._kernel_sum.samples.value, namespace(points.value)):
+            return False
+        if not _is_supported(self._kernel_sum) or cuda.fault():
+            return False
+        return 0 < len(points) <= self._on_gpu.most_points
+
+    @cached_property
+    def _on_gpu(self) -> GpuShortcut:
+        return GpuShortcut(self._kernel_sum, self._log_factor)
+
+    def _step(self, m: int) -> Step:
+        return Step(
+            method=NAME,
+            family="all pairs",
+            backend="cupy" if on_device(self._kernel_sum.samples.value) else "numba",
+            dtype=np.dtype(np.float64),
+            estimates={},
+            given=np.arange(m),
+        )
 
     def _prepared(self) -> "functools.partial[bool]":
         kernel = self._kernel_sum.kernel
@@ -98,11 +134,15 @@ class Shortcut:
         return functools.partial(loop, _groups(self._kernel_sum), matrix, self._log_factor)
 
 
+def _is_supported(kernel_sum: KernelSum[Any]) -> bool:
+    return features_of_sum(kernel_sum) in _SUPPORTS and kernel_sum.kernel.positive_everywhere
+
+
 def _most_points(kernel_sum: KernelSum[Any]) -> int:
-    """How many points it serves at a time; 0 for a sum that it does not support."""
-    if len(kernel_sum) > MOST_UNCOMPENSATED_SAMPLES or features_of_sum(kernel_sum) not in _SUPPORTS:
+    """How many points it serves at a time on the host; 0 for a sum that it does not support."""
+    if len(kernel_sum) > MOST_UNCOMPENSATED_SAMPLES or on_device(kernel_sum.samples.value):
         return 0
-    if on_device(kernel_sum.samples.value) or not kernel_sum.kernel.positive_everywhere:
+    if not _is_supported(kernel_sum):
         return 0
     d = kernel_sum.samples.d
     per_axis = planning.SHORTCUT_AXIS_OPERATIONS if kernel_sum.bandwidth.diagonal else 2 * d
@@ -122,27 +162,8 @@ def _groups(kernel_sum: KernelSum[Any]) -> Array:
     return groups.reshape(len(groups), -1)
 
 
-def _step(m: int) -> Step:
-    return Step(
-        method=NAME,
-        family="all pairs",
-        backend="numba",
-        dtype=np.dtype(np.float64),
-        estimates={},
-        given=np.arange(m),
-    )
-
-
 @functools.cache
 def _compiled(kernel: KernelSpec, d: int, full_matrix: bool) -> "SmallSum":
     from fastkde._backends.cpu.small import small_sum
 
-    loop = PairLoopSpec(
-        kernel=kernel,
-        d=d,
-        distance="subtract_first",
-        dtype=np.dtype(np.float64),
-        exp_error=TIGHTEST_EXP_ERROR,
-        full_matrix=full_matrix,
-    )
-    return small_sum(loop)
+    return small_sum(exact_loop(kernel, d, full_matrix))

@@ -85,18 +85,22 @@ def _term_operations(kernel: KernelSpec, d: int) -> int:
     return operations + adding
 
 
+def whitening_seconds(kernel_sum: KernelSum[KernelSpec], backend: Backend, m: int) -> float:
+    """For the samples and m points, as a loop on whitened coordinates needs them."""
+    speeds = backend.speeds
+    d = kernel_sum.samples.d
+    per_coordinate = tuning.WHITENING_PASSES * speeds.element
+    if not kernel_sum.bandwidth.diagonal:
+        per_coordinate += tuning.MATRIX_ENTRY_OPERATIONS * d * speeds.operation[_FLOAT64_BYTES]
+    return tuning.WHITENING_CALLS * speeds.call + (len(kernel_sum) + m) * d * per_coordinate
+
+
 def all_pairs_seconds(
     kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, backend: Backend, m: int
 ) -> float:
     speeds = backend.speeds
     n = len(kernel_sum)
-    whitening = 0.0
-    if not loop.subtracts_first:
-        per_coordinate = tuning.WHITENING_PASSES * speeds.element
-        if not kernel_sum.bandwidth.diagonal:
-            operations = tuning.MATRIX_ENTRY_OPERATIONS * loop.d
-            per_coordinate += operations * speeds.operation[_FLOAT64_BYTES]
-        whitening = tuning.WHITENING_CALLS * speeds.call + (n + m) * loop.d * per_coordinate
+    whitening = 0.0 if loop.subtracts_first else whitening_seconds(kernel_sum, backend, m)
     group = backend.group(loop)
     padded_points = math.ceil(m / group) * group
     summing = n * padded_points * pair_seconds(loop, backend)

@@ -23,6 +23,8 @@ MOST_TAPS_PER_TASK = 2**30  # so that Ctrl-C is felt
 # The CPU's direct sums
 CPU_MOST_AXES_FOR_DIFFERENCES = 8  # with more, dot products are faster
 MOST_COMPILED_AXES = 4  # up to here a loop gains from knowing d when it is compiled
+CHECKING_PASSES = 24  # of array code over each point, besides its axes, to check its rounding
+CHECKING_NUMBERS_PER_TASK = 2**20  # points, times those passes and their axes
 
 # The CPU's blocks fill its registers: 32 of 64 bytes if they are wide, or else 16 of 32.
 GROUP_BYTES = 64  # of one coordinate of the points that are summed together
@@ -67,10 +69,11 @@ OTHER_FLOAT64_SLOWDOWN = 64
 
 # A GPU's launches
 GPU_BLOCK_BYTES = 2**27  # that array code takes on at a time
-THREADS = 128  # in a block: a whole number of warps
+THREADS = 128  # in a block: a power of two, and at least a warp
 BLOCKS_PER_MULTIPROCESSOR = 32  # several waves of work
 FEWEST_TILES_PER_SPLIT = 2
 MOST_PARTIAL_SUMS = 2**23  # numbers that one launch writes
+PARTIAL_SUMS_PER_THREAD = 8  # in merging them, until a sum has a whole block to itself
 
 # A GPU's direct sums
 GPU_MOST_AXES_FOR_DIFFERENCES = 4  # with more, dot products are faster

@@ -31,6 +31,7 @@ MOMENT_FACTOR_OPERATIONS = 2
 WHITENING_CALLS = 3
 WHITENING_PASSES = 6  # over each coordinate
 POINT_PASSES = 25  # for each point: its rounding bound and its share of the merging
+TOLERATED_HOPELESS_SHARE = 1 / 64  # of a loop's points: so few are summed sooner than set apart
 
 # Blocks and tasks
 FEWEST_BLOCK_ROWS = 256
@@ -38,6 +39,7 @@ AXES_PER_WHITENING_CUT = 4  # blocks shrink by d over this, so that BLAS starts 
 MOST_AXES_COPIED_SINGLY = 4  # NumPy's transposing copy is slow where rows are this short
 BLOCKS_PER_SPAN = 8  # all pairs go a span of samples at a time, which stays in the cache
 TASKS_PER_WORKER = 8  # so that uneven tasks balance out
+WANTED_TASKS = 64  # whatever the number of threads, where spans must make up for few points
 FEWEST_TASK_CALLS = 5  # a task should outlast its overhead this many times
 DERIVATIVE_WORKERS = 4  # assumed, whatever the real number
 LEAST_VISITED_SHARE = 1 / 32  # of the samples, in sizing pruned tasks: the estimate may be far low

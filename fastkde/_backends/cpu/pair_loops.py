@@ -1,12 +1,15 @@
 """Direct sums on the CPU. Each loop is imported when first needed, as that loads Numba."""
 
+import math
+
 import numpy as np
 
 from fastkde._backends.cpu.device import Cpu
 from fastkde._backends.pair_loops import Distance, PairLoopSpec, Pruning, Sources, Targets
+from fastkde._backends.rounding import RoundingBound, squared_norms
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import backends as tuning
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, slices
 
 _MOST_BLOCK_ROWS = max(
     tuning.WIDE_DIFFERENCE_ROWS,
@@ -44,3 +47,16 @@ class CpuPairLoops(Cpu):
         from fastkde._backends.cpu.pairs import sum_pairs
 
         return sum_pairs(sources, targets, span, pruning)
+
+    def inaccurate(
+        self, bound: RoundingBound, points: Array, sums: LogSum | None, log_atol: float | Array
+    ) -> Array:
+        def failures_in(block: slice) -> Array:
+            logs = None if sums is None else sums[block].log()
+            tolerance = log_atol if isinstance(log_atol, float) else log_atol[block]
+            holds = bound.holds(squared_norms(points[block]), logs, tolerance)
+            return np.flatnonzero(~holds) + block.start
+
+        m, d = points.shape
+        size = math.ceil(tuning.CHECKING_NUMBERS_PER_TASK / (d + tuning.CHECKING_PASSES))
+        return np.concatenate(list(self.map(failures_in, list(slices(m, size)))))

@@ -1,6 +1,7 @@
 """The direct sum: a group of points in the lanes, against a range of samples or a tree of them."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,18 +27,22 @@ from fastkde._backends.cpu.lanes import (
 from fastkde._backends.cpu.lowering import Value
 from fastkde._backends.cpu.registers import WIDE
 from fastkde._backends.cpu.terms import block_terms, difference, exp2, read_slot, term_constants
-from fastkde._backends.pair_loops import PairLoopSpec, Pruning, Sources, Targets
+from fastkde._backends.pair_loops import (
+    FIRST_MOMENT_ROW,
+    OFFSET_ROW,
+    TOTAL_ROW,
+    PairLoopSpec,
+    Pruning,
+    Sources,
+    Targets,
+)
+from fastkde._backends.rounding import squared_norms
 from fastkde._margins.backends import CPU_TILE, HEADROOM, LARGEST_BOUND_EXPONENT, SKIP_SHARE
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import backends as tuning
 from fastkde._util.arrays import Array
 
 _DEEPEST = 40  # levels of a tree
-
-# The rows of a loop's results
-_OFFSET = 0
-_TOTAL = 1
-_FIRST_MOMENT = 2
 
 
 class _Samples(NamedTuple):
@@ -83,7 +88,7 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
         polynomials=sources.polynomials,
         moments=sources.moments,
     )
-    out = np.empty((_FIRST_MOMENT + len(sources.moments), m))
+    out = np.empty((FIRST_MOMENT_ROW + len(sources.moments), m))
     slots = 1 + (loop.d + 1) * (max(loop.derivatives) + 1) if loop.derivatives else 0
     scratch_rows = columns + 1 + _DEEPEST + len(out) + slots * constants.values["rows"]
     scratch = aligned(scratch_rows * constants.values["width"], loop.dtype)
@@ -92,10 +97,12 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
     run = compiled(sum_groups, constants)
     run(samples, span.start, span.stop, targets, pruning, scratch, stack, out)
 
-    scale = out[_OFFSET] * np.log(2)
+    scale = out[OFFSET_ROW] * math.log(2)
+    if targets.log_per_norm:
+        scale += targets.log_per_norm * squared_norms(targets.coordinates)
     if loop.derivatives:
-        return LogSum(scale[:, None], out[_FIRST_MOMENT:].T)
-    return LogSum(scale, out[_TOTAL])
+        return LogSum(scale[:, None], out[FIRST_MOMENT_ROW:].T)
+    return LogSum(scale, out[TOTAL_ROW])
 
 
 @functools.cache
@@ -147,7 +154,7 @@ def sum_groups(
         group = _Group(
             panel=panel,
             leave_out=targets.leave_out[first : first + size],
-            moments=results[_FIRST_MOMENT * c.width :],
+            moments=results[FIRST_MOMENT_ROW * c.width :],
             slots=scratch[slots_at:],
             bounds=scratch[bounds_at:results_at],
         )
@@ -157,7 +164,7 @@ def sum_groups(
         offset = zero if c.compact else maximum(floor(log2_atol), c.no_offset)
         spare = where(log2_atol > -np.inf, 1.0, zero)
         sums = _Sums(offset=offset, total=zero, excess=zero, spare=spare)
-        for row in range(_FIRST_MOMENT, len(out)):
+        for row in range(FIRST_MOMENT_ROW, len(out)):
             store(results, row * c.width, 0, zero)
 
         if c.pruned:
@@ -165,8 +172,8 @@ def sum_groups(
         else:
             sums = _add_range(c, samples, group, sums, start, stop)
 
-        store(results, _OFFSET * c.width, 0, sums.offset)
-        store(results, _TOTAL * c.width, 0, sums.total)
+        store(results, OFFSET_ROW * c.width, 0, sums.offset)
+        store(results, TOTAL_ROW * c.width, 0, sums.total)
         for row in range(len(out)):
             for lane in range(size):
                 out[row, first + lane] = results[row * c.width + lane]

@@ -5,10 +5,18 @@ import math
 import cupy
 import numpy as np
 
-from fastkde._backends.gpu import pair_programs, programs, tensor
+from fastkde._backends.gpu import finishing, pair_programs, programs, tensor
 from fastkde._backends.gpu.device import Gpu
 from fastkde._backends.gpu.launcher import launch
-from fastkde._backends.pair_loops import Distance, PairLoopSpec, Pruning, Sources, Targets
+from fastkde._backends.pair_loops import (
+    FIRST_MOMENT_ROW,
+    Distance,
+    PairLoopSpec,
+    Pruning,
+    Sources,
+    Targets,
+)
+from fastkde._backends.rounding import RoundingBound
 from fastkde._margins.backends import GPU_TILE
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import backends as tuning
@@ -16,11 +24,6 @@ from fastkde._util.arrays import Array
 
 _OLDEST_FOR_TENSOR_CORES = 80  # compute capability, times ten
 _MOST_BLOCKS_ALONG_Y = 65535
-
-# The rows of each partial sum that a launch writes
-_OFFSET = 0
-_TOTAL = 1
-_FIRST_MOMENT = 2
 
 
 class GpuPairLoops(Gpu):
@@ -42,15 +45,26 @@ class GpuPairLoops(Gpu):
         self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
     ) -> LogSum:
         if sources.loop.distance == "tensor":
-            out = self._on_tensor_cores(sources, targets, span)
+            partials = self._on_tensor_cores(sources, targets, span)
         else:
-            out = self._on_cores(sources, targets, span, pruning)
+            partials = self._on_cores(sources, targets, span, pruning)
+        return finishing.merged_sums(partials, targets)
 
-        if sources.loop.derivatives:
-            scale = out[:, _OFFSET, None] * math.log(2)
-            sums = _merged(LogSum(scale, out[:, _FIRST_MOMENT:]))
-            return LogSum(sums.scale.T, sums.total.T)
-        return _merged(LogSum(out[:, _OFFSET] * math.log(2), out[:, _TOTAL]))
+    def inaccurate(
+        self, bound: RoundingBound, points: Array, sums: LogSum | None, log_atol: float | Array
+    ) -> Array:
+        return finishing.inaccurate(bound, points, sums, log_atol)
+
+    def log_sums(self, sources: Sources, points: Array, log_factor: float) -> Array | None:
+        """The whole of a small job: each point's log sum plus `log_factor`, if all are usable.
+
+        The loop is one that subtracts first, for a positive kernel. This waits for the device.
+        """
+        targets = Targets(
+            coordinates=points, leave_out=cupy.empty(0, np.int64), log2_atol=cupy.empty(0)
+        )
+        partials = self._on_cores(sources, targets, slice(0, len(sources.coordinates)), None)
+        return finishing.merged_logs(partials, log_factor)
 
     def _splits(self, blocks: int, tiles: int, numbers_per_split: int) -> int:
         """Among how many blocks to divide the samples, so that every multiprocessor has work."""
@@ -64,7 +78,7 @@ class GpuPairLoops(Gpu):
     ) -> Array:
         """(partial sums, rows, points)."""
         m = len(targets.coordinates)
-        rows = _FIRST_MOMENT + len(sources.moments)
+        rows = FIRST_MOMENT_ROW + len(sources.moments)
         pruned = pruning is not None
         few_points = m < tuning.FEW_POINTS and not pruned
         excluding = len(targets.leave_out) > 0
@@ -73,6 +87,9 @@ class GpuPairLoops(Gpu):
         tiles = (span.stop - span.start) // (GPU_TILE * shape.slices)
         splits = 1 if pruned else self._splits(blocks, tiles, shape.slices * rows * m)
         out = cupy.empty((splits * shape.slices, rows, m))
+        points = targets.coordinates
+        if not pair_programs.holds_points(sources.loop):
+            points = points.T.copy()
         launch(
             pair_programs.pairs(
                 sources.loop, pruned=pruned, excluding=excluding, few_points=few_points
@@ -87,7 +104,7 @@ class GpuPairLoops(Gpu):
             polynomials=sources.polynomials,
             start=span.start,
             stop=span.stop,
-            columns=targets.coordinates.T.copy(),
+            point_coordinates=points,
             m=m,
             leave_out=targets.leave_out,
             log2_atol=targets.log2_atol,
@@ -102,7 +119,7 @@ class GpuPairLoops(Gpu):
     def _on_tensor_cores(self, sources: Sources, targets: Targets, span: slice) -> Array:
         """(partial sums, rows, points)."""
         m = len(targets.coordinates)
-        rows = _FIRST_MOMENT
+        rows = FIRST_MOMENT_ROW
         shape = pair_programs.tensor_shape(sources.loop.d)
         start_tile = span.start // shape.tile  # spans start on a tile
         stop_tile = math.ceil(span.stop / shape.tile)
@@ -127,8 +144,3 @@ class GpuPairLoops(Gpu):
             out=out,
         )
         return out
-
-
-def _merged(partial_sums: LogSum) -> LogSum:
-    """Along the first axis."""
-    return partial_sums[0] if len(partial_sums.total) == 1 else partial_sums.merged()

@@ -21,10 +21,14 @@ STEP_AXES = 16
 THREADS_PER_POINT = 4
 
 
+def _real(dtype: np.dtype[np.floating]) -> str:
+    return "float" if dtype == np.float32 else "double"
+
+
 def _sum_macros(loop: PairLoopSpec, excluding: bool) -> Macros:
     """Those that both direct sums take."""
     return {
-        "REAL": "float" if loop.dtype == np.float32 else "double",
+        "REAL": _real(loop.dtype),
         "EXP2_TABLE_BITS": _EXP2_TABLE_BITS,
         "EXP2_COEFFICIENTS": exp2_polynomial(loop.exp_error, _EXP2_TABLE_BITS),
         "MOMENTS": len(loop.expansion.moments) if loop.expansion else 0,
@@ -59,6 +63,12 @@ def pairs_shape(loop: PairLoopSpec, pruned: bool, few_points: bool) -> PairsShap
     return PairsShape(points_per_thread=tuning.POINTS_PER_THREAD, slices=1)
 
 
+def holds_points(loop: PairLoopSpec) -> bool:
+    """Whether they fit in registers. If not, they are read at every pair, and must be columns."""
+    columns = 2 * loop.d if loop.has_residual else loop.d
+    return columns <= tuning.MOST_HELD_COLUMNS
+
+
 def _block_rows(loop: PairLoopSpec) -> int:
     if loop.derivatives:
         return 1
@@ -78,7 +88,7 @@ def pairs(loop: PairLoopSpec, *, pruned: bool, excluding: bool, few_points: bool
         "POINTS": shape.points_per_thread,
         "ROWS": _block_rows(loop),
         "COEFFICIENTS": loop.polynomials.shape[1],
-        "MOST_HELD_COLUMNS": tuning.MOST_HELD_COLUMNS,
+        "HOLDS_POINTS": holds_points(loop),
         "MOST_UNROLLED_AXES": tuning.MOST_UNROLLED_AXES,
         "AXES_PER_RUN": margins.AXES_PER_RUN,
         "GPU_TILE": margins.GPU_TILE,
@@ -137,3 +147,14 @@ def tensor(loop: PairLoopSpec, *, excluding: bool) -> Program:
         "MOST_STEPS_IN_ONE_ACCUMULATOR": margins.MOST_STEPS_IN_ONE_ACCUMULATOR,
     }
     return Program("tensor.cu", macros)
+
+
+@functools.cache
+def finishing(dtype: np.dtype[np.floating]) -> Program:
+    """What follows a direct sum, for points of this dtype."""
+    macros: Macros = {
+        "REAL": _real(dtype),
+        "THREADS": tuning.THREADS,
+        "LOWEST_USABLE_LOG": margins.LOWEST_USABLE_LOG,
+    }
+    return Program("finishing.cu", macros)

@@ -1,12 +1,12 @@
 """Turns samples and points into what an inner loop reads, and what it gives into sums."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from fastkde._backends.pair_loops import PairLoopSpec, Sources, Targets
+from fastkde._backends.rounding import squared_norms
 from fastkde._margins.direct import FARTHEST_FLOAT32, LOG_LIGHTEST, SKIPPING_SHARE
 from fastkde._margins.model import FARTHEST
 from fastkde._model.coordinates import Coordinates
@@ -16,7 +16,7 @@ from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.profiles import Profile
 from fastkde._tuning.direct import MOST_AXES_COPIED_SINGLY
-from fastkde._util.arrays import Array, namespace, on_device
+from fastkde._util.arrays import Array, Namespace, namespace, on_device
 
 # |x - q|^2 = |x|^2 + x . (-2 q) + |q|^2, so a loop with dot products gets its points times this.
 _CROSS_TERM = -2
@@ -28,6 +28,12 @@ def length_unit(profile: Profile) -> float:
         return 1.0
     binary_rate = profile.rate / math.log(2)
     return binary_rate**0.5 if profile.squared else binary_rate
+
+
+def point_unit(loop: PairLoopSpec) -> float:
+    """What a loop's whitened points are multiplied by."""
+    unit = length_unit(loop.kernel.profile)
+    return _CROSS_TERM * unit if loop.expanded else unit
 
 
 def farthest(unit: float, dtype: np.dtype[Any]) -> float:
@@ -66,84 +72,103 @@ def given_coordinates(coordinates: Coordinates, loop: PairLoopSpec) -> Array:
     return xp.hstack([coordinates.value, residual])
 
 
-def squared_norms(coordinates: Array) -> Array:
-    """Of (n, d) coordinates as they were rounded, in float64."""
-    return namespace(coordinates).einsum("ij,ij->i", coordinates, coordinates, dtype=np.float64)
-
-
 def sources(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, coordinates: Array) -> Sources:
     """`coordinates` are those of the sum's samples, as the loop reads them."""
     xp = namespace(coordinates)
-    profile = loop.kernel.profile
-    unit = length_unit(profile)
-
-    weights = _loop_weights(kernel_sum)
+    tables = _on_device_together(_small_tables(kernel_sum, loop), xp, loop.dtype)
+    weights = tables["equal_weights"]
+    if kernel_sum.log_weights is not None:
+        weights = _loop_weights(kernel_sum, kernel_sum.log_weights)
     if loop.expanded:
         weights = weights - squared_norms(coordinates)
-    inverse_scales = xp.ones(1) if kernel_sum.local_scales is None else 1 / kernel_sum.local_scales
-    if loop.subtracts_first:
-        matrix = kernel_sum.bandwidth.whitening * unit
-    else:
-        matrix = np.zeros((loop.d, 1))
-    polynomials = loop.polynomials
-    unit_of_v = unit**2 if profile.squared else unit
+    inverse_scales = tables["equal_scales"]
+    if kernel_sum.local_scales is not None:
+        inverse_scales = 1 / kernel_sum.local_scales
     expansion = loop.expansion
-    moments = np.empty((0, 1), np.int32) if expansion is None else expansion.moments
-
-    as_loop_array = functools.partial(xp.asarray, dtype=loop.dtype, order="C")
     return Sources(
         loop=loop,
         coordinates=coordinates,
-        weights=as_loop_array(weights),
-        inverse_scales=as_loop_array(inverse_scales),
-        matrix=as_loop_array(matrix),
-        polynomials=as_loop_array(polynomials / unit_of_v ** np.arange(polynomials.shape[1])),
-        moments=xp.asarray(moments),
+        weights=_in_dtype(weights, loop.dtype),
+        inverse_scales=_in_dtype(inverse_scales, loop.dtype),
+        matrix=tables["matrix"],
+        polynomials=tables["polynomials"],
+        moments=np.empty((0, 1), np.int32) if expansion is None else expansion.moments,
+        mixing=tables.get("mixing"),
     )
 
 
-def _loop_weights(kernel_sum: KernelSum[KernelSpec]) -> Array:
-    """Plain for a compact kernel, without its light samples. Otherwise logarithms to base 2."""
-    xp = namespace(kernel_sum.samples.value)
-    is_compact = kernel_sum.kernel.profile.compact
-    if kernel_sum.log_weights is None:
-        return xp.ones(1) if is_compact else xp.zeros(1)
-    if is_compact:
-        return xp.where(kernel_sum.log_weights >= LOG_LIGHTEST, kernel_sum.weights, 0.0)
-    return kernel_sum.log_weights / math.log(2)
-
-
-def targets(job: PointsJob, columns: Array | None, loop: PairLoopSpec, pruned: bool) -> Targets:
-    """`columns` are the points, whitened. Only all pairs that subtract first can do without."""
-    xp = job.xp
-    unit = length_unit(loop.kernel.profile)
-    if loop.subtracts_first and not pruned:
-        coordinates = given_coordinates(job.points, loop)
+def _small_tables(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec) -> dict[str, Array]:
+    """Those of `Sources` that do not grow with the samples, on the host."""
+    profile = loop.kernel.profile
+    unit = length_unit(profile)
+    unit_of_v = unit**2 if profile.squared else unit
+    polynomials = loop.polynomials
+    tables = {
+        "equal_weights": np.array([1.0 if profile.compact else 0.0]),
+        "equal_scales": np.array([1.0]),
+        "polynomials": polynomials / unit_of_v ** np.arange(polynomials.shape[1]),
+    }
+    if loop.subtracts_first:
+        tables["matrix"] = kernel_sum.bandwidth.whitening * unit
     else:
-        assert columns is not None
-        multiplier = _CROSS_TERM * unit if loop.expanded else unit
-        coordinates = to_loop_units(columns, multiplier, loop.dtype)
-        if loop.subtracts_first:  # the tree's boxes are whitened all the same
-            coordinates = xp.hstack([given_coordinates(job.points, loop), coordinates])
+        tables["matrix"] = np.zeros((loop.d, 1))
+    expansion = loop.expansion
+    if expansion is not None:
+        tables["mixing"] = expansion.mixing / unit ** expansion.degrees[:, None]
+    return tables
+
+
+def _on_device_together(
+    tables: dict[str, Array], xp: Namespace, dtype: np.dtype[Any]
+) -> dict[str, Array]:
+    """In one upload, if they need any."""
+    if xp is np:
+        return {name: np.asarray(table, dtype, order="C") for name, table in tables.items()}
+    numbers = xp.asarray(np.concatenate([table.ravel() for table in tables.values()], dtype=dtype))
+    views = {}
+    start = 0
+    for name, table in tables.items():
+        views[name] = numbers[start : start + table.size].reshape(table.shape)
+        start += table.size
+    return views
+
+
+def _in_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def _loop_weights(kernel_sum: KernelSum[KernelSpec], log_weights: Array) -> Array:
+    """Plain for a compact kernel, without its light samples. Otherwise logarithms to base 2."""
+    if kernel_sum.kernel.profile.compact:
+        return namespace(log_weights).where(log_weights >= LOG_LIGHTEST, kernel_sum.weights, 0.0)
+    return log_weights / math.log(2)
+
+
+def targets(job: PointsJob, whitened: Array | None, loop: PairLoopSpec, pruned: bool) -> Targets:
+    """`whitened` are the points, in `point_unit`. All pairs that subtract first do without."""
+    xp = job.xp
+    if whitened is None:
+        coordinates = given_coordinates(job.points, loop)
+    elif loop.subtracts_first:  # the tree's boxes are whitened all the same
+        coordinates = xp.hstack([given_coordinates(job.points, loop), whitened])
+    else:
+        coordinates = whitened
 
     log2_atol = xp.empty(len(job) if pruned else 0, loop.dtype)
     if pruned:
         log2_atol[:] = (job.log_atol + math.log(SKIPPING_SHARE)) / math.log(2)
-    leave_out = xp.empty(0, np.int64) if job.leave_out is None else job.leave_out
-    return Targets(coordinates=coordinates, leave_out=leave_out, log2_atol=log2_atol)
+    return Targets(
+        coordinates=coordinates,
+        leave_out=xp.empty(0, np.int64) if job.leave_out is None else job.leave_out,
+        log2_atol=log2_atol,
+        # Exponents from dot products lack the points' own squared norms.
+        log_per_norm=-math.log(2) / _CROSS_TERM**2 if loop.expanded else 0.0,
+    )
 
 
-def finished(sums: LogSum, loop: PairLoopSpec, points: Targets) -> LogSum:
-    """The sums that were asked for, from those that a loop gives."""
-    if loop.expanded:  # its exponents lack the points' own squared norms
-        return sums.times_exp(-math.log(2) / _CROSS_TERM**2 * squared_norms(points.coordinates))
-    expansion = loop.expansion
-    if expansion is None:
+def finished(sums: LogSum, sources: Sources) -> LogSum:
+    """The sums that were asked for. Each derivative is a fixed combination of a loop's moments."""
+    if sources.mixing is None:
         return sums
-
-    # The loop gave moments, in its own units. Each derivative is a fixed combination of them.
-    xp = namespace(sums.total)
-    moments = sums if sums.scale.shape[1] == 1 else sums.on_row_scales()
-    mixing = expansion.mixing / length_unit(loop.kernel.profile) ** expansion.degrees[:, None]
-    totals = moments.total @ xp.asarray(mixing)
-    return LogSum(xp.repeat(moments.scale[:, :1], totals.shape[1], axis=1), totals)
+    totals = sums.total @ sources.mixing
+    return LogSum(sums.scale.repeat(totals.shape[1], axis=1), totals)

@@ -10,8 +10,11 @@ import numpy as np
 
 from fastkde._backends.pair_loops import Distance, PairLoopSpec
 from fastkde._backends.protocol import Backend
+from fastkde._backends.rounding import RoundingBound
 from fastkde._margins import direct as margins
 from fastkde._margins.backends import SMALLEST_FACTOR
+from fastkde._margins.jobs import EXACT_RTOL
+from fastkde._methods.direct.operands import point_unit
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
@@ -95,39 +98,53 @@ def coordinate_error(dtype: np.dtype[Any], bandwidth: BandwidthMatrix) -> float:
     return float(np.finfo(dtype).eps) + margins.WHITENING_ROUNDINGS * _EPS * bandwidth.conditioning
 
 
-def accurate(
-    loop: PairLoopSpec,
-    kernel_sum: KernelSum[KernelSpec],
-    rtol: float | Array,
-    distance_from_centre: Array,
-    depth: Array,
-) -> Array:
-    """Whether a loop on whitened coordinates keeps rounding within its share, point by point.
+def rounding_bound(
+    loop: PairLoopSpec, kernel_sum: KernelSum[KernelSpec], rtol: float
+) -> RoundingBound:
+    """What tells whether a loop on whitened coordinates keeps rounding within its share.
 
     Offsets slip by delta, which grows with the distance rho from the centre. That changes a
     Gaussian's sum by at most delta sqrt(2 depth + 1) of itself, and an exponential's by
-    delta sqrt(d). Dot products add gamma eps rho^2 / 2.
+    delta sqrt(d). Dot products add gamma eps rho^2 / 2. With an edge or a root, delta itself must
+    be far below rtol, whatever the depth.
     """
-    xp = namespace(distance_from_centre)
-    slip_rate = coordinate_error(loop.dtype, kernel_sum.bandwidth) / kernel_sum.least_scale
-    slip = slip_rate * distance_from_centre
-    allowed = margins.ROUNDING_SHARE * rtol
-    if not loop.positive:
-        return slip * margins.EDGE_MARGIN <= allowed
-
     eps = float(np.finfo(loop.dtype).eps)
-    slope = xp.sqrt(2 * depth + 1) if loop.kernel.profile.squared else math.sqrt(loop.d)
-    error = slip * slope
-    if loop.expanded:
-        error += _dot_roundings(loop) * eps * distance_from_centre * distance_from_centre / 2
-        allowed = allowed + margins.SKIPPING_SHARE * rtol  # such loops skip nothing
-    is_within_share = error <= allowed + margins.ROUNDINGS_PER_DEPTH * eps * depth
+    squared_slope_per_depth = 0.0
+    if not loop.positive:
+        squared_slope = margins.EDGE_MARGIN**2
+    elif loop.kernel.profile.squared:
+        squared_slope = 1.0
+        squared_slope_per_depth = 2.0
+    else:
+        squared_slope = float(loop.d)
 
-    on_tensor_cores = loop.distance == "tensor"
-    limit = (
-        margins.FARTHEST_TRUSTED_ON_TENSOR_CORES if on_tensor_cores else margins.FARTHEST_TRUSTED
+    share = margins.ROUNDING_SHARE
+    if loop.expanded:
+        share += margins.SKIPPING_SHARE  # such loops skip nothing
+    is_sparse = loop.d >= tuning.SPARSE_DIMENSIONS
+    return RoundingBound(
+        unit=abs(point_unit(loop)),
+        slip=coordinate_error(loop.dtype, kernel_sum.bandwidth) / kernel_sum.least_scale,
+        squared_slope=squared_slope,
+        squared_slope_per_depth=squared_slope_per_depth,
+        dot_error=_dot_roundings(loop) * eps / 2 if loop.expanded else 0.0,
+        share=share,
+        rtol=rtol or EXACT_RTOL,
+        allowed_per_depth=margins.ROUNDINGS_PER_DEPTH * eps if loop.positive else 0.0,
+        farthest_trusted=_farthest_trusted(loop),
+        least_likely_depth=math.log(len(kernel_sum)),
+        likely_depth_rate=tuning.SPARSE_DEPTH_RATE if is_sparse else 0.0,
+        log_total_weight=math.log(kernel_sum.total_weight) if loop.positive else 0.0,
+        negligible_below_atol=float(margins.NEGLIGIBLE_BELOW_ATOL),
     )
-    return is_within_share & (distance_from_centre < limit) & (depth < limit)
+
+
+def _farthest_trusted(loop: PairLoopSpec) -> float:
+    if not loop.positive:
+        return math.inf  # it is in float64, and its slip fails long before anything is cut off
+    if loop.distance == "tensor":
+        return margins.FARTHEST_TRUSTED_ON_TENSOR_CORES
+    return margins.FARTHEST_TRUSTED
 
 
 def _dot_roundings(loop: PairLoopSpec) -> float:
@@ -135,12 +152,6 @@ def _dot_roundings(loop: PairLoopSpec) -> float:
     if loop.distance == "tensor":
         return margins.DOT_ROUNDINGS + loop.d / margins.TENSOR_GROWTH_DIVISOR
     return margins.DOT_ROUNDINGS + math.sqrt(loop.d) / margins.DOT_GROWTH_DIVISOR
-
-
-def likely_depth(loop: PairLoopSpec, n: int, distance_from_centre: Array) -> Array:
-    """A guess, which decides only whether a loop is worth trying."""
-    rate = tuning.SPARSE_DEPTH_RATE if loop.d >= tuning.SPARSE_DIMENSIONS else 0.0
-    return math.log(n) + distance_from_centre * distance_from_centre * rate
 
 
 def underflowed(sums: LogSum) -> Array:
