@@ -134,7 +134,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) merge_logs(
 ) {
     const Team team{team_size};
     const long long point = min(team.number(), m - 1);
-    const LogSum sum = PartialSums{partials, count, TOTAL_ROW + 1, m}.merged(team, TOTAL_ROW, point);
+    const PartialSums parts{partials, count, TOTAL_ROW + 1, m};
+    const LogSum sum = parts.merged(team, TOTAL_ROW, point);
     if (team.member() != 0 || team.number() != point) return;
 
     const double result = log(sum.total) + sum.scale + log_factor;

@@ -7,9 +7,11 @@
 //   SKIP_SHARE, LARGEST_BOUND_EXPONENT  see fastkde/_margins/backends.py
 #include "operands.cuh"
 
-constexpr unsigned WHOLE_WARP = ~0u;
 constexpr int WARPS = THREADS / WARP;
 constexpr int POINTS_ABREAST = WARP / SLICES;
+
+// Elsewhere a term costs so much that watching the offsets adds little.
+constexpr bool ONE_LOOK_PER_TILE = WEIGHT_FIRST && STAGED && !(IS_DOUBLE || PRUNED);
 
 // `height + slope * v`, as `Pruning` in fastkde/_backends/pair_loops.py describes.
 __device__ __forceinline__ Real node_bound(
@@ -125,13 +127,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
         }
     }
 
+    bool settled = false;
+
     // Adds the tiles that start at `from`, `from + step`, and so on.
     auto add_range = [&](long long from, long long to, long long step) {
         for (; from < to; from += step) {
             auto add_tile = [&](const auto& tile) {
                 const int rows = min(to - from, (long long)TILE);
-                for (int row = slice; row < rows; row += ROWS * SLICES) {
-                    add_block(tile, row, SLICES, points, matrix, profile, sums);
+                auto add_rows = [&](auto watching) {
+                    constexpr bool WATCHES = decltype(watching)::EACH_TERM;
+                    for (int row = slice; row < (WATCHES ? rows : TILE); row += ROWS * SLICES) {
+                        add_block<WATCHES>(tile, row, SLICES, points, matrix, profile, sums);
+                    }
+                };
+                if constexpr (ONE_LOOK_PER_TILE) {
+                    if (rows < TILE) settled = false;
+                    add_with_one_look(sums, settled, add_rows);
+                } else {
+                    add_rows(Watching<true>());
                 }
             };
             const DirectTile tile{samples, from, to};

@@ -1,15 +1,16 @@
 // One point's sum, kept in units of 2^offset so that it neither underflows nor overflows.
 //
 // Macros, from fastkde/_backends/gpu/programs.py:
-//   REAL                   float or double
-//   EXP2_TABLE_BITS        of an exponent's fraction, which a table serves
-//   EXP2_COEFFICIENTS      of 2^t for the rest of the fraction, lowest first
-//   MOMENTS                how many sums of derivatives there are
-//   MOST_UNROLLED_MOMENTS  see fastkde/_tuning/backends.py
-//   HEADROOM               see fastkde/_margins/backends.py
+//   REAL                    float or double
+//   EXP2_TABLE_BITS         of an exponent's fraction, which a table serves
+//   EXP2_COEFFICIENTS       of 2^t for the rest of the fraction, lowest first
+//   MOMENTS                 how many sums of derivatives there are
+//   MOST_UNROLLED_MOMENTS   see fastkde/_tuning/backends.py
+//   HEADROOM, LARGEST_PART  see fastkde/_margins/backends.py
 #pragma once
 
 using Real = REAL;
+constexpr unsigned WHOLE_WARP = ~0u;
 constexpr bool IS_DOUBLE = sizeof(Real) == sizeof(double);
 constexpr Real NO_OFFSET = IS_DOUBLE ? -1.79e308 : -3.4e38;  // about the most negative Real
 constexpr int MOMENT_UNROLL = MOMENTS <= MOST_UNROLLED_MOMENTS ? MOST_UNROLLED_MOMENTS : 1;
@@ -83,6 +84,12 @@ __device__ __forceinline__ bool any_above_headroom(const double (&t)[N]) {
     return peak > __double2hiint(HEADROOM);
 }
 
+// Whether a tile's terms are compared with the offsets as they are added.
+template <bool WATCHES>
+struct Watching {
+    static constexpr bool EACH_TERM = WATCHES;
+};
+
 struct RunningSum {
     Real offset = NO_OFFSET;
     Real part = 0;    // the present tile's terms
@@ -92,14 +99,14 @@ struct RunningSum {
     Real moments[MOMENTS ? MOMENTS : 1] = {};
 
     // Turns exponents into terms, first raising the offset in the rare case that they need it.
-    template <int N>
+    template <bool WATCHES, int N>
     __device__ __forceinline__ void exponentiate(Real (&exponents)[N]) {
         Real t[N];
 #pragma unroll
         for (int i = 0; i < N; i++) {
             t[i] = exponents[i] - offset;
         }
-        if (any_above_headroom(t)) {
+        if (WATCHES && any_above_headroom(t)) {
             raise_offset(exponents);
 #pragma unroll
             for (int i = 0; i < N; i++) {
@@ -151,3 +158,33 @@ struct RunningSum {
         }
     }
 };
+
+// Adds one tile to float32 sums, by `add(Watching<...>())`. The whole warp must call this.
+// Once a tile has raised none of the warp's offsets, they are settled, and the next is added
+// unwatched. If its sums then turn out too large, it is added afresh.
+template <int N, class Add>
+__device__ __forceinline__ void add_with_one_look(RunningSum (&sums)[N], bool& settled, Add add) {
+    if (settled) {
+        add(Watching<false>());
+        bool too_large = false;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            too_large |= !(sums[i].part <= Real(LARGEST_PART));
+        }
+        if (!__any_sync(WHOLE_WARP, too_large)) return;
+    }
+
+    Real offsets[N];
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+        offsets[i] = sums[i].offset;
+        sums[i].part = 0;
+    }
+    add(Watching<true>());
+    bool raised = false;
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+        raised |= sums[i].offset != offsets[i];
+    }
+    settled = !__any_sync(WHOLE_WARP, raised);
+}

@@ -11,6 +11,7 @@
 //   THREADS_PER_POINT              each has two samples of a group, and a sum of its own
 //   EXCLUDING                      each point leaves out one sample
 //   GROUPS_PER_BATCH               see fastkde/_tuning/backends.py
+//   MOST_STEPS_FOR_ONE_LOOK        likewise
 //   MOST_STEPS_IN_ONE_ACCUMULATOR  see fastkde/_margins/backends.py
 #include "running_sum.cuh"
 
@@ -76,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_tensor(
     uint4 values[FRAGMENTS][STEPS];
     uint4 residuals[FRAGMENTS][STEPS];
     long long left_out[FRAGMENTS][2];
-    RunningSum sums[FRAGMENTS][2];
+    RunningSum sums[2 * FRAGMENTS];
 #pragma unroll
     for (int f = 0; f < FRAGMENTS; f++) {
 #pragma unroll
@@ -91,14 +92,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_tensor(
         }
     }
 
-    fetch(tiles[0], start_tile + blockIdx.y);
-    int turn = 0;
-    for (int t = start_tile + blockIdx.y; t < stop_tile; t += gridDim.y) {
-        asm volatile("cp.async.wait_group 0;" ::: "memory");
-        __syncthreads();
-        if (t + gridDim.y < stop_tile) fetch(tiles[turn ^ 1], t + gridDim.y);
-        const Tile& tile = tiles[turn];
-
+    auto add_tile = [&](const Tile& tile, int t, auto watching) {
         for (int batch = 0; batch < GROUPS; batch += BATCH) {
             float terms[FRAGMENTS][2][2 * BATCH];  // at first as exponents
 #pragma unroll
@@ -132,17 +126,32 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_tensor(
             }
 #pragma unroll
             for (int i = 0; i < 2 * FRAGMENTS; i++) {
-                RunningSum& sum = sums[i / 2][i % 2];
-                sum.exponentiate(terms[i / 2][i % 2]);
+                RunningSum& sum = sums[i];
+                sum.exponentiate<decltype(watching)::EACH_TERM>(terms[i / 2][i % 2]);
 #pragma unroll
                 for (int j = 0; j < 2 * BATCH; j++) {
                     sum.part += terms[i / 2][i % 2][j];
                 }
             }
         }
+    };
+
+    fetch(tiles[0], start_tile + blockIdx.y);
+    int turn = 0;
+    bool settled = false;
+    for (int t = start_tile + blockIdx.y; t < stop_tile; t += gridDim.y) {
+        asm volatile("cp.async.wait_group 0;" ::: "memory");
+        __syncthreads();
+        if (t + gridDim.y < stop_tile) fetch(tiles[turn ^ 1], t + gridDim.y);
+        auto add = [&](auto watching) { add_tile(tiles[turn], t, watching); };
+        if constexpr (STEPS <= MOST_STEPS_FOR_ONE_LOOK) {
+            add_with_one_look(sums, settled, add);
+        } else {
+            add(Watching<true>());
+        }
 #pragma unroll
         for (int i = 0; i < 2 * FRAGMENTS; i++) {
-            sums[i / 2][i % 2].close_tile();
+            sums[i].close_tile();
         }
         turn ^= 1;
     }
@@ -151,7 +160,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_tensor(
     for (int i = 0; i < 2 * FRAGMENTS; i++) {
         if (point(i / 2, i % 2) < m) {
             const long long partial = blockIdx.y * THREADS_PER_POINT + lane % THREADS_PER_POINT;
-            sums[i / 2][i % 2].write(out, partial, point(i / 2, i % 2), m);
+            sums[i].write(out, partial, point(i / 2, i % 2), m);
         }
     }
 }

@@ -6,6 +6,7 @@
 //   COEFFICIENTS                    in each polynomial
 //   MOMENT_SLOTS, SLOTS_PER_MOMENT  which slots each moment multiplies, with derivatives
 //   EXCLUDING                       each point leaves out one sample
+//   OFFSET_FIRST                    the samples weigh the same, so the offset can start a distance
 // and the `switches` of `PairLoopSpec`, and constants from fastkde/_margins and fastkde/_tuning.
 #pragma once
 #include "running_sum.cuh"
@@ -159,7 +160,8 @@ __device__ __forceinline__ void add_moments(Real envelope, const Pair& pair, Run
 #endif
 
 // Adds the tile's rows `first`, `first + stride`, ... to each point's sum.
-template <class Tile, class Points>
+// Unless it WATCHES the offsets, all of those rows must exist.
+template <bool WATCHES, class Tile, class Points>
 __device__ __forceinline__ void add_block(
     const Tile& tile,
     int first,
@@ -169,14 +171,17 @@ __device__ __forceinline__ void add_block(
     const Profile& profile,
     RunningSum (&sums)[POINTS]
 ) {
+    // Then a pair's v is its exponent less the offset, with nothing left to add or to negate.
+    constexpr bool HAS_OFFSET = OFFSET_FIRST && WEIGHT_FIRST && !WATCHES;
     Pair pairs[POINTS][ROWS];
     Real weights[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-        weights[r] = tile.weight(first + r * stride);
+        weights[r] = tile.weight(HAS_OFFSET ? 0 : first + r * stride);
 #pragma unroll
         for (int p = 0; p < POINTS; p++) {
             pairs[p][r].run = WEIGHT_FIRST ? -weights[r] : Real(-0.0);
+            if constexpr (HAS_OFFSET) pairs[p][r].run = weights[r] - sums[p].offset;
         }
     }
 
@@ -191,6 +196,9 @@ __device__ __forceinline__ void add_block(
                     Pair& pair = pairs[p][r];
                     if constexpr (EXPANDED) {
                         pair.run = fma(tile.at(row, axis), points.at(p, axis), pair.run);
+                    } else if constexpr (HAS_OFFSET) {
+                        const Real u = whitened_difference(tile, row, points, p, axis, matrix);
+                        pair.run = fma(-u, u, pair.run);
                     } else {
                         const Real u = whitened_difference(tile, row, points, p, axis, matrix);
                         pair.add_axis(profile, axis, u);
@@ -215,6 +223,8 @@ __device__ __forceinline__ void add_block(
             pairs[p][r].finish(profile);
             if constexpr (COMPACT) {
                 terms[r] = weights[r];
+            } else if constexpr (HAS_OFFSET) {
+                terms[r] = pairs[p][r].v;
             } else {
                 terms[r] = WEIGHT_FIRST ? -pairs[p][r].v : weights[r] - pairs[p][r].v;
             }
@@ -222,10 +232,10 @@ __device__ __forceinline__ void add_block(
                 terms[r] = no_weight();
             }
         }
-        if constexpr (!COMPACT) sums[p].exponentiate(terms);
+        if constexpr (!(COMPACT || HAS_OFFSET)) sums[p].exponentiate<WATCHES>(terms);
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
-            Real term = terms[r] * pairs[p][r].factor;
+            Real term = (HAS_OFFSET ? fast_exp2(terms[r]) : terms[r]) * pairs[p][r].factor;
 #if DERIVATIVES
             add_moments(term, pairs[p][r], sums[p]);
             term *= fmin(pairs[p][r].v, Real(1));  // the total stands for their size, for skipping

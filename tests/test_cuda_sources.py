@@ -86,10 +86,10 @@ def direct_sum_cases():
 def test_direct_sums(spec, number, architecture):
     is_even = number % 2 == 0
     pruned = pair_programs.pairs(
-        spec, pruned=not spec.expanded, excluding=is_even, few_points=False
+        spec, pruned=not spec.expanded, excluding=is_even, few_points=False, equal_weights=False
     )
     plain = pair_programs.pairs(
-        spec, pruned=False, excluding=not is_even, few_points=number % 3 == 0
+        spec, pruned=False, excluding=not is_even, few_points=number % 3 == 0, equal_weights=True
     )
     compile_for(architecture, pruned)
     compile_for(architecture, plain)
@@ -107,10 +107,28 @@ def test_tensor_cores(d, architecture):
     compile_for(architecture, pair_programs.tensor(loop(d, "tensor", "f4"), excluding=d % 2 == 0))
 
 
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("equal_weights", [False, True])
+def test_one_look_for_each_tile(equal_weights, architecture):
+    spec = loop(2, "difference", "f4")
+    program = pair_programs.pairs(
+        spec, pruned=False, excluding=True, few_points=False, equal_weights=equal_weights
+    )
+    compile_for(architecture, program)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_finishing(dtype, architecture):
+    compile_for(architecture, pair_programs.finishing(np.dtype(dtype)))
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_parameters_are_read_from_the_declaration(dtype):
     spec = loop(2, "difference", dtype)
-    program = pair_programs.pairs(spec, pruned=False, excluding=False, few_points=False)
+    program = pair_programs.pairs(
+        spec, pruned=False, excluding=False, few_points=False, equal_weights=False
+    )
     parameters = program.parameters("sum_pairs")
     assert parameters[0] == programs.Parameter("coordinates", np.dtype(dtype), is_pointer=True)
     assert parameters[-1] == programs.Parameter("out", np.dtype("f8"), is_pointer=True)

@@ -8,7 +8,7 @@ from helpers import emulated, methods_for, needs_gpu
 from numpy.testing import assert_allclose
 
 from fastkde import KDE, select_bandwidth
-from fastkde._backends.gpu import programs
+from fastkde._backends.gpu import lattice_programs
 from fastkde._engine import pinned
 from fastkde._util import cuda
 
@@ -100,7 +100,7 @@ def launch_filter(**changes):
         "size": 8,
         "target": array,
     }
-    launch(programs.lattice(1), "filter", (1,), **arguments | changes)
+    launch(lattice_programs.lattice(1), "filter", (1,), **arguments | changes)
 
 
 def test_the_launcher_refuses_wrong_arrays(cupy):

@@ -104,7 +104,8 @@ class Shortcut:
     def _admits_on_gpu(self, points: Coordinates) -> bool:
         if self._backend not in ("auto", "cupy") or pinned_method.get() not in (None, NAME):
             return False
-        if not resides(self._kernel_sum.samples.value, namespace(points.value)):
+        xp = namespace(points.value)
+        if not (resides(points.value, xp) and resides(self._kernel_sum.samples.value, xp)):
             return False
         if not _is_supported(self._kernel_sum) or cuda.fault():
             return False

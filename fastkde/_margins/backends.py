@@ -4,6 +4,16 @@
 # That makes raising rare, and leaves float32, which ends at 2^128, room for any number of terms.
 HEADROOM = 24.0
 
+# A GPU adds most float32 tiles without watching their terms, and keeps a tile's sum if it is at
+# most this, in units of the offset. A span has at most 2^22 tiles, so a total stays under 2^86.
+# It is then under 2^-40 of a new term that raises the offset so far that the total is flushed to 0.
+LARGEST_PART = 2.0**64
+
+# Such a tile may start each squared distance at the offset, which can be 64 below the exponent.
+# Each axis then rounds a term by up to 2.7e-6 more, and so many stay within the exponential's
+# share of the least rtol that float32 serves, 2e-5.
+MOST_AXES_AFTER_AN_OFFSET = 4
+
 # Distances add up in runs of this many axes, which keeps their rounding from growing with d.
 # The model of a dot product's error assumes it.
 AXES_PER_RUN = 32

@@ -49,22 +49,23 @@ LATTICE_BATCH = 64  # a multiple of the stencil's length
 BINNING_BATCH = 64  # a multiple of the number of powers
 SCAN_BATCH = 16  # whose chords are found before any is marked, so marking waits for no square root
 
-# A GPU's speeds, scaled from bare loops on an H100. All but a call and a task scale with its size.
+# A GPU's speeds, from its kernels' times on an H200, with normal data under Scott's rule.
+# All but a call and a task scale with its size.
 MEASURED_MULTIPROCESSORS = 132
-GPU_CALL_SECONDS = 1e-4
-GPU_FLOAT32_OPERATION_SECONDS = 1.7e-14
-GPU_ELEMENT_SECONDS = 8e-12
+GPU_CALL_SECONDS = 1e-4  # two launches: the host took 1.09 ms over 22 of them
+GPU_FLOAT32_OPERATION_SECONDS = 2e-14  # 2.65e12 pairs a second at d = 2, and 1.95e12 at d = 4
+GPU_ELEMENT_SECONDS = 8e-12  # scaled from a bare loop on an H100, as are the next two
 GPU_SORT_SECONDS = 4e-10
 GPU_NODE_SECONDS = 2e-12
-GPU_STENCIL_1D_SECONDS = 3e-10
-GPU_STENCIL_2D_SECONDS = 3e-10
-GPU_STENCIL_3D_SECONDS = 1.2e-9
+GPU_STENCIL_1D_SECONDS = 2.5e-10  # at most 2.8e-10: all the kernels took 5.6 ms at n = m = 1e7
+GPU_STENCIL_2D_SECONDS = 2.5e-10  # 0.37 ms to spread 1e6 samples, and 0.12 ms to read 1e6 points
+GPU_STENCIL_3D_SECONDS = 1.3e-9  # 2.0 ms to spread them; reading is taken as a third of that
 GPU_TAP_SECONDS = 3e-13
 GPU_TASK_SECONDS = 0.1
 
 # Data-centre chips run float64 at half the speed of float32, and all others at 1/32 or less.
 DATA_CENTRE_CAPABILITIES = (60, 70, 80, 90, 100)  # compute capabilities, times ten
-DATA_CENTRE_FLOAT64_SLOWDOWN = 2.6
+DATA_CENTRE_FLOAT64_SLOWDOWN = 3.1  # 8.2e11, 5.7e11 and 3.8e11 pairs a second at d = 2, 8 and 16
 OTHER_FLOAT64_SLOWDOWN = 64
 
 # A GPU's launches
@@ -92,4 +93,5 @@ MOST_UNROLLED_MOMENTS = 32
 MOST_TENSOR_AXES = 256  # a warp keeps its points in registers
 MOST_STEPS_FOR_TWO_FRAGMENTS = 4  # of points, in one warp
 STEPS_PER_TILE = 32  # at most, over all its groups
-GROUPS_PER_BATCH = 4  # between two looks at the offsets
+GROUPS_PER_BATCH = 4  # between two looks at the offsets, while they are watched
+MOST_STEPS_FOR_ONE_LOOK = 2  # at each tile; with more it saves little, and costs registers

@@ -41,6 +41,7 @@ BLOCKS_PER_SPAN = 8  # all pairs go a span of samples at a time, which stays in 
 TASKS_PER_WORKER = 8  # so that uneven tasks balance out
 WANTED_TASKS = 64  # whatever the number of threads, where spans must make up for few points
 FEWEST_TASK_CALLS = 5  # a task should outlast its overhead this many times
+FEWEST_SPAN_CALLS = 3  # likewise for such a span, whose few points take longer than expected
 DERIVATIVE_WORKERS = 4  # assumed, whatever the real number
 LEAST_VISITED_SHARE = 1 / 32  # of the samples, in sizing pruned tasks: the estimate may be far low
 

@@ -82,6 +82,7 @@ class GpuPairLoops(Gpu):
         pruned = pruning is not None
         few_points = m < tuning.FEW_POINTS and not pruned
         excluding = len(targets.leave_out) > 0
+        equal_weights = len(sources.weights) == 1
         shape = pair_programs.pairs_shape(sources.loop, pruned, few_points)
         blocks = math.ceil(m / (tuning.THREADS // programs.WARP * shape.points_per_warp))
         tiles = (span.stop - span.start) // (GPU_TILE * shape.slices)
@@ -92,13 +93,17 @@ class GpuPairLoops(Gpu):
             points = points.T.copy()
         launch(
             pair_programs.pairs(
-                sources.loop, pruned=pruned, excluding=excluding, few_points=few_points
+                sources.loop,
+                pruned=pruned,
+                excluding=excluding,
+                few_points=few_points,
+                equal_weights=equal_weights,
             ),
             "sum_pairs",
             (blocks, splits),
             coordinates=sources.coordinates,
             weights=sources.weights,
-            weight_stride=1 if len(sources.weights) > 1 else 0,
+            weight_stride=0 if equal_weights else 1,
             inverse_scales=sources.inverse_scales,
             matrix=sources.matrix,
             polynomials=sources.polynomials,

@@ -34,6 +34,7 @@ def _sum_macros(loop: PairLoopSpec, excluding: bool) -> Macros:
         "MOMENTS": len(loop.expansion.moments) if loop.expansion else 0,
         "MOST_UNROLLED_MOMENTS": tuning.MOST_UNROLLED_MOMENTS,
         "HEADROOM": margins.HEADROOM,
+        "LARGEST_PART": margins.LARGEST_PART,
         "THREADS": tuning.THREADS,
         "WARP": WARP,
         "EXCLUDING": excluding,
@@ -76,14 +77,18 @@ def _block_rows(loop: PairLoopSpec) -> int:
 
 
 @functools.cache
-def pairs(loop: PairLoopSpec, *, pruned: bool, excluding: bool, few_points: bool) -> Program:
+def pairs(
+    loop: PairLoopSpec, *, pruned: bool, excluding: bool, few_points: bool, equal_weights: bool
+) -> Program:
     """The direct sum on ordinary cores."""
     shape = pairs_shape(loop, pruned, few_points)
+    is_short_float32 = loop.dtype == np.float32 and loop.d <= margins.MOST_AXES_AFTER_AN_OFFSET
     macros = _sum_macros(loop, excluding)
     macros |= {name.upper(): value for name, value in loop.switches.items()}
     macros |= {
         "D": loop.d,
         "PRUNED": pruned,
+        "OFFSET_FIRST": equal_weights and is_short_float32 and not (pruned or loop.expanded),
         "SLICES": shape.slices,
         "POINTS": shape.points_per_thread,
         "ROWS": _block_rows(loop),
@@ -144,6 +149,7 @@ def tensor(loop: PairLoopSpec, *, excluding: bool) -> Program:
         "GROUP_SAMPLES": GROUP_SAMPLES,
         "THREADS_PER_POINT": THREADS_PER_POINT,
         "GROUPS_PER_BATCH": tuning.GROUPS_PER_BATCH,
+        "MOST_STEPS_FOR_ONE_LOOK": tuning.MOST_STEPS_FOR_ONE_LOOK,
         "MOST_STEPS_IN_ONE_ACCUMULATOR": margins.MOST_STEPS_IN_ONE_ACCUMULATOR,
     }
     return Program("tensor.cu", macros)

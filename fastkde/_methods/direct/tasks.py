@@ -134,7 +134,7 @@ def _span_size(backend: Backend, loop: PairLoopSpec, n: int, m: int) -> int:
         group = backend.group(loop)
         wanted = math.ceil(tuning.WANTED_TASKS / math.ceil(m / group))
         per_group = n * group * pair_seconds(loop, backend)
-        worthwhile = math.floor(per_group / (tuning.FEWEST_TASK_CALLS * backend.speeds.call))
+        worthwhile = math.floor(per_group / (tuning.FEWEST_SPAN_CALLS * backend.speeds.call))
         spans = max(spans, min(wanted, worthwhile))
     return SPAN_MULTIPLE * math.ceil(n / (spans * SPAN_MULTIPLE))
 
