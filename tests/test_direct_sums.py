@@ -220,3 +220,15 @@ def test_a_few_points_against_many_samples_make_many_tasks_and_the_same_bits(rng
             found = kde.logpdf(points)
     assert max(len(stage.task_seconds) for stage in times.stages) >= 12
     assert found.tobytes() == expected.tobytes()
+
+
+def test_spans_merge_for_derivatives_and_far_tails(rng):
+    data = np.sort(rng.standard_normal((600_000, 2)), axis=0)  # so spans differ widely in scale
+    points = np.array([[0, 0], [-4, -4], [3, 3.1], [9, 9]])
+    reference = KDE(data, 0.05, backend="numpy")
+    kde = KDE(data, 0.05, backend="numba")
+    with pinned("all pairs"):
+        logs = kde.logpdf(points)
+        slopes = kde.log_gradient(points)
+    assert_logs_close(logs, reference.logpdf(points), 1e-6, log_peak(reference))
+    assert_allclose(slopes, reference.log_gradient(points), rtol=1e-6, atol=1e-4)

@@ -60,7 +60,7 @@ GPU_NODE_SECONDS = 2e-12
 GPU_STENCIL_1D_SECONDS = 2.5e-10  # at most 2.8e-10: all the kernels took 5.6 ms at n = m = 1e7
 GPU_STENCIL_2D_SECONDS = 2.5e-10  # 0.37 ms to spread 1e6 samples, and 0.12 ms to read 1e6 points
 GPU_STENCIL_3D_SECONDS = 1.3e-9  # 2.0 ms to spread them; reading is taken as a third of that
-GPU_TAP_SECONDS = 3e-13
+GPU_TAP_SECONDS = 6e-13  # 0.30 ms for 4.5e8 taps at d = 2, and 2.7 ms for 4.4e9 at d = 3
 GPU_TASK_SECONDS = 0.1
 
 # Data-centre chips run float64 at half the speed of float32, and all others at 1/32 or less.
