@@ -4,15 +4,16 @@
 //
 // Macros, beyond those of the headers:
 //   THREADS                             in a block
-//   PRUNED                              there is a tree
 //   SKIP_SHARE, LARGEST_BOUND_EXPONENT  see fastkde/_margins/backends.py
 #include "operands.cuh"
 
-constexpr unsigned WHOLE_WARP = ~0u;
 constexpr int WARPS = THREADS / WARP;
 constexpr int POINTS_ABREAST = WARP / SLICES;
 
-// `height + slope * v`, as `Pruning` in fastkde/_backends/protocol.py describes.
+// Elsewhere a term costs so much that watching the offsets adds little.
+constexpr bool ONE_LOOK_PER_TILE = WEIGHT_FIRST && STAGED && !(IS_DOUBLE || PRUNED);
+
+// `height + slope * v`, as `Pruning` in fastkde/_backends/pair_loops.py describes.
 __device__ __forceinline__ Real node_bound(
     const Real* __restrict__ nodes, int node, const Points& points, int p
 ) {
@@ -75,7 +76,7 @@ __device__ __forceinline__ int nearer_child(
     return 2 * node + (for_right - for_left > 0 ? 1 : 0);
 }
 
-// The arrays are those of `Sources`, `Targets` and `Pruning`, but with the points in columns.
+// The arrays are those of `Sources`, `Targets` and `Pruning`, but see `Points` for their layout.
 // Without a tree, the blocks along y take the tiles in turn. `RunningSum::write` describes `out`.
 extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     const Real* coordinates,
@@ -86,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     const Real* polynomials,
     long long start,
     long long stop,
-    const Real* columns,
+    const Real* point_coordinates,
     int m,
     const long long* leave_out,
     const Real* log2_atol,
@@ -106,7 +107,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
 
     const Samples samples{coordinates, weights, inverse_scales, weight_stride};
     const Profile profile{polynomials};
-    Points points{columns, m};
+    Points points{point_coordinates, m};
     RunningSum sums[POINTS];
 #pragma unroll
     for (int p = 0; p < POINTS; p++) {
@@ -126,13 +127,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
         }
     }
 
+    bool settled = false;
+
     // Adds the tiles that start at `from`, `from + step`, and so on.
     auto add_range = [&](long long from, long long to, long long step) {
         for (; from < to; from += step) {
             auto add_tile = [&](const auto& tile) {
                 const int rows = min(to - from, (long long)TILE);
-                for (int row = slice; row < rows; row += ROWS * SLICES) {
-                    add_block(tile, row, SLICES, points, matrix, profile, sums);
+                auto add_rows = [&](auto watching) {
+                    constexpr bool WATCHES = decltype(watching)::EACH_TERM;
+                    for (int row = slice; row < (WATCHES ? rows : TILE); row += ROWS * SLICES) {
+                        add_block<WATCHES>(tile, row, SLICES, points, matrix, profile, sums);
+                    }
+                };
+                if constexpr (ONE_LOOK_PER_TILE) {
+                    if (rows < TILE) settled = false;
+                    add_with_one_look(sums, settled, add_rows);
+                } else {
+                    add_rows(Watching<true>());
                 }
             };
             const DirectTile tile{samples, from, to};

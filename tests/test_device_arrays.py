@@ -38,9 +38,7 @@ def test_arrays_stay_on_the_device(method, cupy, rng, monkeypatch):
     with pinned(method):
         found = kde.pdf(cupy.asarray(data)[:3000:2])
         assert kde.explain(found).backend == "cupy"
-    assert (
-        max(fetched_sizes, default=0) <= 1100
-    )  # a survey's record
+    assert max(fetched_sizes, default=0) <= 1100  # a survey's record
     assert_allclose(found.get(), expected, rtol=1e-6)
 
 
