@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) merge_sums(
     scales[point] = sum.scale;
 }
 
-// Writes each sum's logarithm plus `log_factor`, and counts those that cannot be used.
+// Writes each sum's logarithm plus `log_factor`, and marks those that cannot be used.
 // They include all the points that are not finite, whose sums are 0 or NaN.
 extern "C" __global__ void __launch_bounds__(THREADS) merge_logs(
     const double* partials,
@@ -130,7 +130,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) merge_logs(
     int team_size,
     double log_factor,
     double* logs,
-    int* unusable
+    bool* unusable
 ) {
     const Team team{team_size};
     const long long point = min(team.number(), m - 1);
@@ -140,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) merge_logs(
 
     const double result = log(sum.total) + sum.scale + log_factor;
     logs[point] = result;
-    if (!(result > LOWEST_USABLE_LOG)) atomicAdd(unusable, 1);
+    unusable[point] = !(result > LOWEST_USABLE_LOG);
 }
 
 // Lists, in no order, the points that fail the test of `RoundingBound`, which names the numbers.

@@ -197,7 +197,7 @@ class KDE:
         """
         logs = self._quick_logpdf(points)
         if logs is None:
-            return self._in_result_dtype(points, self._estimate.pdf)
+            return self._density_at(points, self._estimate.pdf)
         with np.errstate(all="ignore"):
             return np.exp(logs)
 
@@ -225,7 +225,7 @@ class KDE:
             return logs
         if frameworks.tracks_gradient(points):
             return self._differentiable_logpdf(points)
-        return self._in_result_dtype(points, self._estimate.logpdf)
+        return self._density_at(points, self._estimate.logpdf)
 
     @frameworks.eager
     def logpdf_loo(self) -> LikeData:
@@ -684,10 +684,12 @@ class KDE:
         return autograd.log_density(self._estimate, autograd.as_points(points, self._samples))
 
     def _at(self, points: Any, compute: Callable[[Estimate, Coordinates], Array]) -> Any:
-        return self._in_result_dtype(points, lambda at, _: compute(self._estimate, at))
+        estimate = self._estimate
+        read = estimate.passes.read
+        return delivery.at_points(points, self._samples, read, lambda at, _: compute(estimate, at))
 
-    def _in_result_dtype(self, points: Any, compute: delivery.AtPoints) -> Any:
-        return delivery.at_points(points, self._samples, self._estimate.passes.read, compute)
+    def _density_at(self, points: Any, compute: delivery.AtPoints) -> Any:
+        return delivery.at_points(points, self._samples, self._estimate.read_points, compute)
 
     def _like_data(self) -> delivery.Destination:
         return delivery.like_data(self._samples, self._export)

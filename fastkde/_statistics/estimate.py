@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from fastkde._engine import Engine, Explanation, Passes, Shortcut
+from fastkde._inputs.reals import read_plainly
 from fastkde._margins.jobs import harmless_slip
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -24,7 +25,7 @@ from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.boundary.reflection import Reflection
 from fastkde._statistics.boundary.unbounded import UNBOUNDED
 from fastkde._statistics.weights import WeightedSamples
-from fastkde._util.arrays import Array, namespace, to_device
+from fastkde._util.arrays import Array, namespace, on_device, to_device
 from fastkde._util.caching import cached_property
 
 Prepared = TypeVar("Prepared")
@@ -233,8 +234,15 @@ class Estimate(WeightedSamples):
 
     @cached_property
     def shortcut(self) -> Shortcut | None:
-        """What finds the log-density at a few float64 points on the host."""
+        """What finds the log-density of a small job, with no planning."""
         return Shortcut(self.scaled_sum()) if self.boundary.leaves_sum_alone else None
+
+    def read_points(self, table: Array, copy: bool) -> Coordinates:
+        """For `pdf` and `logpdf`. The shortcut needs no survey, which spares a GPU one read."""
+        shortcut = self.shortcut if on_device(table) else None
+        if shortcut is not None and shortcut.admits_points(Coordinates(table)):
+            return read_plainly(table, copy)
+        return self.passes.read(table, copy)
 
     def pdf(self, points: Coordinates, dtype: np.dtype[Any] = _FLOAT64) -> Array:
         """Rounded to `dtype`."""

@@ -28,4 +28,4 @@ SHORTCUT_PAIR_OPERATIONS = 20  # for one pair, apart from its distance
 SHORTCUT_AXIS_OPERATIONS = 3  # for one axis of a distance, with a diagonal bandwidth
 SHORTCUT_FULL_MATRIX_AXES = 4  # up to here one compiled loop serves diagonal and full matrices
 GPU_SHORTCUT_CALLS = 4  # its longest sum: about what planning, whitening and checking would take
-GPU_SHORTCUT_POINTS = 2**20  # the most, as it never asks how much memory is free
+GPU_SHORTCUT_POINTS = 2**18  # the most, as it reads back a byte for each

@@ -1,10 +1,11 @@
-"""Counts what a call asks of the device. Run it as a script for a few typical calls.
+"""Counts what a call asks of the device.
 
 An operation is a launch, an upload, or a call that has CuPy compute or copy something. A read makes
 the host wait for the device. README.md has the rules.
 """
 
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +13,7 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 from cupy._array import allocation
-
-from fastkde import KDE
+from cupy._stopwatch import device_work
 
 STAND_IN = str(Path(cupy.__file__).parent)
 READS = {
@@ -87,6 +87,13 @@ def count(call, *arguments):
     )
 
 
+def host_seconds(call, *arguments):
+    """The calling thread's own time, without what a GPU would do."""
+    start = time.thread_time() - device_work.seconds
+    call(*arguments)
+    return time.thread_time() - device_work.seconds - start
+
+
 def in_stand_in(frame):
     return frame.f_code.co_filename.startswith(STAND_IN)
 
@@ -152,25 +159,3 @@ def hosts_in(value):
     if isinstance(value, tuple | list):
         return [array for item in value for array in hosts_in(item)]
     return [value._host] if isinstance(value, cupy.ndarray) else []
-
-
-def build_and_evaluate(data):
-    return KDE(data, "scott").logpdf(data)
-
-
-def main():
-    for n, d, dtype in [(1000, 2, "f8"), (60_000, 2, "f8"), (2000, 16, "f4")]:
-        data = cupy.asarray(np.random.default_rng(0).standard_normal((n, d)).astype(dtype))
-        kde = KDE(data, "scott")
-        kde.logpdf(data)
-        job = f"n = {n}, d = {d}, {kde.explain(data).method}"
-        for label, call in {
-            "with construction": build_and_evaluate,
-            "prepared": kde.logpdf,
-        }.items():
-            counts = count(call, data)
-            print(f"{job}, {label}: {counts.operations} operations, {counts.reads} reads")
-
-
-if __name__ == "__main__":
-    main()

@@ -46,7 +46,7 @@ def merged_logs(partials: Array, log_factor: float) -> Array | None:
     """The sums' logarithms plus `log_factor`, or None if one of them cannot be used."""
     count, _rows, m = partials.shape
     logs = cupy.empty(m)
-    unusable = cupy.zeros(1, np.int32)
+    unusable = cupy.empty(m, bool)  # a count would take a launch to clear
     team_size = _team_size(count)
     launch(
         pair_programs.finishing(partials.dtype),
@@ -60,7 +60,7 @@ def merged_logs(partials: Array, log_factor: float) -> Array | None:
         logs=logs,
         unusable=unusable,
     )
-    return None if unusable.item() else logs
+    return None if unusable.get().any() else logs
 
 
 def inaccurate(

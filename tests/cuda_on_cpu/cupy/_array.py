@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ._stopwatch import device_work
 from .cuda import Device
 
 DLPACK_CUDA = 2
@@ -69,7 +70,7 @@ def forward(function, operands=0):
         if any(isinstance(operand, list | tuple | range) for operand in args[:operands]):
             raise TypeError("Unsupported type: a host sequence among device operands")
         host_kwargs = {key: unwrap(value) for key, value in kwargs.items()}
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), device_work:
             result = function(*unwrap(args), **host_kwargs)
         for given in (*args, kwargs.get("out")):
             if isinstance(given, ndarray) and given._host is result:
@@ -93,7 +94,8 @@ class ndarray:
     def __init__(self, shape, dtype=float, order="C"):
         """Every entry is NaN, -1 or True, so that reading one that was never written shows."""
         self._host = wrap(np.empty(shape, dtype, order))._host
-        self._host.ravel("K").view(np.uint8)[:] = 1 if self.dtype == bool else 0xFF
+        with device_work:
+            self._host.ravel("K").view(np.uint8)[:] = 1 if self.dtype == bool else 0xFF
 
     @property
     def data(self):
@@ -122,7 +124,8 @@ class ndarray:
         parts = unwrap(index if isinstance(index, tuple) else (index,), allow_host=True)
         if not any(part is ... for part in parts):
             parts = (*parts, ...)  # so that a single entry is a view too
-        return wrap(self._host[parts])
+        with device_work:
+            return wrap(self._host[parts])
 
     def __setitem__(self, index, value):
         def assign(host_value):

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from . import _build
 from ._array import EXPOSED, allocation, ndarray
+from ._stopwatch import device_work
 
 _MOST_SHARED_BYTES = 48 * 2**10
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
@@ -110,7 +111,8 @@ class RawKernel:
             flushes_subnormals=self._library.uses_float32,
             block_seconds=int(os.environ.get("CUDA_ON_CPU_BLOCK_SECONDS", _DEFAULT_BLOCK_SECONDS)),
         )
-        error = _runtime().emu_launch(ctypes.byref(launch))
+        with device_work:
+            error = _runtime().emu_launch(ctypes.byref(launch))
         if error:
             places = "".join(f", at {line}" for line in self._lines_at_fault())
             raise CUDADriverError(f"{self.name}: {error.decode()}{places}")

@@ -1,10 +1,12 @@
-"""One device, like an H100 with four multiprocessors. Its work is done when a call returns."""
+"""One device, like an H100 with few multiprocessors. Its work is done when a call returns."""
 
+import os
 import shutil
 import sys
 from typing import ClassVar
 
 _MEMORY_BYTES = 2 * 2**30
+_MULTIPROCESSORS = int(os.environ.get("CUDA_ON_CPU_MULTIPROCESSORS", 4))
 
 
 class CUDARuntimeError(RuntimeError):
@@ -28,7 +30,7 @@ class Device(_Idle):
     id = 0
     compute_capability = "90"
     mem_info = (_MEMORY_BYTES, _MEMORY_BYTES)  # free, and in all
-    attributes: ClassVar = {"MultiProcessorCount": 4}
+    attributes: ClassVar = {"MultiProcessorCount": _MULTIPROCESSORS}
 
     def __init__(self, device=None):
         if device is not None and int(device) != self.id:
