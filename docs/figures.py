@@ -9,14 +9,14 @@ from scipy.spatial.distance import cdist
 
 from fastkde import KDE, Kernel, plot, theory
 from fastkde._backends.cpu import NumbaBackend
+from fastkde._backends.lattice_loops import Reading
 from fastkde._backends.splines import STENCIL
-from fastkde._methods.lattice.certificate import Tolerance
 from fastkde._methods.lattice.filter_bank import coarsest_level, filter_bank
 from fastkde._methods.lattice.fixed import fixed_fields
 from fastkde._methods.lattice.patches import Anchor, FixedPatch
-from fastkde._methods.lattice.reading import add_field
+from fastkde._methods.lattice.reading import read_field
 from fastkde._methods.lattice.separable import plain_gaussian
-from fastkde._methods.lattice.spreading import spread
+from fastkde._methods.lattice.spreading import spread_sum
 from fastkde._methods.workspace import Workspace
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -115,18 +115,18 @@ def lattice() -> plt.Figure:
     """One sample's way through the lattice, and its certificate: the example in accuracy.md."""
     rtol = 1e-6
     workspace, patch = _one_sample_on_a_patch(rtol)
-    masses = spread(workspace, weights=None, patch=patch, sweep=None).lattice
+    masses = spread_sum(workspace, patch, patch.frame(workspace.kernel_sum), near=None).lattice
     (field,) = fixed_fields(workspace, patch, sweep=None, rtol=rtol)
     nodes = patch.lower[0] + patch.cell_size * (np.arange(len(masses)) - (STENCIL // 2 - 1))
 
     u = np.linspace(-4, 6, 1001)
     exact = np.exp(-u * u / 2)
-    values = np.zeros(len(u))
-    certified = np.empty(len(u), bool)
-    tolerance = Tolerance(rtol=rtol, atol=np.zeros(len(u)))
-    points = Coordinates(u[:, None])
-    add_field(workspace, field, points, tolerance, values=values, certified=certified)
-    bounds = -tolerance.atol  # reading takes each bound off its point's atol
+    values = np.empty(len(u))
+    atol = np.zeros(len(u))
+    reading = Reading(values=values, rtol=rtol, atol=atol)
+    certified = np.ones(len(u), bool)
+    certified[read_field(workspace, field, Coordinates(u[:, None]), reading)] = False
+    bounds = -atol  # reading takes each bound off its point's atol
 
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
     left.axvline(0, color="grey", linestyle=":", label="the sample")

@@ -1,9 +1,10 @@
-// The lattice's three loops. `Backend` in fastkde/_backends/protocol.py describes them.
+// The lattice's loops. `LatticeLoops` in fastkde/_backends/lattice_loops.py describes them.
 // STENCIL neighbouring threads share a sample or a point, so that each line of its stencil is one
 // 64-byte access.
 //
-// Macros, from fastkde/_backends/gpu/programs.py:
+// Macros, from fastkde/_backends/gpu/lattice_programs.py:
 //   D, STENCIL
+//   THREADS  in a block
 //   SPLINES  the table of `spline_polynomials`
 
 constexpr unsigned WHOLE_WARP = ~0u;
@@ -74,34 +75,43 @@ struct Stencil {
     }
 };
 
+// Each row of blocks takes one layer. `weights` and `outside` may be null.
 extern "C" __global__ void spread(
     const double* samples,
     long long count,
     const double* weights,
-    int weight_stride,
     const double* frame,
+    long long nodes,
     double* lattice,
     double* outside
 ) {
     const Stencil stencil(samples, count, frame);
-    const double mass = stencil.index < count ? weights[stencil.index * weight_stride] : 0;
+    const long long layer = blockIdx.y;
+    double mass = 0;
+    if (stencil.index < count) mass = weights ? weights[layer * count + stencil.index] : 1;
     stencil.each(frame, [&](long long node, double weight) {
-        atomicAdd(lattice + node, mass * weight);
+        atomicAdd(lattice + layer * nodes + node, mass * weight);
     });
-    if (!stencil.inside && mass != 0 && threadIdx.x % STENCIL == 0) atomicAdd(outside, mass);
+    const bool is_missed = !stencil.inside && mass != 0;
+    if (outside && is_missed && threadIdx.x % STENCIL == 0) atomicAdd(outside, mass);
 }
 
+// `own_atols` is null if all points have `atol`, and `failures` if none is tested. That counts the
+// entries of `failed`, and must start at 0.
 extern "C" __global__ void gather(
     const double* points,
     long long count,
     const double* frame,
     const double* lattice,
     const double* bounds,
+    int adds,
     double rtol,
-    double* atol,
-    int atol_stride,
+    double atol,
+    double* own_atols,
+    double least,
     double* values,
-    bool* certified
+    long long* failures,
+    long long* failed
 ) {
     const Stencil stencil(points, count, frame);
     double value = 0;
@@ -115,21 +125,86 @@ extern "C" __global__ void gather(
     const long long point = stencil.index;
     if (point >= count || threadIdx.x % STENCIL != 0) return;
 
-    values[point] += value;
-    const double sum = values[point];
-    const double tolerance = atol[point * atol_stride];
+    if (adds) value += values[point];
+    values[point] = value < least ? least : value;
+    const double tolerance = own_atols ? own_atols[point] : atol;
     const double spare = tolerance - bounds[stencil.inside ? 1 + stencil.coarse_cell : 0];
-    certified[point] = rtol * fabs(sum) + spare >= 0;
-    if (atol_stride) atol[point] = spare;
+    if (own_atols) own_atols[point] = spare;
+    const bool is_certified = rtol * fabs(value) + spare >= 0;
+    if (failures && !is_certified) failed[atomicAdd((unsigned long long*)failures, 1ull)] = point;
+}
+
+// The largest entry on any face of an array, which has none below 0. The whole block must call
+// it, and its first thread gets the answer.
+__device__ __forceinline__ double largest_on_faces(
+    const double* array, const long long* lengths, long long size
+) {
+    double largest = 0;
+    long long inner = size;
+#pragma unroll
+    for (int axis = 0; axis < D; axis++) {
+        const long long length = lengths[axis];
+        const long long lines = size / length;
+        inner /= length;
+#pragma unroll 4
+        for (long long line = threadIdx.x; line < lines; line += THREADS) {
+            const double* start = array + line / inner * length * inner + line % inner;
+            largest = fmax(largest, fmax(start[0], start[(length - 1) * inner]));
+        }
+    }
+    __shared__ double of_thread[THREADS];
+    of_thread[threadIdx.x] = largest;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        for (int other = 1; other < THREADS; other++) largest = fmax(largest, of_thread[other]);
+    }
+    return largest;
+}
+
+// The first block finds the bound outside the lattice, and the others those in its coarse cells.
+// The lengths of axes beyond D are 1.
+extern "C" __global__ void bound(
+    const double* coarse,
+    long long first_length,
+    long long second_length,
+    long long third_length,
+    double scale,
+    double inside,
+    double outside,
+    const double* weight,
+    const double* per_weight,
+    double* bounds
+) {
+    const long long lengths[3] = {first_length, second_length, third_length};
+    const long long size = first_length * second_length * third_length;
+    if (blockIdx.x == 0) {
+        const double largest = largest_on_faces(coarse, lengths, size);
+        if (threadIdx.x == 0) bounds[0] = largest + outside + *weight * per_weight[0];
+        return;
+    }
+    const long long cell = (long long)(blockIdx.x - 1) * THREADS + threadIdx.x;
+    if (cell >= size) return;
+    const double* along_axis = per_weight + 1;
+    long long inner = size;
+    double over_axes = 0;
+#pragma unroll
+    for (int axis = 0; axis < D; axis++) {
+        inner /= lengths[axis];
+        over_axes += along_axis[cell / inner % lengths[axis]];
+        along_axis += lengths[axis];
+    }
+    bounds[1 + cell] = scale * coarse[cell] + inside + *weight * over_axes;
 }
 
 // From (outer, length, inner) to (outer, outputs, inner), which has `size` entries.
-// Output k is centred on node `first + k * step`.
+// Output k is centred on node `first + k * step`. Each row of blocks takes one such layer.
+// If `table_width` is not 0, `taps` is a `tap_table`, which gives each layer's radius too.
 extern "C" __global__ void filter(
     const double* source,
     int length,
     long long inner,
     const double* taps,
+    int table_width,
     int radius,
     int first,
     int step,
@@ -139,6 +214,12 @@ extern "C" __global__ void filter(
 ) {
     const long long entry = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (entry >= size) return;
+    const long long layer = blockIdx.y;
+    if (table_width) {
+        radius = (int)taps[layer * table_width];
+        taps += layer * table_width + 1;
+        source += layer * (size / outputs) * length;
+    }
     const int centre = first + entry / inner % outputs * step;
     const long long outer = entry / inner / outputs;
     source += outer * length * inner + entry % inner;
@@ -147,5 +228,5 @@ extern "C" __global__ void filter(
     for (int node = max(centre - radius, 0); node < min(centre + radius + 1, length); node++) {
         total = fma(taps[node - centre + radius], source[node * inner], total);
     }
-    target[entry] = total;
+    target[layer * size + entry] = total;
 }

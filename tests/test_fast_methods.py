@@ -201,10 +201,7 @@ def test_values_break_the_rule_without_the_certificate(compiled, rng, monkeypatc
     data, points, bandwidth, _ = hostile("hard edges", rng, 300, 300, 1)
     assert_meets_rules(data, 2 * points, bandwidth, compiled, ["lattice"], [1e-9])
 
-    def no_error(envelope_sums, *_):
-        return certificate.ErrorBounds(inside=0 * envelope_sums, outside=0.0)
-
-    monkeypatch.setattr(certificate, "fixed_bounds", no_error)
+    monkeypatch.setattr(certificate, "tolerance_on_values", lambda _: (1.0, np.inf))
     with pytest.raises(AssertionError, match="times the tolerance"):
         assert_meets_rules(data, 2 * points, bandwidth, compiled, ["lattice"], [1e-9])
 
@@ -332,3 +329,50 @@ def test_a_second_call_builds_nothing(method, rng):
     assert first_helper.depth == (0 if method == "lattice" else 1)
     assert [(step.method, step.built) for step in second] == [(step.method, []) for step in first]
     np.testing.assert_array_equal(second_values, first_values)
+
+
+def test_a_series_of_shrinking_jobs_shares_one_lattice(rng):
+    kde = KDE(rng.standard_normal((40_000, 2)), 0.1, backend="numba")
+    with tracing() as steps:
+        kde.modes()
+    turns = turns_of("lattice", steps)
+    assert len(turns[0].given) > 16 * min(len(step.given) for step in turns)
+    assert sum(len(step.built) for step in turns) <= 2
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_generous_atol_spares_every_far_point(d, rng):
+    data = rng.uniform(-1, 1, (20_000, d))
+    points = rng.uniform(-9, 9, (20_000, d))
+    with pinned("lattice"), tracing() as steps:
+        found = KDE(data, 0.1, atol=1e-9, backend="numba").pdf(points)
+    assert not (found[steps[0].uncertified] == 0).any()
+    assert (abs(points[steps[0].uncertified]) < 2).all()
+    exact = KDE(data, 0.1, backend="numpy").pdf(points[:300])
+    np.testing.assert_allclose(found[:300], exact, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("d", "n", "bandwidth", "options"),
+    [
+        (1, 20_000, 1.5e-6, {}),
+        (2, 20_000, 0.002, {}),
+        (2, 600_000, 0.01, {}),
+        (3, 20_000, 0.03, {}),
+        (2, 20_000, 0.002, {"adaptive": np.linspace(1, 1.1, 20_000), "rtol": 1e-2}),
+    ],
+)
+def test_samples_sorted_into_tiles_give_the_same_bits_on_any_threads(d, n, bandwidth, options, rng):
+    data = rng.random((n, d))
+    weights = rng.random(n)
+    method = "adaptive lattice" if options else "lattice"
+    with pinned(method):
+        alone, shared = (
+            KDE(data, bandwidth, weights=weights, backend="numba", threads=threads, **options)
+            for threads in (1, 7)
+        )
+        found = alone.logpdf_loo()
+        np.testing.assert_array_equal(shared.logpdf_loo(), found)
+    per_sample = {"weights": weights} | {key: options[key] for key in options.keys() - {"rtol"}}
+    exact = [logpdf_without(index, data, bandwidth, **per_sample) for index in range(5)]
+    np.testing.assert_allclose(found[:5], exact, rtol=0, atol=options.get("rtol", 1e-6))

@@ -8,14 +8,14 @@ import pytest
 
 from fastkde import Kernel
 from fastkde._backends.cpu import NumbaBackend
+from fastkde._backends.lattice_loops import Reading
 from fastkde._backends.splines import STENCIL, spline_polynomials
-from fastkde._methods.lattice import certificate
 from fastkde._methods.lattice.adaptive import group_fields
 from fastkde._methods.lattice.filter_bank import coarsest_level, filter_bank
 from fastkde._methods.lattice.fixed import fixed_fields
 from fastkde._methods.lattice.layouts import LayoutKey
 from fastkde._methods.lattice.patches import Anchor, FixedPatch
-from fastkde._methods.lattice.reading import add_field
+from fastkde._methods.lattice.reading import read_field
 from fastkde._methods.lattice.scale_mixture import scale_mixture
 from fastkde._methods.lattice.separable import plain_gaussian, separable_outputs
 from fastkde._methods.lattice.width_groups import lay_out_groups
@@ -72,11 +72,9 @@ def gaussian_sum(data, log_weights=None, local_scales=None):
 
 
 def values_and_bounds(workspace, field, points):
-    values = np.zeros(len(points))
-    tolerance = certificate.Tolerance(rtol=0.0, atol=np.zeros(len(points)))
-    certified = np.empty(len(points), bool)
-    add_field(workspace, field, Coordinates(points), tolerance, values=values, certified=certified)
-    return values, -tolerance.atol
+    reading = Reading(values=np.empty(len(points)), atol=np.zeros(len(points)))
+    read_field(workspace, field, Coordinates(points), reading)
+    return reading.values, -reading.atol
 
 
 def read_from_a_cube(workspace, points, half_side, level, depth=5):

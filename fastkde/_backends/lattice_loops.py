@@ -1,6 +1,13 @@
-"""What a backend's lattice loops are given, and what they must do."""
+"""What a backend's lattice loops are given, and what they must do.
 
+A stack is several lattices of one shape, its layers, along a new first axis.
+"""
+
+import math
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from fastkde._util.arrays import Array
 
@@ -14,6 +21,11 @@ class Frame(NamedTuple):
     origin: Array
     matrix: Array
     shift: Array
+    prepared: Array | None = None  # its `table` in the loops' memory, to spare each call that
+
+    def table(self, shape: tuple[int, ...]) -> Array:
+        """As the loops read it, for a lattice of this shape."""
+        return np.array([self.origin, *self.matrix, self.shift, shape], np.float64)
 
 
 class Field(NamedTuple):
@@ -25,24 +37,71 @@ class Field(NamedTuple):
     bounds: Array
 
 
+class BoundTerms(NamedTuple):
+    """What makes a field's bounds of a number e for each coarse cell. With w the weight, they are
+
+    in cell c:  scale * e[c] + inside + w * (the sum over the axes of `per_weight` at c)
+    outside:    (the largest e on a face) + outside + w * per_weight[0]
+    """
+
+    scale: float
+    inside: float
+    outside: float
+    weight: Array  # one entry, so that the host need not wait for it
+    per_weight: Array  # after its first entry, one for each coarse cell of each axis in turn
+
+
+class Reading(NamedTuple):
+    """What to do with a field's value at each point.
+
+    A point is certified if the field's bound is within `rtol * |value| + atol`.
+    """
+
+    values: Array  # where it goes
+    adds: bool = False  # to what is there, which is otherwise never read
+    rtol: float | None = None  # None if no point is to be tested
+    atol: float | Array = 0.0  # an array loses each point's bound, so fields can be added in turn
+    least: float = -math.inf  # a lower value is raised to this, after the test
+
+
+def tap_table(layers: Sequence[Array]) -> Array:
+    """For filtering a stack. Each row has a layer's radius, then its centred taps, then zeros."""
+    table = np.zeros((len(layers), 1 + max(map(len, layers))))
+    for row, taps in zip(table, layers, strict=True):
+        row[0] = len(taps) // 2
+        row[1 : 1 + len(taps)] = taps
+    return table
+
+
 class LatticeLoops(Protocol):
-    def spread(self, samples: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
-        """Adds each sample's stencil to the lattice. Returns the weight of those outside it."""
+    """Every array is in the loops' memory, apart from a frame's."""
+
+    def spread(
+        self,
+        samples: Array,
+        weights: Array | None,
+        frame: Frame,
+        lattice: Array,
+        outside: Array | None = None,
+    ) -> None:
+        """Adds each sample's stencil to the lattice, or else its weight to the entry of `outside`.
+
+        A stack takes a row of weights for each layer.
+        """
 
     def filter(
         self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
     ) -> Array:
-        """Correlates one axis with centred taps.
+        """Correlates one axis with centred taps. A stack takes a `tap_table`.
 
         To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
         """
 
-    def gather(
-        self, points: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
-    ) -> None:
-        """Adds the field's value at each point to `values`.
+    def bounds(self, coarse: Array, terms: BoundTerms) -> Array:
+        """A field's, from a number for each of its coarse cells. None of those is negative."""
 
-        A point is certified if the field's bound is within rtol |value| + atol. `atol` has one
-        entry, or one for each point. Each of those loses the bound, so that fields can be added
-        in turn.
+    def gather(self, points: Array, field: Field, reading: Reading) -> Array:
+        """Reads the field at each point. Returns the indices of those that fail the test.
+
+        A GPU gives them in no fixed order.
         """

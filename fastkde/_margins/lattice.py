@@ -24,10 +24,6 @@ ROUNDINGS_PER_AXIS = 64
 # In bandwidths from the samples' middle. Further out, float64 cannot place a corner to a bandwidth.
 FARTHEST_CORNER = 2.0**52
 
-# Only an absolute tolerance can certify a negative value for a positive sum. One below this counts
-# as none, since the Gaussian does not fall so low within `LONGEST_FILTER_RADIUS`.
-NEGLIGIBLE_ATOL = 1e-200
-
 # The adaptive lattice
 
 # Of rtol, for the sum over the samples in no width group. The certificate takes it off what the

@@ -34,11 +34,31 @@ MOST_GENEROUS_NODES = 2**27
 BYTES_PER_NODE = 64  # of free memory, for all the copies that filtering makes
 DOUBLES_PER_CACHE_LINE = 8
 
-# Spreading and reading
-MOST_COPIES = 16  # of a lattice, that threads spread onto side by side
+# Spreading onto copies of a lattice, side by side
+MOST_COPIES = 64
 COPY_PAYBACK = 8  # the spreading onto a copy must take this many times the copy's own cost
 MOST_TASKS_PER_COPY = 10  # the longest piece of spreading, in units of `Speeds.task`
+
+# Sorting by tiles, on the CPU
+ENOUGH_COPIES = 16  # if a lattice's nodes allow so many, its samples need no sorting
+FEWEST_TILED_SAMPLES = 2**19  # for a lattice that fits the cache
+FEWEST_SORTED_ROWS = 2**12  # for one that does not
+TILE_SIDES = ((256,), (8, 32), (8, 8, 2**20))  # by dimension, in cells; powers of two
+MOST_TILES = 2**14  # or their sides double; their numbers must fit 16 bits
+SORTING_TASKS_PER_THREAD = 2
+FEWEST_SORTED_PER_TASK = 2**15
+MOST_SORTED_PER_TASK = 2**23  # so that Ctrl-C is felt
+TILE_TASKS_PER_THREAD = 4  # for each colour
+LEAST_TILE_TASK_CALLS = 2  # how long one should last, going by `Speeds.stencil`
+MOST_TILED_PER_TASK = 2**16  # samples, unless one tile has more, so that their copy stays in cache
+CROWDED_TILE_SHARE = 1 / 8  # of the samples; a tile with more would keep the other cores waiting
+
+# Filtering, bounding and reading
+TAPS_PER_COPIED_NODE = 64  # what it costs a filter on the CPU to bring a node in and out
+BOUNDS_PER_TASK = 2**17
+READING_TASKS_PER_THREAD = 4
 LEAST_POINTS_PER_BLOCK = 2**15
+MOST_SORTED_POINTS_PER_BLOCK = 2**14  # as their copy should stay in cache
 POINTS_TO_TEST_ORDER = 64  # that are looked at to see if they are sorted already
 
 # Layouts
@@ -53,6 +73,7 @@ LONELY_TEST_STRIDE = 4  # one in so many of the tested points is measured agains
 SAMPLES_PER_SUBSAMPLED = 256
 SMALLEST_SUBSAMPLE = 1024
 LARGEST_SUBSAMPLE = 16384
+LUMP_RATIO = 2.5  # the most by which a lump's sides exceed those of its smallest subsample
 
 # Rounding, which the certificate measures
 BATCH_SHARE = 1 / 16  # of rtol, for the additions at one node

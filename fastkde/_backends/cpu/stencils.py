@@ -23,7 +23,7 @@ from fastkde._backends.cpu.lanes import (
     where,
 )
 from fastkde._backends.cpu.lowering import Lanes, Value
-from fastkde._backends.lattice_loops import Field, Frame
+from fastkde._backends.lattice_loops import Field, Frame, Reading
 from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._tuning.backends import LATTICE_BATCH as _BATCH
 from fastkde._util.arrays import Array
@@ -41,50 +41,56 @@ _PLACE_ROWS = _COORDINATES + _MOST_AXES
 
 
 def spread(samples: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
-    """See `Backend.spread`."""
+    """Onto one lattice. Returns the weight of the samples outside it."""
     if weights is None:
         weights = np.ones(1)
-    places, stencils = _scratch()
-    run = compiled(spread_samples, _constants(lattice.ndim))
-    return float(run(samples, weights, _stacked(frame), _SPLINES, lattice, places, stencils))
+    table = table_of(frame, lattice.shape)
+    run = compiled(spread_samples, constants_for(lattice.ndim))
+    return float(run(samples, weights, table, _SPLINES, lattice, empty_places(), _empty_stencils()))
 
 
-def gather(
-    points: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
-) -> None:
+def gather(points: Array, field: Field, reading: Reading) -> Array:
     """See `Backend.gather`."""
-    places, stencils = _scratch()
-    run = compiled(gather_points, _constants(points.shape[1]))
-    run(
+    has_one_atol = isinstance(reading.atol, float)
+    is_tested = reading.rtol is not None
+    failed = np.empty(len(points) if is_tested else 0, np.int64)  # mostly never touched
+    run = compiled(gather_points, constants_for(points.shape[1]))
+    failures = run(
         points=points,
-        frame=_stacked(field.frame),
+        frame=table_of(field.frame, field.values.shape),
         splines=_SPLINES,
         lattice=field.values,
         bounds=field.bounds,
-        rtol=rtol,
-        atol=atol,
-        places=places,
-        stencils=stencils,
-        values=values,
-        certified=certified,
+        adds=reading.adds,
+        rtol=reading.rtol or 0.0,
+        atol=reading.atol if has_one_atol else 0.0,
+        own_atols=np.empty(0) if has_one_atol else reading.atol,
+        least=reading.least,
+        places=empty_places(),
+        stencils=_empty_stencils(),
+        values=reading.values,
+        failed=failed,
     )
+    return failed[:failures].copy()
 
 
 @functools.cache
-def _constants(d: int) -> Constants:
+def constants_for(d: int) -> Constants:
     row = Lanes(numba.float64, STENCIL)
     return Constants(d=d, row=row, block=row.like(rows=STENCIL))
 
 
-def _stacked(frame: Frame) -> Array:
+def table_of(frame: Frame, shape: tuple[int, ...]) -> Array:
     """One array, so that the dtypes and strides of its parts make no further variants of a loop."""
-    return np.vstack([frame.origin, frame.matrix, frame.shift])
+    return frame.table(shape) if frame.prepared is None else frame.prepared
 
 
-def _scratch() -> tuple[Array, Array]:
-    places = aligned(_PLACE_ROWS * _BATCH).reshape(_PLACE_ROWS, _BATCH)
-    stencils = aligned(_BATCH * _MOST_AXES * STENCIL)
-    return places, stencils
+def empty_places() -> Array:
+    return aligned(_PLACE_ROWS * _BATCH).reshape(_PLACE_ROWS, _BATCH)
+
+
+def _empty_stencils() -> Array:
+    return aligned(_BATCH * _MOST_AXES * STENCIL)
 
 
 def spread_samples(
@@ -131,22 +137,26 @@ def gather_points(
     splines: Array,
     lattice: Array,
     bounds: Array,
+    adds: bool,
     rtol: float,
-    atol: Array,
+    atol: float,
+    own_atols: Array,
+    least: float,
     places: Array,
     stencils: Array,
     values: Array,
-    certified: Array,
-) -> None:
+    failed: Array,
+) -> int:
+    """Returns how many entries of `failed` it has set. That and `own_atols` may be empty."""
     line = lattice.shape[-1]
     plane = line * lattice.shape[c.d // 2]  # read in three dimensions only
-    atol_stride = 1 if len(atol) == len(points) else 0
+    failures = 0
     for start in range(0, len(points), _BATCH):
         size = min(_BATCH, len(points) - start)
         _place(c, points[start : start + size], frame, lattice.shape, places)
         _fill_stencils(c, splines, places, stencils)
         for i in range(size):
-            point = start + i
+            point = np.uint64(start + i)  # unsigned, to spare Numba's test for a negative index
             node = int(places[_NODE, i])
             own = i * c.d * STENCIL
 
@@ -163,36 +173,51 @@ def gather_points(
                         layer = load(c.block, lattice, node + k * plane, line)
                         square = fma(layer, stencils[own + k], square)
                 along = sum_rows(square * column(c.block, stencils, own + (c.d - 2) * STENCIL, 1))
-            value = values[point]
+            value = values[point] if adds else 0.0
             if node >= 0:
                 value += sum_lanes(along * load(c.row, stencils, own + (c.d - 1) * STENCIL, 0))
-            values[point] = value
+            values[point] = least if value < least else value
 
-            # Unsigned indices spare Numba's test for negative ones.
             bound = bounds[np.uint64(int(places[_COARSE_CELL, i]) + 1)]
-            spare = atol[np.uint64(point * atol_stride)] - bound
-            certified[point] = rtol * abs(value) + spare >= 0
-            if atol_stride:
-                atol[np.uint64(point)] = spare
+            spare = atol - bound
+            if len(own_atols):
+                spare = own_atols[point] - bound
+                own_atols[point] = spare
+            is_certified = rtol * abs(value) + spare >= 0
+            if not is_certified and len(failed):
+                failed[failures] = point
+                failures += 1
+    return failures
+
+
+@inline
+def copy_coordinates(c: Value, batch: Array, places: Array) -> None:
+    for i in range(len(batch)):
+        for axis in range(c.d):
+            places[_COORDINATES + axis, i] = batch[i, axis]
+
+
+@inline
+def position_along(c: Value, frame: Array, places: Array, axis: int, first: int) -> Value:
+    """In cells, for a row of a batch's members. `frame` is a `Frame.table`."""
+    position = full(c.row, frame[c.d + 1, axis])
+    for other in range(c.d):
+        origin = frame[0, other]
+        coordinate = load(c.row, places, (_COORDINATES + other) * _BATCH + first, 0)
+        matrix_entry = frame[1 + axis, other]
+        position = fma(coordinate - origin, matrix_entry, position)
+    return position
 
 
 @inline
 def _place(c: Value, batch: Array, frame: Array, shape: Value, places: Array) -> None:
-    """Fills `places` for a batch of samples or points. `frame` is stacked."""
-    for i in range(len(batch)):
-        for axis in range(c.d):
-            places[_COORDINATES + axis, i] = batch[i, axis]
+    """Fills `places` for a batch of samples or points."""
+    copy_coordinates(c, batch, places)
     for i in range(0, len(batch), STENCIL):
         node = full(c.row, 0.0)
         coarse_cell = full(c.row, 0.0)
         for axis in range(c.d):
-            shift = frame[c.d + 1, axis]
-            position = full(c.row, shift)
-            for other in range(c.d):
-                origin = frame[0, other]
-                coordinate = load(c.row, places, (_COORDINATES + other) * _BATCH + i, 0)
-                matrix_entry = frame[1 + axis, other]
-                position = fma(coordinate - origin, matrix_entry, position)
+            position = position_along(c, frame, places, axis, i)
             cell = floor(position)
             store(places, (_FRACTIONS + axis) * _BATCH + i, 0, position - cell)
 

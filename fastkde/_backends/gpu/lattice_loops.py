@@ -8,30 +8,36 @@ import numpy as np
 from fastkde._backends.gpu import lattice_programs
 from fastkde._backends.gpu.device import Gpu
 from fastkde._backends.gpu.launcher import launch
-from fastkde._backends.lattice_loops import Field, Frame
+from fastkde._backends.lattice_loops import BoundTerms, Field, Frame, Reading
 from fastkde._backends.splines import STENCIL, filter_outputs
 from fastkde._tuning import backends as tuning
 from fastkde._util.arrays import Array
 
 
 class GpuLatticeLoops(Gpu):
-    def spread(self, samples: Array, weights: Array | None, frame: Frame, lattice: Array) -> float:
-        if weights is None:
-            weights = cupy.ones(1)
-        outside = cupy.zeros(1)
+    def spread(
+        self,
+        samples: Array,
+        weights: Array | None,
+        frame: Frame,
+        lattice: Array,
+        outside: Array | None = None,
+    ) -> None:
+        count, d = samples.shape
+        shape = lattice.shape[-d:]
+        layers = len(lattice) if lattice.ndim > d else 1
         launch(
-            lattice_programs.lattice(lattice.ndim),
+            lattice_programs.lattice(d),
             "spread",
-            _grid(len(samples) * STENCIL),
+            (_blocks(count * STENCIL), layers),
             samples=samples,
-            count=len(samples),
+            count=count,
             weights=weights,
-            weight_stride=1 if len(weights) > 1 else 0,
-            frame=_packed(frame, lattice),
+            frame=_table_of(frame, shape),
+            nodes=math.prod(shape),
             lattice=lattice,
             outside=outside,
         )
-        return float(outside[0])
 
     def filter(
         self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
@@ -40,47 +46,76 @@ class GpuLatticeLoops(Gpu):
         shape = list(lattice.shape)
         shape[axis] = outputs.length
         result = cupy.empty(shape)
+        is_stack = taps.ndim > 1
+        layers = len(taps) if is_stack else 1
+        size = result.size // layers
         launch(
-            lattice_programs.lattice(lattice.ndim),
+            lattice_programs.lattice(lattice.ndim - 1 if is_stack else lattice.ndim),
             "filter",
-            _grid(result.size),
+            (_blocks(size), layers),
             source=lattice,
             length=lattice.shape[axis],
             inner=math.prod(shape[axis + 1 :]),
-            taps=cupy.asarray(taps),
+            taps=taps,
+            table_width=taps.shape[1] if is_stack else 0,
             radius=len(taps) // 2,
             first=outputs.first,
             step=outputs.step,
             outputs=outputs.length,
-            size=result.size,
+            size=size,
             target=result,
         )
         return result
 
-    def gather(
-        self, points: Array, field: Field, rtol: float, atol: Array, values: Array, certified: Array
-    ) -> None:
+    def bounds(self, coarse: Array, terms: BoundTerms) -> Array:
+        result = cupy.empty(1 + coarse.size)
+        lengths = (*coarse.shape, 1, 1)
+        launch(
+            lattice_programs.lattice(coarse.ndim),
+            "bound",
+            (1 + _blocks(coarse.size),),
+            coarse=coarse,
+            first_length=lengths[0],
+            second_length=lengths[1],
+            third_length=lengths[2],
+            scale=terms.scale,
+            inside=terms.inside,
+            outside=terms.outside,
+            weight=terms.weight,
+            per_weight=terms.per_weight,
+            bounds=result,
+        )
+        return result
+
+    def gather(self, points: Array, field: Field, reading: Reading) -> Array:
+        is_tested = reading.rtol is not None
+        has_one_atol = isinstance(reading.atol, float)
+        failed = cupy.empty(len(points) if is_tested else 0, np.int64)
+        failures = cupy.zeros(1, np.int64) if is_tested else None
         launch(
             lattice_programs.lattice(points.shape[1]),
             "gather",
-            _grid(len(points) * STENCIL),
+            (_blocks(len(points) * STENCIL),),
             points=points,
             count=len(points),
-            frame=_packed(field.frame, field.values),
+            frame=_table_of(field.frame, field.values.shape),
             lattice=field.values,
             bounds=field.bounds,
-            rtol=rtol,
-            atol=atol,
-            atol_stride=1 if len(atol) == len(points) else 0,
-            values=values,
-            certified=certified,
+            adds=reading.adds,
+            rtol=reading.rtol or 0.0,
+            atol=reading.atol if has_one_atol else 0.0,
+            own_atols=None if has_one_atol else reading.atol,
+            least=reading.least,
+            values=reading.values,
+            failures=failures,
+            failed=failed,
         )
+        return failed if failures is None else failed[: int(failures[0])]
 
 
-def _grid(threads: int) -> tuple[int]:
-    return (math.ceil(threads / tuning.THREADS),)
+def _blocks(threads: int) -> int:
+    return math.ceil(threads / tuning.THREADS)
 
 
-def _packed(frame: Frame, lattice: Array) -> Array:
-    """As lattice.cu reads it, in one upload."""
-    return cupy.asarray(np.vstack([frame.origin, frame.matrix, frame.shift, lattice.shape]))
+def _table_of(frame: Frame, shape: tuple[int, ...]) -> Array:
+    return cupy.asarray(frame.table(shape)) if frame.prepared is None else frame.prepared

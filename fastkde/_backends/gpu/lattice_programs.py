@@ -4,9 +4,11 @@ import functools
 
 from fastkde._backends.gpu.programs import Program
 from fastkde._backends.splines import STENCIL, spline_polynomials
+from fastkde._tuning.backends import THREADS
 
 
 @functools.cache
 def lattice(d: int) -> Program:
-    """Spreading, filtering and gathering."""
-    return Program("lattice.cu", {"D": d, "STENCIL": STENCIL, "SPLINES": spline_polynomials()})
+    """Spreading, filtering, bounding and gathering."""
+    macros = {"D": d, "STENCIL": STENCIL, "THREADS": THREADS, "SPLINES": spline_polynomials()}
+    return Program("lattice.cu", macros)

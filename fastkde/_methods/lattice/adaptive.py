@@ -4,72 +4,98 @@ import functools
 import math
 from collections.abc import Iterator
 
-from fastkde._backends.lattice_loops import Field
+from fastkde._backends.lattice_loops import Field, Reading
 from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._margins.lattice import UNDERFLOW, UNGROUPED_SHARE
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.features import COMPILED, Feature
 from fastkde._methods.lattice import certificate
-from fastkde._methods.lattice.fields import FieldCache, field_of, filtered
+from fastkde._methods.lattice.fields import fields_of, filtered, uploaded
 from fastkde._methods.lattice.layouts import LayoutKey, plan_with_layout
 from fastkde._methods.lattice.patches import GroupPatch
-from fastkde._methods.lattice.reading import add_field, in_blocks, left_out_terms
+from fastkde._methods.lattice.reading import (
+    in_blocks,
+    in_whole_job,
+    joined,
+    left_out_terms,
+    read_field,
+)
 from fastkde._methods.lattice.separable import GAUSSIAN, plain_gaussian
-from fastkde._methods.lattice.spreading import Sweep, gains_from_sorting, spread
+from fastkde._methods.lattice.spreading import Spreader
 from fastkde._methods.lattice.width_groups import GroupedLayout, lay_out_groups
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob, Routing
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
 from fastkde._tuning import lattice as tuning
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, slices, to_device
 
 
 def grouped_sum(layout: GroupedLayout, context: Context, job: PointsJob) -> Result:
     """Each point adds up every patch's value, and every patch's bound comes off its tolerance."""
     workspace = context.workspace
-    xp = workspace.xp
     ungrouped = _ungrouped_sums(layout, context, job)
     values = ungrouped - left_out_terms(workspace.kernel_sum, job)
-    certified = xp.empty(len(job), bool)  # the last patch has the last word
     tolerance = certificate.tolerance_on_values(job)
     atol_left = tolerance.atol - (ungrouped * (UNGROUPED_SHARE * job.rtol) + UNDERFLOW)
 
-    def read_block(field: Field, block: slice) -> None:
-        points = job.points[block]
-        left = tolerance._replace(atol=atol_left[block])
-        add_field(workspace, field, points, left, values=values[block], certified=certified[block])
+    def read_block(field: Field, is_last: bool, block: slice) -> Array:
+        reading = Reading(values=values[block], adds=True, atol=atol_left[block])
+        if is_last:
+            reading = reading._replace(rtol=tolerance.rtol, least=0.0)
+        return in_whole_job(read_field(workspace, field, job.points[block], reading), block)
 
-    cache = FieldCache(layout, workspace)
     for patch in layout.patches:
-        (field,) = cache.get(patch, functools.partial(group_fields, workspace, patch))
-        in_blocks(workspace, job, functools.partial(read_block, field))
-    xp.maximum(values, 0.0, out=values)
-    return Result(LogSum.plain(values), xp.flatnonzero(~certified))
+        (field,) = fields_of(layout, patch, functools.partial(group_fields, workspace, patch))
+        read = functools.partial(read_block, field, patch is layout.patches[-1])
+        failures = in_blocks(workspace, job, read)
+    return Result(LogSum.plain(values), joined(failures))
 
 
-def group_fields(whole: Workspace, patch: GroupPatch) -> Iterator[Field]:
+def group_fields(workspace: Workspace, patch: GroupPatch) -> Iterator[Field]:
     """A group's one field: the sum of a lattice for each fixed width, with its share of weight."""
-    workspace = whole.of_samples(patch.members)
-    group = workspace.kernel_sum
+    backend = workspace.backend
+    kernel_sum = workspace.kernel_sum
     interpolation = patch.interpolation
+    frame = patch.frame(kernel_sum)
+    frame_table, basis, tap_table, error_envelope = uploaded(
+        workspace.xp,
+        [
+            frame.table(patch.shape),
+            interpolation.basis,
+            interpolation.tap_table,
+            interpolation.error_envelope,
+        ],
+    )
+    frame = frame._replace(prepared=frame_table)
+
+    members = to_device(patch.members, workspace.xp)
+    spreader = Spreader.of(workspace, kernel_sum.samples[members], patch, frame)
+    if spreader.order is not None:
+        members = members.take(spreader.order)
+        spreader = spreader.presorted()
+    assert kernel_sum.local_scales is not None
+    widths = kernel_sum.local_scales.take(members) / patch.least_scale
+    weights = None if kernel_sum.weights is None else kernel_sum.weights.take(members)
+
+    # A GPU takes many widths in each launch, as layers of one stack.
+    layer_bytes = widths.itemsize * max(patch.nodes, len(members))
+    runs = list(slices(len(tap_table), max(backend.block_bytes // layer_bytes, 1)))
+    values = None
+    for run, shares in zip(runs, interpolation.shares(widths, weights, basis, runs), strict=True):
+        stack = spreader.spread(shares).lattice
+        for axis in range(1, stack.ndim):
+            stack = backend.filter(stack, tap_table[run], axis, coarsen=False, overwrite=True)
+        part = stack[0] if len(stack) == 1 else stack.sum(axis=0)
+        values = part if values is None else workspace.xp.add(values, part, out=values)
+        del stack, part  # before the next ones are made
+    assert values is not None
+
+    masses = spreader.spread(weights).lattice
     gaussian = plain_gaussian(patch.d)
-    sweep = Sweep.of(group.samples, workspace) if gains_from_sorting(patch, workspace) else None
-
-    def sums(weights: Array | None, taps: Array, coarsen: bool = False) -> Array:
-        lattice = spread(workspace, weights, patch, sweep).lattice
-        return filtered(
-            workspace.backend, lattice, gaussian, {GAUSSIAN: taps}, coarsen=coarsen, overwrite=True
-        )
-
-    assert group.local_scales is not None
-    shares = interpolation.shares(group.local_scales / patch.least_scale)
-    values = workspace.xp.zeros(patch.shape)
-    for share, taps in zip(shares, interpolation.taps, strict=True):
-        values += sums(share if group.weights is None else share * group.weights, taps)
-    envelope_sums = sums(group.weights, interpolation.error_envelope, coarsen=True)
-    bounds = certificate.group_bounds(envelope_sums, patch, group.total_weight)
-    yield field_of(patch, values, bounds, workspace)
+    envelope_sums = filtered(backend, masses, gaussian, {GAUSSIAN: error_envelope}, coarsen=True)
+    total_weight = len(members) if weights is None else weights.sum()
+    yield Field(frame, values, certificate.group_bounds(envelope_sums, patch, total_weight))
 
 
 def _ungrouped_sums(layout: GroupedLayout, context: Context, job: PointsJob) -> Array:
@@ -103,7 +129,7 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
     kernel_sum = context.kernel_sum
     if kernel_sum.local_scales is None or not kernel_sum.kernel.is_gaussian:
         return None
-    key = LayoutKey.of(job, (plain_gaussian(job.points.d),), METHOD.name)
+    key = LayoutKey.of(job, context, (plain_gaussian(job.points.d),), METHOD.name)
     return plan_with_layout(job, context, key, lay_out_groups, grouped_sum)
 
 

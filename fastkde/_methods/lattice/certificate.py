@@ -1,10 +1,12 @@
 """The bound on the error at each place, and the tolerance with which a point compares it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._backends.splines import STENCIL
+from fastkde._backends.lattice_loops import BoundTerms
+from fastkde._backends.splines import STENCIL, coarse_length
 from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._methods.lattice.patches import FixedPatch, GroupPatch
 from fastkde._methods.lattice.spreading import Masses
@@ -14,80 +16,68 @@ from fastkde._model.kernels import KernelSpec
 from fastkde._util.arrays import Array, namespace
 
 
-class ErrorBounds(NamedTuple):
-    inside: Array  # for each coarse cell of a patch, which is a pair of cells along each axis
-    outside: float | Array  # one number, for the points beyond the patch, whose value is read as 0
-
-
 class Tolerance(NamedTuple):
     """A value is certified if its bound is within `rtol * |value| + atol`."""
 
     rtol: float
-    atol: Array  # one entry, or one for each point
+    atol: float | Array  # for all points or for each
 
 
 def tolerance_on_values(job: PointsJob) -> Tolerance:
     """The job's own refers to the exact sum, which may be smaller than the value by the bound."""
-    xp = job.xp
     shrinking = 1 / (1 + job.rtol)
-    atol = xp.exp(xp.minimum(xp.asarray(job.log_atol), LARGEST_EXPONENT)).reshape(-1)
+    if isinstance(job.log_atol, float):
+        atol = math.exp(min(job.log_atol, LARGEST_EXPONENT))
+    else:
+        atol = job.xp.exp(job.xp.minimum(job.log_atol, LARGEST_EXPONENT))
     return Tolerance(rtol=job.rtol * shrinking, atol=atol * shrinking)
 
 
-def fixed_bounds(
-    envelope_sums: Array, patch: FixedPatch, masses: Masses, kernel_sum: KernelSum[KernelSpec]
-) -> ErrorBounds:
-    """From the masses filtered by one output's upper envelopes, which it overwrites.
+def fixed_terms(
+    patch: FixedPatch, masses: Masses, kernel_sum: KernelSum[KernelSpec], from_outside: Array
+) -> BoundTerms:
+    """What makes bounds of the masses, once an output's upper envelopes have filtered them.
 
     Inside the patch there are four parts: the filters' error, rounding, the taps that were dropped,
-    and the samples that are off the patch.
+    and the samples that are off the patch. Beyond it the value is read as 0, so the bound is on the
+    sum itself. No sample in the patch adds more there than to the nearest point on a face.
+
+    `from_outside` is `added_from_outside`, in the masses' memory.
     """
     bank = patch.bank
-    outside = _most_outside(envelope_sums, patch, masses, kernel_sum)
-    inside = envelope_sums
-    inside *= bank.relative_error + patch.rounding(kernel_sum, masses.additions)
-    inside += bank.absolute_error * kernel_sum.total_weight
-    if masses.weight_outside:
-        _add_samples_outside(inside, masses.weight_outside, bank.falloff)
-    return ErrorBounds(inside=inside, outside=outside)
+    beyond_filters = bank.falloff[bank.half - STENCIL // 2] * patch.d
+    return BoundTerms(
+        scale=bank.relative_error + patch.rounding(kernel_sum, masses.additions),
+        inside=bank.absolute_error * kernel_sum.total_weight,
+        outside=beyond_filters * kernel_sum.total_weight,
+        weight=masses.weight_outside,
+        per_weight=from_outside,
+    )
 
 
-def group_bounds(envelope_sums: Array, patch: GroupPatch, total_weight: float) -> ErrorBounds:
-    """From a width group's masses, filtered by its error envelope. No sample is off its patch."""
-    everywhere = patch.interpolation.absolute_error * total_weight
-    return ErrorBounds(inside=envelope_sums + everywhere, outside=everywhere)
+def added_from_outside(patch: FixedPatch) -> Array:
+    """The most that a unit weight off the patch can add, as `BoundTerms.per_weight` lists it.
 
-
-def waived_below(allowed: Array, bounds: ErrorBounds) -> ErrorBounds:
-    """With 0 in the coarse cells where the bound is allowed, whatever a point's value may be."""
-    xp = namespace(allowed)
-    return bounds._replace(inside=xp.where(bounds.inside <= allowed, 0.0, bounds.inside))
-
-
-def _most_outside(
-    envelope_sums: Array, patch: FixedPatch, masses: Masses, kernel_sum: KernelSum[KernelSpec]
-) -> Array:
-    """The most that the sum can be at a point beyond the patch."""
-    falloff = patch.bank.falloff
-    # No sample in the patch adds more to such a point than to the nearest point on a face.
-    faces = [
-        envelope_sums[(slice(None),) * axis + (end,)].max()
-        for axis in range(patch.d)
-        for end in (0, -1)
-    ]
-    within_filters = namespace(envelope_sums).stack(faces).max()
-    off_the_patch = masses.weight_outside * falloff[0]
-    beyond_filters = kernel_sum.total_weight * falloff[patch.bank.half - STENCIL // 2] * patch.d
-    return within_filters + off_the_patch + beyond_filters
-
-
-def _add_samples_outside(bounds: Array, weight: float, falloff: Array) -> None:
-    """Along each axis, as if all their weight were on the nearer face."""
-    xp = namespace(bounds)
-    for axis, length in enumerate(bounds.shape):
-        before = np.arange(length)
+    Along each axis, that is as if it were on the nearer face.
+    """
+    cells_to_face = [np.zeros(1, np.int64)]  # a point off the patch may be right beside it
+    for length in patch.shape:
+        before = np.arange(coarse_length(length))
         after = before[::-1] - 1  # one less, as the last may be half of a pair
-        cells_to_face = 2 * np.minimum(before, after)
-        added = weight * falloff[cells_to_face.clip(0, len(falloff) - 1)]
-        later_axes = (1,) * (bounds.ndim - 1 - axis)
-        bounds += xp.asarray(added).reshape(-1, *later_axes)
+        cells_to_face.append(2 * np.minimum(before, after))
+    return patch.bank.falloff.take(np.concatenate(cells_to_face), mode="clip")
+
+
+def group_bounds(envelope_sums: Array, patch: GroupPatch, total_weight: float | Array) -> Array:
+    """From a width group's masses, filtered by its error envelope. No sample is off its patch."""
+    bounds = namespace(envelope_sums).empty(1 + envelope_sums.size)
+    bounds[:] = total_weight * patch.interpolation.absolute_error
+    inside = bounds[1:]
+    inside += envelope_sums.ravel()
+    return bounds
+
+
+def waive_below(allowed: Array, bounds: Array) -> None:
+    """Puts 0 in the coarse cells where the bound is allowed, whatever a point's value may be."""
+    inside = bounds[1:]
+    bounds[1:] = namespace(allowed).where(inside <= allowed.ravel(), 0.0, inside)

@@ -1,41 +1,39 @@
 """Filters a lattice into a field, from which points read values and bounds, and keeps it."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from fastkde._backends.lattice_loops import Field
 from fastkde._backends.protocol import Backend
-from fastkde._methods.cache import Cache
-from fastkde._methods.lattice.certificate import ErrorBounds
 from fastkde._methods.lattice.layouts import Layout
 from fastkde._methods.lattice.patches import Patch
 from fastkde._methods.lattice.separable import AxisFunction, Output
-from fastkde._methods.workspace import Workspace
 from fastkde._tuning import lattice as tuning
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, Namespace
 
 
-class FieldCache:
-    """A layout's fields. Each is built when a point first needs it, and kept if all will fit."""
-
-    def __init__(self, layout: Layout[Any], workspace: Workspace) -> None:
-        slot = ("fields", layout.key.attempt)
-        self._cache = workspace.cache.get(slot, layout, lambda: Cache(workspace.xp))
-        nodes = sum(patch.nodes for patch in layout.patches) * len(layout.key.outputs)
-        self._keeps = nodes <= tuning.MOST_KEPT_NODES
-
-    def get(self, patch: Patch, build: Callable[[], Iterable[Field]]) -> Iterable[Field]:
-        """One for each output. If they are not kept, `build` may make them one at a time."""
-        if not self._keeps:
-            return build()
-        return self._cache.get(patch, None, lambda: list(build()))
+def fields_of(
+    layout: Layout[Any], patch: Patch, build: Callable[[], Iterable[Field]]
+) -> Iterable[Field]:
+    """One for each output, kept if all the layout's will fit. If not, they may come one by one."""
+    if layout.field_nodes > tuning.MOST_KEPT_NODES:
+        return build()
+    return layout.fields.get(patch, None, lambda: list(build()))
 
 
-def field_of(patch: Patch, values: Array, bounds: ErrorBounds, workspace: Workspace) -> Field:
-    xp = workspace.xp
-    flat_bounds = xp.concatenate([xp.asarray(bounds.outside).reshape(1), bounds.inside.ravel()])
-    return Field(frame=patch.frame(workspace.kernel_sum), values=values, bounds=flat_bounds)
+def uploaded(xp: Namespace, tables: Sequence[Array]) -> list[Array]:
+    """Small float64 arrays in the memory that `xp` works on, by a single copy."""
+    if xp is np:
+        return list(tables)
+    packed = xp.asarray(np.concatenate([table.ravel() for table in tables]))
+    stops = itertools.accumulate(table.size for table in tables)
+    return [
+        packed[stop - table.size : stop].reshape(table.shape)
+        for table, stop in zip(tables, stops, strict=True)
+    ]
 
 
 def filtered(

@@ -1,65 +1,70 @@
 """The lattice: Gaussians of one width, their higher-order kin, and their derivatives."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from fastkde._backends.lattice_loops import Field
-from fastkde._margins.lattice import NEGLIGIBLE_ATOL
+from fastkde._backends.lattice_loops import Field, Reading
 from fastkde._methods import costs
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.features import COMPILED, Feature
 from fastkde._methods.lattice import certificate
-from fastkde._methods.lattice.fields import FieldCache, field_of, filtered
+from fastkde._methods.lattice.fields import fields_of, filtered, uploaded
+from fastkde._methods.lattice.filter_bank import Filter
 from fastkde._methods.lattice.layouts import LayoutKey, plan_with_layout
 from fastkde._methods.lattice.patch_search import FixedLayout, lay_out
 from fastkde._methods.lattice.patches import FixedPatch
-from fastkde._methods.lattice.reading import add_field, in_blocks, left_out_terms
+from fastkde._methods.lattice.reading import (
+    in_blocks,
+    in_whole_job,
+    joined,
+    left_out_terms,
+    read_field,
+    reading_order,
+)
 from fastkde._methods.lattice.separable import separable_outputs
-from fastkde._methods.lattice.spreading import Sweep, gains_from_sorting, spread
+from fastkde._methods.lattice.spreading import spread_sum
+from fastkde._methods.lattice.sweep import Sweep
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import lattice as tuning
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, namespace
 
 
 def lattice_sum(layout: FixedLayout, context: Context, job: PointsJob) -> Result:
     """Each point takes its values from the first patch that certifies them."""
     workspace = context.workspace
     xp = workspace.xp
-    outputs = len(layout.key.outputs)
     has_several_patches = len(layout.patches) > 1
-    sorts = has_several_patches or gains_from_sorting(layout.patches[0], workspace)
-    cache = FieldCache(layout, workspace)
 
     @functools.cache
     def sorted_samples() -> Sweep | None:
-        return Sweep.of(workspace.kernel_sum.samples, workspace) if sorts else None
+        return Sweep.of(workspace.kernel_sum.samples, workspace) if has_several_patches else None
 
     def read(patch: FixedPatch, points: PointsJob) -> tuple[Array, Array]:
-        fields = cache.get(
-            patch, lambda: fixed_fields(workspace, patch, sorted_samples(), job.rtol)
+        fields = fields_of(
+            layout, patch, lambda: fixed_fields(workspace, patch, sorted_samples(), job.rtol)
         )
-        return _read(workspace, fields, outputs, points)
+        return _read(workspace, patch, fields, points)
 
-    if has_several_patches or (sorts and _is_scattered(job, workspace)):
-        values = xp.zeros((outputs, len(job)))
-        certified = xp.zeros(len(job), bool)
+    if has_several_patches:
+        values = xp.zeros((len(layout.key.outputs), len(job)))
+        is_left = xp.ones(len(job), bool)
         sorted_points = Sweep.of(job.points, workspace)
         for patch in layout.patches:
-            index = sorted_points.order[sorted_points.within(patch)]
-            if has_several_patches:
-                index = index[~certified.take(index)]
+            index = sorted_points.near(patch)
+            index = index[is_left.take(index)]
             if len(index):
-                found, certified[index] = read(patch, job[index])
-                for output in range(outputs):  # faster than indexing both axes at once
-                    values[output][index] = found[output]
+                found, failed = read(patch, job[index])
+                is_left[index] = False
+                is_left[index.take(failed)] = True
+                for output, row in enumerate(found):  # faster than indexing both axes at once
+                    values[output][index] = row
+        uncertified = xp.flatnonzero(is_left)
     else:
-        values, certified = read(layout.patches[0], job)
-    sums = LogSum.plain(values.T if job.derivatives else values[0])
-    return Result(sums, xp.flatnonzero(~certified))
+        values, uncertified = read(layout.patches[0], job)
+    return Result(LogSum.plain(values.T if job.derivatives else values[0]), uncertified)
 
 
 def fixed_fields(
@@ -67,12 +72,19 @@ def fixed_fields(
 ) -> Iterator[Field]:
     """One for each output, made when it is asked for, as each may be large."""
     bank = patch.bank
-    masses = spread(workspace, workspace.kernel_sum.weights, patch, sweep)
-    masses_through = functools.partial(filtered, workspace.backend, masses.lattice)
-    taps = {function: each.taps for function, each in bank.filters.items()}
-    upper = {function: each.upper_envelope for function, each in bank.filters.items()}
-    lower = {function: each.lower_envelope for function, each in bank.filters.items()}
+    frame = patch.frame(workspace.kernel_sum)
+    all_taps = [taps for each in bank.filters.values() for taps in each]
+    tables = [frame.table(patch.shape), certificate.added_from_outside(patch), *all_taps]
+    frame_table, from_outside, *all_taps = uploaded(workspace.xp, tables)
+    frame = frame._replace(prepared=frame_table)
+    kinds = len(Filter._fields)
+    taps, upper, lower = (
+        dict(zip(bank.filters, all_taps[kind::kinds], strict=True)) for kind in range(kinds)
+    )
 
+    masses = spread_sum(workspace, patch, frame, None if sweep is None else sweep.near(patch))
+    masses_through = functools.partial(filtered, workspace.backend, masses.lattice)
+    terms = certificate.fixed_terms(patch, masses, workspace.kernel_sum, from_outside)
     # Derivatives cancel, so their error need only be small beside the sizes of their terms.
     allowed = {
         representative: rtol * masses_through(representative, lower, coarsen=True)
@@ -80,49 +92,61 @@ def fixed_fields(
         if representative is not None
     }
     for output, representative in zip(bank.outputs, bank.representatives, strict=True):
-        envelope_sums = masses_through(output, upper, coarsen=True)
-        bounds = certificate.fixed_bounds(envelope_sums, patch, masses, workspace.kernel_sum)
+        bounds = workspace.backend.bounds(masses_through(output, upper, coarsen=True), terms)
         if representative is not None:
-            bounds = certificate.waived_below(allowed[representative], bounds)
+            certificate.waive_below(allowed[representative], bounds)
         is_last = output is bank.outputs[-1]
-        yield field_of(patch, masses_through(output, taps, overwrite=is_last), bounds, workspace)
+        yield Field(frame, masses_through(output, taps, overwrite=is_last), bounds)
 
 
 def _read(
-    workspace: Workspace, fields: Iterable[Field], outputs: int, job: PointsJob
+    workspace: Workspace, patch: FixedPatch, fields: Iterable[Field], job: PointsJob
 ) -> tuple[Array, Array]:
-    """(outputs, m) values, and whether all of each point's are certified."""
+    """(outputs, m) values, and the indices of the points that have an uncertified one."""
     xp = workspace.xp
     kernel_sum = workspace.kernel_sum
-    tolerance = certificate.tolerance_on_values(job)
-    values = xp.empty((outputs, len(job)))
-    certified = xp.empty((outputs, len(job)), bool)
+    values = xp.empty((len(patch.bank.outputs), len(job)))
+    leaves_out = job.leave_out is not None
     is_positive = kernel_sum.kernel.positive_everywhere and not job.derivatives
-    may_dip_below_zero = is_positive and tolerance.atol.max() > NEGLIGIBLE_ATOL
+    order = reading_order(workspace, patch, job.points)
 
-    def read_block(output: int, field: Field, block: slice) -> None:
-        if output == 0:
-            values[:, block] = 0.0 - left_out_terms(kernel_sum, job[block])
-        atol = tolerance.atol[block] if len(tolerance.atol) > 1 else tolerance.atol
-        its_own = tolerance._replace(atol=atol.copy())  # as reading uses it up
-        found = values[output, block]
-        points = job.points[block]
-        add_field(
-            workspace, field, points, its_own, values=found, certified=certified[output, block]
-        )
-        if may_dip_below_zero:
-            xp.maximum(found, 0.0, out=found)
+    def subtract_own_terms(block: slice) -> None:
+        values[:, block] = 0.0 - left_out_terms(kernel_sum, job[block])
 
-    for output, field in enumerate(fields):
-        in_blocks(workspace, job, functools.partial(read_block, output, field))
-        del field  # before the next one is made
-    return values, certified.all(axis=0) if outputs > 1 else certified[0]
+    def read_into(found: Array, field: Field, part: PointsJob) -> Array:
+        rtol, atol = certificate.tolerance_on_values(part)
+        least = 0.0 if is_positive else -math.inf
+        reading = Reading(values=found, adds=leaves_out, rtol=rtol, atol=atol, least=least)
+        return read_field(workspace, field, part.points, reading)
+
+    def read_block(row: Array, field: Field, block: slice) -> Array:
+        if order is None:
+            return in_whole_job(read_into(row[block], field, job[block]), block)
+        index = order[block]
+        found = row.take(index) if leaves_out else xp.empty(len(index))
+        failed = read_into(found, field, job[index])
+        row[index] = found
+        return index.take(failed)
+
+    if leaves_out:
+        in_blocks(workspace, job, subtract_own_terms)
+    most = math.inf if order is None else tuning.MOST_SORTED_POINTS_PER_BLOCK
+    failures: list[Array] = []
+    for field in fields:
+        read = functools.partial(read_block, values[len(failures)], field)
+        failures.append(joined(in_blocks(workspace, job, read, most)))
+        del field, read  # before the next one is made
+    return values, failures[0] if len(failures) == 1 else _union(failures, len(job))
 
 
-def _is_scattered(job: PointsJob, workspace: Workspace) -> bool:
-    """Whether the points need sorting. A grid's nodes do not."""
-    tested = workspace.kernel_sum.whitened(job.points.subsample(tuning.POINTS_TO_TEST_ORDER))
-    return bool((np.diff(tested[0]) < 0).any())
+def _union(indices: list[Array], length: int) -> Array:
+    listed = joined(indices)
+    if not len(listed):
+        return listed
+    xp = namespace(listed)
+    is_listed = xp.zeros(length, bool)
+    is_listed[listed] = True
+    return xp.flatnonzero(is_listed)
 
 
 def _least_seconds(job: PointsJob, context: Context) -> float:
@@ -135,7 +159,7 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
     outputs = separable_outputs(context.kernel_sum.kernel, job.points.d, job.derivatives)
     if outputs is None:
         return None
-    key = LayoutKey.of(job, outputs, METHOD.name)
+    key = LayoutKey.of(job, context, outputs, METHOD.name)
     return plan_with_layout(job, context, key, lay_out, lattice_sum)
 
 

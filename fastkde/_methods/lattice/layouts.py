@@ -13,6 +13,7 @@ import numpy as np
 
 from fastkde._backends.protocol import Backend, Speeds
 from fastkde._methods.base import Context, Plan, Result
+from fastkde._methods.cache import Cache
 from fastkde._methods.lattice.patches import Patch
 from fastkde._methods.lattice.separable import SeparableOutputs
 from fastkde._model.jobs import PointsJob
@@ -20,6 +21,7 @@ from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array
+from fastkde._util.caching import cached_property
 
 SomePatch = TypeVar("SomePatch", bound=Patch, covariant=True)
 SomeLayout = TypeVar("SomeLayout", bound="Layout[Any]")
@@ -36,12 +38,14 @@ class LayoutKey(NamedTuple):
     only_method: bool = False  # no other may serve the job, so direct sums are no option
 
     @classmethod
-    def of(cls, job: PointsJob, outputs: SeparableOutputs, method: str) -> Self:
+    def of(cls, job: PointsJob, context: Context, outputs: SeparableOutputs, method: str) -> Self:
         ratio = tuning.POINT_COUNT_RATIO
+        # The jobs of a series must share a layout, however their sizes vary.
+        m = len(job) if context.settings.expected_calls == 1 else len(context.kernel_sum)
         return cls(
             outputs=outputs,
             rtol=job.rtol,
-            m=ratio ** round(math.log(len(job), ratio)),
+            m=ratio ** round(math.log(m, ratio)),
             atol_depth=_atol_depth(job),
             attempt=job.routing.failed.count(method),
             only_method=job.routing.pinned == method,
@@ -54,6 +58,11 @@ class Layout(Generic[SomePatch]):
     patches: list[SomePatch]  # at least one
     building_seconds: float
     seconds_per_point: float
+    fields: Cache  # each patch's, from when a point first needs them
+
+    @cached_property
+    def field_nodes(self) -> int:
+        return sum(patch.nodes for patch in self.patches) * len(self.key.outputs)
 
     def serves(self, points: Array) -> Array:
         """Whether each of some (d, m) whitened points is likely to be certified."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastkde._backends.protocol import Backend
+from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import FARTHEST_CORNER, UNIT_ROUNDOFF
 from fastkde._margins.model import FARTHEST
+from fastkde._methods.cache import Cache
 from fastkde._methods.lattice.filter_bank import FilterBank, coarsest_level, filter_bank
 from fastkde._methods.lattice.layouts import Layout, LayoutKey, Option, cheapest, operation_seconds
 from fastkde._methods.lattice.patches import Anchor, FixedPatch, most_nodes
@@ -48,8 +50,15 @@ def lay_out(
     level = _first_level(key, kernel_sum.samples.d)
     if level is None:
         return None
-    search = _PatchSearch(kernel_sum, key, backend, level)
-    best = search.cheapest_patches(np.arange(len(search.subsample)), is_whole=True)
+    search = _PatchSearch(kernel_sum, key, backend, level, tuning.SMALLEST_SUBSAMPLE)
+    size = min(len(kernel_sum) // tuning.SAMPLES_PER_SUBSAMPLED, tuning.LARGEST_SUBSAMPLE)
+    best = None
+    if size > tuning.SMALLEST_SUBSAMPLE:
+        best = search.patch_for_a_lump(size)
+        if best is None:
+            search = _PatchSearch(kernel_sum, key, backend, level, size)
+    if best is None:
+        best = search.cheapest_patches(np.arange(len(search.subsample)), is_whole=True)
     complete = search.complete_patch(tuning.COMPLETE_PATCH_BUDGET * best.seconds)
     patches = best.patches if complete is None else [complete]
     if not patches:
@@ -67,6 +76,7 @@ def lay_out(
         patches=patches,
         building_seconds=spreading + sum(map(search.filtering_seconds, patches)),
         seconds_per_point=sorting + len(key.outputs) * reading,
+        fields=Cache(backend.xp),
         is_complete=complete is not None,
         few_samples=search.whitened if len(search.subsample) == len(kernel_sum) else None,
     )
@@ -86,11 +96,15 @@ class _PatchSearch:
     """Works on a subsample. Each member stands for an equal share of the samples and the points."""
 
     def __init__(
-        self, kernel_sum: KernelSum[KernelSpec], key: LayoutKey, backend: Backend, level: int
+        self,
+        kernel_sum: KernelSum[KernelSpec],
+        key: LayoutKey,
+        backend: Backend,
+        level: int,
+        size: int,
     ) -> None:
         n = len(kernel_sum)
-        size = max(n // tuning.SAMPLES_PER_SUBSAMPLED, tuning.SMALLEST_SUBSAMPLE)
-        self.subsample = kernel_sum.samples.subsample(min(size, tuning.LARGEST_SUBSAMPLE))
+        self.subsample = kernel_sum.samples.subsample(size)
         self.whitened = kernel_sum.whitened(self.subsample)
         self._kernel_sum = kernel_sum
         self._key = key
@@ -105,16 +119,32 @@ class _PatchSearch:
         additions = int(key.rtol * tuning.BATCH_SHARE / UNIT_ROUNDOFF)
         self._batch = min(max(additions, tuning.SMALLEST_BATCH), tuning.LARGEST_BATCH)
 
+    def patch_for_a_lump(self, usual_size: int) -> Option[FixedPatch] | None:
+        """None unless the samples are plainly one compact lump, which no search would split.
+
+        The patch is as large as a subsample of the usual size would make it, for normal tails.
+        """
+        lowest, highest = self._box_of_all_samples
+        sides = np.ptp(self.whitened, axis=1)
+        if (highest - lowest > tuning.LUMP_RATIO * sides).any():
+            return None
+        members = np.arange(len(self.subsample))
+        least_growth = math.sqrt(math.log(usual_size, len(members)))
+        single = self._one_patch(members, (least_growth, *tuning.GROWTHS_OF_WHOLE))
+        if self._is_good_enough(single, members):
+            return single
+        (patch,) = single.patches
+        may_halve = single.seconds > tuning.HALVING_RATIO * self._least_seconds(patch, members)
+        if may_halve or len(self._split(members, patch.filter_radius, may_halve)) > 1:
+            return None
+        return single
+
     def cheapest_patches(self, members: Array, is_whole: bool = False) -> Option[FixedPatch]:
         """The best of one patch, direct sums, and the same choice for each of some parts."""
         only_method = self._key.only_method
-        call = self._speeds.call
-        stencils = len(members) * self._seconds_per_member  # whatever the patches are
-        patch = self._grown_patch(members, tuning.SPARE_EFFORT * stencils, is_whole)
-        seconds = stencils + self.filtering_seconds(patch) if self._fits(patch) else math.inf
-        single = Option(seconds, [patch])
-        good_enough = tuning.GOOD_ENOUGH_RATIO * stencils + tuning.GOOD_ENOUGH_CALLS * call
-        if single.seconds <= good_enough and (is_whole or only_method):
+        growths = tuning.GROWTHS_OF_WHOLE if is_whole else tuning.GROWTHS
+        single = self._one_patch(members, (1.0, *growths))
+        if self._is_good_enough(single, members) and (is_whole or only_method):
             return single
 
         options = [single]
@@ -122,9 +152,9 @@ class _PatchSearch:
         if not only_method or single.seconds == math.inf:
             options.append(Option(direct_seconds, []))
 
-        around_one_sample = replace(patch, upper=patch.lower + 2 * patch.filter_radius)
-        least_seconds = stencils + self.filtering_seconds(around_one_sample)
-        searching = tuning.SEARCH_CALLS * call if is_whole else 0.0
+        (patch,) = single.patches
+        least_seconds = self._least_seconds(patch, members)
+        searching = tuning.SEARCH_CALLS * self._speeds.call if is_whole else 0.0
         if only_method or direct_seconds > least_seconds + searching:
             may_halve = single.seconds > tuning.HALVING_RATIO * least_seconds
             parts = self._split(members, patch.filter_radius, may_halve)
@@ -138,9 +168,16 @@ class _PatchSearch:
         if self._key.atol_depth is None:
             return None
         lower, upper = self._box_of_all_samples
-        margin = math.sqrt(2 * (self._key.atol_depth + tuning.COMPLETE_PATCH_DEPTH))
+        bank = self._bank(self._level)
+        # The bound beyond a patch is its upper envelopes' sum on a face, and they are wide.
+        negligible = math.exp(-self._key.atol_depth - tuning.COMPLETE_PATCH_DEPTH)
+        above = max(
+            np.count_nonzero(each.upper_envelope[bank.half :] > negligible)
+            for each in bank.filters.values()
+        )
+        margin = (above + STENCIL / 2) * bank.cell_size
         anchor = Anchor.at(self.subsample[:1], self._kernel_sum)
-        patch = self._patch(lower - margin, upper + margin, anchor, self._bank(self._level))
+        patch = self._patch(lower - margin, upper + margin, anchor, bank)
         return patch if self._is_affordable(patch, budget) else None
 
     def filtering_seconds(self, patch: FixedPatch) -> float:
@@ -155,35 +192,55 @@ class _PatchSearch:
         calls = tuning.CALLS_PER_PATCH + tuning.CALLS_PER_FILTER * passes + copies
         return calls * speeds.call + patch.nodes * per_node
 
-    def _grown_patch(self, members: Array, spare_seconds: float, is_whole: bool) -> FixedPatch:
-        """The members' box, made larger and then finer for as long as that is cheap."""
+    def _one_patch(self, members: Array, growths: tuple[float, ...]) -> Option[FixedPatch]:
+        stencils = len(members) * self._seconds_per_member  # whatever the patches are
+        patch = self._grown_patch(members, tuning.SPARE_EFFORT * stencils, growths)
+        seconds = stencils + self.filtering_seconds(patch) if self._fits(patch) else math.inf
+        return Option(seconds, [patch])
+
+    def _is_good_enough(self, option: Option[FixedPatch], members: Array) -> bool:
+        stencils = len(members) * self._seconds_per_member
+        calls = tuning.GOOD_ENOUGH_CALLS * self._speeds.call
+        return option.seconds <= tuning.GOOD_ENOUGH_RATIO * stencils + calls
+
+    def _least_seconds(self, patch: FixedPatch, members: Array) -> float:
+        """For the members, were they all at one place."""
+        around_one_sample = replace(patch, upper=patch.lower + 2 * patch.filter_radius)
+        return len(members) * self._seconds_per_member + self.filtering_seconds(around_one_sample)
+
+    def _grown_patch(
+        self, members: Array, spare_seconds: float, growths: tuple[float, ...]
+    ) -> FixedPatch:
+        """The members' box with the first growth, made larger and then finer if that is cheap."""
         budget = spare_seconds + tuning.SPARE_CALLS * self._speeds.call
         anchor = Anchor.at(self.subsample[members[:1]], self._kernel_sum)
-        coordinates = self.whitened[:, members]
+        coordinates = self.whitened.take(members, axis=1)
         lower = coordinates.min(axis=1)
         upper = coordinates.max(axis=1)
         lowest, highest = self._box_of_all_samples
 
-        def patch(growth: float, level: int) -> FixedPatch:
-            bank = self._bank(level)
+        def box(growth: float) -> tuple[Array, Array]:
             extra = (upper - lower) * (growth - 1) / 2
-            grown_lower = np.maximum(lower - extra, lowest) - bank.filter_radius
-            grown_upper = np.minimum(upper + extra, highest) + bank.filter_radius
-            return self._patch(grown_lower, grown_upper, anchor, bank)
+            return np.maximum(lower - extra, lowest), np.minimum(upper + extra, highest)
 
-        growth = 1.0
-        level = self._level
-        for larger in tuning.GROWTHS_OF_WHOLE if is_whole else tuning.GROWTHS:
-            if not self._is_affordable(patch(larger, level), budget):
+        def patch(corners: tuple[Array, Array], level: int) -> FixedPatch:
+            bank = self._bank(level)
+            radius = bank.filter_radius
+            return self._patch(corners[0] - radius, corners[1] + radius, anchor, bank)
+
+        for growth in reversed(growths):  # as the largest is usually cheap enough
+            corners = box(growth)
+            best = patch(corners, self._level)
+            if self._is_affordable(best, budget):
                 break
-            growth = larger
         stride = tuning.SPARE_LEVEL_STRIDE
-        finest = min(level + stride + tuning.SPARE_LEVELS // self._d, tuning.FINEST_LEVEL)
-        for finer in range(level + stride, finest + 1, stride):
-            if not self._is_affordable(patch(growth, finer), budget):
+        finest = min(self._level + stride + tuning.SPARE_LEVELS // self._d, tuning.FINEST_LEVEL)
+        for level in range(self._level + stride, finest + 1, stride):
+            finer = patch(corners, level)
+            if not self._is_affordable(finer, budget):
                 break
-            level = finer
-        return patch(growth, level)
+            best = finer
+        return best
 
     def _split(self, members: Array, filter_radius: float, may_halve: bool) -> list[Array]:
         """At each gap that no filter bridges, along the axis with most; or else in the middle."""
@@ -221,7 +278,8 @@ class _PatchSearch:
 
     def _fits(self, patch: FixedPatch) -> bool:
         """Within float64's digits, and within the memory."""
-        is_in_range = np.abs([patch.lower, patch.upper]).max() < FARTHEST_CORNER
+        corners = patch.lower.tolist() + patch.upper.tolist()
+        is_in_range = all(abs(coordinate) < FARTHEST_CORNER for coordinate in corners)
         if not is_in_range or patch.nodes > self._most_nodes:
             return False
         additions = patch.batch if patch.batch < len(self._kernel_sum) else 0

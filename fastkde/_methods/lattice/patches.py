@@ -17,7 +17,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import lattice as tuning
-from fastkde._util.arrays import Array, to_host
+from fastkde._util.arrays import Array
 from fastkde._util.caching import cached_property
 
 
@@ -29,8 +29,9 @@ class Anchor(NamedTuple):
 
     @classmethod
     def at(cls, sample: Coordinates, kernel_sum: KernelSum[KernelSpec]) -> Self:
-        on_host = Coordinates(to_host(sample.value))
-        return cls(given=on_host.value[0], whitened=kernel_sum.whitened(on_host)[:, 0])
+        """For one sample, on the host."""
+        rounded = Coordinates(sample.value)
+        return cls(given=rounded.value[0], whitened=kernel_sum.whitened(rounded)[:, 0])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,7 +53,9 @@ class Patch:
     def shape(self) -> tuple[int, ...]:
         """Nodes along each axis: whole pairs of cells, and the ends of their stencils."""
         sides = self.upper - self.lower
-        nodes = [2 * math.ceil(side / (2 * self.cell_size)) + STENCIL - 1 for side in sides]
+        nodes = [
+            2 * math.ceil(side / (2 * self.cell_size)) + STENCIL - 1 for side in sides.tolist()
+        ]
         if len(nodes) > 1:
             # An odd number of cache lines to a row keeps a stencil's rows from evicting each other.
             line = tuning.DOUBLES_PER_CACHE_LINE
@@ -87,7 +90,7 @@ class Patch:
         `additions` were made at one node, and the kernels are `width` wide. A slip in a position
         changes a term by the slip times its distance, which is taken as half the filter's radius.
         """
-        diagonal = float(np.linalg.norm(self.upper - self.lower))
+        diagonal = math.hypot(*(self.upper - self.lower).tolist())
         slip = whitening_error(kernel_sum) * diagonal
         from_positions = slip * self.filter_radius / 2 / width**2
         return from_positions + UNIT_ROUNDOFF * (additions + ROUNDINGS_PER_AXIS * self.d)

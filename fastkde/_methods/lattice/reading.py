@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
-from fastkde._backends.lattice_loops import Field
-from fastkde._methods.lattice.certificate import Tolerance
+import numpy as np
+
+from fastkde._backends.lattice_loops import Field, Reading
+from fastkde._methods.lattice.patches import Patch
 from fastkde._methods.lattice.spreading import in_frame
+from fastkde._methods.lattice.tiles import tile_order
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
@@ -14,32 +18,46 @@ from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array, namespace, slices
 
+Result = TypeVar("Result")
 
-def in_blocks(workspace: Workspace, job: PointsJob, read: Callable[[slice], None]) -> None:
+
+def in_blocks(
+    workspace: Workspace, job: PointsJob, read: Callable[[slice], Result], most: float = math.inf
+) -> list[Result]:
     """Calls `read` on all cores, for each block of the job's points."""
     backend = workspace.backend
-    two_for_each_worker = max(len(job) / 2 / backend.workers, tuning.LEAST_POINTS_PER_BLOCK)
+    tasks = 1 if backend.workers == 1 else tuning.READING_TASKS_PER_THREAD * backend.workers
+    for_balance = max(len(job) / tasks, tuning.LEAST_POINTS_PER_BLOCK)
     interruptible = backend.speeds.task / 2 / backend.speeds.stencil[job.points.d - 1]
-    size = math.ceil(min(two_for_each_worker, interruptible))
-    workspace.each(read, list(slices(len(job), size)), "lattice: points")
+    size = math.ceil(min(for_balance, interruptible, most))
+    return list(workspace.run(read, list(slices(len(job), size)), "lattice: points"))
 
 
-def add_field(
-    workspace: Workspace,
-    field: Field,
-    points: Coordinates,
-    tolerance: Tolerance,
-    *,
-    values: Array,
-    certified: Array,
-) -> None:
-    """Adds to `values`, and sets `certified`.
-
-    If each point has an `atol` of its own, that loses the bound, so fields can be added in turn.
-    """
+def read_field(workspace: Workspace, field: Field, points: Coordinates, reading: Reading) -> Array:
+    """Returns the indices of the points that fail the test."""
     rows, frame = in_frame(points, field.frame)
-    placed = field._replace(frame=frame)
-    workspace.backend.gather(rows, placed, tolerance.rtol, tolerance.atol, values, certified)
+    return workspace.backend.gather(rows, field._replace(frame=frame), reading)
+
+
+def in_whole_job(failed: Array, block: slice) -> Array:
+    """From indices within a block."""
+    return failed + block.start if block.start else failed
+
+
+def joined(indices: list[Array]) -> Array:
+    return indices[0] if len(indices) == 1 else namespace(indices[0]).concatenate(indices)
+
+
+def reading_order(workspace: Workspace, patch: Patch, points: Coordinates) -> Array | None:
+    """One that keeps a large lattice's nodes in the cache. None if the points' own will do."""
+    if workspace.xp is not np or not patch.outgrows_cpu_cache:
+        return None
+    tested = workspace.kernel_sum.whitened(points.subsample(tuning.POINTS_TO_TEST_ORDER))
+    is_scattered = (np.diff(tested[0]) < 0).any()  # unlike a grid's nodes
+    if not is_scattered or len(points) < tuning.FEWEST_SORTED_ROWS:
+        return None
+    rows, frame = in_frame(points, patch.frame(workspace.kernel_sum))
+    return tile_order(workspace.backend, rows, frame, patch)
 
 
 def left_out_terms(kernel_sum: KernelSum[KernelSpec], job: PointsJob) -> Array | float:

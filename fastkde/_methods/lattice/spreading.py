@@ -1,25 +1,22 @@
 """Puts the samples' weights on a patch's nodes, in an order that no thread count changes."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias
+import operator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastkde._backends.lattice_loops import Frame
-from fastkde._backends.splines import STENCIL
-from fastkde._methods.lattice.patches import Patch, whitening_error
-from fastkde._methods.ordering import rough_argsort, sorting_slack
+from fastkde._backends.protocol import Speeds
+from fastkde._methods.lattice.patches import Patch
+from fastkde._methods.lattice.tiles import tile_rounds
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import Coordinates
 from fastkde._tuning import lattice as tuning
-from fastkde._util.arrays import Array, namespace, slices
+from fastkde._util.arrays import Array, slices
 
-# Spreads a run of the samples onto a lattice, and gives the weight of those that miss it.
-_Spreader: TypeAlias = Callable[[Array, slice], float]
 _PROGRESS_LABEL = "lattice: samples"
 
 
@@ -27,40 +24,8 @@ class Masses(NamedTuple):
     """The weights on a patch's nodes."""
 
     lattice: Array
-    weight_outside: float  # a bound on the weight that is not on it
+    weight_outside: Array  # one entry: a bound on the weight that is not on it
     additions: int  # the most that any one node has seen in a row
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sweep:
-    """Samples or points sorted along the first whitened axis, so that a patch can find its own."""
-
-    order: Array
-    keys: Array  # their places along that axis, in that order
-    slack: float  # how far a key may be off, relative to its size
-
-    @classmethod
-    def of(cls, coordinates: Coordinates, workspace: Workspace) -> Self:
-        keys = workspace.whitened(coordinates, axes=1)[0]
-        order = rough_argsort(keys.copy())
-        slack = sorting_slack(len(coordinates)) + 2 * whitening_error(workspace.kernel_sum)
-        return cls(order=order, keys=keys.take(order), slack=slack)
-
-    def margin(self, patch: Patch) -> float:
-        """How far from a patch a key may be, and still belong to something in it."""
-        size_of_keys = float(np.abs([patch.lower, patch.upper]).sum())
-        return self.slack * size_of_keys + 2 * patch.cell_size
-
-    def within(self, patch: Patch) -> slice:
-        """The run of `order` that may lie in the patch."""
-        margin = self.margin(patch)
-        ends = namespace(self.keys).asarray([patch.lower[0] - margin, patch.upper[0] + margin])
-        start, stop = self.keys.searchsorted(ends).tolist()
-        return slice(start, stop)
-
-
-def gains_from_sorting(patch: Patch, workspace: Workspace) -> bool:
-    return workspace.xp is np and patch.outgrows_cpu_cache
 
 
 def in_frame(coordinates: Coordinates, frame: Frame) -> tuple[Array, Frame]:
@@ -68,83 +33,128 @@ def in_frame(coordinates: Coordinates, frame: Frame) -> tuple[Array, Frame]:
     if coordinates.residual is None:
         return coordinates.value, frame
     offsets = coordinates.columns_from(frame.origin).T.copy()
-    return offsets, frame._replace(origin=np.zeros(coordinates.d))
+    return offsets, frame._replace(origin=np.zeros(coordinates.d), prepared=None)
 
 
-def spread(
-    workspace: Workspace, weights: Array | None, patch: Patch, sweep: Sweep | None
-) -> Masses:
-    """The workspace's samples, with these weights. A sweep spares it those far from the patch."""
+def spread_sum(workspace: Workspace, patch: Patch, frame: Frame, near: Array | None) -> Masses:
+    """The workspace's samples. If `near` lists some, the others must be off the patch."""
     kernel_sum = workspace.kernel_sum
-    frame = patch.frame(kernel_sum)
-    span = slice(0, len(kernel_sum)) if sweep is None else sweep.within(patch)
-    count = span.stop - span.start
-
-    def spreader(lattice: Array, run: slice) -> float:
-        index = run if sweep is None else sweep.order[run]
-        samples, their_frame = in_frame(kernel_sum.samples[index], frame)
-        their_weights = None if weights is None else weights[index]
-        return workspace.backend.spread(samples, their_weights, their_frame, lattice)
-
-    if sweep is not None and gains_from_sorting(patch, workspace) and count <= patch.batch:
-        masses = _in_slabs(workspace, patch, sweep, span, spreader)
-    else:
-        masses = _on_copies(workspace, patch, span, spreader)
-    weight_not_tried = min(len(kernel_sum) - count, kernel_sum.total_weight)  # none is above 1
+    if near is None:
+        return Spreader.of(workspace, kernel_sum.samples, patch, frame).spread(kernel_sum.weights)
+    weights = None if kernel_sum.weights is None else kernel_sum.weights.take(near)
+    masses = Spreader.of(workspace, kernel_sum.samples[near], patch, frame).spread(weights)
+    weight_not_tried = min(len(kernel_sum) - len(near), kernel_sum.total_weight)  # none is above 1
     return masses._replace(weight_outside=masses.weight_outside + weight_not_tried)
 
 
-def _in_slabs(
-    workspace: Workspace, patch: Patch, sweep: Sweep, span: slice, spreader: _Spreader
-) -> Masses:
-    """Onto one lattice: first the even slabs, then the odd ones.
+@dataclass(frozen=True, kw_only=True)
+class Spreader:
+    """Some samples, ready to be spread onto a patch with any weights.
 
-    Slabs are so thick that two at work never touch the same node.
+    Each run of them goes onto a copy of the lattice, and the copies are added in order. But if the
+    runs come in rounds, they all go onto one.
     """
-    thickness = STENCIL * patch.cell_size + 2 * sweep.margin(patch)
-    faces = np.arange(patch.lower[0], patch.upper[0], thickness)[1:]
-    cuts = sweep.keys.searchsorted(faces).clip(span.start, span.stop)
-    # The keys are only roughly in order, so the cuts may not be.
-    edges = np.maximum.accumulate([span.start, *cuts, span.stop]).tolist()
-    slabs = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
-    lattice = np.zeros(patch.shape)
-    onto_lattice = functools.partial(spreader, lattice)
-    weight_outside = 0.0
-    for apart in (slabs[::2], slabs[1::2]):
-        weight_outside += sum(workspace.run(onto_lattice, apart, _PROGRESS_LABEL))
-    return Masses(lattice, weight_outside, additions=span.stop - span.start)
+    workspace: Workspace
+    rows: Array
+    frame: Frame
+    shape: tuple[int, ...]
+    additions: int
+    order: Array | None  # in which the rows are taken, if not their own
+    rounds: list[list[slice]]
+    needs_copies: bool
+
+    @classmethod
+    def of(cls, workspace: Workspace, samples: Coordinates, patch: Patch, frame: Frame) -> Self:
+        speeds = workspace.backend.speeds
+        rows, frame = in_frame(samples, frame)
+        most_in_a_row = min(patch.batch, _interruptible(speeds, patch.d))
+        on_cpu = workspace.xp is np
+        copies = _affordable_copies(speeds, patch, len(rows)) if on_cpu else 1
+        length = max(min(math.ceil(len(rows) / copies), most_in_a_row), 1)
+        runs = list(slices(len(rows), length))
+        on_copies = cls(
+            workspace=workspace,
+            rows=rows,
+            frame=frame,
+            shape=patch.shape,
+            additions=length + len(runs),
+            order=None,
+            rounds=[runs],
+            needs_copies=len(runs) > 1,
+        )
+        if not on_cpu or not _gains_from_tiles(speeds, patch, len(rows)):
+            return on_copies
+
+        tiled = tile_rounds(workspace.backend, rows, frame, patch)
+        is_crowded = copies > 1 and tiled.fullest_tile > tuning.CROWDED_TILE_SHARE * len(rows)
+        if is_crowded or max(tiled.additions, tiled.fullest_tile) > most_in_a_row:
+            return replace(on_copies, order=tiled.order if patch.outgrows_cpu_cache else None)
+        return replace(
+            on_copies,
+            additions=tiled.additions,
+            order=tiled.order,
+            rounds=tiled.runs,
+            needs_copies=False,
+        )
+
+    def presorted(self) -> Self:
+        """For weights that are already in `order`. This pays if there are several sets of them."""
+        assert self.order is not None
+        return replace(self, rows=self.workspace.take(self.rows, self.order), order=None)
+
+    def spread(self, weights: Array | None) -> Masses:
+        """Onto a stack, if there are rows of weights."""
+        workspace = self.workspace
+        shape = self.shape if weights is None else weights.shape[:-1] + self.shape
+        size = math.prod(shape) + 1  # the weight outside comes last, and is added up with the nodes
+
+        def onto(copy: Array, run: slice) -> Array:
+            rows, their_weights = self._taken(weights, run)
+            lattice = copy[:-1].reshape(shape)
+            workspace.backend.spread(rows, their_weights, self.frame, lattice, outside=copy[-1:])
+            return copy
+
+        def onto_a_copy(run: slice) -> Array:
+            return onto(workspace.xp.zeros(size), run)
+
+        if self.needs_copies:
+            copies = workspace.run(onto_a_copy, self.rounds[0], _PROGRESS_LABEL)
+            total = functools.reduce(operator.iadd, copies)
+        else:
+            total = workspace.xp.zeros(size)
+            for runs in self.rounds:
+                workspace.each(functools.partial(onto, total), runs, _PROGRESS_LABEL)
+        return Masses(total[:-1].reshape(shape), total[-1:], self.additions)
+
+    def _taken(self, weights: Array | None, run: slice) -> tuple[Array, Array | None]:
+        """A run's rows and weights."""
+        if self.order is not None:
+            index = self.order[run]
+            their_weights = None if weights is None else weights.take(index, axis=-1)
+            return self.rows.take(index, axis=0), their_weights
+        if weights is None:
+            return self.rows[run], None
+        their_weights = weights[..., run]
+        is_contiguous = their_weights.flags.c_contiguous
+        return self.rows[run], their_weights if is_contiguous else their_weights.copy()
 
 
-def _on_copies(workspace: Workspace, patch: Patch, span: slice, spreader: _Spreader) -> Masses:
-    """Each run of the samples onto a lattice of its own. These are added in order."""
-    xp = workspace.xp
-    count = span.stop - span.start
-    length = _run_length(workspace, patch, count)
-    runs = [slice(span.start + run.start, span.start + run.stop) for run in slices(count, length)]
-
-    def onto_a_copy(run: slice) -> tuple[Array, float]:
-        lattice = xp.zeros(patch.shape)
-        return lattice, spreader(lattice, run)
-
-    total = None
-    weight_outside = 0.0
-    for lattice, missed in workspace.run(onto_a_copy, runs, _PROGRESS_LABEL):
-        total = lattice if total is None else xp.add(total, lattice, out=total)
-        weight_outside += missed
-    if total is None:
-        total = xp.zeros(patch.shape)
-    return Masses(total, weight_outside, additions=length + len(runs))
+def _interruptible(speeds: Speeds, d: int) -> int:
+    """The most samples for one task."""
+    return math.ceil(tuning.MOST_TASKS_PER_COPY * speeds.task / speeds.stencil[d - 1])
 
 
-def _run_length(workspace: Workspace, patch: Patch, count: int) -> int:
-    """How many of `count` samples go onto one copy."""
-    speeds = workspace.backend.speeds
-    per_sample = speeds.stencil[patch.d - 1]
-    copies = 1  # a GPU's threads share one
-    if workspace.xp is np:
-        per_copy = speeds.call + speeds.element * patch.nodes
-        affordable = count * per_sample / (tuning.COPY_PAYBACK * per_copy)
-        copies = 2 ** math.ceil(math.log2(min(max(affordable, 1), tuning.MOST_COPIES)))
-    interruptible = math.ceil(tuning.MOST_TASKS_PER_COPY * speeds.task / per_sample)
-    return max(min(math.ceil(count / copies), patch.batch, interruptible), 1)
+def _affordable_copies(speeds: Speeds, patch: Patch, count: int) -> int:
+    """For `count` samples on the CPU. A GPU's threads share one."""
+    per_copy = speeds.call + speeds.element * patch.nodes
+    affordable = count * speeds.stencil[patch.d - 1] / (tuning.COPY_PAYBACK * per_copy)
+    return int(2 ** math.ceil(math.log2(min(max(affordable, 1), tuning.MOST_COPIES))))
+
+
+def _gains_from_tiles(speeds: Speeds, patch: Patch, count: int) -> bool:
+    if patch.outgrows_cpu_cache:
+        return count >= tuning.FEWEST_SORTED_ROWS
+    if patch.d == 1 or count < tuning.FEWEST_TILED_SAMPLES:
+        return False  # sorting would take as long as spreading
+    return _affordable_copies(speeds, patch, count) <= tuning.ENOUGH_COPIES

@@ -1,5 +1,6 @@
 """Where the adaptive lattice lies: a patch for each group of samples of similar widths."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,11 +9,12 @@ import numpy as np
 
 from fastkde._backends.protocol import Backend
 from fastkde._margins.lattice import ADDITIONS_SHARE, POSITIONS_SHARE, UNIT_ROUNDOFF
+from fastkde._methods.cache import Cache
 from fastkde._methods.lattice.filters import cell_size_at
 from fastkde._methods.lattice.layouts import Layout, LayoutKey, Option, cheapest, operation_seconds
 from fastkde._methods.lattice.patches import Anchor, GroupPatch, most_nodes, whitening_error
 from fastkde._methods.lattice.width_interpolation import width_interpolation
-from fastkde._model.coordinates import take_columns
+from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import lattice as tuning
@@ -35,15 +37,14 @@ def lay_out_groups(
     xp = namespace(scales)
     octaves = xp.log2(scales / kernel_sum.least_scale)
     ranks = (octaves / tuning.GROUP_OCTAVES[kernel_sum.samples.d - 1]).astype(np.int16)
-    groups = (xp.flatnonzero(ranks == rank) for rank in range(int(ranks.max()) + 1))
+    by_rank = xp.argsort(ranks, kind="stable")
+    edges = [0, *itertools.accumulate(xp.bincount(ranks).tolist())]
     search = _GroupSearch(kernel_sum, scales, key, backend)
-    best = Option.joined([search.cheapest_patches(members) for members in groups])
+    groups = search.groups([by_rank[start:stop] for start, stop in itertools.pairwise(edges)])
+    best = Option.joined([search.cheapest_patches(group) for group in groups])
     if not best.patches:
         return None
 
-    is_ungrouped = xp.ones(len(kernel_sum), bool)
-    for patch in best.patches:
-        is_ungrouped[patch.members] = False
     building_seconds = sum(
         search.spreading_seconds(patch) + search.filtering_seconds(patch) for patch in best.patches
     )
@@ -52,8 +53,19 @@ def lay_out_groups(
         patches=best.patches,
         building_seconds=building_seconds,
         seconds_per_point=(best.seconds - building_seconds) / key.m,
-        ungrouped=xp.flatnonzero(is_ungrouped),
+        fields=Cache(backend.xp),
+        ungrouped=_ungrouped(best.patches, len(kernel_sum)),
     )
+
+
+def _ungrouped(patches: list[GroupPatch], n: int) -> Array:
+    members = [patch.members for patch in patches]
+    if sum(map(len, members)) == n:
+        return np.arange(0)
+    xp = namespace(members[0])
+    is_ungrouped = xp.ones(n, bool)
+    is_ungrouped[xp.concatenate(members)] = False
+    return xp.flatnonzero(is_ungrouped)
 
 
 class _Group(NamedTuple):
@@ -62,6 +74,7 @@ class _Group(NamedTuple):
     upper: Array
     least_scale: float
     greatest_scale: float
+    first_sample: Array  # as it was given
 
 
 class _GroupSearch:
@@ -71,25 +84,43 @@ class _GroupSearch:
         self, kernel_sum: KernelSum[KernelSpec], scales: Array, key: LayoutKey, backend: Backend
     ) -> None:
         self._kernel_sum = kernel_sum
-        self._scales = scales
         self._key = key
         self._speeds = backend.speeds
         self._d = kernel_sum.samples.d
         self._most_nodes = most_nodes(len(kernel_sum), backend)
-        self._whitened = kernel_sum.whitened(kernel_sum.samples)
+        whitened = kernel_sum.whitened(kernel_sum.samples)
+        self._columns = kernel_sum.xp.concatenate([whitened, scales[None]])  # the scales come last
         # A lone wide kernel is as much lighter than a narrow one as its volume is greater.
-        log_volume_ratio = self._d * math.log(float(scales.max()) / kernel_sum.least_scale)
+        log_volume_ratio = self._d * math.log(kernel_sum.greatest_scale / kernel_sum.least_scale)
         depth = math.log(len(kernel_sum)) + min(log_volume_ratio, tuning.MOST_VOLUME_DEPTH)
         self._depth = tuning.DEPTH_STEP * math.ceil(depth / tuning.DEPTH_STEP)
 
+    def groups(self, parts: list[Array]) -> list[_Group]:
+        """One for each set of members that is not empty, from a single copy to the host."""
+        parts = [members for members in parts if len(members)]
+        pieces = []
+        for members in parts:
+            columns = self._columns.take(members, axis=1)
+            first_sample = self._kernel_sum.samples.value.take(members[:1], axis=0)
+            pieces += [columns.min(axis=1), columns.max(axis=1), first_sample[0]]
+        records = to_host(self._kernel_sum.xp.concatenate(pieces)).reshape(len(parts), -1)
+        least, greatest, first_samples = np.hsplit(records, [self._d + 1, 2 * self._d + 2])
+        return [
+            _Group(
+                members=members,
+                lower=least[number, :-1],
+                upper=greatest[number, :-1],
+                least_scale=float(least[number, -1]),
+                greatest_scale=float(greatest[number, -1]),
+                first_sample=first_samples[number],
+            )
+            for number, members in enumerate(parts)
+        ]
+
     def cheapest_patches(
-        self, members: Array, splits_left: int = tuning.MOST_GROUP_SPLITS
+        self, group: _Group, splits_left: int = tuning.MOST_GROUP_SPLITS
     ) -> Option[GroupPatch]:
         """The best of direct sums, one patch, and the same choice for each half of the members."""
-        if not len(members):
-            return Option(0.0, [])
-        coordinates = take_columns(self._whitened, members)
-        group = self._group(members, coordinates)
         direct: Option[GroupPatch] = Option(self._direct_seconds(group), [])
         options = [direct]
 
@@ -109,8 +140,9 @@ class _GroupSearch:
         is_long = sides[axis] > tuning.SHORTEST_SPLIT_SIDE * group.greatest_scale
         is_costly = min(each.seconds for each in options) > tuning.GROUP_SPLIT_RATIO * overhead
         if splits_left and is_long and is_costly:
-            is_below = coordinates[axis] < (group.lower[axis] + group.upper[axis]) / 2
-            halves = (members[is_below], members[~is_below])
+            middle = (group.lower[axis] + group.upper[axis]) / 2
+            is_below = self._columns[axis].take(group.members) < middle
+            halves = self.groups([group.members[is_below], group.members[~is_below]])
             parts = [self.cheapest_patches(half, splits_left - 1) for half in halves]
             options.append(Option.joined(parts))
         return cheapest(options, needs_patches=self._key.only_method)
@@ -138,16 +170,6 @@ class _GroupSearch:
         pairs = len(group.members) * self._key.m * share_visited
         return pairs * tuning.ADAPTIVE_PAIR_OPERATIONS * operation_seconds(self._speeds)
 
-    def _group(self, members: Array, coordinates: Array) -> _Group:
-        scales = self._scales[members]
-        return _Group(
-            members=members,
-            lower=to_host(coordinates.min(axis=1)),
-            upper=to_host(coordinates.max(axis=1)),
-            least_scale=float(scales.min()),
-            greatest_scale=float(scales.max()),
-        )
-
     def _patch(self, group: _Group) -> GroupPatch | None:
         """None if the tolerance, float64's digits or the memory do not allow one."""
         steps = tuning.OCTAVE_STEPS * math.log2(group.greatest_scale / group.least_scale)
@@ -160,7 +182,7 @@ class _GroupSearch:
         patch = GroupPatch(
             lower=group.lower - filter_radius,
             upper=group.upper + filter_radius,
-            anchor=Anchor.at(self._kernel_sum.samples[group.members[:1]], self._kernel_sum),
+            anchor=Anchor.at(Coordinates(group.first_sample[None]), self._kernel_sum),
             cell_size=cell_size_at(interpolation.narrowest.level - levels_coarser),
             filter_radius=filter_radius,
             batch=int(ADDITIONS_SHARE * interpolation.rounding / UNIT_ROUNDOFF),

@@ -5,13 +5,13 @@ Widths run from 1 to 2^octaves. The interpolation is in their logarithm, at Cheb
 
 import functools
 import math
-import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from fastkde._backends.lattice_loops import tap_table
 from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import BETWEEN_WIDTHS, TABULATED_WIDTHS_PER_FIXED
 from fastkde._methods.lattice.envelopes import running_maximum_from_end, upper_envelope
@@ -19,6 +19,7 @@ from fastkde._methods.lattice.filter_bank import FilterBank, filter_bank
 from fastkde._methods.lattice.separable import GAUSSIAN, SeparableOutputs, plain_gaussian
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array, namespace
+from fastkde._util.caching import cached_property
 
 _NUDGE = 1e-100  # lets a node divide out of a product even for a width that is on it
 
@@ -41,10 +42,23 @@ class WidthInterpolation:
     def filter_radius(self) -> float:
         return len(self.error_envelope) // 2 * self.narrowest.cell_size
 
-    def shares(self, widths: Array) -> Iterator[Array]:
-        """Each fixed width's share in kernels of these widths. Some are negative."""
+    @cached_property
+    def tap_table(self) -> Array:
+        return tap_table(self.taps)
+
+    @cached_property
+    def basis(self) -> Array:
+        return _lagrange_table(len(self.taps))
+
+    def shares(
+        self, widths: Array, weights: Array | None, basis: Array, runs: Sequence[slice]
+    ) -> Iterator[Array]:
+        """For each run of the fixed widths, a row for each one's share of the kernels' weights.
+
+        Some are negative. `basis` is this one's, in the memory that the kernels' widths are in.
+        """
         x = namespace(widths).log2(widths) * (2 / self.octaves) - 1
-        return _lagrange_basis(x, len(self.taps))
+        return _lagrange_basis(x, weights, basis, runs)
 
 
 @functools.lru_cache(maxsize=tuning.INTERPOLATIONS_KEPT)
@@ -125,7 +139,7 @@ def _interpolation_error(octaves: float, count: int, distances: Array) -> Array:
         return np.exp(-np.square(distances / widths[:, None]) / 2)
 
     tabulated = chebyshev.chebpts2(TABULATED_WIDTHS_PER_FIXED * count + 1)
-    shares = list(_lagrange_basis(tabulated, count))
+    (shares,) = _lagrange_basis(tabulated, None, _lagrange_table(count), [slice(count)])
     interpolated = np.einsum("kx,kr->xr", shares, gaussians(chebyshev.chebpts1(count)))
     errors = np.abs(interpolated - gaussians(tabulated)).max(axis=0)
     return BETWEEN_WIDTHS * running_maximum_from_end(errors)
@@ -136,14 +150,32 @@ def _log_widths(x: Array, octaves: float) -> Array:
     return (x + 1) / 2 * octaves
 
 
-def _lagrange_basis(x: Array, count: int) -> Iterator[Array]:
-    """For each of Chebyshev's points in turn, the polynomial that is 1 there and 0 at the rest."""
+def _lagrange_table(count: int) -> Array:
+    """Two rows: Chebyshev's points, and the product of each one's gaps from the others."""
     nodes = chebyshev.chebpts1(count).tolist()
+    products = [math.prod(node - other for other in nodes if other != node) for node in nodes]
+    return np.array([nodes, products])
 
-    def gap(node: float) -> Array:
-        return (x - node) + _NUDGE
 
-    all_gaps = functools.reduce(operator.mul, map(gap, nodes))
-    for node in nodes:
-        gaps_at_node = math.prod(node - other for other in nodes if other != node)
-        yield all_gaps / gap(node) / gaps_at_node
+def _lagrange_basis(
+    x: Array, weights: Array | None, table: Array, runs: Sequence[slice]
+) -> Iterator[Array]:
+    """The weights times the polynomials that are 1 at one of the table's points and 0 at the rest.
+
+    They come a run of the points at a time. The runs must cover them all.
+    """
+
+    def gaps(run: slice) -> Array:
+        differences = x - table[0, run, None]
+        differences += _NUDGE
+        return differences
+
+    all_gaps = gaps(runs[0]).prod(axis=0)
+    for run in runs[1:]:
+        all_gaps *= gaps(run).prod(axis=0)
+    for run in runs:
+        shares = all_gaps / gaps(run)
+        shares /= table[1, run, None]
+        if weights is not None:
+            shares *= weights
+        yield shares
