@@ -119,12 +119,13 @@ def test_tiles_of_one_colour_share_no_node(shape, rng):
     rows = rng.uniform(-0.02, 1.02, (100_000, d)) * cells
     rows[::2] = rows[::2].round()  # on the faces between cells
     rows[:2] = [[1e308], [-1e308]]
-    tiles = NumbaBackend(threads=2).tiles(rows, in_cells(d), shape, coloured=True)
-    assert_array_equal(np.sort(tiles.order), np.arange(len(rows)))
-    alone = NumbaBackend(threads=1).tiles(rows, in_cells(d), shape, coloured=True)
-    assert_array_equal(alone.order, tiles.order)
+    backend = NumbaBackend(threads=2)
+    tiles = backend.tiles(rows, in_cells(d), shape, coloured=True)
+    sorted_rows, order = backend.sort_by_tile(rows, tiles, gives_rows=True, gives_order=True)
+    assert_array_equal(order, tiles.keys.argsort(kind="stable"))
+    assert_array_equal(sorted_rows, rows[order])
 
-    *inside, outside = np.split(tiles.order, tiles.edges[1:-1])
+    *inside, outside = np.split(order, tiles.edges[1:-1])
     assert_array_equal(outside, np.flatnonzero(((rows < 0) | (rows >= cells)).any(axis=1)))
     each = len(inside) // tiles.colours
     for colour in range(tiles.colours):

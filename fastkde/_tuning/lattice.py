@@ -44,13 +44,12 @@ ENOUGH_COPIES = 16  # if a lattice's nodes allow so many, its samples need no so
 FEWEST_TILED_SAMPLES = 2**19  # for a lattice that fits the cache
 FEWEST_SORTED_ROWS = 2**12  # for one that does not
 TILE_SIDES = ((256,), (8, 32), (8, 8, 2**20))  # by dimension, in cells; powers of two
-MOST_TILES = 2**14  # or their sides double; their numbers must fit 16 bits
+MOST_TILES = 2**12  # or their sides double; their numbers must fit 16 bits
 SORTING_TASKS_PER_THREAD = 2
 FEWEST_SORTED_PER_TASK = 2**15
 MOST_SORTED_PER_TASK = 2**23  # so that Ctrl-C is felt
 TILE_TASKS_PER_THREAD = 4  # for each colour
 LEAST_TILE_TASK_CALLS = 2  # how long one should last, going by `Speeds.stencil`
-MOST_TILED_PER_TASK = 2**16  # samples, unless one tile has more, so that their copy stays in cache
 CROWDED_TILE_SHARE = 1 / 8  # of the samples; a tile with more would keep the other cores waiting
 
 # Filtering, bounding and reading

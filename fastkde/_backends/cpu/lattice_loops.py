@@ -15,13 +15,15 @@ from fastkde._util.arrays import Array, slices
 
 
 class Tiles(NamedTuple):
-    """Samples or points, sorted by the tile of a lattice that they lie in. Ties keep their order.
+    """The tile of a lattice that each sample or point lies in: the first half of a counting sort.
 
-    The tiles come in equal runs, one of each colour. Those outside the lattice come last.
+    The tiles are numbered a colour at a time, with as many of each. A last one is for the outside.
     """
 
-    order: Array
-    edges: Array  # of each tile's part of `order`, and of the part outside
+    keys: Array  # each row's tile
+    runs: list[slice]  # of the rows
+    counts: Array  # [r, t] is how many rows of tile t are in the runs before run r
+    edges: Array  # of each tile's part of the sorted rows
     colours: int
 
 
@@ -106,33 +108,39 @@ class CpuLatticeLoops(Cpu):
         return gather(points, field, reading)
 
     def tiles(self, rows: Array, frame: Frame, shape: tuple[int, ...], coloured: bool) -> Tiles:
-        """A counting sort on all the cores. A GPU has no need of it.
-
-        If the tiles are coloured, the stencils from two of one colour never share a node.
-        """
-        from fastkde._backends.cpu.tiling import TileGrid, find_tiles, place_in_order
+        """If they are coloured, the stencils from two tiles of one colour never share a node."""
+        from fastkde._backends.cpu.tiling import TileGrid, find_tiles
 
         grid = TileGrid.of(shape, coloured)
         for_balance = len(rows) / self.workers / lattice_tuning.SORTING_TASKS_PER_THREAD
         size = max(math.ceil(for_balance), lattice_tuning.FEWEST_SORTED_PER_TASK)
         runs = list(slices(len(rows), min(size, lattice_tuning.MOST_SORTED_PER_TASK)))
         keys = np.empty(len(rows), np.uint16)
-        counts = np.zeros((len(runs), grid.count + 1), np.int64)
+        counts = np.zeros((len(runs) + 1, grid.count + 1), np.int64)
 
         def count_run(number: int) -> None:
             run = runs[number]
-            find_tiles(rows[run], frame, shape, grid, keys[run], counts[number])
+            find_tiles(rows[run], frame, shape, grid, keys[run], counts[number + 1])
 
         list(self.map(count_run, range(len(runs))))
-        for number in range(1, len(runs)):
-            counts[number] += counts[number - 1]
+        for number in range(len(runs)):
+            counts[number + 1] += counts[number]
         edges = np.append(0, counts[-1].cumsum())
-        order = np.empty(len(rows), np.int64)
+        return Tiles(keys=keys, runs=runs, counts=counts, edges=edges, colours=grid.colours)
+
+    def sort_by_tile(
+        self, rows: Array, tiles: Tiles, *, gives_rows: bool, gives_order: bool
+    ) -> tuple[Array, Array]:
+        """The sorted rows and their indices, each empty unless asked for. Ties keep their order."""
+        from fastkde._backends.cpu.tiling import place_in_order
+
+        sorted_rows = np.empty((len(rows) if gives_rows else 0, rows.shape[1]))
+        order = np.empty(len(rows) if gives_order else 0, np.int64)
 
         def place_run(number: int) -> None:
-            run = runs[number]
-            starts = edges[:-1] + (counts[number - 1] if number else 0)
-            place_in_order(keys[run], run.start, starts, order)
+            run = tiles.runs[number]
+            starts = tiles.edges[:-1] + tiles.counts[number]
+            place_in_order(rows[run], tiles.keys[run], run.start, starts, sorted_rows, order)
 
-        list(self.map(place_run, range(len(runs))))
-        return Tiles(order=order, edges=edges, colours=grid.colours)
+        list(self.map(place_run, range(len(tiles.runs))))
+        return sorted_rows, order

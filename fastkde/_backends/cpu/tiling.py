@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastkde._backends.cpu.compiler import Constants, compiled
+from fastkde._backends.cpu.compiler import compiled
 from fastkde._backends.cpu.lanes import floor, fma, full, minimum, store, where
 from fastkde._backends.cpu.lowering import Value
 from fastkde._backends.cpu.stencils import (
@@ -20,8 +20,6 @@ from fastkde._backends.splines import STENCIL
 from fastkde._tuning import lattice as tuning
 from fastkde._tuning.backends import LATTICE_BATCH as _BATCH
 from fastkde._util.arrays import Array
-
-_NO_CONSTANTS = Constants()
 
 # The columns of `TileGrid.axes`
 _CELLS = 0  # how many lie inside the lattice
@@ -80,9 +78,15 @@ def find_tiles(
     run(rows, table_of(frame, shape), grid.axes, empty_places(), np.empty(_BATCH), keys, counts)
 
 
-def place_in_order(keys: Array, first: int, starts: Array, order: Array) -> None:
-    """Puts the indices from `first` on into `order`, each key's from its start. Uses those up."""
-    compiled(place_keys, _NO_CONSTANTS)(keys, first, starts, order)
+def place_in_order(
+    rows: Array, keys: Array, first: int, starts: Array, sorted_rows: Array, order: Array
+) -> None:
+    """Writes the rows, and their indices from `first` on, each key's from its start.
+
+    It uses up `starts`. Either target may be empty, and is then left out.
+    """
+    run = compiled(place_rows, constants_for(rows.shape[1]))
+    run(rows, keys, first, starts, sorted_rows, order)
 
 
 def key_rows(
@@ -116,8 +120,15 @@ def key_rows(
             counts[key] += 1
 
 
-def place_keys(c: Value, keys: Array, first: int, starts: Array, order: Array) -> None:
+def place_rows(
+    c: Value, rows: Array, keys: Array, first: int, starts: Array, sorted_rows: Array, order: Array
+) -> None:
     for i in range(len(keys)):
         key = keys[i]
-        order[np.uint64(starts[key])] = first + i
+        place = np.uint64(starts[key])
         starts[key] += 1
+        if len(order):
+            order[place] = first + i
+        if len(sorted_rows):
+            for axis in range(c.d):
+                sorted_rows[place, axis] = rows[i, axis]

@@ -70,10 +70,9 @@ def group_fields(workspace: Workspace, patch: GroupPatch) -> Iterator[Field]:
     frame = frame._replace(prepared=frame_table)
 
     members = to_device(patch.members, workspace.xp)
-    spreader = Spreader.of(workspace, kernel_sum.samples[members], patch, frame)
+    spreader = Spreader.of(workspace, kernel_sum.samples[members], patch, frame, is_weighted=True)
     if spreader.order is not None:
         members = members.take(spreader.order)
-        spreader = spreader.presorted()
     assert kernel_sum.local_scales is not None
     widths = kernel_sum.local_scales.take(members) / patch.least_scale
     weights = None if kernel_sum.weights is None else kernel_sum.weights.take(members)

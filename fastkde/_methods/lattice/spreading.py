@@ -11,7 +11,7 @@ import numpy as np
 from fastkde._backends.lattice_loops import Frame
 from fastkde._backends.protocol import Speeds
 from fastkde._methods.lattice.patches import Patch
-from fastkde._methods.lattice.tiles import tile_rounds
+from fastkde._methods.lattice.tiles import ColouredTiles
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import Coordinates
 from fastkde._tuning import lattice as tuning
@@ -39,10 +39,15 @@ def in_frame(coordinates: Coordinates, frame: Frame) -> tuple[Array, Frame]:
 def spread_sum(workspace: Workspace, patch: Patch, frame: Frame, near: Array | None) -> Masses:
     """The workspace's samples. If `near` lists some, the others must be off the patch."""
     kernel_sum = workspace.kernel_sum
+    samples = kernel_sum.samples if near is None else kernel_sum.samples[near]
+    weights = kernel_sum.weights
+    spreader = Spreader.of(workspace, samples, patch, frame, is_weighted=weights is not None)
+    for index in (near, spreader.order):
+        if weights is not None and index is not None:
+            weights = workspace.take(weights, index)
+    masses = spreader.spread(weights)
     if near is None:
-        return Spreader.of(workspace, kernel_sum.samples, patch, frame).spread(kernel_sum.weights)
-    weights = None if kernel_sum.weights is None else kernel_sum.weights.take(near)
-    masses = Spreader.of(workspace, kernel_sum.samples[near], patch, frame).spread(weights)
+        return masses
     weight_not_tried = min(len(kernel_sum) - len(near), kernel_sum.total_weight)  # none is above 1
     return masses._replace(weight_outside=masses.weight_outside + weight_not_tried)
 
@@ -60,12 +65,19 @@ class Spreader:
     frame: Frame
     shape: tuple[int, ...]
     additions: int
-    order: Array | None  # in which the rows are taken, if not their own
+    order: Array | None  # the rows' indices among the samples, if they have weights and were sorted
     rounds: list[list[slice]]
     needs_copies: bool
 
     @classmethod
-    def of(cls, workspace: Workspace, samples: Coordinates, patch: Patch, frame: Frame) -> Self:
+    def of(
+        cls,
+        workspace: Workspace,
+        samples: Coordinates,
+        patch: Patch,
+        frame: Frame,
+        is_weighted: bool,
+    ) -> Self:
         speeds = workspace.backend.speeds
         rows, frame = in_frame(samples, frame)
         most_in_a_row = min(patch.batch, _interruptible(speeds, patch.d))
@@ -86,58 +98,53 @@ class Spreader:
         if not on_cpu or not _gains_from_tiles(speeds, patch, len(rows)):
             return on_copies
 
-        tiled = tile_rounds(workspace.backend, rows, frame, patch)
-        is_crowded = copies > 1 and tiled.fullest_tile > tuning.CROWDED_TILE_SHARE * len(rows)
-        if is_crowded or max(tiled.additions, tiled.fullest_tile) > most_in_a_row:
-            return replace(on_copies, order=tiled.order if patch.outgrows_cpu_cache else None)
-        return replace(
-            on_copies,
-            additions=tiled.additions,
-            order=tiled.order,
-            rounds=tiled.runs,
-            needs_copies=False,
-        )
-
-    def presorted(self) -> Self:
-        """For weights that are already in `order`. This pays if there are several sets of them."""
-        assert self.order is not None
-        return replace(self, rows=self.workspace.take(self.rows, self.order), order=None)
+        tiles = ColouredTiles(workspace.backend, rows, frame, patch)
+        is_crowded = copies > 1 and tiles.fullest > tuning.CROWDED_TILE_SHARE * len(rows)
+        needs_copies = is_crowded or max(tiles.additions, tiles.fullest) > most_in_a_row
+        if needs_copies and not patch.outgrows_cpu_cache:
+            return on_copies
+        rows, order = tiles.sorted(gives_order=is_weighted)
+        in_order = replace(on_copies, rows=rows, order=order)
+        if needs_copies:
+            return in_order
+        rounds = tiles.rounds()
+        return replace(in_order, additions=tiles.additions, rounds=rounds, needs_copies=False)
 
     def spread(self, weights: Array | None) -> Masses:
-        """Onto a stack, if there are rows of weights."""
+        """The weights are in the rows' order. Several rows of them give a stack."""
         workspace = self.workspace
+        backend = workspace.backend
+        xp = workspace.xp
         shape = self.shape if weights is None else weights.shape[:-1] + self.shape
         size = math.prod(shape) + 1  # the weight outside comes last, and is added up with the nodes
 
         def onto(copy: Array, run: slice) -> Array:
-            rows, their_weights = self._taken(weights, run)
-            lattice = copy[:-1].reshape(shape)
-            workspace.backend.spread(rows, their_weights, self.frame, lattice, outside=copy[-1:])
+            backend.spread(
+                samples=self.rows[run],
+                weights=None if weights is None else _columns(weights, run),
+                frame=self.frame,
+                lattice=copy[:-1].reshape(shape),
+                outside=copy[-1:],
+            )
             return copy
 
         def onto_a_copy(run: slice) -> Array:
-            return onto(workspace.xp.zeros(size), run)
+            return onto(xp.zeros(size), run)
 
         if self.needs_copies:
             copies = workspace.run(onto_a_copy, self.rounds[0], _PROGRESS_LABEL)
             total = functools.reduce(operator.iadd, copies)
         else:
-            total = workspace.xp.zeros(size)
+            total = xp.zeros(size)
             for runs in self.rounds:
                 workspace.each(functools.partial(onto, total), runs, _PROGRESS_LABEL)
         return Masses(total[:-1].reshape(shape), total[-1:], self.additions)
 
-    def _taken(self, weights: Array | None, run: slice) -> tuple[Array, Array | None]:
-        """A run's rows and weights."""
-        if self.order is not None:
-            index = self.order[run]
-            their_weights = None if weights is None else weights.take(index, axis=-1)
-            return self.rows.take(index, axis=0), their_weights
-        if weights is None:
-            return self.rows[run], None
-        their_weights = weights[..., run]
-        is_contiguous = their_weights.flags.c_contiguous
-        return self.rows[run], their_weights if is_contiguous else their_weights.copy()
+
+def _columns(weights: Array, run: slice) -> Array:
+    """Contiguous, as the loops need them."""
+    part = weights[..., run]
+    return part if part.flags.c_contiguous else part.copy()
 
 
 def _interruptible(speeds: Speeds, d: int) -> int:
