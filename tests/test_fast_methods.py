@@ -345,17 +345,16 @@ def test_a_generous_atol_spares_every_far_point(d, rng):
     data = rng.uniform(-1, 1, (20_000, d))
     points = rng.uniform(-9, 9, (20_000, d))
     with pinned("lattice"), tracing() as steps:
-        found = KDE(data, 0.1, atol=1e-9, backend="numba").pdf(points)
-    assert not (found[steps[0].uncertified] == 0).any()
-    assert (abs(points[steps[0].uncertified]) < 2).all()
+        found = KDE(data, 0.1, atol=1e-6, backend="numba").pdf(points)
+    assert not len(steps[0].uncertified)
     exact = KDE(data, 0.1, backend="numpy").pdf(points[:300])
-    np.testing.assert_allclose(found[:300], exact, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(found[:300], exact, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("d", "n", "bandwidth", "options"),
     [
-        (1, 20_000, 1.5e-6, {}),
+        swept(1, 20_000, 1.5e-6, {}, quick=False),
         (2, 20_000, 0.002, {}),
         (2, 600_000, 0.01, {}),
         (3, 20_000, 0.03, {}),

@@ -73,6 +73,7 @@ SAMPLES_PER_SUBSAMPLED = 256
 SMALLEST_SUBSAMPLE = 1024
 LARGEST_SUBSAMPLE = 16384
 LUMP_RATIO = 2.5  # the most by which a lump's sides exceed those of its smallest subsample
+LUMP_REACH = 1 / 4  # of the way from that subsample's box to the whole lump's
 
 # Rounding, which the certificate measures
 BATCH_SHARE = 1 / 16  # of rtol, for the additions at one node

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from fastkde._util.caching import cached_property
 # For each axis, what scrambles a box's integer coordinates into one key.
 _HASH_MULTIPLIERS = np.array([[1], [2654435761], [0x5851F42D4C957F2D]])
 _LARGEST_BOX_INDEX = 2.0**62
+
+Box: TypeAlias = tuple[Array, Array]  # its lower and upper corners, whitened
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,7 +57,7 @@ def lay_out(
     size = min(len(kernel_sum) // tuning.SAMPLES_PER_SUBSAMPLED, tuning.LARGEST_SUBSAMPLE)
     best = None
     if size > tuning.SMALLEST_SUBSAMPLE:
-        best = search.patch_for_a_lump(size)
+        best = search.patch_for_a_lump()
         if best is None:
             search = _PatchSearch(kernel_sum, key, backend, level, size)
     if best is None:
@@ -119,18 +122,17 @@ class _PatchSearch:
         additions = int(key.rtol * tuning.BATCH_SHARE / UNIT_ROUNDOFF)
         self._batch = min(max(additions, tuning.SMALLEST_BATCH), tuning.LARGEST_BATCH)
 
-    def patch_for_a_lump(self, usual_size: int) -> Option[FixedPatch] | None:
-        """None unless the samples are plainly one compact lump, which no search would split.
-
-        The patch is as large as a subsample of the usual size would make it, for normal tails.
-        """
-        lowest, highest = self._box_of_all_samples
-        sides = np.ptp(self.whitened, axis=1)
-        if (highest - lowest > tuning.LUMP_RATIO * sides).any():
-            return None
+    def patch_for_a_lump(self) -> Option[FixedPatch] | None:
+        """None unless the samples are plainly one compact lump, which no search would split."""
         members = np.arange(len(self.subsample))
-        least_growth = math.sqrt(math.log(usual_size, len(members)))
-        single = self._one_patch(members, (least_growth, *tuning.GROWTHS_OF_WHOLE))
+        lower, upper = self._box_of(members)
+        lowest, highest = self._box_of_all_samples
+        if (highest - lowest > tuning.LUMP_RATIO * (upper - lower)).any():
+            return None
+        # A larger subsample would have reached part of the way to the extremes.
+        lower += tuning.LUMP_REACH * (lowest - lower)
+        upper += tuning.LUMP_REACH * (highest - upper)
+        single = self._one_patch(members, (lower, upper), is_whole=True)
         if self._is_good_enough(single, members):
             return single
         (patch,) = single.patches
@@ -142,8 +144,7 @@ class _PatchSearch:
     def cheapest_patches(self, members: Array, is_whole: bool = False) -> Option[FixedPatch]:
         """The best of one patch, direct sums, and the same choice for each of some parts."""
         only_method = self._key.only_method
-        growths = tuning.GROWTHS_OF_WHOLE if is_whole else tuning.GROWTHS
-        single = self._one_patch(members, (1.0, *growths))
+        single = self._one_patch(members, self._box_of(members), is_whole)
         if self._is_good_enough(single, members) and (is_whole or only_method):
             return single
 
@@ -192,9 +193,14 @@ class _PatchSearch:
         calls = tuning.CALLS_PER_PATCH + tuning.CALLS_PER_FILTER * passes + copies
         return calls * speeds.call + patch.nodes * per_node
 
-    def _one_patch(self, members: Array, growths: tuple[float, ...]) -> Option[FixedPatch]:
+    def _box_of(self, members: Array) -> Box:
+        coordinates = self.whitened.take(members, axis=1)
+        return coordinates.min(axis=1), coordinates.max(axis=1)
+
+    def _one_patch(self, members: Array, box: Box, is_whole: bool) -> Option[FixedPatch]:
         stencils = len(members) * self._seconds_per_member  # whatever the patches are
-        patch = self._grown_patch(members, tuning.SPARE_EFFORT * stencils, growths)
+        anchor = Anchor.at(self.subsample[members[:1]], self._kernel_sum)
+        patch = self._grown_patch(box, anchor, tuning.SPARE_EFFORT * stencils, is_whole)
         seconds = stencils + self.filtering_seconds(patch) if self._fits(patch) else math.inf
         return Option(seconds, [patch])
 
@@ -209,27 +215,25 @@ class _PatchSearch:
         return len(members) * self._seconds_per_member + self.filtering_seconds(around_one_sample)
 
     def _grown_patch(
-        self, members: Array, spare_seconds: float, growths: tuple[float, ...]
+        self, box: Box, anchor: Anchor, spare_seconds: float, is_whole: bool
     ) -> FixedPatch:
-        """The members' box with the first growth, made larger and then finer if that is cheap."""
+        """Around the box, made larger and then finer for as long as that is cheap."""
         budget = spare_seconds + tuning.SPARE_CALLS * self._speeds.call
-        anchor = Anchor.at(self.subsample[members[:1]], self._kernel_sum)
-        coordinates = self.whitened.take(members, axis=1)
-        lower = coordinates.min(axis=1)
-        upper = coordinates.max(axis=1)
         lowest, highest = self._box_of_all_samples
 
-        def box(growth: float) -> tuple[Array, Array]:
+        def grown(growth: float) -> Box:
+            lower, upper = box
             extra = (upper - lower) * (growth - 1) / 2
             return np.maximum(lower - extra, lowest), np.minimum(upper + extra, highest)
 
-        def patch(corners: tuple[Array, Array], level: int) -> FixedPatch:
+        def patch(corners: Box, level: int) -> FixedPatch:
+            lower, upper = corners
             bank = self._bank(level)
-            radius = bank.filter_radius
-            return self._patch(corners[0] - radius, corners[1] + radius, anchor, bank)
+            return self._patch(lower - bank.filter_radius, upper + bank.filter_radius, anchor, bank)
 
-        for growth in reversed(growths):  # as the largest is usually cheap enough
-            corners = box(growth)
+        growths = tuning.GROWTHS_OF_WHOLE if is_whole else tuning.GROWTHS
+        for growth in reversed((1.0, *growths)):  # as the largest is usually cheap enough
+            corners = grown(growth)
             best = patch(corners, self._level)
             if self._is_affordable(best, budget):
                 break
@@ -300,8 +304,8 @@ class _PatchSearch:
         return self._points_per_member * (summing + tuning.SORTS_PER_POINT * self._speeds.sort)
 
     @cached_property
-    def _box_of_all_samples(self) -> tuple[Array, Array]:
-        """The lower and upper corners of a whitened box, found without whitening them."""
+    def _box_of_all_samples(self) -> Box:
+        """Found without whitening them."""
         samples = self._kernel_sum.samples
         offsets = samples.extremes - samples.middle
         # What either end of each of the data's axes adds to each whitened axis.
