@@ -358,7 +358,7 @@ def test_a_generous_atol_spares_every_far_point(d, rng):
         (2, 20_000, 0.002, {}),
         (2, 600_000, 0.01, {}),
         (3, 20_000, 0.03, {}),
-        (2, 20_000, 0.002, {"adaptive": np.linspace(1, 1.1, 20_000), "rtol": 1e-2}),
+        (2, 20_000, 0.0012, {"adaptive": np.linspace(1, 1.1, 20_000), "rtol": 1e-2}),
     ],
 )
 def test_samples_sorted_into_tiles_give_the_same_bits_on_any_threads(d, n, bandwidth, options, rng):

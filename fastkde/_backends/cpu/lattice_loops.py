@@ -116,7 +116,7 @@ class CpuLatticeLoops(Cpu):
         size = max(math.ceil(for_balance), lattice_tuning.FEWEST_SORTED_PER_TASK)
         runs = list(slices(len(rows), min(size, lattice_tuning.MOST_SORTED_PER_TASK)))
         keys = np.empty(len(rows), np.uint16)
-        counts = np.zeros((len(runs) + 1, grid.count + 1), np.int64)
+        counts = np.zeros((len(runs) + 1, grid.tile_count + 1), np.int64)
 
         def count_run(number: int) -> None:
             run = runs[number]

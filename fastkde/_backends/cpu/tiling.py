@@ -32,7 +32,7 @@ class TileGrid(NamedTuple):
     """How the tiles are numbered. A tile's colour says along which axes it is an odd one."""
 
     axes: Array
-    count: int
+    tile_count: int
     colours: int
 
     @classmethod
@@ -55,7 +55,7 @@ class TileGrid(NamedTuple):
             pair_strides = 2 * odd_strides
         cells = np.array(shape) - (STENCIL - 1)
         axes = np.column_stack([cells, 1 / sides, pair_strides, odd_strides])
-        return cls(axes=axes, count=count, colours=colours)
+        return cls(axes=axes, tile_count=count, colours=colours)
 
 
 def _tiles_along(shape: tuple[int, ...], sides: Array) -> list[int]:
