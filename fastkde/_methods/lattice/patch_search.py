@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from fastkde._backends.protocol import Backend
+from fastkde._backends.splines import STENCIL
 from fastkde._margins.lattice import FARTHEST_CORNER, UNIT_ROUNDOFF
 from fastkde._margins.model import FARTHEST
+from fastkde._methods.cache import Cache
 from fastkde._methods.lattice.filter_bank import FilterBank, coarsest_level, filter_bank
 from fastkde._methods.lattice.layouts import Layout, LayoutKey, Option, cheapest, operation_seconds
 from fastkde._methods.lattice.patches import Anchor, FixedPatch, most_nodes
@@ -20,6 +23,8 @@ from fastkde._util.caching import cached_property
 # For each axis, what scrambles a box's integer coordinates into one key.
 _HASH_MULTIPLIERS = np.array([[1], [2654435761], [0x5851F42D4C957F2D]])
 _LARGEST_BOX_INDEX = 2.0**62
+
+Box: TypeAlias = tuple[Array, Array]  # its lower and upper corners, whitened
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,8 +53,15 @@ def lay_out(
     level = _first_level(key, kernel_sum.samples.d)
     if level is None:
         return None
-    search = _PatchSearch(kernel_sum, key, backend, level)
-    best = search.cheapest_patches(np.arange(len(search.subsample)), is_whole=True)
+    search = _PatchSearch(kernel_sum, key, backend, level, tuning.SMALLEST_SUBSAMPLE)
+    size = min(len(kernel_sum) // tuning.SAMPLES_PER_SUBSAMPLED, tuning.LARGEST_SUBSAMPLE)
+    best = None
+    if size > tuning.SMALLEST_SUBSAMPLE:
+        best = search.patch_for_a_lump()
+        if best is None:
+            search = _PatchSearch(kernel_sum, key, backend, level, size)
+    if best is None:
+        best = search.cheapest_patches(np.arange(len(search.subsample)), is_whole=True)
     complete = search.complete_patch(tuning.COMPLETE_PATCH_BUDGET * best.seconds)
     patches = best.patches if complete is None else [complete]
     if not patches:
@@ -67,6 +79,7 @@ def lay_out(
         patches=patches,
         building_seconds=spreading + sum(map(search.filtering_seconds, patches)),
         seconds_per_point=sorting + len(key.outputs) * reading,
+        fields=Cache(backend.xp),
         is_complete=complete is not None,
         few_samples=search.whitened if len(search.subsample) == len(kernel_sum) else None,
     )
@@ -86,11 +99,15 @@ class _PatchSearch:
     """Works on a subsample. Each member stands for an equal share of the samples and the points."""
 
     def __init__(
-        self, kernel_sum: KernelSum[KernelSpec], key: LayoutKey, backend: Backend, level: int
+        self,
+        kernel_sum: KernelSum[KernelSpec],
+        key: LayoutKey,
+        backend: Backend,
+        level: int,
+        size: int,
     ) -> None:
         n = len(kernel_sum)
-        size = max(n // tuning.SAMPLES_PER_SUBSAMPLED, tuning.SMALLEST_SUBSAMPLE)
-        self.subsample = kernel_sum.samples.subsample(min(size, tuning.LARGEST_SUBSAMPLE))
+        self.subsample = kernel_sum.samples.subsample(size)
         self.whitened = kernel_sum.whitened(self.subsample)
         self._kernel_sum = kernel_sum
         self._key = key
@@ -105,16 +122,30 @@ class _PatchSearch:
         additions = int(key.rtol * tuning.BATCH_SHARE / UNIT_ROUNDOFF)
         self._batch = min(max(additions, tuning.SMALLEST_BATCH), tuning.LARGEST_BATCH)
 
+    def patch_for_a_lump(self) -> Option[FixedPatch] | None:
+        """None unless the samples are plainly one compact lump, which no search would split."""
+        members = np.arange(len(self.subsample))
+        lower, upper = self._box_of(members)
+        lowest, highest = self._box_of_all_samples
+        if (highest - lowest > tuning.LUMP_RATIO * (upper - lower)).any():
+            return None
+        # A larger subsample would have reached part of the way to the extremes.
+        lower += tuning.LUMP_REACH * (lowest - lower)
+        upper += tuning.LUMP_REACH * (highest - upper)
+        single = self._one_patch(members, (lower, upper), is_whole=True)
+        if self._is_good_enough(single, members):
+            return single
+        (patch,) = single.patches
+        may_halve = single.seconds > tuning.HALVING_RATIO * self._least_seconds(patch, members)
+        if may_halve or len(self._split(members, patch.filter_radius, may_halve)) > 1:
+            return None
+        return single
+
     def cheapest_patches(self, members: Array, is_whole: bool = False) -> Option[FixedPatch]:
         """The best of one patch, direct sums, and the same choice for each of some parts."""
         only_method = self._key.only_method
-        call = self._speeds.call
-        stencils = len(members) * self._seconds_per_member  # whatever the patches are
-        patch = self._grown_patch(members, tuning.SPARE_EFFORT * stencils, is_whole)
-        seconds = stencils + self.filtering_seconds(patch) if self._fits(patch) else math.inf
-        single = Option(seconds, [patch])
-        good_enough = tuning.GOOD_ENOUGH_RATIO * stencils + tuning.GOOD_ENOUGH_CALLS * call
-        if single.seconds <= good_enough and (is_whole or only_method):
+        single = self._one_patch(members, self._box_of(members), is_whole)
+        if self._is_good_enough(single, members) and (is_whole or only_method):
             return single
 
         options = [single]
@@ -122,9 +153,9 @@ class _PatchSearch:
         if not only_method or single.seconds == math.inf:
             options.append(Option(direct_seconds, []))
 
-        around_one_sample = replace(patch, upper=patch.lower + 2 * patch.filter_radius)
-        least_seconds = stencils + self.filtering_seconds(around_one_sample)
-        searching = tuning.SEARCH_CALLS * call if is_whole else 0.0
+        (patch,) = single.patches
+        least_seconds = self._least_seconds(patch, members)
+        searching = tuning.SEARCH_CALLS * self._speeds.call if is_whole else 0.0
         if only_method or direct_seconds > least_seconds + searching:
             may_halve = single.seconds > tuning.HALVING_RATIO * least_seconds
             parts = self._split(members, patch.filter_radius, may_halve)
@@ -138,9 +169,16 @@ class _PatchSearch:
         if self._key.atol_depth is None:
             return None
         lower, upper = self._box_of_all_samples
-        margin = math.sqrt(2 * (self._key.atol_depth + tuning.COMPLETE_PATCH_DEPTH))
+        bank = self._bank(self._level)
+        # The bound beyond a patch is its upper envelopes' sum on a face, and they are wide.
+        negligible = math.exp(-self._key.atol_depth - tuning.COMPLETE_PATCH_DEPTH)
+        above = max(
+            np.count_nonzero(each.upper_envelope[bank.half :] > negligible)
+            for each in bank.filters.values()
+        )
+        margin = (above + STENCIL / 2) * bank.cell_size
         anchor = Anchor.at(self.subsample[:1], self._kernel_sum)
-        patch = self._patch(lower - margin, upper + margin, anchor, self._bank(self._level))
+        patch = self._patch(lower - margin, upper + margin, anchor, bank)
         return patch if self._is_affordable(patch, budget) else None
 
     def filtering_seconds(self, patch: FixedPatch) -> float:
@@ -155,35 +193,58 @@ class _PatchSearch:
         calls = tuning.CALLS_PER_PATCH + tuning.CALLS_PER_FILTER * passes + copies
         return calls * speeds.call + patch.nodes * per_node
 
-    def _grown_patch(self, members: Array, spare_seconds: float, is_whole: bool) -> FixedPatch:
-        """The members' box, made larger and then finer for as long as that is cheap."""
-        budget = spare_seconds + tuning.SPARE_CALLS * self._speeds.call
+    def _box_of(self, members: Array) -> Box:
+        coordinates = self.whitened.take(members, axis=1)
+        return coordinates.min(axis=1), coordinates.max(axis=1)
+
+    def _one_patch(self, members: Array, box: Box, is_whole: bool) -> Option[FixedPatch]:
+        stencils = len(members) * self._seconds_per_member  # whatever the patches are
         anchor = Anchor.at(self.subsample[members[:1]], self._kernel_sum)
-        coordinates = self.whitened[:, members]
-        lower = coordinates.min(axis=1)
-        upper = coordinates.max(axis=1)
+        patch = self._grown_patch(box, anchor, tuning.SPARE_EFFORT * stencils, is_whole)
+        seconds = stencils + self.filtering_seconds(patch) if self._fits(patch) else math.inf
+        return Option(seconds, [patch])
+
+    def _is_good_enough(self, option: Option[FixedPatch], members: Array) -> bool:
+        stencils = len(members) * self._seconds_per_member
+        calls = tuning.GOOD_ENOUGH_CALLS * self._speeds.call
+        return option.seconds <= tuning.GOOD_ENOUGH_RATIO * stencils + calls
+
+    def _least_seconds(self, patch: FixedPatch, members: Array) -> float:
+        """For the members, were they all at one place."""
+        around_one_sample = replace(patch, upper=patch.lower + 2 * patch.filter_radius)
+        return len(members) * self._seconds_per_member + self.filtering_seconds(around_one_sample)
+
+    def _grown_patch(
+        self, box: Box, anchor: Anchor, spare_seconds: float, is_whole: bool
+    ) -> FixedPatch:
+        """Around the box, made larger and then finer for as long as that is cheap."""
+        budget = spare_seconds + tuning.SPARE_CALLS * self._speeds.call
         lowest, highest = self._box_of_all_samples
 
-        def patch(growth: float, level: int) -> FixedPatch:
-            bank = self._bank(level)
+        def grown(growth: float) -> Box:
+            lower, upper = box
             extra = (upper - lower) * (growth - 1) / 2
-            grown_lower = np.maximum(lower - extra, lowest) - bank.filter_radius
-            grown_upper = np.minimum(upper + extra, highest) + bank.filter_radius
-            return self._patch(grown_lower, grown_upper, anchor, bank)
+            return np.maximum(lower - extra, lowest), np.minimum(upper + extra, highest)
 
-        growth = 1.0
-        level = self._level
-        for larger in tuning.GROWTHS_OF_WHOLE if is_whole else tuning.GROWTHS:
-            if not self._is_affordable(patch(larger, level), budget):
+        def patch(corners: Box, level: int) -> FixedPatch:
+            lower, upper = corners
+            bank = self._bank(level)
+            return self._patch(lower - bank.filter_radius, upper + bank.filter_radius, anchor, bank)
+
+        growths = tuning.GROWTHS_OF_WHOLE if is_whole else tuning.GROWTHS
+        for growth in reversed((1.0, *growths)):  # as the largest is usually cheap enough
+            corners = grown(growth)
+            best = patch(corners, self._level)
+            if self._is_affordable(best, budget):
                 break
-            growth = larger
         stride = tuning.SPARE_LEVEL_STRIDE
-        finest = min(level + stride + tuning.SPARE_LEVELS // self._d, tuning.FINEST_LEVEL)
-        for finer in range(level + stride, finest + 1, stride):
-            if not self._is_affordable(patch(growth, finer), budget):
+        finest = min(self._level + stride + tuning.SPARE_LEVELS // self._d, tuning.FINEST_LEVEL)
+        for level in range(self._level + stride, finest + 1, stride):
+            finer = patch(corners, level)
+            if not self._is_affordable(finer, budget):
                 break
-            level = finer
-        return patch(growth, level)
+            best = finer
+        return best
 
     def _split(self, members: Array, filter_radius: float, may_halve: bool) -> list[Array]:
         """At each gap that no filter bridges, along the axis with most; or else in the middle."""
@@ -221,7 +282,8 @@ class _PatchSearch:
 
     def _fits(self, patch: FixedPatch) -> bool:
         """Within float64's digits, and within the memory."""
-        is_in_range = np.abs([patch.lower, patch.upper]).max() < FARTHEST_CORNER
+        corners = patch.lower.tolist() + patch.upper.tolist()
+        is_in_range = all(abs(coordinate) < FARTHEST_CORNER for coordinate in corners)
         if not is_in_range or patch.nodes > self._most_nodes:
             return False
         additions = patch.batch if patch.batch < len(self._kernel_sum) else 0
@@ -242,8 +304,8 @@ class _PatchSearch:
         return self._points_per_member * (summing + tuning.SORTS_PER_POINT * self._speeds.sort)
 
     @cached_property
-    def _box_of_all_samples(self) -> tuple[Array, Array]:
-        """The lower and upper corners of a whitened box, found without whitening them."""
+    def _box_of_all_samples(self) -> Box:
+        """Found without whitening them."""
         samples = self._kernel_sum.samples
         offsets = samples.extremes - samples.middle
         # What either end of each of the data's axes adds to each whitened axis.
