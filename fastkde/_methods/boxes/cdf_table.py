@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from fastkde._backends.lattice_loops import Field, Frame
+from fastkde._backends.lattice_loops import Field, Frame, Reading
 from fastkde._backends.protocol import Backend
 from fastkde._backends.splines import STENCIL, coarse_length
 from fastkde._margins import boxes as margins
@@ -169,16 +169,12 @@ class CdfTable:
         d, count = upper.shape
         is_open = [lower is None or bool(lower[axis].max() == -np.inf) for axis in range(d)]
         corner = xp.empty((count, d))
-        # The nodes were chosen to meet the tolerance, so nothing is certified point by point.
-        no_rtol = 0.0
-        no_atol = xp.zeros(1)
-        certified = xp.empty(count, bool)
 
         def differenced(axis: int, values: Array) -> Array:
             """Along this axis and the later ones, at the corner's places on the earlier ones."""
             if axis == d:
                 # A corner that is below the table on any axis reads as 0.
-                self.backend.gather(corner, self.field, no_rtol, no_atol, values, certified)
+                self.backend.gather(corner, self.field, Reading(values, adds=True))
                 return values
             last = float(self.upper[axis])
             xp.minimum(upper[axis], last, out=corner[:, axis])
