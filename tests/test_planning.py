@@ -289,7 +289,7 @@ def test_verify_measures_the_error(kernel, rng):
 @needs_gpu
 @pytest.mark.gpu
 def test_auto_moves_a_host_job_to_the_gpu_once_cuda_is_running():
-    printed = run_python("""
+    code = """
         import numpy as np
         from fastkde import KDE
         data = np.random.default_rng(0).standard_normal((10**6, 2))
@@ -298,7 +298,8 @@ def test_auto_moves_a_host_job_to_the_gpu_once_cuda_is_running():
         print(kde.explain(data).backend)
         KDE(data[:10], backend="cupy")
         print(kde.explain(data).backend, KDE(data[:1000]).explain(data[:1000]).backend)
-    """)
+    """
+    printed = run_python(code, CUDA_ON_CPU_MULTIPROCESSORS="132")  # as on an H200
     assert printed.split() == ["numba", "cupy", "numba"]
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from fastkde._methods.trace import note_built
-from fastkde._util.arrays import Namespace, finish_work
+from fastkde._util.arrays import Namespace
 
 Prepared = TypeVar("Prepared")
 
@@ -12,6 +14,7 @@ Prepared = TypeVar("Prepared")
 class _Entry(NamedTuple):
     key: object
     prepared: Any
+    built: Any  # on a GPU, the event that follows the work of building it
 
 
 class Cache:
@@ -29,8 +32,12 @@ class Cache:
         """What `build` gives, remembered until the slot is wanted for another key."""
         entry = self._slots.get(slot)
         if entry is None or entry.key != key:
-            entry = _Entry(key, build())
-            finish_work(self._xp)
+            prepared = build()
+            built = None if self._xp is np else self._xp.cuda.get_current_stream().record()
+            entry = _Entry(key, prepared, built)
             self._slots[slot] = entry
             note_built(slot)
+        elif entry.built is not None:
+            # Another stream may still be building it. The device waits, and the host goes on.
+            self._xp.cuda.get_current_stream().wait_event(entry.built)
         return cast(Prepared, entry.prepared)
