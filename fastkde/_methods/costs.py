@@ -112,7 +112,7 @@ def ordering_seconds(backend: Backend, n: int, d: int, leaf: int) -> float:
     speeds = backend.speeds
     rounds = len(segment_sizes(n, d, leaf))
     calls = tuning.ORDERING_CALLS + tuning.ROUND_CALLS * rounds
-    per_row = rounds * speeds.sort + (tuning.ORDERING_PASSES + rounds) * d * speeds.element
+    per_row = rounds * speeds.sort + tuning.ORDERING_PASSES * d * speeds.element
     return calls * speeds.call + n * per_row
 
 

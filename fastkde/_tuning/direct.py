@@ -48,9 +48,9 @@ SPARSE_DIMENSIONS = 16  # from here on, no sample is near a point
 SPARSE_DEPTH_RATE = 0.25  # per squared bandwidth of its distance from the centre
 
 # Spatial ordering
-ORDERING_CALLS = 4
-ORDERING_PASSES = 8  # over each coordinate, besides one for each round
-ROUND_CALLS = 3
+ORDERING_CALLS = 2
+ORDERING_PASSES = 8  # over each coordinate
+ROUND_CALLS = 2
 
 # Estimating pruned tiles
 LEAF_SIZES = (32, 128, 512, 4096)

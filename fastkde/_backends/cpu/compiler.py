@@ -47,6 +47,9 @@ _PATTERNS = (
     "_backends/cpu/*.py",
     "_margins/backends.py",
     "_tuning/backends.py",
+    "_tuning/lattice.py",
+    "_tuning/model.py",
+    "_tuning/passes.py",
     "_tuning/tree.py",
 )
 HASHED_FILES = sorted(path for pattern in _PATTERNS for path in _PACKAGE.glob(pattern))

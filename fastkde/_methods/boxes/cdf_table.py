@@ -165,26 +165,30 @@ class CdfTable:
 
     def _fill(self, masses: Array, lower: Array | None, upper: Array) -> None:
         """From zeros to the distribution function's difference along each axis in turn."""
-        xp = self.backend.xp
         d, count = upper.shape
-        is_open = [lower is None or bool(lower[axis].max() == -np.inf) for axis in range(d)]
-        corner = xp.empty((count, d))
+        starts = [
+            None if lower is None or bool(lower[axis].max() == -np.inf) else lower[axis]
+            for axis in range(d)
+        ]
+        corner = self.backend.xp.empty((count, d))
+        self._differenced(masses, starts, upper, corner, axis=0)
 
-        def differenced(axis: int, values: Array) -> Array:
-            """Along this axis and the later ones, at the corner's places on the earlier ones."""
-            if axis == d:
-                # A corner that is below the table on any axis reads as 0.
-                self.backend.gather(corner, self.field, Reading(values, adds=True))
-                return values
-            last = float(self.upper[axis])
-            xp.minimum(upper[axis], last, out=corner[:, axis])
-            differenced(axis + 1, values)
-            if lower is not None and not is_open[axis]:
-                xp.minimum(lower[axis], last, out=corner[:, axis])
-                values -= differenced(axis + 1, xp.zeros(count))
+    def _differenced(
+        self, values: Array, starts: list[Array | None], ends: Array, corner: Array, axis: int
+    ) -> Array:
+        """Along this axis and the later ones, at the corner's places on the earlier ones."""
+        xp = self.backend.xp
+        if axis == len(ends):
+            # A corner that is below the table on any axis reads as 0.
+            self.backend.gather(corner, self.field, Reading(values, adds=True))
             return values
-
-        differenced(0, masses)
+        last = float(self.upper[axis])
+        xp.minimum(ends[axis], last, out=corner[:, axis])
+        self._differenced(values, starts, ends, corner, axis + 1)
+        if starts[axis] is not None:
+            xp.minimum(starts[axis], last, out=corner[:, axis])
+            values -= self._differenced(xp.zeros(len(values)), starts, ends, corner, axis + 1)
+        return values
 
 
 def _has_gaussian_spectrum(kernel_sum: KernelSum[KernelSpec]) -> bool:
