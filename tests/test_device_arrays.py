@@ -94,6 +94,7 @@ def launch_filter(**changes):
         "length": 8,
         "inner": 1,
         "taps": array,
+        "table_width": 0,
         "radius": 0,
         "first": 0,
         "step": 1,
