@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,11 @@ from fastkde._engine import pinned
 from fastkde._util import cuda
 
 DATA = Path(__file__).parent / "data"
+STAND_IN_FOLDER = Path(__file__).parent.resolve() / "cuda_on_cpu"
+needs_compiler = pytest.mark.skipif(
+    sys.platform != "linux" or shutil.which("g++") is None,
+    reason="the stand-in for CuPy needs Linux and g++",
+)
 needs_gpu = pytest.mark.skipif(cuda.fault() is not None, reason=f"no GPU: {cuda.fault()}")
 COMPILED = ["numba", pytest.param("cupy", marks=[needs_gpu, pytest.mark.gpu])]
 
@@ -131,3 +137,8 @@ def run_python(code, timeout=120, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def run_under_stand_in(code, **environment):
+    search_path = os.pathsep.join([str(STAND_IN_FOLDER), *sys.path])
+    return run_python(code, PYTHONPATH=search_path, **environment)

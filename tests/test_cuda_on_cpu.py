@@ -3,23 +3,15 @@
 import importlib.util
 import json
 import os
-import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from cuda_on_cpu import cupy as stand_in  # under this name, fastkde cannot take it for a GPU
-from helpers import needs_gpu, run_python
+from helpers import STAND_IN_FOLDER, needs_compiler, needs_gpu, run_under_stand_in
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastkde._util import cuda
-
-FOLDER = Path(__file__).parent.resolve() / "cuda_on_cpu"
-needs_compiler = pytest.mark.skipif(
-    sys.platform != "linux" or shutil.which("g++") is None,
-    reason="the stand-in for CuPy needs Linux and g++",
-)
 
 
 @pytest.fixture(
@@ -43,9 +35,9 @@ def run(cupy, source, *arguments, blocks=1, block=(32,)):
 
 def test_it_passes_for_cupy_only_when_asked_to():
     search_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    is_asked_for = FOLDER in [Path(entry).resolve() for entry in search_path]
+    is_asked_for = STAND_IN_FOLDER in [Path(entry).resolve() for entry in search_path]
     found = importlib.util.find_spec("cupy")
-    is_in_use = found is not None and Path(found.origin).resolve().is_relative_to(FOLDER)
+    is_in_use = found is not None and Path(found.origin).resolve().is_relative_to(STAND_IN_FOLDER)
     assert is_in_use == is_asked_for
 
 
@@ -232,6 +224,5 @@ def test_the_counter_counts_what_a_gpu_would_do():
         mask = i > 1
         print(json.dumps({{code: count(exec, code, globals())[:2] for code in {list(COSTS)}}}))
     """
-    search_path = os.pathsep.join([str(FOLDER), *sys.path])
-    found = json.loads(run_python(code, PYTHONPATH=search_path))
+    found = json.loads(run_under_stand_in(code))
     assert {code: tuple(cost) for code, cost in found.items()} == COSTS

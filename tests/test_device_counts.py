@@ -1,12 +1,9 @@
 """A call asks little of the device. Counted under the stand-in, with an H200's plans."""
 
 import json
-import os
-import sys
 
 import pytest
-from helpers import run_python
-from test_cuda_on_cpu import FOLDER, needs_compiler
+from helpers import needs_compiler, run_under_stand_in
 
 pytestmark = needs_compiler
 
@@ -24,15 +21,14 @@ def counted(n, d, dtype="float64", method=None, use="kde.logpdf(points)"):
         with pinned({method!r}):
             first = count(exec, "kde = KDE(data); {use}", globals())
             second = count(exec, "{use}", globals())
-        print(json.dumps([first[:2], second[:2]]))
+        print(json.dumps([first._asdict(), second._asdict()]))
     """
-    search_path = os.pathsep.join([str(FOLDER), *sys.path])
-    return json.loads(run_python(code, PYTHONPATH=search_path, CUDA_ON_CPU_MULTIPROCESSORS="132"))
+    return json.loads(run_under_stand_in(code, CUDA_ON_CPU_MULTIPROCESSORS="132"))
 
 
 def assert_within(found, *, operations, reads):
-    assert 0 < found[0] <= operations
-    assert found[1] <= reads
+    assert 0 < found["operations"] <= operations
+    assert found["reads"] <= reads
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
