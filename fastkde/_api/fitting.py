@@ -6,19 +6,16 @@ from typing import Any
 import numpy as np
 
 from fastkde import _bandwidth
-from fastkde._bandwidth import Form
+from fastkde._bandwidth import Observations
 from fastkde._engine import Passes, warn_of_fallback
 from fastkde._inputs import parsing
 from fastkde._inputs.bandwidths import as_bandwidth
 from fastkde._inputs.parsing import ParsedArray
-from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import BackendName, Settings
 from fastkde._statistics import leave_one_out
 from fastkde._statistics.boundary.bounds import as_domain
-from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.estimate import Estimate
-from fastkde._util.arrays import Array
 
 
 def as_settings(backend: BackendName, threads: Any = None, progress: Any = False) -> Settings:
@@ -63,7 +60,10 @@ def fitted(
     if rule is None:
         matrix = as_bandwidth(bandwidth, d, samples.names)
     else:
-        matrix = _selected(rule, samples, weights, kernel, domain, settings)
+        observations = Observations(
+            samples=samples, weights=weights, kernel=kernel, settings=settings, domain=domain
+        )
+        matrix = _bandwidth.select(observations, rule)
     estimate = Estimate(
         samples=samples.coordinates,
         weights=weights,
@@ -100,28 +100,17 @@ def fitted_to_columns(
         all_names = samples.names or range(d)
         names = tuple(all_names[axis] for axis in axes)
         columns = replace(samples, coordinates=coordinates, names=names)
-        matrix = _selected(rule, columns, whole.weights, whole.kernel, domain, whole.settings)
+        observations = Observations(
+            samples=columns,
+            weights=whole.weights,
+            kernel=whole.kernel,
+            settings=whole.settings,
+            domain=domain,
+        )
+        matrix = _bandwidth.select(observations, rule)
     elif choice is None:
         matrix = whole.bandwidth.block(axes)
     else:
         matrix = as_bandwidth(choice, d, samples.names).block(axes)
     matrix = matrix.for_kernel(whole.kernel.spec(len(axes)))
     return replace(whole, samples=coordinates, bandwidth=matrix, domain=domain, rule=rule)
-
-
-def _selected(
-    rule: str,
-    samples: ParsedArray,
-    weights: Array | None,
-    kernel: Kernel,
-    domain: Domain | None,
-    settings: Settings,
-) -> BandwidthMatrix:
-    if domain is None:
-        return _bandwidth.select(samples, weights, rule, "full", kernel, settings)
-    unrolled = replace(samples, coordinates=domain.unrolled(samples.coordinates, weights))
-    # Folding a correlated kernel at a wall would skew the corners.
-    axes_without_walls = np.count_nonzero(~domain.hard)
-    form: Form = "full" if axes_without_walls > 1 else "diagonal"
-    matrix = _bandwidth.select(unrolled, weights, rule, form, kernel, settings)
-    return matrix.decoupled(domain.hard)

@@ -5,7 +5,7 @@ from __future__ import annotations  # so that help() shows the types by their na
 from fastkde import _bandwidth
 from fastkde._api.fitting import as_settings, read_samples
 from fastkde._api.hints import ArrayLike
-from fastkde._bandwidth import Form
+from fastkde._bandwidth import Form, Observations
 from fastkde._inputs import frameworks, parsing
 from fastkde._model.kernels import KernelLike, as_kernel
 from fastkde._model.settings import BackendName
@@ -54,4 +54,7 @@ def select_bandwidth(
     with Computing(imported):
         samples = read_samples(imported, settings, method, weights)
         weights = parsing.as_weights(weights, samples)
-        return _bandwidth.select(samples, weights, method, form, as_kernel(kernel), settings).H
+        observations = Observations(
+            samples=samples, weights=weights, kernel=as_kernel(kernel), settings=settings
+        )
+        return _bandwidth.select(observations, method, form).H

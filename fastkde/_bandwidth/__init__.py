@@ -5,6 +5,7 @@ A rule needs only the samples' covariance. A selector looks at all pairs of samp
 
 from fastkde._bandwidth.forms import Form
 from fastkde._bandwidth.moments import Moments, effective_size, sample_moments
+from fastkde._bandwidth.observations import Observations
 from fastkde._bandwidth.rules import RULES, by_rule
 from fastkde._bandwidth.selection import SELECTORS, check_choice, select
 
@@ -13,6 +14,7 @@ __all__ = [
     "SELECTORS",
     "Form",
     "Moments",
+    "Observations",
     "by_rule",
     "check_choice",
     "effective_size",

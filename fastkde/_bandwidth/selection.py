@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from fastkde._bandwidth.covariance import checked_covariance, pooled_covariance
 from fastkde._bandwidth.forms import FORMS, Form
 from fastkde._bandwidth.functionals import StandardisedData
 from fastkde._bandwidth.moments import Moments, sample_moments
+from fastkde._bandwidth.observations import Observations
 from fastkde._bandwidth.rules import RULES, by_rule, matching_variance
+from fastkde._bandwidth.walls import default_form, suited_to_walls
 from fastkde._engine import Passes
 from fastkde._inputs.parsing import ParsedArray, column_label
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel, KernelSpec
-from fastkde._model.settings import Settings
 from fastkde._util.arrays import Array
 
 
@@ -50,15 +52,21 @@ SELECTORS = {
 }
 
 
-def select(
-    samples: ParsedArray,
-    weights: Array | None,
-    method: str,
-    form: Form,
-    kernel: Kernel,
-    settings: Settings,
-) -> BandwidthMatrix:
-    """H for the Gaussian, by a rule or a selector, rescaled to give `kernel` the same variance."""
+def select(observations: Observations, method: str, form: Form | None = None) -> BandwidthMatrix:
+    """H for the Gaussian, by a rule or a selector, rescaled to give the kernel its variance."""
+    samples = observations.samples
+    if observations.domain is not None:
+        unrolled = observations.domain.unrolled(samples.coordinates, observations.weights)
+        observations = replace(observations, samples=replace(samples, coordinates=unrolled))
+    bandwidth = _by_name(observations, method, form or default_form(observations))
+    return suited_to_walls(bandwidth, observations)
+
+
+def _by_name(observations: Observations, method: str, form: Form) -> BandwidthMatrix:
+    samples = observations.samples
+    weights = observations.weights
+    kernel = observations.kernel
+    settings = observations.settings
     check_choice(method, form, kernel, samples.coordinates.d)
     moments = sample_moments(samples.coordinates, weights, Passes.of(settings))
     if method in RULES:
