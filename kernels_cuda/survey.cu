@@ -119,14 +119,15 @@ __device__ __forceinline__ void write_record(const double* own, double* records)
     records[((long long)blockIdx.x * FIELDS + field) * gridDim.y + blockIdx.y] = merged;
 }
 
-// `report` gets the (kept, D) overview, then the origin, then the records. `copy` may be null.
+// `report` gets the (kept, D) overview, then the origin, then the records. The copies may be null.
 extern "C" __global__ void survey(
     const Real* table,
     long long count,
     long long row_stride,
     long long axis_stride,
     int kept,
-    double* copy,
+    Real* copy,
+    double* widened_copy,
     double* report
 ) {
     const Table source = {table, count, row_stride, axis_stride};
@@ -178,6 +179,10 @@ extern "C" __global__ void survey(
         if (copy && partner == 0) {
 #pragma unroll
             for (int k = 0; k < WIDTH; k++) copy[row * D + axis_of(tile, k)] = x[k];
+        }
+        if (widened_copy && partner == 0) {
+#pragma unroll
+            for (int k = 0; k < WIDTH; k++) widened_copy[row * D + axis_of(tile, k)] = x[k];
         }
     }
     write_record(own, reported_origin + D);

@@ -60,7 +60,9 @@ def assert_same_to_rounding(found, exact):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("d", "dtype"), [(1, "f8"), (2, "f4"), (2, "i4"), (6, "f8"), (70, "f8")])
+@pytest.mark.parametrize(
+    ("d", "dtype"), [(1, "f8"), (2, "f4"), (2, "i4"), (6, "f8"), (18, "f4"), (18, "i2"), (70, "f8")]
+)
 def test_a_survey_finds_what_separate_passes_do(xp, d, dtype, layout, rng):
     table = (100 * rng.standard_normal((rows_for(xp, d), d))).astype(dtype)
     given = LAYOUTS[layout](xp.asarray(table.copy()))

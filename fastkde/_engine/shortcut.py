@@ -27,7 +27,7 @@ from fastkde._model.kernels import KernelSpec
 from fastkde._model.parts import Part
 from fastkde._tuning import planning
 from fastkde._util import cuda
-from fastkde._util.arrays import Array, namespace, on_device, resides
+from fastkde._util.arrays import Array, on_device, resides
 from fastkde._util.caching import cached_property
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Shortcut:
     def admits_points(self, points: Coordinates) -> bool:
         if points.residual is not None:
             return False
-        if on_device(points.value):
+        if on_device(points.table):
             return self._admits_on_gpu(points)
         return self.admits(len(points))
 
@@ -72,7 +72,7 @@ class Shortcut:
         """As `logs`, for points of any kind, and in their memory."""
         if not self.admits_points(points):
             return None
-        if not on_device(points.value):
+        if not on_device(points.table):
             return self.logs(points.value)
         logs = self._on_gpu.logs(points.value)
         trace = current_trace.get()
@@ -104,8 +104,8 @@ class Shortcut:
     def _admits_on_gpu(self, points: Coordinates) -> bool:
         if self._backend not in ("auto", "cupy") or pinned_method.get() not in (None, NAME):
             return False
-        xp = namespace(points.value)
-        if not (resides(points.value, xp) and resides(self._kernel_sum.samples.value, xp)):
+        xp = points.xp
+        if not (resides(points.table, xp) and resides(self._kernel_sum.samples.table, xp)):
             return False
         if not _is_supported(self._kernel_sum) or cuda.fault():
             return False
@@ -119,7 +119,7 @@ class Shortcut:
         return Step(
             method=NAME,
             family="all pairs",
-            backend="cupy" if on_device(self._kernel_sum.samples.value) else "numba",
+            backend="cupy" if on_device(self._kernel_sum.samples.table) else "numba",
             dtype=np.dtype(np.float64),
             estimates={},
             given=np.arange(m),
@@ -141,7 +141,7 @@ def _is_supported(kernel_sum: KernelSum[Any]) -> bool:
 
 def _most_points(kernel_sum: KernelSum[Any]) -> int:
     """How many points it serves at a time on the host; 0 for a sum that it does not support."""
-    if len(kernel_sum) > MOST_UNCOMPENSATED_SAMPLES or on_device(kernel_sum.samples.value):
+    if len(kernel_sum) > MOST_UNCOMPENSATED_SAMPLES or on_device(kernel_sum.samples.table):
         return 0
     if not _is_supported(kernel_sum):
         return 0
@@ -153,9 +153,9 @@ def _most_points(kernel_sum: KernelSum[Any]) -> int:
 
 def _groups(kernel_sum: KernelSum[Any]) -> Array:
     """A row for each group of samples: their values on each axis in turn, then log2 weights."""
-    n, d = kernel_sum.samples.value.shape
+    n, d = kernel_sum.samples.table.shape
     table = np.zeros((math.ceil(n / SMALL_GROUP) * SMALL_GROUP, d + 1))
-    table[:n, :d] = kernel_sum.samples.value
+    table[:n, :d] = kernel_sum.samples.table
     table[n:, d] = -np.inf
     if kernel_sum.log_weights is not None:
         table[:n, d] = kernel_sum.log_weights / math.log(2)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastkde._inputs.frameworks import imported
-from fastkde._model.coordinates import Coordinates
+from fastkde._model.coordinates import Coordinates, stored_dtype
 from fastkde._util.arrays import Array, namespace, on_device
 
 _DOUBLE_BYTES = 8
@@ -18,7 +18,7 @@ Reader: TypeAlias = Callable[[Array, bool], Coordinates]
 
 
 def read_plainly(table: Array, copy: bool) -> Coordinates:
-    return Coordinates(table.astype(np.float64, order="C", copy=copy))
+    return Coordinates(table.astype(stored_dtype(table), order="C", copy=copy))
 
 
 class Exact(NamedTuple):

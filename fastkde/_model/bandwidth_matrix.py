@@ -9,10 +9,16 @@ from scipy.linalg import lapack
 
 from fastkde._model.kernels import FunctionKernel, KernelSpec
 from fastkde._tuning.model import THREADED_AXES
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, namespace
 from fastkde._util.caching import cached_property
 
 _SCALED_ROWS_AND_COLUMNS = 2  # dgejsv's mode for a matrix that is well conditioned once scaled
+
+
+def times(rows: Array, matrix: Array) -> Array:
+    """`rows @ matrix` in the rows' memory, where a `matrix` of one dimension is a diagonal."""
+    matrix = namespace(rows).asarray(matrix)
+    return rows * matrix if matrix.ndim == 1 else rows @ matrix
 
 
 class Cholesky(NamedTuple):
@@ -130,11 +136,13 @@ class BandwidthMatrix:
 
     def finest_widths(self, least_scale: float = 1.0) -> Array:
         """Along each axis, a kernel's width with the other coordinates held fixed."""
+        if self.diagonal:
+            return least_scale * self.scales
         return least_scale * self.scales / np.linalg.norm(self.whitening * self.scales, axis=0)
 
     def spans(self, product: bool) -> Array:
         """How far along each axis the unit ball reaches or, for a product kernel, the unit cube."""
-        return np.abs(self.root).sum(axis=1) if product else self.widths
+        return np.abs(self.root).sum(axis=1) if product and not self.diagonal else self.widths
 
     @property
     def least_variance(self) -> float:
@@ -143,6 +151,21 @@ class BandwidthMatrix:
             return 1.0
         inverse = self._cholesky.inverse
         return 1 / float(np.vdot(inverse, inverse))
+
+    @property
+    def compact_whitening(self) -> Array:
+        """`whitening`, or only its diagonal where H is diagonal. `times` takes either."""
+        return 1 / self.scales if self.diagonal else self.whitening
+
+    @property
+    def compact_root(self) -> Array:
+        """`root`, likewise."""
+        return self.scales if self.diagonal else self.root
+
+    def whitened(self, columns: Array) -> Array:
+        """`whitening @ columns`."""
+        matrix = namespace(columns).asarray(self.compact_whitening)
+        return matrix[:, None] * columns if self.diagonal else matrix @ columns
 
     @cached_property
     def whitening(self) -> Array:

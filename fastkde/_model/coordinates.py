@@ -2,8 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, Final, NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from fastkde._tuning.model import (
     FEWEST_OVERVIEW_ROWS,
     FOLDED_ROWS,
     LONG_ROW,
+    MOST_AXES_ALWAYS_WIDENED,
     MOST_OVERVIEW_NUMBERS,
     MOST_OVERVIEW_ROWS,
     SAMPLES_FOR_MIDDLE,
@@ -27,6 +27,9 @@ from fastkde._util.arrays import (
     to_host,
 )
 from fastkde._util.caching import cached_property
+
+_FLOAT32 = np.dtype(np.float32)
+_FLOAT64 = np.dtype(np.float64)
 
 # Finding these takes longer than taking the rows.
 _few_indices = functools.lru_cache(maxsize=32)(spread_indices)
@@ -50,6 +53,12 @@ class Survey(NamedTuple):
     extremes: Array
     overview: Array  # the rows at `overview_rows`
     sums: OffsetSums | None = None  # with equal weights; they may have overflowed
+
+
+def stored_dtype(given: Array) -> np.dtype[Any]:
+    """That in which `Coordinates` should hold an (n, d) table whose numbers float64 holds."""
+    is_wide = given.shape[1] > MOST_AXES_ALWAYS_WIDENED
+    return _FLOAT32 if is_wide and np.can_cast(given.dtype, _FLOAT32) else _FLOAT64
 
 
 def overview_size(d: int) -> int:
@@ -91,27 +100,44 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     return total, (a - a_as_added) + (b - b_as_added)
 
 
-@dataclass(frozen=True)
 class Coordinates:
     """An (n, d) table whose exact entries are `value + residual`, both float64 and C-contiguous.
 
     `residual` is None unless float64 cannot hold the input, as with clock readings in nanoseconds.
+
+    `table` is `value` as it is stored, which may be in float32. It is for loops that widen each
+    entry as they load it, and never for array arithmetic. The sums read nothing else, so they need
+    no float64 copy. The methods here compute in float64.
     """
 
-    value: Array
-    residual: Array | None = None
-    survey: Survey | None = field(default=None, repr=False, compare=False)  # saves later passes
+    def __init__(
+        self, table: Array, residual: Array | None = None, survey: Survey | None = None
+    ) -> None:
+        self.table: Final = table
+        self.residual: Final = residual
+        self.survey: Final = survey  # saves later passes
+        if table.dtype == _FLOAT64:
+            self.__dict__["value"] = table
+
+    @cached_property
+    def value(self) -> Array:
+        """For a float32 table this is a copy, which is then kept."""
+        return self.table.astype(np.float64)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Array, Array | None]]:
         """A pickle leaves out all that can be found again."""
-        return type(self), (self.value, self.residual)
+        return type(self), (self.table, self.residual)
 
     def __len__(self) -> int:
-        return len(self.value)
+        return len(self.table)
 
     @property
     def d(self) -> int:
-        return int(self.value.shape[1])
+        return int(self.table.shape[1])
+
+    @property
+    def xp(self) -> Namespace:
+        return namespace(self.table)
 
     @property
     def rounded(self) -> Array:
@@ -119,31 +145,31 @@ class Coordinates:
 
     @property
     def is_finite(self) -> bool:
-        table = self.value if self.survey is None else self.survey.extremes
+        table = self.table if self.survey is None else self.survey.extremes
         xp = namespace(table)
         return int(xp.count_nonzero(xp.isfinite(table))) == table.size  # quicker to call than `all`
 
     def __getitem__(self, index: slice | Array) -> Self:
         if isinstance(index, slice):
             return self._mapped(lambda table: table[index])
-        xp = namespace(self.value)
+        xp = self.xp
         rows = index if resides(index, xp) else to_device(index, xp)
         return self._mapped(lambda table: table.take(rows, axis=0))
 
     def of_columns(self, axes: list[int]) -> Self:
-        columns = namespace(self.value).asarray(axes)
+        columns = self.xp.asarray(axes)
         return self._mapped(lambda table: table.take(columns, axis=1))
 
     def to_device(self, xp: Namespace) -> Self:
-        if resides(self.value, xp):
+        if resides(self.table, xp):
             return self
         if self.residual is not None:
             return self._mapped(lambda table: to_device(table, xp))
         survey = self.survey
-        is_small = 0 < self.value.size <= MOST_NUMBERS_WITHOUT_TASKS
-        if survey is None and is_small and resides(self.value, np):
+        is_small = 0 < self.table.size <= MOST_NUMBERS_WITHOUT_TASKS
+        if survey is None and is_small and resides(self.table, np):
             survey = Survey(self.extremes, self._overview.value)  # quicker now than from a GPU
-        return type(self)(to_device(self.value, xp), survey=survey)
+        return type(self)(to_device(self.table, xp), survey=survey)
 
     def subsample(self, count: int) -> Self:
         """A repeatable one, on the host, for planning."""
@@ -161,7 +187,7 @@ class Coordinates:
 
     def _mapped(self, function: Callable[[Array], Array]) -> Self:
         residual = None if self.residual is None else function(self.residual)
-        return type(self)(function(self.value), residual)
+        return type(self)(function(self.table), residual)
 
     def shifted(self, shifts: Array) -> Self:
         """Finite coordinates plus `shifts`, with nothing rounded."""
@@ -178,16 +204,16 @@ class Coordinates:
 
     def columns_from(self, origin: Array) -> Array:
         """(d, n) offsets from a float64 origin. Unlike short rows, columns vectorise."""
-        xp = namespace(self.value)
+        xp = self.xp
         columns = empty_columns(xp, self.d, len(self))
-        xp.subtract(self.value.T, xp.asarray(origin)[:, None], out=columns)
+        xp.subtract(self.table.T, xp.asarray(origin, np.float64)[:, None], out=columns)
         if self.residual is not None:
             columns += self.residual.T
         return columns
 
     def offsets_along(self, axis: int, origin: float, residual: float = 0.0) -> Array:
         """(n,) offsets on one axis from `origin + residual`."""
-        offsets = self.value[:, axis] - origin
+        offsets = self.table[:, axis].astype(np.float64, copy=False) - origin
         if self.residual is not None:
             offsets += self.residual[:, axis] - residual
         elif residual:
@@ -196,16 +222,19 @@ class Coordinates:
 
     def offsets_from(self, points: "Coordinates") -> Array:
         """(d, m, n) offsets of every row from each of m points."""
-        offsets = self.value.T.copy()[:, None, :] - points.value.T.copy()[:, :, None]
+        offsets = self._columns()[:, None, :] - points._columns()[:, :, None]
         if self.residual is not None:
             offsets += self.residual.T[:, None, :]
         if points.residual is not None:
             offsets -= points.residual.T[:, :, None]
         return offsets
 
+    def _columns(self) -> Array:
+        return self.table.T.astype(np.float64, order="C")
+
     def paired_offsets_from(self, points: "Coordinates") -> Array:
         """(d, n) offsets of each row from its own point."""
-        offsets = self.value - points.value
+        offsets: Array = self.xp.subtract(self.table, points.table, dtype=np.float64)
         if self.residual is not None:
             offsets += self.residual
         if points.residual is not None:
@@ -223,16 +252,16 @@ class Coordinates:
         """The least and the greatest entry of each column: (2, d), on the host. NaN propagates."""
         if self.survey is not None:
             return self.survey.extremes
-        table = self.rounded
+        table = self.table if self.residual is None else self.rounded
         is_flat_on_host = self.d == 1 and namespace(table) is np
         if is_flat_on_host or len(table) < FEWEST_FOLDS * FOLDED_ROWS or self.d >= FOLDED_ROWS:
-            return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))])
+            return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))], np.float64)
         # Reductions run in parallel along a row only, so short rows are folded into long ones.
         in_whole_folds = len(table) // FOLDED_ROWS * FOLDED_ROWS
         folded = table[:in_whole_folds].reshape(-1, FOLDED_ROWS * self.d)
         parts = [folded.min(axis=0), folded.max(axis=0), table[in_whole_folds:]]
         candidates = np.vstack([to_host(part).reshape(-1, self.d) for part in parts]).T.copy()
-        return np.array([candidates.min(axis=1), candidates.max(axis=1)])
+        return np.array([candidates.min(axis=1), candidates.max(axis=1)], np.float64)
 
     @cached_property
     def exact_extremes(self) -> "Coordinates":

@@ -13,7 +13,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernel_derivatives import expansion
 from fastkde._model.kernels import FunctionKernel, KernelSpec
 from fastkde._model.logsum import LogSum
-from fastkde._util.arrays import Array, Namespace, namespace, resides, to_device
+from fastkde._util.arrays import Array, Namespace, resides, to_device
 from fastkde._util.caching import cached_property
 
 AnyKernel = TypeVar("AnyKernel", bound=KernelSpec | FunctionKernel, covariant=True)
@@ -42,10 +42,10 @@ class KernelSum(Generic[AnyKernel]):
 
     @property
     def xp(self) -> Namespace:
-        return namespace(self.samples.value)
+        return self.samples.xp
 
     def to_device(self, xp: Namespace) -> Self:
-        if resides(self.samples.value, xp):
+        if resides(self.samples.table, xp):
             return self
         return replace(
             self,
@@ -146,15 +146,14 @@ class KernelSum(Generic[AnyKernel]):
 
     def terms(self, offsets: Array, derivatives: tuple[int, ...]) -> LogSum:
         """Unweighted, for (d, pairs) offsets that are already divided by the local scales."""
-        whitening = namespace(offsets).asarray(self.bandwidth.whitening)
-        u = (whitening @ offsets).T
+        u = self.bandwidth.whitened(offsets).T
         if not derivatives:
             return self.kernel.terms(u)
         return expansion(self.kernel, len(offsets), derivatives).terms(u)
 
     def whitened(self, coordinates: Coordinates) -> Array:
         """A (d, count) array, in bandwidths from the samples' middle."""
-        xp = namespace(coordinates.value)
+        xp = coordinates.xp
         columns = coordinates.columns_from(self.samples.middle)
         if self.bandwidth.diagonal:
             columns *= xp.asarray(1 / self.bandwidth.scales)[:, None]

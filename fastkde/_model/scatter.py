@@ -8,14 +8,14 @@ import numpy as np
 from fastkde._model.coordinates import Coordinates, OffsetSums
 from fastkde._tuning import passes as tuning
 from fastkde._tuning.model import THREADED_AXES
-from fastkde._util.arrays import Array, namespace, slices, to_host
+from fastkde._util.arrays import Array, slices, to_host
 
 
 def offset_sums(
     samples: Coordinates, origin: Array, weights: Array | None = None, units: Array | None = None
 ) -> OffsetSums:
     """With `units`, each axis's offsets are divided by its unit."""
-    xp = namespace(samples.value)
+    xp = samples.xp
     columns = samples.columns_from(origin)
     if units is not None:
         columns /= xp.asarray(units)[:, None]

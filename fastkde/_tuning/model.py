@@ -1,6 +1,7 @@
 """Array code: how coordinates are laid out, and the reference's blocks."""
 
 LONG_ROW = 16  # with more numbers than this, arithmetic along a row vectorises
+MOST_AXES_ALWAYS_WIDENED = 16  # with more, float32 coordinates are stored as they came
 FOLDED_ROWS = 512  # short rows are joined so many at a time, so that reductions vectorise
 FEWEST_FOLDS = 4  # that repay the joining
 SAMPLES_FOR_MIDDLE = 127

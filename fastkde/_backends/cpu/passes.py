@@ -11,7 +11,7 @@ import numpy as np
 
 from fastkde._backends.cpu.device import Cpu
 from fastkde._backends.protocol import Result
-from fastkde._model.coordinates import Coordinates, OffsetSums, Survey, overview_rows
+from fastkde._model.coordinates import Coordinates, OffsetSums, Survey, overview_rows, stored_dtype
 from fastkde._model.logsum import LogSum
 from fastkde._model.scatter import offset_sums
 from fastkde._tuning import passes as tuning
@@ -29,15 +29,16 @@ class CpuPassLoops(Cpu):
 
     def survey(self, table: Array, copy: bool, with_sums: bool) -> Coordinates:
         n, d = table.shape
-        is_ready = table.dtype == np.float64 and table.flags.c_contiguous and not copy
-        value = table if is_ready else np.empty((n, d))
+        dtype = stored_dtype(table)
+        is_ready = table.dtype == dtype and table.flags.c_contiguous and not copy
+        stored = table if is_ready else np.empty((n, d), dtype)
         overview = np.ascontiguousarray(table[overview_rows(n, d)], np.float64)
         origin = Coordinates(overview).middle if with_sums and d < THREADED_AXES else None
 
         def survey_block(block: slice) -> tuple[Array, OffsetSums | None]:
             if not is_ready:
-                value[block] = table[block]
-            rows = Coordinates(value[block])
+                stored[block] = table[block]
+            rows = Coordinates(stored[block])
             return rows.extremes, None if origin is None else offset_sums(rows, origin)
 
         candidates = []
@@ -47,7 +48,7 @@ class CpuPassLoops(Cpu):
             if block_sums is not None:
                 sums = block_sums if sums is None else sums.plus(block_sums)
         extremes = Coordinates(np.concatenate(candidates)).extremes
-        return Coordinates(value, survey=Survey(extremes, overview, sums))
+        return Coordinates(stored, survey=Survey(extremes, overview, sums))
 
     def finish(self, sums: LogSum, logarithm: bool, out: Array, index: Array | None) -> None:
         def finish_block(block: slice) -> None:

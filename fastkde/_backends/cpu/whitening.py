@@ -41,7 +41,7 @@ def whitener(cpu: Cpu, origin: Array, matrix: Array) -> Whitener:
             rows = coordinates[block]
             scratch = aligned(2 * _ROWS * scratch_row).reshape(2, _ROWS, -1)
             target = out.T[block]
-            loop(rows.value, rows.residual, origin, panels, depths, unit, limit, scratch, target)
+            loop(rows.table, rows.residual, origin, panels, depths, unit, limit, scratch, target)
 
         list(cpu.map(fill, row_blocks(len(coordinates), d, cpu.block_bytes)))
 

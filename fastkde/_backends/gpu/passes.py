@@ -8,7 +8,7 @@ import numpy as np
 from fastkde._backends.gpu import pass_programs
 from fastkde._backends.gpu.device import Gpu
 from fastkde._backends.gpu.launcher import launch
-from fastkde._model.coordinates import Coordinates, OffsetSums, Survey, overview_size
+from fastkde._model.coordinates import Coordinates, OffsetSums, Survey, overview_size, stored_dtype
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import passes as tuning
 from fastkde._tuning.backends import THREADS
@@ -24,13 +24,15 @@ _PRODUCTS = 3  # and on: one row for each of its partner's axes
 class GpuPassLoops(Gpu):
     def survey(self, table: Array, copy: bool, with_sums: bool) -> Coordinates:
         n, d = table.shape
+        dtype = stored_dtype(table)
         is_dense = table.flags.c_contiguous or table.flags.f_contiguous
         if table.dtype not in pass_programs.REALS or not is_dense:
-            table = table.astype(np.float64, order="C")
+            table = table.astype(dtype, order="C")
             copy = False
         by_rows = table.flags.c_contiguous
-        is_ready = table.dtype == np.float64 and by_rows and not copy
-        value = table if is_ready else cupy.empty((n, d))
+        widens = table.dtype != dtype
+        is_ready = by_rows and not (copy or widens)
+        stored = table if is_ready else cupy.empty((n, d), dtype)
 
         with_sums = with_sums and d <= tuning.MOST_AXES_FOR_FUSED_SUMS
         width = pass_programs.tile_width(d)
@@ -51,7 +53,8 @@ class GpuPassLoops(Gpu):
             row_stride=d if by_rows else 1,
             axis_stride=1 if by_rows else n,
             kept=kept,
-            copy=None if is_ready else value,
+            copy=None if is_ready or widens else stored,
+            widened_copy=stored if widens else None,
             report=report,
         )
 
@@ -59,7 +62,7 @@ class GpuPassLoops(Gpu):
         rows = report[:first_record].reshape(kept + 1, d)
         records = report[first_record:].reshape(shape)
         sums = _offset_sums(records, origin=rows[kept]) if with_sums else None
-        return Coordinates(value, survey=Survey(_extremes(records, d), rows[:kept], sums))
+        return Coordinates(stored, survey=Survey(_extremes(records, d), rows[:kept], sums))
 
     def _groups_of_rows(self, n: int, blocks_per_group: int) -> int:
         blocks = tuning.SURVEY_BLOCKS_PER_MULTIPROCESSOR * self.multiprocessors
