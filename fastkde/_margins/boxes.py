@@ -4,6 +4,10 @@
 # a correlated Gaussian, the samples outside a table's extent, and rounding.
 FACES_SHARE = 1 / 2
 
+# Of the tolerance, for rounding samples and corners to float64. A slip of s bandwidths in each
+# moves at most 2 s times the kernel's peak past each of a box's 2 d faces.
+ROUNDING_SHARE = 1 / 8
+
 # A kernel's distribution function is read at so many places, to find the most mass that an
 # interval can hold. A kernel has at most 8 lobes on a side, so each gets dozens.
 LOBE_PROBES = 1025

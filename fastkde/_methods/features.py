@@ -71,8 +71,10 @@ def features_of_sum(kernel_sum: KernelSum[Any]) -> Feature:
 def features_of_job(job: Job) -> Feature:
     if isinstance(job, PointsJob):
         features = _features_of_points(job)
+    elif isinstance(job, GridJob):
+        features = Feature.GRID
     else:
-        features = Feature.GRID if isinstance(job, GridJob) else Feature.BOXES
+        features = Feature.BOXES if job.residuals is None else Feature.BOXES | Feature.RESIDUALS
     return features if job.rtol else features | Feature.EXACT
 
 

@@ -174,6 +174,7 @@ class BoxesJob:
     rtol: float  # 0 asks for a term for each sample near a face
     images_per_axis: float  # so many boxes along one axis may be added into one answer
     expected_boxes: int = 0  # over this job and those like it, which share what is prepared
+    residuals: Array | None = None  # (2, d, m): what the exact lower and upper corners have more
     routing: Routing = FREE
 
     def __len__(self) -> int:
@@ -196,7 +197,12 @@ class BoxesJob:
     def to_device(self, xp: Namespace) -> Self:
         if resides(self.upper, xp):
             return self
-        return replace(self, lower=to_device(self.lower, xp), upper=to_device(self.upper, xp))
+        return replace(
+            self,
+            lower=to_device(self.lower, xp),
+            upper=to_device(self.upper, xp),
+            residuals=to_device(self.residuals, xp),
+        )
 
     def for_part(self, log_factor: float, ranks: Array | None = None) -> Self:
         """The tolerance is relative to each part's own mass, so it needs no change."""
@@ -208,6 +214,7 @@ class BoxesJob:
             self,
             lower=None if self.lower is None else self.lower[:, index],
             upper=self.upper[:, index],
+            residuals=None if self.residuals is None else self.residuals[..., index],
             routing=self.routing.after_failure(method),
         )
 

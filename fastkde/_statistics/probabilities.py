@@ -5,10 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from fastkde._margins.boxes import POSITION_ROUNDING, ROUNDING_SHARE
+from fastkde._margins.jobs import TIGHTEST_MASS_ERROR
 from fastkde._margins.statistics import LEAST_OFFSET, QUANTILE_MASS_ERROR, QUANTILE_RESOLUTION
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics import capabilities
-from fastkde._statistics.boundary.masses import SumMass
+from fastkde._statistics.boundary.masses import SumMass, shifted_corners
 from fastkde._statistics.estimate import Estimate
 from fastkde._tuning.statistics import CDF_CALLS_PER_QUANTILE
 from fastkde._util.arrays import Array, namespace
@@ -27,25 +29,23 @@ class Probabilities:
         spec = estimate.built_in_spec(action)
         self.origin = _origin(estimate)
         local = estimate.relative_to(self.origin) if self.origin.any() else estimate
-        samples = local.samples
-        unbounded = replace(
-            local,
-            samples=samples if samples.residual is None else Coordinates(samples.rounded),
-            bandwidth=estimate.summed_bandwidth,
-            domain=None,
+        unbounded = replace(local, bandwidth=estimate.summed_bandwidth, domain=None)
+        sum_extent = _widened(unbounded.extent(spec.negligible_radius))
+        may_round = _rounding_is_harmless(sum_extent, estimate, rtol)
+        if may_round and local.samples.residual is not None:
+            unbounded = replace(unbounded, samples=Coordinates(local.samples.rounded))
+        sum_mass = SumMass(
+            engine=unbounded.scaled_sum().solver, rtol=rtol, extent=sum_extent, may_round=may_round
         )
-        sum_extent = unbounded.extent(spec.negligible_radius)
-        sum_mass = SumMass(engine=unbounded.scaled_sum().solver, rtol=rtol, extent=sum_extent)
         self.extent = local.boundary.extent(sum_extent)  # the mass outside it is negligible
         self._box_mass = local.boundary.box_mass(sum_mass)
         self._is_signed = spec.order > 1
 
     def local(self, points: Coordinates) -> Coordinates:
-        """As the other methods take them: from the origin, and with no residual."""
-        if points.residual is None and not self.origin.any():
+        """As the other methods take them: from the origin, with nothing rounded."""
+        if not self.origin.any():
             return points
-        offsets = points.columns_from(self.origin).T
-        return Coordinates(namespace(offsets).ascontiguousarray(offsets))
+        return shifted_corners(points, namespace(points.value).asarray(-self.origin))
 
     def cdf(self, points: Coordinates, expected_boxes: int = 0) -> Array:
         return self.mass(None, points, expected_boxes)
@@ -65,6 +65,18 @@ class Probabilities:
             if corners is not None and np.isnan(corners.extremes).any():
                 masses[xp.isnan(corners.value).any(axis=1)] = np.nan
         return masses
+
+
+def _widened(extent: Array) -> Array:
+    """So that it holds what it would have held with nothing rounded."""
+    margins = POSITION_ROUNDING * np.abs(extent).max(axis=1)
+    return extent + np.outer(margins, [-1, 1])
+
+
+def _rounding_is_harmless(extent: Array, estimate: Estimate, rtol: float) -> bool:
+    """Whether float64 holds every place within the extent well enough, as it nearly always does."""
+    slips = np.spacing(np.abs(extent).max(axis=1)) / 2 / estimate.finest_widths
+    return bool(4 * slips.sum() <= ROUNDING_SHARE * max(rtol, TIGHTEST_MASS_ERROR))
 
 
 def _origin(estimate: Estimate) -> Array:

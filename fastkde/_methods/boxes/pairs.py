@@ -17,16 +17,25 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import BoxesJob
 from fastkde._model.logsum import LogSum
 from fastkde._model.reference import sum_in_blocks
+from fastkde._util.arrays import to_host
 
 SUPPORTS = (
     Feature.BOXES | Feature.EXACT | Feature.WEIGHTS | Feature.ADAPTIVE | Feature.HIGH_DIMENSIONS
 )
 
 
+def _exact_corners(job: BoxesJob) -> tuple[Coordinates, Coordinates]:
+    lower, upper = corners_on_host(job)
+    if job.residuals is None:
+        return Coordinates(lower.T), Coordinates(upper.T)
+    lower_residual, upper_residual = to_host(job.residuals)
+    return Coordinates(lower.T, lower_residual.T), Coordinates(upper.T, upper_residual.T)
+
+
 def _run(job: BoxesJob, context: Context) -> Result:
     kernel_sum = context.cache.get("host", None, lambda: context.kernel_sum.to_device(np))
     bandwidth = kernel_sum.bandwidth
-    lower_corners, upper_corners = corners_on_host(job)
+    lower_corners, upper_corners = _exact_corners(job)
     if bandwidth.diagonal:
         mass_of = functools.partial(separable_mass, kernel_cdf(kernel_sum.kernel.profile))
     else:
@@ -37,8 +46,8 @@ def _run(job: BoxesJob, context: Context) -> Result:
         if kernel_sum.local_scales is not None:
             widths = widths * kernel_sum.local_scales[span]
         samples = kernel_sum.samples[span]
-        lower = samples.offsets_from(Coordinates(lower_corners.T[chunk])) / -widths
-        upper = samples.offsets_from(Coordinates(upper_corners.T[chunk])) / -widths
+        lower = samples.offsets_from(lower_corners[chunk]) / -widths
+        upper = samples.offsets_from(upper_corners[chunk]) / -widths
         masses = (mass_of(lower, upper) * kernel_sum.masses[span]).sum(axis=1)
         return LogSum(np.full(len(masses), kernel_sum.log_mass_unit), masses)
 
@@ -57,7 +66,7 @@ def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob]:
 
 METHOD: Method[BoxesJob] = Method(
     name="box pairs",
-    supports=SUPPORTS | Feature.ARRAY_CODE | COMPILED,
+    supports=SUPPORTS | Feature.RESIDUALS | Feature.ARRAY_CODE | COMPILED,
     least_seconds=_seconds,
     plan=_plan,
 )

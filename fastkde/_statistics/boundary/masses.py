@@ -4,15 +4,15 @@ import functools
 import math
 import operator
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from fastkde._engine import Engine
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import BoxesJob
-from fastkde._statistics.boundary.cells import CellRange, check_count, exact_image
-from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.boundary.cells import CellRange, check_count, exact_image, mirror_signs
+from fastkde._statistics.boundary.domain import Domain, copy_of_residuals
 from fastkde._tuning.statistics import BOX_IMAGES_PER_CALL
 from fastkde._util.arrays import Array, namespace, slices
 
@@ -21,9 +21,34 @@ class BoxMass(Protocol):
     def mass(self, lower: Coordinates | None, upper: Coordinates, expected_boxes: int) -> Array:
         """Each box's share of the whole, in a new array. It is 0 if a corner has a NaN.
 
-        There is at least one box, and no corner has a residual. With no `lower`, all are open
-        below. `expected_boxes` counts these and any that will follow.
+        There is at least one box. With no `lower`, all are open below.
+        `expected_boxes` counts these and any that will follow.
         """
+
+
+def shifted_corners(corners: Coordinates, shifts: Array) -> Coordinates:
+    """With nothing rounded. Unlike points, corners may be infinite."""
+    xp = namespace(corners.value)
+    rounded = corners.rounded
+    is_finite = xp.isfinite(rounded)
+    origins = Coordinates(xp.zeros_like(rounded))
+    shifted = _chosen(is_finite, corners, origins).shifted(shifts)
+    return _chosen(is_finite, shifted, Coordinates(rounded))
+
+
+def _chosen(condition: Array, if_true: Coordinates, otherwise: Coordinates) -> Coordinates:
+    """`where`, with the residuals."""
+    xp = namespace(condition)
+    value = xp.where(condition, if_true.value, otherwise.value)
+    if if_true.residual is None and otherwise.residual is None:
+        return Coordinates(value)
+    residual = xp.where(condition, copy_of_residuals(if_true), copy_of_residuals(otherwise))
+    return Coordinates(value, residual)
+
+
+def _widths(lower: Coordinates, upper: Coordinates) -> Array:
+    """(m, d), with the right sign however close the corners are."""
+    return upper.paired_offsets_from(lower).T
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +58,12 @@ class SumMass:
     engine: Engine
     rtol: float
     extent: Array  # (d, 2); the mass outside it is negligible
+    may_round: bool  # corners to float64, which the fast methods need
     images_per_axis: float = 1.0
 
     def mass(self, lower: Coordinates | None, upper: Coordinates, expected_boxes: int) -> Array:
+        lower = None if lower is None else self._nearest(lower)
+        upper = self._nearest(upper)
         with_mass = self._indices_with_mass(lower, upper)
         if with_mass is None:
             return self._solve(lower, upper, expected_boxes)
@@ -43,6 +71,14 @@ class SumMass:
         lower = None if lower is None else lower[with_mass]
         masses[with_mass] = self._solve(lower, upper[with_mass], expected_boxes)
         return masses
+
+    def _nearest(self, corners: Coordinates) -> Coordinates:
+        """With the nearest float64 as each value, and a residual only if it could matter."""
+        if corners.residual is None:
+            return corners
+        if self.may_round:
+            return Coordinates(corners.rounded)
+        return shifted_corners(corners, namespace(corners.value).zeros(corners.d))
 
     def _indices_with_mass(self, lower: Coordinates | None, upper: Coordinates) -> Array | None:
         """Of the boxes that are not empty, and overlap the extent; None if all are such.
@@ -56,7 +92,7 @@ class SumMass:
         if not (least_upper > starts).all():
             tests.append(upper.value > xp.asarray(starts))
         if lower is not None:
-            tests.append(lower.value < upper.value)
+            tests.append(_widths(lower, upper) > 0)
             _, greatest_lower = lower.extremes
             if not (greatest_lower < ends).all():
                 tests.append(lower.value < xp.asarray(ends))
@@ -73,10 +109,29 @@ class SumMass:
             rtol=self.rtol,
             images_per_axis=self.images_per_axis,
             expected_boxes=max(expected_boxes, len(upper)),
+            residuals=_residuals(lower, upper),
         )
         kernel_sum = self.engine.kernel_sum
         log_total = math.log(kernel_sum.total_mass) + kernel_sum.log_mass_unit
         return self.engine.solve(job).value(-log_total, overwrite=True)
+
+
+def _residuals(lower: Coordinates | None, upper: Coordinates) -> Array | None:
+    """As a `BoxesJob` takes them."""
+    if upper.residual is None and (lower is None or lower.residual is None):
+        return None
+    xp = namespace(upper.value)
+    below = xp.zeros_like(upper.value) if lower is None else copy_of_residuals(lower)
+    residuals: Array = xp.stack([below.T, copy_of_residuals(upper).T])
+    return residuals if residuals.any() else None
+
+
+class _Boxes(NamedTuple):
+    """With both corners in the domain."""
+
+    starts: Coordinates
+    ends: Coordinates
+    crosses_seam: Array | None  # (m, d); None if no axis is periodic
 
 
 @dataclass(frozen=True)
@@ -99,42 +154,64 @@ class FoldedMass:
 
     def mass(self, lower: Coordinates | None, upper: Coordinates, expected_boxes: int) -> Array:
         xp = namespace(upper.value)
-        given_starts = xp.full_like(upper.value, -np.inf) if lower is None else lower.value
-        starts, ends = self._within_domain(given_starts, upper.value)
-        not_empty = xp.flatnonzero((starts < ends).all(axis=1))
+        if lower is None:
+            lower = Coordinates(xp.full_like(upper.value, -np.inf))
+        starts, ends = self._cut_at_bounds(lower, upper)
+        not_empty = xp.flatnonzero((_widths(starts, ends) > 0).all(axis=1))
+        boxes = self._wrapped(starts[not_empty], ends[not_empty])
         cells = xp.asarray(self.cell_range.cells())
         images_per_box = cells.shape[1]
         masses = xp.zeros(len(upper))
         for batch in slices(len(not_empty) * images_per_box, BOX_IMAGES_PER_CALL):
             images = xp.arange(batch.start, batch.stop)
-            owners = not_empty.take(images // images_per_box)
+            owners = images // images_per_box
             their_cells = cells.take(images % images_per_box, axis=1)
-            corner = self._images(starts.take(owners, axis=0), their_cells)
-            opposite = self._images(ends.take(owners, axis=0), their_cells)
-            image_masses = self.sum_mass.mass(
-                Coordinates(xp.minimum(corner, opposite)),
-                Coordinates(xp.maximum(corner, opposite)),
-                expected_boxes,
-            )
-            masses += xp.bincount(owners, image_masses, len(upper))
+            least, greatest = self._images(boxes, owners, their_cells)
+            image_masses = self.sum_mass.mass(least, greatest, expected_boxes)
+            masses += xp.bincount(not_empty.take(owners), image_masses, len(upper))
         return masses
 
-    def _within_domain(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """Cut off at the bounds, unless an interval on a periodic axis has two finite ends.
-
-        That one starts in the domain, may cross the seam, and covers at most one period.
-        """
-        xp = namespace(upper)
+    def _cut_at_bounds(
+        self, lower: Coordinates, upper: Coordinates
+    ) -> tuple[Coordinates, Coordinates]:
+        """An interval with two finite ends on a periodic axis is left whole."""
+        xp = namespace(upper.value)
         domain = self.domain
-        least, greatest, length = xp.asarray(np.array([domain.lower, domain.upper, domain.length]))
-        cut_lower = xp.maximum(lower, least)
-        cut_upper = xp.minimum(upper, greatest)
-        if not domain.periodic.any():
-            return cut_lower, cut_upper
-        wraps = xp.asarray(domain.periodic) & xp.isfinite(lower) & xp.isfinite(upper)
-        wrapped_lower = least + (lower - least) % length
-        wrapped_upper = wrapped_lower + xp.minimum(upper - lower, length)
-        return xp.where(wraps, wrapped_lower, cut_lower), xp.where(wraps, wrapped_upper, cut_upper)
+        residuals = domain.residuals if domain.residuals.any() else None
+        bounds = Coordinates(np.array([domain.lower, domain.upper]), residuals).to_device(xp)
+        least = bounds[:1]
+        greatest = bounds[1:]
+        is_finite = xp.isfinite(lower.value) & xp.isfinite(upper.value)
+        may_cut = ~(xp.asarray(domain.periodic) & is_finite)
+        starts = _chosen(may_cut & (_widths(least, lower) < 0), least, lower)
+        ends = _chosen(may_cut & (_widths(upper, greatest) < 0), greatest, upper)
+        return starts, ends
 
-    def _images(self, corners: Array, cells: Array) -> Array:
-        return exact_image(self.domain, Coordinates(corners), cells).rounded
+    def _wrapped(self, starts: Coordinates, ends: Coordinates) -> _Boxes:
+        """Boxes that are not empty, each covering at most one period."""
+        domain = self.domain
+        if not domain.periodic.any():
+            return _Boxes(starts, ends, None)
+        xp = namespace(starts.value)
+        widths = _widths(starts, ends)
+        no_rounding = np.zeros(starts.d)
+        starts = domain.wrapped(starts, no_rounding)
+        ends = domain.wrapped(ends, no_rounding)
+        gaps = _widths(starts, ends)
+        periods = xp.rint((widths - gaps) / xp.asarray(domain.length))
+        crossings = xp.where(xp.asarray(domain.periodic), periods, 0)
+        is_whole = (crossings > 1) | ((crossings == 1) & (gaps >= 0))
+        return _Boxes(starts, _chosen(is_whole, starts, ends), crossings > 0)
+
+    def _images(
+        self, boxes: _Boxes, owners: Array, cells: Array
+    ) -> tuple[Coordinates, Coordinates]:
+        """The lower and upper corners of each owner's image in its one of the (d, m) cells."""
+        end_cells = cells
+        if boxes.crosses_seam is not None:
+            crosses = boxes.crosses_seam.take(owners, axis=0).T
+            end_cells = namespace(cells).where(crosses, cells + 1, cells)
+        corner = exact_image(self.domain, boxes.starts[owners], cells)
+        opposite = exact_image(self.domain, boxes.ends[owners], end_cells)
+        is_mirrored = mirror_signs(self.domain, cells).T < 0
+        return _chosen(is_mirrored, opposite, corner), _chosen(is_mirrored, corner, opposite)
