@@ -138,6 +138,13 @@ EGGS = "id,x,y\n# of eggs,1,2\nhens,3,4\n"
         ("x;y\n1,200;5\n3,400;6\n", {"decimal": ","}, "--decimal", {"x": [1.2, 3.4], "y": [5, 6]}),
         ("cm\n1,5\n2,25\n", {"decimal": ","}, "--decimal", {"cm": [1.5, 2.25]}),
         ("cm\n1,5\n2,25\n", {"delimiter": ";"}, "--delimiter", {"cm": [1.5, 2.25]}),
+        ("1,50\n2,05\n7,25\n", {"decimal": ","}, "--decimal", {"column0": [1.5, 2.05, 7.25]}),
+        (
+            "1 296\n2 010\n",
+            {"delimiter": " "},
+            "thousands",
+            {"column0": [1, 2], "column1": [296, 10]},
+        ),
         (with_commas(SPACED), {"delimiter": " "}, "--delimiter", expected("column0", "column1")),
         ("267;Smith, C.\n235;Li, C.\n", {"delimiter": ";"}, "--delimiter", {"column0": [267, 235]}),
         ("2019,2020\n" + BARE, {"header": True}, "--header", expected("2019", "2020")),

@@ -1,6 +1,6 @@
 """A text file as a table of text.
 
-Python decodes it, CleverCSV finds its delimiter, and DuckDB splits it strictly. The checks here
+Python decodes it, CleverCSV finds its dialect, and DuckDB splits it strictly. The checks here
 only refuse: none of them tries a second reading.
 """
 
@@ -8,6 +8,7 @@ import csv
 import glob
 import gzip
 import io
+import itertools
 import re
 import tempfile
 import textwrap
@@ -21,6 +22,7 @@ from fastkde.cli._numbers import FAILED_NUMBER, NUMBER
 from fastkde.cli._tables import Source, aggregate, database, fresh_name, matches, quoted, shown
 
 _DELIMITERS = ",;\t| "
+_MARKS_IN_NUMBERS = ", "
 _TOP_CHARACTERS = 2**20  # a limit on the top rows, and on the comments above them
 _SAMPLE_CHARACTERS = 2**16  # of those, for CleverCSV
 _LONGEST_FIELD = 2**31 - 1
@@ -54,7 +56,7 @@ def read_text(path: str, options: TextOptions, keep_empty_rows: bool) -> Source:
     original = _emptied(original, max(options.skip, 1) if declared else options.skip)
     text, comments = _without_comments(original, options.comments)
     given = options.delimiter or (declared and declared[1])
-    delimiter = given or _delimiter(text, options.decimal)
+    delimiter, escape = _dialect(text, given, options.decimal)
 
     preamble_lines = 0 if options.comments is False else _preamble_lines(text, delimiter)
     text = _emptied(text, preamble_lines)
@@ -71,7 +73,10 @@ def read_text(path: str, options: TextOptions, keep_empty_rows: bool) -> Source:
         empty_row = f"\n *({re.escape(delimiter)} *)+$"
         missing_row = "\n" + delimiter * min(layout.numeric, default=0) + "NA"
         text = re.sub(empty_row, lambda _: missing_row, text, flags=re.MULTILINE)
-    source = _named(_load(text, delimiter, len(layout.names)), layout)
+    rows = _load(text, delimiter, escape, len(layout.names))
+    if layout.naming != "header" and not given and delimiter in _MARKS_IN_NUMBERS:
+        _check_no_number_is_split(rows)
+    source = _named(rows, layout)
     return source._replace(left_out=_left_out(text, len(source.rows), layout, delimiter))
 
 
@@ -118,7 +123,8 @@ def _without_comments(text: str, every_one: bool | None) -> tuple[str, list[str]
     return text, comments
 
 
-def _delimiter(text: str, decimal: str | None) -> str:
+def _dialect(text: str, delimiter: str | None, decimal: str | None) -> tuple[str, str]:
+    """The delimiter, unless it is given, and the mark before a quote within a field."""
     import clevercsv  # only here, as it is slow to import
 
     rows = [line for line in _top_lines(text) if line.strip()][:TOP_ROWS]
@@ -129,16 +135,17 @@ def _delimiter(text: str, decimal: str | None) -> str:
         marks = marks.replace(",", "")  # every comma could mark decimals
     # Over a lone column, the spaces or commas of a title must not count.
     body = "".join(rows[len(rows) // 2 :])
-    candidates = [mark for mark in marks if mark in body]
+    candidates = [delimiter] if delimiter else [mark for mark in marks if mark in body]
     sample = "".join(io.StringIO("".join(rows)).readlines(_SAMPLE_CHARACTERS))
     sample = sample.replace("\0", "")  # CleverCSV refuses it
     try:
         dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
     except clevercsv.Error:
         dialect = None
-    if dialect is None:
+    if dialect is None and not delimiter:
         raise ValueError("its delimiter is in doubt. Pass --delimiter.")
-    return dialect.delimiter or marks[0]  # a lone column has none
+    escape = "\\" if dialect and dialect.escapechar == "\\" else '"'
+    return delimiter or dialect.delimiter or marks[0], escape  # a lone column has no delimiter
 
 
 def _preamble_lines(text: str, delimiter: str) -> int:
@@ -165,7 +172,7 @@ def _check_comments(comments: set[str], layout: Layout, delimiter: str) -> None:
             )
 
 
-def _load(text: str, delimiter: str, width: int) -> duckdb.DuckDBPyRelation:
+def _load(text: str, delimiter: str, escape: str, width: int) -> duckdb.DuckDBPyRelation:
     """The rows that are not blank, trimmed, in columns named column0, column1, ..."""
     table = fresh_name()
     fields = {f"column{k}": "VARCHAR" for k in range(width)}
@@ -178,9 +185,6 @@ def _load(text: str, delimiter: str, width: int) -> duckdb.DuckDBPyRelation:
         parallel = $parallel
     )"""
     has_quotes = '"' in text
-    # R puts a backslash before a quote within a field. At a field's end, it may end a path.
-    within_a_field = rf'\\"[^\n{re.escape(delimiter)}]'
-    escape = "\\" if has_quotes and re.search(within_a_field, text) else '"'
     if delimiter == SPACES:
         text = _singly_spaced(text, width, escape)
         escape = '"'
@@ -252,6 +256,17 @@ def _check_quotes(rows: duckdb.DuckDBPyRelation, delimiter: str) -> None:
         raise ValueError(
             f"a quote in the row {shown(found[0])} encloses lines that look like rows. Close it."
         )
+
+
+def _check_no_number_is_split(rows: duckdb.DuckDBPyRelation) -> None:
+    """After a whole number, digits that start with 0 may be its decimals or its last thousand."""
+    for left, right in itertools.pairwise(rows.columns):
+        example = rows.filter(matches(right, "0[0-9]+")).limit(1).fetchall()
+        if example and aggregate(rows, f"bool_and({matches(left, '[-+]?[0-9]+')})"):
+            raise ValueError(
+                f"its row {shown(example[0])} may be one number cut in two. Pass --decimal , or "
+                "remove the thousands marks; or pass --delimiter if the columns are right."
+            )
 
 
 def _named(rows: duckdb.DuckDBPyRelation, layout: Layout) -> Source:
