@@ -136,13 +136,6 @@ def test_a_wall_far_from_zero(backend, rng):
     assert_allclose(density(2.0**49 - 4), density(0), rtol=2e-6)
 
 
-@pytest.mark.parametrize("rule", ["scott", "plugin"])
-def test_rules_drop_the_correlations_of_hard_bounded_axes(rule, rng):
-    data = abs(rng.standard_normal((200, 1)) + rng.standard_normal((200, 3)))
-    H = KDE(data, rule, bounds=[(0, None), (0, 50), None], periodic=[1], backend="numpy").H
-    np.testing.assert_array_equal(H != 0, [[1, 0, 0], [0, 1, 1], [0, 1, 1]])
-
-
 def test_too_many_images_are_refused():
     kde = KDE(np.zeros((1, 3)), 1e3, kernel="exponential", bounds=[(0, 1)] * 3)
     with pytest.raises(ValueError, match="images"):

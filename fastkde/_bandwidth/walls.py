@@ -1,20 +1,108 @@
-"""What a domain's walls ask of the shape of H."""
+"""What a domain's walls ask of the shape of H.
+
+Mirrored at the walls of one axis, or wrapped on a period, a kernel of any shape leaves a flat
+density flat. Where the walls of two axes meet, a kernel with correlation rho multiplies it by
+1 + (2 / pi) arcsin(rho). So H keeps its correlations, except at a corner that the data reach.
+"""
+
+import math
 
 import numpy as np
 
+from fastkde._bandwidth.covariance import checked_covariance
 from fastkde._bandwidth.forms import Form
+from fastkde._bandwidth.moments import effective_size, sample_moments
 from fastkde._bandwidth.observations import Observations
+from fastkde._engine import Passes
+from fastkde._margins.statistics import CORNER_IMPORTANCE, CORNER_SAMPLES, SPILL_REACH
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.kernels import KernelSpec
+from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.thinning import thinned
+from fastkde._util.arrays import Array, to_host
+
+_BIAS_ORDER = 4  # the squared bias goes as this power of the width
 
 
 def default_form(observations: Observations) -> Form:
+    """Full, unless the columns are walled and collinear, as the shares of a whole are."""
     domain = observations.domain
-    if domain is None or np.count_nonzero(~domain.hard) > 1:
+    samples = observations.samples
+    if domain is None or samples.coordinates.d == 1 or np.count_nonzero(~domain.hard) > 1:
         return "full"
-    return "diagonal"
+    passes = Passes.of(observations.settings)
+    moments = sample_moments(samples.coordinates, observations.weights, passes)
+    try:
+        checked_covariance(moments, samples, diagonal=False)
+    except ValueError:
+        return "diagonal"
+    return "full"
 
 
 def suited_to_walls(bandwidth: BandwidthMatrix, observations: Observations) -> BandwidthMatrix:
-    """Folding a correlated kernel at a wall would skew the corners."""
+    """The same H, or one of the same volume without the correlations that skew a corner."""
     domain = observations.domain
-    return bandwidth if domain is None else bandwidth.decoupled(domain.hard)
+    if domain is None or bandwidth.diagonal:
+        return bandwidth
+    spec = observations.kernel.spec(bandwidth.d)
+    assert isinstance(spec, KernelSpec)
+    reaches = SPILL_REACH * spec.variance**0.5 * bandwidth.widths
+    coordinates = observations.samples.coordinates
+    if not _spills(coordinates.exact_extremes, domain, reaches).any():
+        return bandwidth
+    if spec.product and not spec.is_gaussian:
+        # It has a mass in boxes, marginals and conditionals only if it lies along the axes.
+        return _decoupled(bandwidth, domain.hard)
+    if np.count_nonzero(domain.hard) == 1:
+        return bandwidth
+
+    rows, shares = _representatives(coordinates, observations.weights)
+    spills = _spills(rows, domain, reaches)
+    corner_masses = (spills * shares) @ spills.T
+    np.fill_diagonal(corner_masses, 0.0)
+    n = effective_size(observations.weights, len(coordinates))
+    while True:
+        is_skewing = _skewing_axes(bandwidth, corner_masses, n)
+        if not is_skewing.any():
+            return bandwidth
+        bandwidth = _decoupled(bandwidth, is_skewing)
+
+
+def _representatives(samples: Coordinates, weights: Array | None) -> tuple[Coordinates, Array]:
+    """A few rows on the host, and their shares."""
+    if weights is None:
+        rows = samples.subsample(CORNER_SAMPLES)
+        return rows, np.full(len(rows), 1 / len(rows))
+    chosen, shares = thinned(weights / weights.max(), CORNER_SAMPLES)
+    return samples[chosen].to_device(np), to_host(shares)
+
+
+def _spills(rows: Coordinates, domain: Domain, reaches: Array) -> Array:
+    """(d, m): about how much of each row's kernel lies beyond the walls of each axis."""
+    spills = np.zeros((rows.d, len(rows)))
+    for axis in np.flatnonzero(domain.hard).tolist():
+        for clearances in domain.clearances(rows, axis):
+            spills[axis] += (1 - clearances / reaches[axis]).clip(0) / 2
+    return spills
+
+
+def _skewing_axes(bandwidth: BandwidthMatrix, corner_masses: Array, n: float) -> Array:
+    """Those whose correlations misplace more mass in corners than they save elsewhere.
+
+    The mass that is misplaced goes as |rho| times that beyond both walls. An estimate's error goes
+    as n^(-2 / (d + 4)), and a kernel that ignores an axis's multiple correlation R multiplies it by
+    up to (1 - R^2)^(-1/2). So a thin ridge keeps its kernel even if it runs into a corner, where
+    the two mirrors return it to the ridge.
+    """
+    skews = (np.abs(bandwidth.correlation) * corner_masses).sum(axis=1)
+    growths = bandwidth.widths / bandwidth.finest_widths() - 1
+    losses = growths.clip(0) * n ** (-2 / (bandwidth.d + _BIAS_ORDER))
+    return CORNER_IMPORTANCE * skews > losses
+
+
+def _decoupled(bandwidth: BandwidthMatrix, axes: Array) -> BandwidthMatrix:
+    """The marked axes narrow by as much as the loss of their correlations swells the kernel."""
+    swollen = bandwidth.decoupled(axes)
+    narrowing = math.exp((bandwidth.log_volume - swollen.log_volume) / np.count_nonzero(axes))
+    return BandwidthMatrix(swollen.scales * np.where(axes, narrowing, 1.0), swollen.core)

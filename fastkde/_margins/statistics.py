@@ -40,6 +40,19 @@ CROSS_TERM_GROWTH = 4
 NEIGHBOURHOOD_WIDENING = 1.001
 NEIGHBOURHOOD_ROUNDING = 1e-15
 
+# Corners
+
+# A kernel's mass beyond a wall is taken to fall in a straight line, from a half to 0 at this many
+# standard deviations. That has the area of the Gaussian's tail, and leaves far walls no say.
+SPILL_REACH = 1.6
+
+# How many rows tell how much of the mass spills at each corner.
+CORNER_SAMPLES = 4096
+
+# A corner's skew is small in mass but plain to see, so it counts for this many times its mass. By
+# trial, a normal law that is cut to a quadrant at its mean keeps a correlation from about 0.95.
+CORNER_IMPORTANCE = 20.0
+
 # Weights
 
 # Above this share, one sample is treated apart. Up to it, dividing by 1 less a share at most

@@ -80,7 +80,7 @@ class Reflection:
     def slice_positions(
         self, kernel_sum: KernelSum[Any], axes: list[int], point: Coordinates
     ) -> Coordinates:
-        """Every image of the point that a kernel in the domain can reach."""
+        """Every image of the point at which a kernel's slice could matter."""
         domain = self.domain.of_axes(axes)
         if domain is None:
             return point
@@ -93,4 +93,22 @@ class Reflection:
         cells = cell_range.cells()
         wrapped = domain.wrapped(point, negligible=np.zeros(len(axes)))
         copies = wrapped[np.zeros(cells.shape[1], int)]
-        return exact_image(domain, copies, cells)
+        images = exact_image(domain, copies, cells)
+        return images[np.flatnonzero(_can_matter(kernel_sum, axes, wrapped, images))]
+
+
+def _can_matter(
+    kernel_sum: KernelSum[Any], axes: list[int], point: Coordinates, images: Coordinates
+) -> Array:
+    """Marks all but the images that every kernel finds negligible beside the point itself.
+
+    A correlated kernel's slice at a far wall's image would lie as far away on the other axes.
+    """
+    corners = kernel_sum.samples.exact_extremes.of_columns(axes)
+    farthest = np.abs(corners.offsets_from(point)).max(axis=(1, 2))
+    whitening = kernel_sum.bandwidth.block(axes).whitening
+    own_distance = (np.abs(whitening) @ farthest).sum()  # at most, in bandwidths, in any norm
+    radius = own_distance / kernel_sum.greatest_scale + kernel_sum.kernel.negligible_radius
+    to_least, to_greatest = np.moveaxis(corners.offsets_from(images), -1, 0)
+    gaps = np.maximum(to_least, -to_greatest)
+    return (gaps <= radius * kernel_sum.spans[axes, None]).all(axis=0)
