@@ -51,7 +51,7 @@ def loops(
         full_matrix=not kernel_sum.bandwidth.diagonal,
         has_residual=kernel_sum.samples.residual is not None or job.points.residual is not None,
     )
-    if _is_steep(kernel.profile, job.derivatives):
+    if is_steep(kernel.profile, job.derivatives):
         return [last]
 
     def on_whitened(distance: Distance, dtype: np.dtype[Any]) -> PairLoopSpec:
@@ -82,7 +82,7 @@ def _float64_exp_error(profile: Profile, rtol: float) -> float:
     return margins.TIGHTEST_EXP_ERROR
 
 
-def _is_steep(profile: Profile, derivatives: tuple[int, ...]) -> bool:
+def is_steep(profile: Profile, derivatives: tuple[int, ...]) -> bool:
     """Whether the terms have a jump or an infinite slope.
 
     There the last bit can decide a whole term, as with the uniform kernel on whole numbers.
