@@ -8,6 +8,7 @@ import numpy as np
 from fastkde._inputs import labels, parsing
 from fastkde._model.jobs import GridJob
 from fastkde._model.kernels import KernelSpec
+from fastkde._statistics.bulk import default_extent
 from fastkde._statistics.estimate import Estimate
 from fastkde._util import limits
 from fastkde._util.arrays import Array, Namespace, memory_bytes, to_host
@@ -25,7 +26,7 @@ def grid_axes(
     extent = labels.per_axis(extent, names, "extent")
     sizes = _as_sizes(size, d)
     _check_fits(math.prod(sizes), estimate.xp)
-    box = estimate.extent() if extent is None else _as_extent(extent, d)
+    box = default_extent(estimate, sizes) if extent is None else _as_extent(extent, d)
     _check_in_range(box)
     return [
         np.linspace(lower, upper, count) for (lower, upper), count in zip(box, sizes, strict=True)

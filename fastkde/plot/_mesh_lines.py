@@ -10,10 +10,11 @@ import numpy as np
 
 from fastkde._margins.plot import MOST_MESH_NODES, SEED_LINES
 from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.nodes import nodes_near
 from fastkde._tuning.plot import RIDGE_CORRELATION
 from fastkde._util.arrays import Array, spread_indices
 from fastkde.plot._components import Components, kernel_cutoff, resolving_step
-from fastkde.plot._nodes import nodes_near, refined
+from fastkde.plot._nodes import refined
 from fastkde.plot._views import View
 
 

@@ -1,0 +1,54 @@
+"""The differential entropy, from the leave-one-out scores."""
+
+import math
+from dataclasses import replace
+
+from fastkde._model.kernels import Kernel, KernelSpec
+from fastkde._statistics import capabilities
+from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.leave_one_out import logpdf_loo, weighted_mean
+from fastkde._util.arrays import Array
+
+_GAUSSIAN = Kernel("gaussian")
+
+
+def entropy(estimate: Estimate) -> float:
+    """Minus the mean leave-one-out score, where lone samples are scored by a wider kernel.
+
+    A score may lie q / 2 below the peak of one sample's Gaussian, as if one neighbour were sqrt(q)
+    bandwidths away. If q > d, the Gaussian that is sqrt(q / d) times as wide scores highest: it
+    lies (d / 2) (1 + log(q / d)) below. So a lone sample costs the logarithm of its distance, as
+    in a nearest-neighbour estimate, and not the square.
+    """
+    capabilities.require(estimate, "entropy")
+    xp = estimate.xp
+    half_d = estimate.samples.d / 2
+    scores = logpdf_loo(estimate)
+    gaussian = _with_gaussian_kernel(estimate)
+    peaks = _log_peaks(gaussian)
+    is_lone = peaks - scores > half_d
+    if gaussian is not estimate and is_lone.any():
+        # Other kernels say little of a distance, and a compact one nothing.
+        scores = xp.where(is_lone, logpdf_loo(gaussian), scores)
+    depths = peaks - scores
+    widened = peaks - half_d * (1 + xp.log(xp.maximum(depths, half_d) / half_d))
+    return -weighted_mean(estimate, xp.where(depths > half_d, widened, scores))
+
+
+def _with_gaussian_kernel(estimate: Estimate) -> Estimate:
+    """Of the same variance, if that is known."""
+    spec = estimate.spec
+    if spec.is_gaussian:
+        return estimate
+    variance = spec.variance if isinstance(spec, KernelSpec) else 1.0
+    return replace(estimate, kernel=_GAUSSIAN, bandwidth=estimate.bandwidth.scaled(variance**0.5))
+
+
+def _log_peaks(gaussian: Estimate) -> Array:
+    """At each sample, the peak of its kernel with an average observation's share."""
+    xp = gaussian.xp
+    log_peak = gaussian.spec.log_normaliser - gaussian.bandwidth.log_volume
+    peaks: Array = xp.full(len(gaussian.samples), log_peak + math.log(gaussian.concentration))
+    if gaussian.local_scales is not None:
+        peaks -= gaussian.samples.d * xp.log(gaussian.local_scales)
+    return peaks
