@@ -11,10 +11,11 @@ from fastkde._util.arrays import Array
 
 
 class PassLoops(Protocol):
-    def survey(self, table: Array, copy: bool, with_sums: bool) -> Coordinates:
+    def survey(self, table: Array, copy: bool, with_sums: bool, diagonal: bool) -> Coordinates:
         """An (n, d) table of any dtype and strides, with its `Survey`. It must not be empty.
 
         Without `copy`, the result shares the table's memory if it can. The sums may be left out.
+        With `diagonal`, their products are only the squares.
         """
 
     def finish(self, sums: LogSum, logarithm: bool, out: Array, index: Array | None) -> None:

@@ -30,12 +30,17 @@ class Passes:
         """The reference keeps to the calling thread."""
         return _on_threads(1 if settings.backend == "numpy" else settings.threads)
 
-    def read(self, table: Array, copy: bool, with_sums: bool = False) -> Coordinates:
-        """A `Reader`. `with_sums` asks the survey for the sums behind the moments too."""
+    def read(
+        self, table: Array, copy: bool, with_sums: bool = False, diagonal: bool = False
+    ) -> Coordinates:
+        """A `Reader`. `with_sums` asks the survey for the sums behind the moments too.
+
+        With `diagonal`, those behind the variances are enough.
+        """
         loops = self._loops_for(table)
         if loops is None:
             return read_plainly(table, copy)
-        return loops.survey(table, copy, with_sums)
+        return loops.survey(table, copy, with_sums, diagonal)
 
     def in_blocks(self, function: Callable[[slice], Result], table: Array) -> list[Result]:
         """Array code's result for each block of an (n, d) table's rows, in order."""

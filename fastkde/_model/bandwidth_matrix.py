@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.linalg import lapack
 
+from fastkde._model.cholesky import Cholesky
 from fastkde._model.kernels import FunctionKernel, KernelSpec
-from fastkde._tuning.model import THREADED_AXES
 from fastkde._util.arrays import Array, namespace
 from fastkde._util.caching import cached_property
 
@@ -19,28 +19,6 @@ def times(rows: Array, matrix: Array) -> Array:
     """`rows @ matrix` in the rows' memory, where a `matrix` of one dimension is a diagonal."""
     matrix = namespace(rows).asarray(matrix)
     return rows * matrix if matrix.ndim == 1 else rows @ matrix
-
-
-class Cholesky(NamedTuple):
-    root: Array  # lower triangular
-    inverse: Array  # of the root; NaN unless the matrix is positive definite
-
-    @classmethod
-    def of(cls, matrix: Array) -> Self:
-        if len(matrix) < THREADED_AXES:
-            root, failed = lapack.dpotrf(matrix, lower=True)
-            return cls(root, np.full_like(root, np.nan)) if failed else cls.from_root(root)
-        try:
-            root = np.linalg.cholesky(matrix)
-        except np.linalg.LinAlgError:
-            return cls(matrix, np.full_like(matrix, np.nan))
-        # An upper triangle needs no pivoting, so its zeros stay exact.
-        return cls(root, np.linalg.inv(root.T).T)
-
-    @classmethod
-    def from_root(cls, root: Array) -> Self:
-        inverse, _status = lapack.dtrtri(root, lower=True)
-        return cls(root, inverse)
 
 
 @dataclass(frozen=True)
@@ -150,7 +128,7 @@ class BandwidthMatrix:
         if self.diagonal:
             return 1.0
         inverse = self._cholesky.inverse
-        return 1 / float(np.vdot(inverse, inverse))
+        return 1 / float(np.einsum("ij,ij", inverse, inverse))  # `vdot` would wake BLAS's threads
 
     @property
     def compact_whitening(self) -> Array:

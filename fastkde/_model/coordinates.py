@@ -9,7 +9,7 @@ import numpy as np
 from fastkde._tuning.model import (
     FEWEST_FOLDS,
     FEWEST_OVERVIEW_ROWS,
-    FOLDED_ROWS,
+    FOLDED_NUMBERS,
     LONG_ROW,
     MOST_AXES_ALWAYS_WIDENED,
     MOST_OVERVIEW_NUMBERS,
@@ -40,7 +40,11 @@ class OffsetSums(NamedTuple):
 
     origin: Array
     offsets: Array
-    products: Array
+    products: Array  # (d, d), or only its (d,) diagonal
+
+    @property
+    def squares(self) -> Array:
+        return self.products if self.products.ndim == 1 else self.products.diagonal()
 
     def plus(self, other: "OffsetSums") -> "OffsetSums":
         """For sums about the same origin."""
@@ -253,14 +257,15 @@ class Coordinates:
         if self.survey is not None:
             return self.survey.extremes
         table = self.table if self.residual is None else self.rounded
-        is_flat_on_host = self.d == 1 and namespace(table) is np
-        if is_flat_on_host or len(table) < FEWEST_FOLDS * FOLDED_ROWS or self.d >= FOLDED_ROWS:
+        fold = FOLDED_NUMBERS // self.d
+        is_flat_on_host = self.d == 1 and self.xp is np
+        if is_flat_on_host or fold <= 1 or table.size < FEWEST_FOLDS * FOLDED_NUMBERS:
             return np.array([to_host(table.min(axis=0)), to_host(table.max(axis=0))], np.float64)
         # Reductions run in parallel along a row only, so short rows are folded into long ones.
-        in_whole_folds = len(table) // FOLDED_ROWS * FOLDED_ROWS
-        folded = table[:in_whole_folds].reshape(-1, FOLDED_ROWS * self.d)
+        in_whole_folds = len(table) // fold * fold
+        folded = table[:in_whole_folds].reshape(-1, fold * self.d)
         parts = [folded.min(axis=0), folded.max(axis=0), table[in_whole_folds:]]
-        candidates = np.vstack([to_host(part).reshape(-1, self.d) for part in parts]).T.copy()
+        candidates = np.concatenate([to_host(part).reshape(-1, self.d) for part in parts]).T.copy()
         return np.array([candidates.min(axis=1), candidates.max(axis=1)], np.float64)
 
     @cached_property

@@ -1,20 +1,54 @@
-"""Sums of offsets and of their products over one block of samples, in array code."""
+"""Sums of offsets and of their products over one block of samples, in array code.
 
-import itertools
+On the host, products come in pieces too small to wake BLAS's threads. Once woken, those would spin
+for a tenth of a second on the cores that the kernel sums need next.
+"""
+
 import math
 
 import numpy as np
 
-from fastkde._model.coordinates import Coordinates, OffsetSums
+from fastkde._model.coordinates import Coordinates, OffsetSums, empty_columns
 from fastkde._tuning import passes as tuning
-from fastkde._tuning.model import THREADED_AXES
-from fastkde._util.arrays import Array, slices, to_host
+from fastkde._tuning.model import MOST_QUIET_AXES, TILE_AXES
+from fastkde._util.arrays import Array, namespace, slices, to_host
 
 
 def offset_sums(
-    samples: Coordinates, origin: Array, weights: Array | None = None, units: Array | None = None
+    samples: Coordinates,
+    origin: Array,
+    weights: Array | None = None,
+    units: Array | None = None,
+    diagonal: bool = False,
 ) -> OffsetSums:
-    """With `units`, each axis's offsets are divided by its unit."""
+    """With `units`, each axis's offsets are divided by its unit.
+
+    With `diagonal`, the products are only the (d,) squares.
+    """
+    n, d = samples.table.shape
+    on_host = samples.xp is np
+    is_quiet_whole = n * d < tuning.SMALL_GRAM_NUMBERS
+    if not diagonal and (not on_host or is_quiet_whole or d > MOST_QUIET_AXES):
+        columns, offsets = _weighted_offsets(samples, origin, weights, units)
+        return OffsetSums(origin, offsets, to_host(columns @ columns.T))
+    if not diagonal and d <= tuning.MOST_DOT_PRODUCT_AXES and n <= tuning.LONGEST_DOT_PRODUCT:
+        columns, offsets = _weighted_offsets(samples, origin, weights, units)
+        return OffsetSums(origin, offsets, np.vecdot(columns[:, None], columns))
+
+    offsets = np.zeros(d)
+    products = _Squares(d) if diagonal else _Gram(d)
+    for chunk in slices(n, products.chunk_rows if on_host else n):
+        their_weights = None if weights is None else weights[chunk]
+        columns, their_offsets = _weighted_offsets(samples[chunk], origin, their_weights, units)
+        offsets += their_offsets
+        products.add(columns)
+    return OffsetSums(origin, offsets, products.total())
+
+
+def _weighted_offsets(
+    samples: Coordinates, origin: Array, weights: Array | None, units: Array | None
+) -> tuple[Array, Array]:
+    """The (d, n) offsets times the roots of their weights, and their weighted sum on the host."""
     xp = samples.xp
     columns = samples.columns_from(origin)
     if units is not None:
@@ -22,46 +56,69 @@ def offset_sums(
     root_weights = None if weights is None else xp.sqrt(weights)
     if root_weights is not None:
         columns *= root_weights
+    return columns, _along_samples(columns, root_weights)
 
+
+def _along_samples(columns: Array, factors: Array | None) -> Array:
+    """`columns @ factors`, on the host. None stands for ones."""
+    xp = namespace(columns)
     if xp is np:
-        weighted = columns if root_weights is None else columns * root_weights
-        return OffsetSums(origin, weighted.sum(axis=1), _gram(columns))
+        return (columns if factors is None else columns * factors).sum(axis=1)
     # CuPy's own reductions to so few numbers would leave most of the device idle.
-    if root_weights is None:
-        root_weights = xp.ones(len(samples))
-    return OffsetSums(origin, to_host(columns @ root_weights), to_host(columns @ columns.T))
+    return to_host(columns @ (xp.ones(columns.shape[1]) if factors is None else factors))
 
 
-def _gram(columns: Array) -> Array:
-    """`columns @ columns.T`, in pieces too small to wake BLAS's threads.
+class _Squares:
+    """Adds up the diagonal of `columns @ columns.T`. It overwrites the columns."""
 
-    Once woken, those would spin on the cores that the kernel sums need next.
-    """
-    d, n = columns.shape
-    if n * d < tuning.SMALL_GRAM_NUMBERS or d >= THREADED_AXES:
-        return columns @ columns.T
-    if d <= tuning.MOST_DOT_PRODUCT_AXES and n <= tuning.LONGEST_DOT_PRODUCT:
-        return np.vecdot(columns[:, None], columns)
-    whole_runs = n // tuning.ROWS_PER_RUN
-    end = whole_runs * tuning.ROWS_PER_RUN
-    gram = _gram_of_runs(columns[:, :end].reshape(d, whole_runs, tuning.ROWS_PER_RUN))
-    if end < n:
-        gram += _gram_of_runs(columns[:, None, end:])
-    return gram
+    def __init__(self, d: int) -> None:
+        self.chunk_rows = math.ceil(tuning.MOST_NUMBERS_PER_TASK / d)
+        self._squares = np.zeros(d)
+
+    def add(self, columns: Array) -> None:
+        columns *= columns
+        self._squares += _along_samples(columns, None)
+
+    def total(self) -> Array:
+        return self._squares
 
 
-def _gram_of_runs(runs: Array) -> Array:
-    """For columns that are cut into (d, count, length) runs."""
-    d = len(runs)
-    if d <= tuning.MOST_DOT_PRODUCT_AXES:
-        return np.vecdot(runs[:, None], runs).sum(axis=2)
+class _Gram:
+    """Adds up `columns @ columns.T` on the host, in square tiles on and below the diagonal."""
 
-    gram = np.empty((d, d))
-    stack = runs.swapaxes(0, 1)
-    tiles_per_side = math.ceil(d / tuning.MOST_TILE_AXES)
-    side = math.ceil(d / tiles_per_side)
-    for first, second in itertools.combinations_with_replacement(slices(d, side), 2):
-        tile = (stack[:, first] @ stack[:, second].swapaxes(1, 2)).sum(axis=0)
-        gram[first, second] = tile
-        gram[second, first] = tile.T
-    return gram
+    def __init__(self, d: int) -> None:
+        self._d = d
+        self._count = math.ceil(d / TILE_AXES)
+        self._side = math.ceil(d / self._count)
+        self._tiles = np.zeros((self._count, self._count, self._side, self._side))
+        runs = max(tuning.MOST_NUMBERS_PER_TASK / d / tuning.ROWS_PER_RUN, tuning.FEWEST_RUNS)
+        self.chunk_rows = math.ceil(runs) * tuning.ROWS_PER_RUN
+
+    def add(self, columns: Array) -> None:
+        runs = self._runs(columns)
+        if self._d <= tuning.MOST_DOT_PRODUCT_AXES:
+            self._tiles += np.vecdot(runs[:, :, None], runs[:, None]).sum(axis=3)
+            return
+        stack = runs.transpose(2, 0, 1, 3)
+        for row in range(self._count):
+            so_far = slice(row + 1)
+            self._tiles[row, so_far] += (stack[:, row, None] @ stack[:, so_far].mT).sum(axis=0)
+
+    def _runs(self, columns: Array) -> Array:
+        """(tiles, axes in each, runs, samples in each), filled out with zeros."""
+        d, n = columns.shape
+        shape = (self._count * self._side, math.ceil(n / tuning.ROWS_PER_RUN) * tuning.ROWS_PER_RUN)
+        padded = columns
+        if shape != (d, n):
+            padded = empty_columns(np, *shape)
+            padded[:d, :n] = columns
+            padded[d:] = 0
+            padded[:, n:] = 0
+        return padded.reshape(self._count, self._side, -1, tuning.ROWS_PER_RUN)
+
+    def total(self) -> Array:
+        tiles = self._tiles
+        for row in range(1, self._count):
+            tiles[:row, row] = tiles[row, :row].mT
+        size = self._count * self._side
+        return tiles.swapaxes(1, 2).reshape(size, size)[: self._d, : self._d]

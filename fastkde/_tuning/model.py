@@ -2,7 +2,7 @@
 
 LONG_ROW = 16  # with more numbers than this, arithmetic along a row vectorises
 MOST_AXES_ALWAYS_WIDENED = 16  # with more, float32 coordinates are stored as they came
-FOLDED_ROWS = 512  # short rows are joined so many at a time, so that reductions vectorise
+FOLDED_NUMBERS = 1024  # short rows are joined up to this length, so that reductions vectorise
 FEWEST_FOLDS = 4  # that repay the joining
 SAMPLES_FOR_MIDDLE = 127
 
@@ -11,9 +11,11 @@ MOST_OVERVIEW_ROWS = 1024
 FEWEST_OVERVIEW_ROWS = 128
 MOST_OVERVIEW_NUMBERS = 2**16  # more would be slow to read from a GPU
 
-# SciPy's LAPACK is quicker to call than NumPy's. From this size it starts threads, which stall
-# behind NumPy's own.
-THREADED_AXES = 128
+# BLAS and LAPACK start threads for large matrices, which then spin on the cores that the sums need.
+THREADED_AXES = 128  # from here LAPACK does, so matrices are factorised in tiles
+MOST_QUIET_AXES = 2048  # with more, the spinning is short beside the work, and tiles are slower
+TILE_AXES = 32
+MOST_QUIET_PRODUCTS = 2**18  # of single numbers, in one product of matrices
 
 # Numbers in a block of pairs. Larger blocks save calls, but a short job would not earn back the
 # fresh memory.

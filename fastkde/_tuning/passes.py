@@ -4,15 +4,16 @@
 TASKS_PER_PASS = 64
 FEWEST_NUMBERS_PER_TASK = 2**16  # so that NumPy's calls are long beside their hold on the GIL
 MOST_NUMBERS_PER_TASK = 2**18  # a huge page of fresh memory, and within reach of the cache
-FEWEST_ROWS_PER_TASK = 2048  # beside which their d x d products are small
+FEWEST_ROWS = 128  # in a task, beside which its extremes are small
+FEWEST_ROWS_FOR_PRODUCTS = 2048  # beside which its d x d products are small
 MOST_NUMBERS_WITHOUT_TASKS = 2**17  # less work than this does not repay waking a thread
 
 # Pieces of a Gram matrix that are too small to wake BLAS's threads
 SMALL_GRAM_NUMBERS = 2000  # with fewer coordinates than this, it is one such piece already
 MOST_DOT_PRODUCT_AXES = 4  # dot products beat so thin a matrix product
 LONGEST_DOT_PRODUCT = 8192
-MOST_TILE_AXES = 32
 ROWS_PER_RUN = 128  # NumPy releases the GIL only for a call that has over 500 results
+FEWEST_RUNS = 4  # that are added to the tiles at a time
 
 # A GPU
 ROWS_PER_DEVICE_BLOCK = 2**22  # that array code takes on at a time

@@ -15,35 +15,40 @@ from fastkde._model.coordinates import Coordinates, OffsetSums, Survey, overview
 from fastkde._model.logsum import LogSum
 from fastkde._model.scatter import offset_sums
 from fastkde._tuning import passes as tuning
-from fastkde._tuning.model import FOLDED_ROWS, THREADED_AXES
+from fastkde._tuning.model import MOST_QUIET_AXES
 from fastkde._util.arrays import Array, slices
 
 
 class CpuPassLoops(Cpu):
     def in_blocks(self, function: Callable[[slice], Result], n: int, d: int) -> Iterator[Result]:
         """The result for each block of an (n, d) table's rows, in order."""
-        blocks = _blocks(n, d)
-        if d >= THREADED_AXES:  # a product of such rows starts BLAS's own threads
+        blocks = _blocks(n, d, tuning.FEWEST_ROWS_FOR_PRODUCTS)
+        if d > MOST_QUIET_AXES:  # a product of such rows starts BLAS's own threads
             return map(function, blocks)
         return self.map(function, blocks)
 
-    def survey(self, table: Array, copy: bool, with_sums: bool) -> Coordinates:
+    def survey(self, table: Array, copy: bool, with_sums: bool, diagonal: bool) -> Coordinates:
         n, d = table.shape
         dtype = stored_dtype(table)
         is_ready = table.dtype == dtype and table.flags.c_contiguous and not copy
         stored = table if is_ready else np.empty((n, d), dtype)
         overview = np.ascontiguousarray(table[overview_rows(n, d)], np.float64)
-        origin = Coordinates(overview).middle if with_sums and d < THREADED_AXES else None
+        with_products = with_sums and not diagonal and d <= MOST_QUIET_AXES
+        with_squares = with_sums and diagonal
+        origin = Coordinates(overview).middle if with_products or with_squares else None
+        fewest_rows = tuning.FEWEST_ROWS_FOR_PRODUCTS if with_products else tuning.FEWEST_ROWS
 
         def survey_block(block: slice) -> tuple[Array, OffsetSums | None]:
             if not is_ready:
                 stored[block] = table[block]
             rows = Coordinates(stored[block])
-            return rows.extremes, None if origin is None else offset_sums(rows, origin)
+            if origin is None:
+                return rows.extremes, None
+            return rows.extremes, offset_sums(rows, origin, diagonal=diagonal)
 
         candidates = []
         sums = None
-        for extremes, block_sums in self.map(survey_block, _blocks(n, d)):
+        for extremes, block_sums in self.map(survey_block, _blocks(n, d, fewest_rows)):
             candidates.append(extremes)
             if block_sums is not None:
                 sums = block_sums if sums is None else sums.plus(block_sums)
@@ -63,7 +68,7 @@ class CpuPassLoops(Cpu):
         list(self.in_blocks(finish_block, len(sums.total), 1))
 
 
-def _blocks(n: int, d: int) -> list[slice]:
+def _blocks(n: int, d: int, fewest_rows: int) -> list[slice]:
     numbers = max(n * d / tuning.TASKS_PER_PASS, tuning.FEWEST_NUMBERS_PER_TASK)
-    rows = max(min(numbers, tuning.MOST_NUMBERS_PER_TASK) / d, tuning.FEWEST_ROWS_PER_TASK)
-    return list(slices(n, FOLDED_ROWS * math.ceil(rows / FOLDED_ROWS)))
+    rows = max(min(numbers, tuning.MOST_NUMBERS_PER_TASK) / d, fewest_rows)
+    return list(slices(n, tuning.ROWS_PER_RUN * math.ceil(rows / tuning.ROWS_PER_RUN)))

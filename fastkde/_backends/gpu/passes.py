@@ -22,7 +22,7 @@ _PRODUCTS = 3  # and on: one row for each of its partner's axes
 
 
 class GpuPassLoops(Gpu):
-    def survey(self, table: Array, copy: bool, with_sums: bool) -> Coordinates:
+    def survey(self, table: Array, copy: bool, with_sums: bool, diagonal: bool) -> Coordinates:
         n, d = table.shape
         dtype = stored_dtype(table)
         is_dense = table.flags.c_contiguous or table.flags.f_contiguous
@@ -62,6 +62,8 @@ class GpuPassLoops(Gpu):
         rows = report[:first_record].reshape(kept + 1, d)
         records = report[first_record:].reshape(shape)
         sums = _offset_sums(records, origin=rows[kept]) if with_sums else None
+        if sums is not None and diagonal:
+            sums = sums._replace(products=sums.squares)
         return Coordinates(stored, survey=Survey(_extremes(records, d), rows[:kept], sums))
 
     def _groups_of_rows(self, n: int, blocks_per_group: int) -> int:
