@@ -81,7 +81,7 @@ def rewritten(path, header=(), **arrays):
         (lambda path: path.write_bytes(pickle.dumps([1])), "not a saved fastkde model"),
         (lambda path: np.savez(path, x=[1]), "not a saved fastkde model"),
         (lambda path: rewritten(path, {"format": "other"}), "not a saved fastkde model"),
-        (lambda path: rewritten(path, {"version": 2}), "newer.*Upgrade"),
+        (lambda path: rewritten(path, {"version": 3}), "newer.*Upgrade"),
         (lambda path: rewritten(path, weights=np.ones(2)), "damaged"),
         (lambda path: rewritten(path, weights=np.array([print] * 4)), "damaged"),
     ],

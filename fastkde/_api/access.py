@@ -8,6 +8,7 @@ import numpy as np
 from fastkde._api.fitting import fitted_to_columns
 from fastkde._api.kde import KDE
 from fastkde._inputs.parsing import ParsedArray
+from fastkde._model.forms import Form
 from fastkde._statistics.estimate import Estimate
 
 
@@ -28,11 +29,11 @@ def on_host(kde: KDE) -> KDE:
     return copy.copy(kde)  # by way of its pickled state, which holds only host arrays
 
 
-def refitted(kde: KDE, axes: list[int], bandwidth: Any = None) -> KDE:
+def refitted(kde: KDE, axes: list[int], bandwidth: Any = None, form: Form | None = None) -> KDE:
     """A new estimate from some of the columns, with a fresh rule or the given numbers' block.
 
-    With no `bandwidth`, it is chosen as the whole estimate's was.
+    With no `bandwidth` or `form`, it is chosen as the whole estimate's was.
     """
     with kde._on_data():
-        estimate = fitted_to_columns(kde._estimate, kde._samples, axes, bandwidth)
+        estimate = fitted_to_columns(kde._estimate, kde._samples, axes, bandwidth, form)
     return kde._derived(estimate, axes)

@@ -10,7 +10,7 @@ from fastkde._inputs import frameworks, parsing, regions
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._inputs.reals import Reader
 from fastkde._model.coordinates import Coordinates
-from fastkde._util.arrays import Array, Computing, Namespace, namespace, resides, to_device
+from fastkde._util.arrays import Array, Computing, Namespace, resides, to_device
 
 _Report = TypeVar("_Report")
 AtPoints: TypeAlias = Callable[[Coordinates, np.dtype[Any]], Array]
@@ -47,7 +47,7 @@ class Destination:
 def like_data(samples: ParsedArray, export: frameworks.Export | None) -> Destination:
     """For the methods that take no points."""
     dtype = parsing.result_dtype(samples.dtype, samples.dtype)
-    return Destination(namespace(samples.coordinates.value), dtype, export)
+    return Destination(samples.coordinates.xp, dtype, export)
 
 
 def at_points(points: Any, samples: ParsedArray, read: Reader, compute: AtPoints) -> Any:
@@ -62,11 +62,11 @@ def at_points(points: Any, samples: ParsedArray, read: Reader, compute: AtPoints
         )
     export = frameworks.exporter(points)
     points = frameworks.imported(points, "points")
-    with Computing(points, samples.coordinates.value):
+    with Computing(points, samples.coordinates.table):
         parsed = parsing.as_points(points, samples, read=read)
         dtype = parsing.result_dtype(samples.dtype, parsed.dtype)
         values = compute(parsed.coordinates, dtype)
-        destination = Destination(namespace(parsed.coordinates.value), dtype, export)
+        destination = Destination(parsed.coordinates.xp, dtype, export)
         return destination.values(values.reshape(parsed.shape + values.shape[1:]))
 
 
@@ -77,11 +77,11 @@ def in_boxes(
     export = frameworks.exporter(low) or frameworks.exporter(high)
     low = frameworks.imported(low, "low")
     high = frameworks.imported(high, "high")
-    with Computing(low, high, samples.coordinates.value):
+    with Computing(low, high, samples.coordinates.table):
         boxes = regions.as_boxes(low, high, samples)
         values = compute(boxes.lower, boxes.upper)
         dtype = parsing.result_dtype(samples.dtype, boxes.dtype)
-        destination = Destination(namespace(boxes.lower.value), dtype, export)
+        destination = Destination(boxes.lower.xp, dtype, export)
         return destination.values(values.reshape(boxes.shape))
 
 
@@ -90,5 +90,5 @@ def report_on(
 ) -> _Report:
     """One finding about all the points, which is no array."""
     points = frameworks.imported(points, "points")
-    with Computing(points, samples.coordinates.value):
+    with Computing(points, samples.coordinates.table):
         return report(parsing.as_points(points, samples).coordinates)

@@ -1,4 +1,4 @@
-"""Builds an `Estimate` from the arguments of `KDE`."""
+"""Builds an `Estimate` from the arguments of `KDE`, which reach it as the user gave them."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 
 from fastkde import _bandwidth
-from fastkde._bandwidth import Observations
+from fastkde._bandwidth import Form, Observations
+from fastkde._bandwidth.chains import chain_size
 from fastkde._engine import Passes, warn_of_fallback
-from fastkde._inputs import parsing
-from fastkde._inputs.bandwidths import as_bandwidth
+from fastkde._inputs import options, parsing
+from fastkde._inputs.bandwidths import adjusted, as_bandwidth
 from fastkde._inputs.parsing import ParsedArray
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import BackendName, Settings
 from fastkde._statistics import leave_one_out
 from fastkde._statistics.boundary.bounds import as_domain
 from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.log_axes import as_log_axes
+from fastkde._util.arrays import Array
 
 
 def as_settings(backend: BackendName, threads: Any = None, progress: Any = False) -> Settings:
@@ -27,56 +32,105 @@ def as_settings(backend: BackendName, threads: Any = None, progress: Any = False
     return settings
 
 
-def read_samples(data: Any, settings: Settings, bandwidth: Any, weights: Any) -> ParsedArray:
-    """If a rule will ask for their plain moments, the pass that copies them finds those too."""
-    passes = Passes.of(settings)
-    with_sums = isinstance(bandwidth, str) and weights is None
-    return parsing.as_samples(data, lambda table, copy: passes.read(table, copy, with_sums))
-
-
-def fitted(
-    samples: ParsedArray,
+def observed(
+    data: Any,
     kernel: Kernel,
     settings: Settings,
     *,
     bandwidth: Any,
+    form: Any,
     weights: Any,
+    counts: Any,
+    n_eff: Any,
     bounds: Any,
     periodic: Any,
+    log: Any,
+) -> Observations:
+    """`bandwidth` and `form` only tell which moments to find while the samples are copied."""
+    data, weights, counts = options.split_columns(data, weights, counts)
+    passes = Passes.of(settings)
+    with_sums = isinstance(bandwidth, str) and weights is None and counts is None
+    diagonal = isinstance(form, str) and form != "full"
+
+    def read(table: Array, copy: bool) -> Coordinates:
+        return passes.read(table, copy, with_sums, diagonal)
+
+    samples = parsing.as_samples(data, read)
+    weights = parsing.as_weights(weights, samples, passes.read)
+    counts = options.as_counts(counts, samples)
+    domain = as_domain(bounds, periodic, samples)
+    log_axes = as_log_axes(log, samples, domain)
+    if log_axes is not None:
+        samples = replace(samples, coordinates=log_axes.smoothed(samples.coordinates))
+        domain = log_axes.smoothed_domain(domain)
+
+    is_chain = isinstance(n_eff, str) and n_eff == options.CHAIN
+    observations = Observations(
+        samples=samples,
+        weights=options.counted_weights(weights, counts),
+        kernel=kernel,
+        settings=settings,
+        domain=domain,
+        counts=counts,
+        n_eff=None if is_chain else options.as_n_eff(n_eff),
+        log_axes=log_axes,
+    )
+    return replace(observations, n_eff=chain_size(observations)) if is_chain else observations
+
+
+def chosen_bandwidth(
+    observations: Observations, bandwidth: Any, form: Form | None, adjust: float
+) -> BandwidthMatrix:
+    """From a rule's name, or from numbers."""
+    if isinstance(bandwidth, str):
+        return adjusted(_bandwidth.select(observations, bandwidth, form), adjust)
+    if form is not None:
+        raise ValueError(
+            "form: is for a named rule, and this bandwidth is numbers, which have their own form. "
+            "Leave out one of the two."
+        )
+    samples = observations.samples
+    return adjusted(as_bandwidth(bandwidth, samples.coordinates.d, samples.names), adjust)
+
+
+def fitted(
+    observations: Observations,
+    *,
+    bandwidth: Any,
+    form: Any,
+    adjust: Any,
     adaptive: Any,
     rtol: Any,
     atol: Any,
 ) -> Estimate:
-    """The keyword arguments are as the user gave them."""
+    samples = observations.samples
     rtol, atol = parsing.as_tolerances(rtol, atol, samples.dtype)
-    read = Passes.of(settings).read
-    weights = parsing.as_weights(weights, samples, read)
-    domain = as_domain(bounds, periodic, samples)
+    adjust = options.as_adjust(adjust)
     is_switch = isinstance(adaptive, bool | np.bool_)
-    local_scales = None if is_switch else parsing.as_local_scales(adaptive, samples, read)
+    local_scales = None
+    if not is_switch:
+        read = Passes.of(observations.settings).read
+        local_scales = parsing.as_local_scales(adaptive, samples, read)
 
-    d = samples.coordinates.d
-    rule = bandwidth if isinstance(bandwidth, str) else None
-    if rule is None:
-        matrix = as_bandwidth(bandwidth, d, samples.names)
-    else:
-        observations = Observations(
-            samples=samples, weights=weights, kernel=kernel, settings=settings, domain=domain
-        )
-        matrix = _bandwidth.select(observations, rule)
+    matrix = chosen_bandwidth(observations, bandwidth, form, adjust)
     estimate = Estimate(
         samples=samples.coordinates,
-        weights=weights,
-        bandwidth=matrix.for_kernel(kernel.spec(d)),
-        kernel=kernel,
+        weights=observations.weights,
+        counts=observations.counts,
+        given_n_eff=observations.n_eff,
+        bandwidth=matrix.for_kernel(observations.kernel.spec(matrix.d)),
+        kernel=observations.kernel,
         rtol=rtol,
         atol=atol,
-        settings=settings,
-        domain=domain,
+        settings=observations.settings,
+        domain=observations.domain,
         local_scales=local_scales,
-        rule=rule,
+        log_axes=observations.log_axes,
+        rule=bandwidth if isinstance(bandwidth, str) else None,
+        form=form,
+        adjust=adjust,
     )
-    if domain is not None:
+    if estimate.domain is not None:
         estimate = replace(estimate, samples=estimate.wrapped(samples.coordinates))
     if is_switch and adaptive:
         estimate = replace(estimate, local_scales=leave_one_out.abramson_scales(estimate))
@@ -84,33 +138,39 @@ def fitted(
 
 
 def fitted_to_columns(
-    whole: Estimate, samples: ParsedArray, axes: list[int], bandwidth: Any
+    whole: Estimate, samples: ParsedArray, axes: list[int], bandwidth: Any, form: Form | None
 ) -> Estimate:
     """From some of the columns, with a rule run afresh or with their block of the given numbers.
 
-    A `bandwidth` of None stands for the whole estimate's own rule or numbers.
+    A `bandwidth` or a `form` of None stands for the whole estimate's own. Its `adjust` is kept.
     """
-    d = whole.samples.d
-    coordinates = whole.samples.of_columns(axes)
-    domain = whole.domain_of(axes)
+    part = whole.of_columns(axes)
     choice = whole.rule if bandwidth is None else bandwidth
     rule = choice if isinstance(choice, str) else None
     if rule is not None:
         # Errors name a column by its place in the whole data.
-        all_names = samples.names or range(d)
-        names = tuple(all_names[axis] for axis in axes)
-        columns = replace(samples, coordinates=coordinates, names=names)
-        observations = Observations(
-            samples=columns,
-            weights=whole.weights,
-            kernel=whole.kernel,
-            settings=whole.settings,
-            domain=domain,
-        )
-        matrix = _bandwidth.select(observations, rule)
+        all_names = samples.names or range(whole.samples.d)
+        columns = replace(samples, names=tuple(all_names[axis] for axis in axes))
+        form = form or whole.form
+        matrix = chosen_bandwidth(_observations_of(part, columns), rule, form, whole.adjust)
     elif choice is None:
-        matrix = whole.bandwidth.block(axes)
+        matrix = part.bandwidth
     else:
-        matrix = as_bandwidth(choice, d, samples.names).block(axes)
+        observations = _observations_of(whole, samples)
+        matrix = chosen_bandwidth(observations, choice, form, whole.adjust).block(axes)
     matrix = matrix.for_kernel(whole.kernel.spec(len(axes)))
-    return replace(whole, samples=coordinates, bandwidth=matrix, domain=domain, rule=rule)
+    return replace(part, bandwidth=matrix, rule=rule, form=form)
+
+
+def _observations_of(estimate: Estimate, samples: ParsedArray) -> Observations:
+    """Of `samples`, only the type and the columns' names are read."""
+    return Observations(
+        samples=replace(samples, coordinates=estimate.samples),
+        weights=estimate.weights,
+        kernel=estimate.kernel,
+        settings=estimate.settings,
+        domain=estimate.domain,
+        counts=estimate.counts,
+        n_eff=estimate.given_n_eff,
+        log_axes=estimate.log_axes,
+    )

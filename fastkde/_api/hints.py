@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
+    Literal,
     Protocol,
     Self,
     SupportsFloat,
@@ -55,6 +56,7 @@ class Items(Protocol):
 # In a list, None is a missing value or an open end.
 ArrayLike: TypeAlias = "SupportsFloat | SupportsArray | Frame | Sequence[ArrayLike | None]"
 Axes: TypeAlias = SupportsIndex | str | Iterable[Hashable]
+EffectiveSize: TypeAlias = SupportsFloat | Literal["chain"] | None
 FilePath: TypeAlias = str | os.PathLike[str]
 Seed: TypeAlias = (
     int

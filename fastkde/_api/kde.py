@@ -11,6 +11,7 @@ from fastkde._api import delivery, fitting, storage
 from fastkde._api.hints import (
     ArrayLike,
     Axes,
+    EffectiveSize,
     FilePath,
     Items,
     LikeData,
@@ -19,23 +20,15 @@ from fastkde._api.hints import (
     Values,
     at_points,
 )
-from fastkde._bandwidth import effective_size
 from fastkde._engine import Explanation, warn_of_fallback
-from fastkde._inputs import frameworks, parsing, regions
+from fastkde._inputs import frameworks, options, parsing, regions
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.forms import Form
 from fastkde._model.kernels import KernelLike, as_kernel
 from fastkde._model.settings import BackendName
-from fastkde._statistics import (
-    derivatives,
-    grids,
-    leave_one_out,
-    marginals,
-    probabilities,
-    stderr,
-    verification,
-)
+from fastkde._statistics import marginals
+from fastkde._statistics.distribution import distribution_of
 from fastkde._statistics.estimate import Estimate
-from fastkde._statistics.sampling import draw
 from fastkde._util.arrays import Array, Computing
 
 _FLOAT64 = np.dtype(np.float64)
@@ -53,10 +46,20 @@ class KDE:
         data: (n, d) samples, or (n,) in one dimension: an array, a list or a data frame.
         bandwidth: The name of a rule (see `select_bandwidth`); a length h in the data's units, for
             H = h^2 I; (d,) lengths, one for each axis; or the (d, d) matrix H.
+        form: For a rule: "full", "diagonal", or "scalar" for h^2 I, which also serves constant
+            columns and n <= d. None leaves it to the rule.
+        adjust: Multiplies the kernel's width, and so H by its square.
         kernel: A kernel's name, a `Kernel`, or a function K(u).
         weights: (n,) non-negative importance weights. A series is aligned with the data's index.
+            Text names a column of the data, which is then not an axis.
+        counts: How many times each row was observed: (n,) whole numbers, or a column's name. All
+            results are those of repeating the rows.
+        n_eff: The effective number of samples, for the rule and for `stderr`. "chain" finds it from
+            the autocorrelation of the rows, taken in order.
         bounds: For each axis, None or (low, high), with None for an open end. A bare pair if d = 1.
         periodic: The axes whose bounds wrap around. The others reflect.
+        log: The axes to smooth in log space, on which the data must be positive. There the
+            bandwidth and H are in natural logarithms. All else stays in the data's units.
         adaptive: True for Abramson's square-root law, or (n,) factors on each sample's bandwidth.
         rtol: Every density is within `rtol * f + atol` of the exact sum, however far out. Defaults
             to 1e-6, or 1e-4 for float32 data. 0 sums every pair in float64.
@@ -83,10 +86,15 @@ class KDE:
         data: ArrayLike,
         bandwidth: str | ArrayLike = "scott",
         *,
+        form: Form | None = None,
+        adjust: float = 1.0,
         kernel: KernelLike = "gaussian",
-        weights: ArrayLike | None = None,
+        weights: ArrayLike | str | None = None,
+        counts: ArrayLike | str | None = None,
+        n_eff: EffectiveSize = None,
         bounds: ArrayLike | None = None,
         periodic: Axes = (),
+        log: Axes = (),
         adaptive: bool | ArrayLike = False,
         rtol: float | None = None,
         atol: float = 0.0,
@@ -98,19 +106,29 @@ class KDE:
         settings = fitting.as_settings(backend, threads, progress)
         imported = frameworks.imported(data, "data")
         with Computing(imported):
-            samples = fitting.read_samples(imported, settings, bandwidth, weights)
-            estimate = fitting.fitted(
-                samples,
+            observations = fitting.observed(
+                imported,
                 kernel,
                 settings,
                 bandwidth=bandwidth,
+                form=form,
                 weights=weights,
+                counts=counts,
+                n_eff=n_eff,
                 bounds=bounds,
                 periodic=periodic,
+                log=log,
+            )
+            estimate = fitting.fitted(
+                observations,
+                bandwidth=bandwidth,
+                form=form,
+                adjust=adjust,
                 adaptive=adaptive,
                 rtol=rtol,
                 atol=atol,
             )
+        samples = observations.samples
         self._adopt(estimate, samples.dtype, samples.names, frameworks.exporter(data))
 
     @property
@@ -119,7 +137,7 @@ class KDE:
         """The bandwidth matrix, which for the Gaussian kernel is its covariance.
 
         Returns:
-            A new (d, d) NumPy array.
+            A new (d, d) NumPy array. On a `log` axis it is in natural logarithms.
 
         >>> KDE([[0, 0], [1, 2]], bandwidth=[2, 3]).H
         array([[4., 0.],
@@ -132,7 +150,7 @@ class KDE:
         """The size of the data.
 
         Returns:
-            The number of samples, those of no weight included.
+            The number of rows, whatever their weights and counts.
 
         >>> KDE([0.0, 1.0, 3.0]).n
         3
@@ -154,16 +172,17 @@ class KDE:
     @property
     @frameworks.eager
     def n_eff(self) -> float:
-        """The effective number of samples, which the rules of thumb use in place of n.
+        """The effective number of samples, which the rules and `stderr` use in place of n.
 
         Returns:
-            (sum w)^2 / sum w^2, which is n if the weights are equal.
+            What the argument `n_eff` gave. By default (sum w)^2 / sum w^2 over the observations,
+            which is their number if the weights are equal.
 
         >>> round(KDE([0.0, 1.0, 3.0], weights=[1, 1, 2]).n_eff, 3)
         2.667
         """
         with self._on_data():
-            return effective_size(self._estimate.weights, self.n)
+            return self._estimate.n_eff
 
     @property
     def names(self) -> parsing.Names:
@@ -197,7 +216,7 @@ class KDE:
         """
         logs = self._quick_logpdf(points)
         if logs is None:
-            return self._density_at(points, self._estimate.pdf)
+            return self._density_at(points, self._distribution.pdf)
         with np.errstate(all="ignore"):
             return np.exp(logs)
 
@@ -225,14 +244,14 @@ class KDE:
             return logs
         if frameworks.tracks_gradient(points):
             return self._differentiable_logpdf(points)
-        return self._density_at(points, self._estimate.logpdf)
+        return self._density_at(points, self._distribution.logpdf)
 
     @frameworks.eager
     def logpdf_loo(self) -> LikeData:
         """The log-density at each sample, with that sample left out and H fixed.
 
         Returns:
-            Shape (n,).
+            Shape (n,). With `counts`, one of the row's observations is left out.
 
         Raises:
             ValueError: If fewer than two samples have weight; for a higher-order kernel; or if a
@@ -242,7 +261,7 @@ class KDE:
         array([-2.92, -2.92, -8.92])
         """
         with self._on_data():
-            return self._like_data().values(leave_one_out.logpdf_loo(self._estimate))
+            return self._like_data().values(self._distribution.logpdf_loo())
 
     @frameworks.eager
     def grid(
@@ -252,7 +271,9 @@ class KDE:
 
         Args:
             size: The number of nodes, two or more, for all axes or for each.
-            extent: (d, 2) first and last nodes. By default, a box that holds nearly all the mass.
+            extent: (d, 2) first and last nodes. By default, a box that holds nearly all the mass,
+                less any long tail that would hide the bulk; the nodes of a `log` axis are then
+                evenly spaced in their logarithms.
 
         Returns:
             `axes` and `density`, where `density[i, j]` is the density at
@@ -270,8 +291,7 @@ class KDE:
         """
         destination = self._like_data()
         with self._on_data():
-            axes = grids.grid_axes(self._estimate, size, extent, self.names)
-            density = grids.grid_density(self._estimate, axes)
+            axes, density = self._distribution.grid(size, extent, self.names)
             nodes = [destination.in_float64().coordinates(axis) for axis in axes]
             return nodes, destination.values(density)
 
@@ -292,7 +312,7 @@ class KDE:
         >>> KDE([0.0], bandwidth=1.0).gradient([1.0]).round(3)
         array([[-0.242]])
         """
-        return self._at(points, lambda estimate, at: derivatives.derivative(estimate, at, 1))
+        return self._at(points, self._distribution.gradient)
 
     @at_points
     def hessian(self, points: ArrayLike) -> Array:
@@ -311,7 +331,7 @@ class KDE:
         >>> KDE([0.0], bandwidth=1.0).hessian([0.0]).round(3)
         array([[[-0.399]]])
         """
-        return self._at(points, lambda estimate, at: derivatives.derivative(estimate, at, 2))
+        return self._at(points, self._distribution.hessian)
 
     @at_points
     def log_gradient(self, points: ArrayLike) -> Array:
@@ -331,15 +351,15 @@ class KDE:
         array([[-100.]])
         """
 
-        def slopes_at(estimate: Estimate, at: Coordinates) -> Array:
-            _, slopes = derivatives.logpdf_and_gradient(estimate, at)
+        def slopes_at(at: Coordinates) -> Array:
+            _, slopes = self._distribution.logpdf_and_gradient(at)
             return slopes
 
         return self._at(points, slopes_at)
 
     @at_points
     def stderr(self, points: ArrayLike) -> Values:
-        """The standard error of `pdf` for independent samples. It leaves out the bias.
+        """The standard error of `pdf`, for `n_eff` independent samples. It leaves out the bias.
 
         Args:
             points: Shape (..., d), or (m,) in one dimension.
@@ -354,7 +374,7 @@ class KDE:
         >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).stderr([2.0]).round(3)
         array([0.036])
         """
-        return self._at(points, stderr.standard_error)
+        return self._at(points, self._distribution.stderr)
 
     @at_points
     def cdf(self, points: ArrayLike) -> Values:
@@ -374,12 +394,7 @@ class KDE:
         >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).cdf([1.0]).round(3)
         array([0.492])
         """
-
-        def mass_below(estimate: Estimate, corners: Coordinates) -> Array:
-            law = probabilities.Probabilities.of(estimate, "cdf", estimate.rtol)
-            return law.cdf(law.local(corners))
-
-        return self._at(points, mass_below)
+        return self._at(points, self._distribution.cdf)
 
     # A tensor is array-like too, so the order of these decides.
     @overload
@@ -410,12 +425,7 @@ class KDE:
         >>> KDE([0.0], bandwidth=1.0).mass([-1.0, None], 1.0).round(3)
         array([0.683, 0.841])
         """
-
-        def mass_between(lower: Coordinates, upper: Coordinates) -> Array:
-            law = probabilities.Probabilities.of(self._estimate, "mass", self._estimate.rtol)
-            return law.mass(law.local(lower), law.local(upper))
-
-        return delivery.in_boxes(low, high, self._samples, mass_between)
+        return delivery.in_boxes(low, high, self._samples, self._distribution.mass)
 
     @frameworks.eager
     def ppf(self, q: ArrayLike) -> LikeData:
@@ -436,8 +446,31 @@ class KDE:
         """
         with self._on_data():
             asked = parsing.as_probabilities(q, "q")
-            quantiles = probabilities.ppf(self._estimate, asked.ravel())
+            quantiles = self._distribution.ppf(asked.ravel())
             return self._like_data().in_float64().coordinates(quantiles.reshape(asked.shape))
+
+    @frameworks.eager
+    def interval(self, prob: float = 0.95) -> LikeData:
+        """In one dimension, the highest-density region: the shortest set with this much mass.
+
+        Args:
+            prob: The share of the mass.
+
+        Returns:
+            Shape (k, 2): the ends of its stretches, in float64 and ascending. One that crosses a
+            periodic seam ends past the upper bound, as `mass` takes it. A plateau is taken whole.
+
+        Raises:
+            TypeError: If `prob` is not one number.
+            ValueError: If d > 1; if `prob` is not strictly between 0 and 1; or for a higher-order
+                kernel or a kernel function.
+
+        >>> KDE([0.0], bandwidth=1.0).interval(0.95).round(2)
+        array([[-1.96,  1.96]])
+        """
+        with self._on_data():
+            ends = self._distribution.interval(options.as_number(prob, "prob"))
+            return self._like_data().in_float64().coordinates(ends)
 
     @frameworks.eager
     def levels(self, probs: ArrayLike) -> LikeData:
@@ -459,11 +492,9 @@ class KDE:
         >>> KDE([0.0], bandwidth=1.0).levels([0.5, 0.95]).round(2)
         array([0.32, 0.06])
         """
-        from fastkde._statistics.levels import levels  # slow to load, and seldom needed
-
         with self._on_data():
             asked = parsing.as_probabilities(probs, "probs")
-            heights = levels(self._estimate, asked.ravel())
+            heights = self._distribution.levels(asked.ravel())
             return self._like_data().in_float64().values(heights.reshape(asked.shape))
 
     @frameworks.eager
@@ -487,7 +518,7 @@ class KDE:
         """
         with self._on_data():
             count = parsing.as_count(size, "size", least=0)
-            draws = draw(self._estimate, count, np.random.default_rng(rng))
+            draws = self._distribution.draws(count, np.random.default_rng(rng))
             return self._like_data().coordinates(draws)
 
     @frameworks.eager
@@ -539,7 +570,7 @@ class KDE:
         given, point = regions.as_condition(values, self._samples)
         kept = [axis for axis in range(self.d) if axis not in given]
         with self._on_data():
-            return self._derived(marginals.conditional(self._estimate, given, point), kept)
+            return self._derived(self._distribution.conditional(given, point), kept)
 
     @frameworks.eager
     def modes(self) -> LikeData:
@@ -555,14 +586,15 @@ class KDE:
         array([[1.5],
                [9. ]])
         """
-        from fastkde._statistics.modes import modes  # slow to load, and seldom needed
-
         with self._on_data():
-            return self._like_data().coordinates(modes(self._estimate))
+            return self._like_data().coordinates(self._distribution.modes())
 
     @frameworks.eager
     def entropy(self) -> float:
-        """An estimate of the differential entropy: minus the weighted mean of `logpdf_loo`.
+        """An estimate of the differential entropy, from `logpdf_loo`.
+
+        It is minus the weighted mean of those scores, except that a sample far from all others is
+        scored by a wider kernel, so that it cannot blow the result up.
 
         Returns:
             The entropy in nats.
@@ -575,7 +607,7 @@ class KDE:
         1.419
         """
         with self._on_data():
-            return leave_one_out.entropy(self._estimate)
+            return self._distribution.entropy()
 
     @frameworks.eager
     def explain(self, points: ArrayLike) -> Explanation:
@@ -594,7 +626,7 @@ class KDE:
         >>> KDE([0.0, 1.0, 3.0], backend="numpy").explain([2.0]).method
         'all pairs'
         """
-        return delivery.report_on(points, self._samples, self._estimate.explain)
+        return delivery.report_on(points, self._samples, self._distribution.explain)
 
     @frameworks.eager
     def verify(self, points: ArrayLike) -> float:
@@ -615,9 +647,7 @@ class KDE:
         >>> KDE([0.0, 1.0, 3.0], rtol=1e-8).verify([0.5, 2.0]) <= 1e-8
         True
         """
-        return delivery.report_on(
-            points, self._samples, lambda at: verification.largest_error(self._estimate, at)
-        )
+        return delivery.report_on(points, self._samples, self._distribution.largest_error)
 
     @frameworks.eager
     def save(self, path: FilePath) -> None:
@@ -652,6 +682,7 @@ class KDE:
         export: frameworks.Export | None,
     ) -> None:
         self._estimate = estimate
+        self._distribution = distribution_of(estimate)
         self._export = export
         self._samples = parsing.ParsedArray(
             estimate.samples, dtype=dtype, names=names, shape=(len(estimate.samples),)
@@ -668,10 +699,10 @@ class KDE:
         """For a few points that need no conversion, as in a sampler's inner loop; else None."""
         if type(points) is not np.ndarray or points.dtype is not _FLOAT64:
             return None
-        shortcut = self._estimate.shortcut
+        shortcut = self._distribution.shortcut
         if shortcut is None:
             return None
-        d = self._estimate.samples.value.shape[1]  # quicker than the property
+        d = self._estimate.samples.table.shape[1]  # quicker than the property
         shape = parsing.shape_of_values(points.shape, d)
         if shape is None:
             return None
@@ -683,10 +714,9 @@ class KDE:
 
         return autograd.log_density(self._estimate, autograd.as_points(points, self._samples))
 
-    def _at(self, points: Any, compute: Callable[[Estimate, Coordinates], Array]) -> Any:
-        estimate = self._estimate
-        read = estimate.passes.read
-        return delivery.at_points(points, self._samples, read, lambda at, _: compute(estimate, at))
+    def _at(self, points: Any, compute: Callable[[Coordinates], Array]) -> Any:
+        read = self._estimate.passes.read
+        return delivery.at_points(points, self._samples, read, lambda at, _: compute(at))
 
     def _density_at(self, points: Any, compute: delivery.AtPoints) -> Any:
         return delivery.at_points(points, self._samples, self._estimate.read_points, compute)
@@ -695,7 +725,7 @@ class KDE:
         return delivery.like_data(self._samples, self._export)
 
     def _on_data(self) -> Computing:
-        return Computing(self._estimate.samples.value)
+        return Computing(self._estimate.samples.table)
 
 
 @frameworks.eager

@@ -11,19 +11,28 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from fastkde._api.hints import FilePath
-from fastkde._inputs import parsing
+from fastkde._inputs import options, parsing
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.forms import FORMS
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import Settings
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.log_axes import LogAxes, LogAxis
 from fastkde._util.arrays import Array
 from fastkde._util.files import replacing
 
 FORMAT = "fastkde"
-VERSION = 1
+VERSION = 2
 _SAVED_SETTINGS = ("backend", "threads", "progress")
+_ABSENT_FROM_FORMAT_1 = {
+    "form": None,
+    "adjust": 1.0,
+    "n_eff": None,
+    "log_axes": [],
+    "debiased": False,
+}
 _SIGNS_OF_DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -72,6 +81,11 @@ def _header(model: Model) -> dict[str, Any]:
         "rtol": estimate.rtol,
         "atol": estimate.atol,
         "rule": estimate.rule,
+        "form": estimate.form,
+        "adjust": estimate.adjust,
+        "n_eff": estimate.given_n_eff,
+        "log_axes": [] if estimate.log_axes is None else estimate.log_axes.axes,
+        "debiased": estimate.is_debiased,
         "settings": {key: getattr(estimate.settings, key) for key in _SAVED_SETTINGS},
     }
 
@@ -91,14 +105,17 @@ def _plain_names(names: parsing.Names) -> parsing.Names:
 
 def _arrays(estimate: Estimate) -> dict[str, Any]:
     arrays = {
-        "samples": estimate.samples.value,
+        "samples": estimate.samples.table,
         "samples_low": estimate.samples.residual,
         "weights": estimate.weights,
+        "counts": estimate.counts,
         "log_weights": estimate.wide_log_weights,
         "factors": estimate.local_scales,
         "scales": estimate.bandwidth.scales,
         "core": estimate.bandwidth.core,
     }
+    if estimate.log_axes is not None:
+        arrays["log_maps"] = np.array(list(estimate.log_axes.by_axis.values()))
     domain = estimate.domain
     if domain is not None:
         arrays["bounds"] = np.array([domain.lower, domain.upper])
@@ -114,6 +131,8 @@ def read(path: FilePath) -> Model:
             header = json.loads(archive["header"].tobytes())
             if header["format"] != FORMAT:
                 raise ValueError(f"its format is {header['format']!r}")
+            if header["version"] == 1:
+                header = header | _ABSENT_FROM_FORMAT_1
             if header["version"] <= VERSION:
                 return _restored(header, {key: archive[key] for key in header["arrays"]})
         except _SIGNS_OF_DAMAGE as error:
@@ -136,15 +155,22 @@ def _checked_archive(file: IO[bytes]) -> Any:
 
 def _restored(header: dict[str, Any], stored: dict[str, Array]) -> Model:
     samples = parsing.as_samples(stored["samples"])
-    arrays = _checked_arrays(stored, len(samples.coordinates), samples.coordinates.d)
+    in_logs = parsing.as_axes(header["log_axes"], samples, "log_axes")
+    arrays = _checked_arrays(stored, len(samples.coordinates), samples.coordinates.d, len(in_logs))
+    if "counts" in arrays and "weights" not in arrays:
+        raise ValueError("it has counts but no weights")
+    if header["form"] not in (None, *FORMS):
+        raise ValueError(f"its form is {header['form']!r}")
     rtol, atol = parsing.as_tolerances(header["rtol"], header["atol"], samples.dtype)
     local_scales = None
     if "factors" in arrays:
         local_scales = parsing.as_local_scales(arrays["factors"], samples)
     name, product, vanishing_moments = header["kernel"]
     estimate = Estimate(
-        samples=Coordinates(samples.coordinates.value, arrays.get("samples_low")),
+        samples=Coordinates(samples.coordinates.table, arrays.get("samples_low")),
         weights=parsing.as_weights(arrays.get("weights"), samples),
+        counts=options.as_counts(arrays.get("counts"), samples),
+        given_n_eff=options.as_n_eff(header["n_eff"]),
         bandwidth=BandwidthMatrix(
             scales=arrays["scales"], core=arrays.get("core"), symmetric=header["symmetric_root"]
         ),
@@ -154,19 +180,25 @@ def _restored(header: dict[str, Any], stored: dict[str, Array]) -> Model:
         settings=Settings(**header["settings"]),
         domain=_domain(arrays),
         local_scales=local_scales,
+        log_axes=_log_axes(in_logs, arrays),
+        is_debiased=bool(header["debiased"]),
         rule=header.get("rule"),
+        form=header["form"],
+        adjust=options.as_adjust(header["adjust"]),
         wide_log_weights=arrays.get("log_weights"),
     )
     names = None if header["names"] is None else tuple(header["names"])
     return Model(estimate, np.dtype(header["dtype"]), names)
 
 
-def _checked_arrays(stored: dict[str, Array], n: int, d: int) -> dict[str, Array]:
+def _checked_arrays(stored: dict[str, Array], n: int, d: int, in_logs: int) -> dict[str, Array]:
     """Compiled loops check no bounds, so nothing reaches them on the file's word alone."""
     shapes = {
         "samples": (n, d),
         "samples_low": (n, d),
         "weights": (n,),
+        "counts": (n,),
+        "log_maps": (in_logs, len(LogAxis._fields)),
         "log_weights": (n,),
         "factors": (n,),
         "scales": (d,),
@@ -179,8 +211,21 @@ def _checked_arrays(stored: dict[str, Array], n: int, d: int) -> dict[str, Array
     for key, array in stored.items():
         if array.shape != shapes[key]:
             raise ValueError(f"{key} has shape {array.shape}")
+        if key == "samples":
+            continue  # they are read as any data are
         arrays[key] = np.ascontiguousarray(array, bool if key == "periodic" else np.float64)
     return arrays
+
+
+def _log_axes(axes: list[int], arrays: dict[str, Array]) -> LogAxes | None:
+    if not axes:
+        return None
+    maps = [LogAxis(*row) for row in arrays["log_maps"].tolist()]
+    for each in maps:
+        is_ordered = 0 <= each.lower < each.upper and each.log_lower < each.log_upper
+        if not (is_ordered and 0 < each.unit < np.inf):
+            raise ValueError(f"log_maps has the row {list(each)}")
+    return LogAxes(dict(zip(axes, maps, strict=True)))
 
 
 def _domain(arrays: dict[str, Array]) -> Domain | None:

@@ -13,37 +13,37 @@ from fastkde._util.arrays import Array
 
 _ROUNDOFFS = {code: float(np.finfo(code).eps) / 2 for code in np.typecodes["Float"]}
 _LEAST_NAMED_LOADING = 1e-4  # in a flat direction, for an error to call a column collinear
-_WAY_OUT = "or pass a numeric bandwidth, which needs no covariance."
+_WAY_OUT = 'or pass form="scalar" or a numeric bandwidth, which need no covariance.'
 
 
 def checked_covariance(moments: Moments, samples: ParsedArray, diagonal: bool) -> BandwidthMatrix:
     """The covariance or its diagonal. Variation within the data's own rounding does not count."""
     _check_count(moments, diagonal)
-    matrix = moments.covariance
-    variances = matrix.diagonal().tolist()
+    variances = moments.variances.tolist()
     noise = _rounding_noise(moments, variances, samples)
     if max(noise) >= 1:
         constant = _name_columns(np.array(noise) >= 1, samples.names)
         raise ValueError(f"data: {constant} constant, with no variance. Drop it, {_WAY_OUT}")
     if diagonal:
         return BandwidthMatrix(np.sqrt(variances) * moments.units)
-    covariance = BandwidthMatrix.of_matrix(matrix, moments.units)
+    covariance = BandwidthMatrix.of_matrix(moments.covariance, moments.units)
     _check_rank(covariance, noise, samples.names)
     return covariance
 
 
 def pooled_covariance(moments: Moments) -> BandwidthMatrix:
     """The mean variance on every axis. It exists even where some columns are constant."""
-    unit = moments.units.max()
-    variance = 0.0
+    deviations = np.zeros(len(moments.units))
     if moments.pair_weight:
-        variance = np.mean(moments.covariance.diagonal() * np.square(moments.units / unit))
-    if not variance > 0:
+        deviations = np.sqrt(moments.variances.clip(0)) * moments.units
+    greatest = deviations.max()
+    if not greatest > 0:
         raise ValueError(
             "data: all samples with weight are identical, with no variance. "
             "Pass a numeric bandwidth."
         )
-    return BandwidthMatrix(np.full(len(moments.units), unit * math.sqrt(variance)))
+    pooled = greatest * math.sqrt(np.square(deviations / greatest).mean())
+    return BandwidthMatrix(np.full(len(deviations), pooled))
 
 
 def _check_count(moments: Moments, diagonal: bool) -> None:

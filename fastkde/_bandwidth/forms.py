@@ -1,13 +1,10 @@
 """The shapes to which H can be held."""
 
-from typing import Literal, get_args
-
 import numpy as np
 
+from fastkde._model.forms import FORMS as FORMS
+from fastkde._model.forms import Form as Form
 from fastkde._util.arrays import Array
-
-Form = Literal["full", "diagonal", "scalar"]
-FORMS = get_args(Form)
 
 
 def restricted(matrix: Array, form: Form, units: Array) -> Array:

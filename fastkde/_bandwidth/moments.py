@@ -15,12 +15,18 @@ from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS
 from fastkde._util.arrays import Array, namespace, to_host
 
 
-def effective_size(weights: Array | None, n: int) -> float:
-    """How many samples of equal weight would give a mean as precise as these n do."""
+def effective_size(weights: Array | None, n: int, counts: Array | None = None) -> float:
+    """How many samples of equal weight would give a mean as precise as these n rows do.
+
+    With `counts`, each row's weight is shared equally among so many observations.
+    """
     if weights is None:
         return float(n)
     weights = weights / weights.max()
-    return _kish_size(weights.sum(), (weights * weights).sum())
+    squares = weights * weights
+    if counts is not None:
+        squares /= counts.clip(1, None)
+    return _kish_size(weights.sum(), squares.sum())
 
 
 def _kish_size(weight: float, square_weight: float) -> float:
@@ -30,7 +36,10 @@ def _kish_size(weight: float, square_weight: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Moments:
-    """Weighted sums over the samples, about `origin` and in `units`, so that none can overflow."""
+    """Weighted sums over the samples, about `origin` and in `units`, so that none can overflow.
+
+    A row with a count stands for so many samples.
+    """
 
     origin: Array
     units: Array
@@ -40,16 +49,25 @@ class Moments:
     square_weight: float
     pair_weight: float  # the sum of w_i w_j over i != j; weight^2 - square_weight could cancel
     mean: Array
-    scatter: Array  # about the mean
+    scatter: Array  # about the mean: (d, d), or only its (d,) diagonal
+    given_n_eff: float | None = None
 
     @property
     def n_eff(self) -> float:
+        if self.given_n_eff is not None:
+            return self.given_n_eff
         return _kish_size(self.weight, self.square_weight)
 
     @property
     def covariance(self) -> Array:
         """Unbiased, in `units`."""
+        assert self.scatter.ndim == 2
         return self.scatter * (self.weight / self.pair_weight)
+
+    @property
+    def variances(self) -> Array:
+        """The covariance's diagonal."""
+        return _diagonal(self.scatter) * (self.weight / self.pair_weight)
 
     def __add__(self, other: Self) -> Self:
         """The moments of both sets of samples, in the terms of the one with more weight.
@@ -71,7 +89,7 @@ class Moments:
         major_mean = major.mean * major.units / units
         minor_mean = (gap + minor.mean * minor.units) / units
         step = minor_mean - major_mean
-        scatter = np.outer(step, step) * (minor_weight * major.weight / weight)
+        scatter = _products(step, like=major.scatter) * (minor_weight * major.weight / weight)
         scatter += _rescaled(major.scatter, major.units / units)
         scatter += _rescaled(ratio * minor.scatter, minor.units / units)
         return type(self)(
@@ -91,13 +109,18 @@ class Moments:
 
     def _deviations(self) -> Array:
         """The standard deviations, in the data's own units."""
-        return self.units * np.sqrt(self.scatter.diagonal().clip(0) / self.weight)
+        return self.units * np.sqrt(_diagonal(self.scatter).clip(0) / self.weight)
 
 
 def sample_moments(
-    samples: Coordinates, weights: Array | None, passes: Passes = ON_THIS_THREAD
+    samples: Coordinates,
+    weights: Array | None,
+    passes: Passes = ON_THIS_THREAD,
+    *,
+    counts: Array | None = None,
+    diagonal: bool = False,
 ) -> Moments:
-    """The moments of the samples that have weight."""
+    """The moments of the samples that have weight. `weights` must include the `counts`."""
     heaviest = 1.0
     if weights is not None:
         heaviest = float(weights.max())
@@ -106,28 +129,44 @@ def sample_moments(
             with_weight = namespace(weights).flatnonzero(weights)
             samples = samples[with_weight]
             weights = weights[with_weight]
+            counts = None if counts is None else counts[with_weight]
     weight, square_weight, pair_weight = _weight_sums(weights, len(samples), passes)
+    if weights is not None and counts is not None:
+        own_squares = weights * weights / counts
+        square_weight = float(own_squares.sum())
+        pair_weight += float((own_squares * (counts - 1)).sum())  # the pairs within each row
 
-    sums = samples.survey.sums if samples.survey is not None and weights is None else None
+    sums = _surveyed_sums(samples, diagonal) if weights is None else None
     if sums is None:
-        sums = _sums(samples, weights, _origin(samples, weights), passes)
+        sums = _sums(samples, weights, _origin(samples, weights), passes, diagonal)
     units = np.ones(samples.d)
-    if not _in_range(sums.products):
+    if not _in_range(sums, samples):
         lower, upper = samples.extremes
         units = _units_for(upper / 2 - lower / 2)
-        sums = _sums(samples, weights, sums.origin, passes, units)
+        sums = _sums(samples, weights, sums.origin, passes, diagonal, units)
     mean = sums.offsets / weight
+    about_origin = sums.offsets * (mean if diagonal else mean[:, None])
     return Moments(
         origin=sums.origin,
         units=units,
-        count=len(samples),
+        count=len(samples) if counts is None else int(counts.sum()),
         heaviest=heaviest,
         weight=weight,
         square_weight=square_weight,
         pair_weight=pair_weight,
         mean=mean,
-        scatter=sums.products - sums.offsets * mean[:, None],
+        scatter=sums.products - about_origin,
     )
+
+
+def _surveyed_sums(samples: Coordinates, diagonal: bool) -> OffsetSums | None:
+    """Those that were found while the samples were copied, if they will do."""
+    sums = None if samples.survey is None else samples.survey.sums
+    if sums is None:
+        return None
+    if diagonal:
+        return sums._replace(products=sums.squares)
+    return sums if sums.products.ndim == 2 else None
 
 
 def _weight_sums(weights: Array | None, n: int, passes: Passes) -> tuple[float, float, float]:
@@ -147,18 +186,20 @@ def _weight_sums(weights: Array | None, n: int, passes: Passes) -> tuple[float, 
 
 def _origin(samples: Coordinates, weights: Array | None) -> Array:
     """A point near enough to the mean that little cancels in the scatter."""
-    if weights is not None:
-        return to_host(samples.value[int(weights.argmax())])
-    if len(samples) > margins.MOST_SAMPLES_ABOUT_THE_HEAVIEST:
+    if weights is None and len(samples) > margins.MOST_SAMPLES_ABOUT_THE_HEAVIEST:
         return samples.middle
-    return to_host(samples.value[0])
+    heaviest = 0 if weights is None else int(weights.argmax())
+    return to_host(samples.table[heaviest]).astype(np.float64)
 
 
-def _in_range(products: Array) -> bool:
-    return all(
-        margins.SMALLEST_PLAIN_SQUARES < squares < margins.LARGEST_PLAIN_SQUARES
-        for squares in products.diagonal().tolist()
-    )
+def _in_range(sums: OffsetSums, samples: Coordinates) -> bool:
+    """Whether no square has overflowed or underflowed. Those of a constant column are rightly 0."""
+    astray = [
+        axis
+        for axis, squares in enumerate(sums.squares.tolist())
+        if not margins.SMALLEST_PLAIN_SQUARES < squares < margins.LARGEST_PLAIN_SQUARES
+    ]
+    return not astray or bool((samples.extremes[:, astray] == sums.origin[astray]).all())
 
 
 def _units_for(sizes: Array) -> Array:
@@ -169,7 +210,17 @@ def _units_for(sizes: Array) -> Array:
 
 
 def _rescaled(scatter: Array, ratios: Array) -> Array:
-    return scatter * ratios * ratios[:, None]
+    by_row = ratios if scatter.ndim == 1 else ratios[:, None]
+    return scatter * ratios * by_row
+
+
+def _products(vector: Array, like: Array) -> Array:
+    """Its outer square, or the diagonal of that."""
+    return vector * vector if like.ndim == 1 else np.outer(vector, vector)
+
+
+def _diagonal(products: Array) -> Array:
+    return products if products.ndim == 1 else products.diagonal()
 
 
 def _sums(
@@ -177,13 +228,14 @@ def _sums(
     weights: Array | None,
     origin: Array,
     passes: Passes,
+    diagonal: bool,
     units: Array | None = None,
 ) -> OffsetSums:
-    if samples.value.size <= MOST_NUMBERS_WITHOUT_TASKS:
-        return offset_sums(samples, origin, weights, units)
+    if samples.table.size <= MOST_NUMBERS_WITHOUT_TASKS:
+        return offset_sums(samples, origin, weights, units, diagonal)
 
     def block_sums(block: slice) -> OffsetSums:
         block_weights = None if weights is None else weights[block]
-        return offset_sums(samples[block], origin, block_weights, units)
+        return offset_sums(samples[block], origin, block_weights, units, diagonal)
 
-    return functools.reduce(OffsetSums.plus, passes.in_blocks(block_sums, samples.value))
+    return functools.reduce(OffsetSums.plus, passes.in_blocks(block_sums, samples.table))

@@ -1,11 +1,14 @@
 """What a rule is told of the estimate whose bandwidth it chooses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from fastkde._bandwidth.moments import Moments, effective_size, sample_moments
+from fastkde._engine import Passes
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import Settings
 from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.log_axes import LogAxes
 from fastkde._util.arrays import Array
 
 
@@ -20,3 +23,22 @@ class Observations:
     domain: Domain | None = None  # None if the support is all of space
     counts: Array | None = None  # how many observations each row stands for; None if one
     n_eff: float | None = None  # None leaves it to the weights and the counts
+    log_axes: LogAxes | None = None  # the way back to the data's units
+
+    @property
+    def effective_size(self) -> float:
+        """What a rule should take for n."""
+        if self.n_eff is not None:
+            return self.n_eff
+        return effective_size(self.weights, len(self.samples.coordinates), self.counts)
+
+    def moments(self, diagonal: bool = False) -> Moments:
+        """With `diagonal` they have only variances, and take no d x d matrix."""
+        moments = sample_moments(
+            self.samples.coordinates,
+            self.weights,
+            Passes.of(self.settings),
+            counts=self.counts,
+            diagonal=diagonal,
+        )
+        return moments if self.n_eff is None else replace(moments, given_n_eff=self.n_eff)

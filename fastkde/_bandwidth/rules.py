@@ -28,9 +28,10 @@ def by_rule(
     moments: Moments, samples: ParsedArray, method: str, form: Form, kernel: Kernel
 ) -> BandwidthMatrix:
     """H from the moments alone. Of `samples`, only the type and the columns' names are read."""
-    covariance = checked_covariance(moments, samples, diagonal=form != "full")
     if form == "scalar":
         covariance = pooled_covariance(moments)
+    else:
+        covariance = checked_covariance(moments, samples, diagonal=form == "diagonal")
     h = RULES[method](moments.n_eff, covariance.d)
     return matching_variance(covariance.scaled(h), form, kernel)
 

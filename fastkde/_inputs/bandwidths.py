@@ -42,6 +42,19 @@ def as_bandwidth(value: Any, d: int, names: Names = None) -> BandwidthMatrix:
     return BandwidthMatrix(np.full(d, array))
 
 
+def adjusted(bandwidth: BandwidthMatrix, adjust: float) -> BandwidthMatrix:
+    """With kernels so many times as wide."""
+    if adjust == 1:
+        return bandwidth
+    bandwidth = bandwidth.scaled(adjust)
+    if not (bandwidth.scales.min() >= _LEAST_WIDTH and bandwidth.scales.max() < np.inf):
+        raise ValueError(
+            f"adjust: {adjust} takes the kernel's width beyond the range of float64. "
+            "Pass a factor nearer to 1."
+        )
+    return bandwidth
+
+
 def bandwidth_numbers(value: Any, names: Names) -> Array:
     """On the host and in the order of the data's columns, but not yet checked."""
     return to_host(numeric(matrix_or_per_axis(value, names, "bandwidth"), "bandwidth"))

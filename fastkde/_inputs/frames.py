@@ -138,6 +138,8 @@ def as_frame(value: Any, argument: str) -> Labelled | None:
     """The columns of a data frame, each in its own library's form. A stored index is not one."""
     if isinstance(value, _NEVER_FRAMES):
         return None
+    if isinstance(value, Labelled):
+        return value
     if is_instance(value, "pandas", "Series") or _is_dask(value, "Series"):
         return None
     if is_instance(value, "xarray", "DataArray"):

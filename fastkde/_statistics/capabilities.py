@@ -23,6 +23,9 @@ class Smoothing(Protocol):
     @property
     def bandwidth(self) -> BandwidthMatrix: ...
 
+    @property
+    def is_debiased(self) -> bool: ...
+
 
 # Raises a ValueError, which names the action and the way out, unless the need is met.
 Need = Callable[[Smoothing, str], object]
@@ -74,6 +77,14 @@ def smooth(estimate: Smoothing, action: str, order: int = 1) -> None:
         )
 
 
+def _centred_on_observations(estimate: Smoothing, action: str) -> None:
+    if estimate.is_debiased:
+        raise ValueError(
+            f"{action} needs kernels that are centred on the observations, and debiased() has "
+            "moved them. Call it on the original estimate."
+        )
+
+
 def _twice_smooth(estimate: Smoothing, action: str) -> None:
     smooth(estimate, action, order=2)
 
@@ -96,8 +107,8 @@ def _integrable_over_boxes(estimate: Smoothing, action: str) -> None:
     if not (may_be_correlated or is_separable(estimate)):
         raise ValueError(
             f"kernel: {action} needs one dimension, a gaussian or product kernel with a diagonal "
-            "H, or the gaussian in at most three dimensions. Pass per-axis bandwidths, or "
-            "Kernel(..., product=True)."
+            "H, or the gaussian in at most three dimensions. Pass per-axis bandwidths or "
+            'form="diagonal", and Kernel(..., product=True) for any other kernel.'
         )
 
 
@@ -122,17 +133,17 @@ def _closed_under_slicing(estimate: Smoothing, action: str) -> None:
 def _not_a_kernel_sum(action: str) -> ValueError:
     return ValueError(
         f"kernel: the {action} of this estimate is not a sum of kernels that fastkde has. "
-        "Use the gaussian kernel, or a product kernel with a diagonal H."
+        'Use the gaussian kernel, or a product kernel with a diagonal H, as form="diagonal" gives.'
     )
 
 
 NEEDS: dict[str, tuple[Need, ...]] = {
     "pdf": (),
     "grid": (),
-    "stderr": (),
+    "stderr": (_centred_on_observations,),
     "logpdf": (non_negative,),
-    "logpdf_loo": (non_negative,),
-    "entropy": (non_negative,),
+    "logpdf_loo": (non_negative, _centred_on_observations),
+    "entropy": (non_negative, _centred_on_observations),
     "gradient": (smooth,),
     "log_gradient": (non_negative, smooth),
     "modes": (non_negative, smooth),
@@ -140,6 +151,7 @@ NEEDS: dict[str, tuple[Need, ...]] = {
     "cdf": (_integrable_over_boxes,),
     "mass": (_integrable_over_boxes,),
     "ppf": (_one_axis, non_negative, built_in),
+    "interval": (_one_axis, non_negative, built_in),
     "levels": (non_negative, built_in),
     "sample": (non_negative, built_in),
     "marginal": (_closed_under_projection,),

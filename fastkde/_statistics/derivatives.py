@@ -19,10 +19,12 @@ from fastkde._util.arrays import Array, namespace
 _VALUE_AND_GRADIENT = (0, 1)
 
 
-def derivative(estimate: Estimate, points: Coordinates, order: int) -> Array:
-    """The (m, d) gradient for order 1, and the (m, d, d) Hessian for order 2."""
+def derivative(
+    estimate: Estimate, points: Coordinates, order: int, log_factors: float | Array = 0.0
+) -> Array:
+    """The (m, d) gradient for order 1, or the (m, d, d) Hessian for 2, times `exp(log_factors)`."""
     capabilities.require(estimate, "gradient" if order == 1 else "hessian")
-    sums = _sums(estimate, points, (order,))
+    sums = _sums(estimate, points, (order,)).times_exp(log_factors)
     values = sums.value(-order * _log_unit(estimate), overwrite=True)
     return values.reshape((len(points),) + (points.d,) * order)
 

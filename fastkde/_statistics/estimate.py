@@ -13,6 +13,7 @@ from fastkde._inputs.reals import read_plainly
 from fastkde._margins.jobs import harmless_slip
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.forms import Form
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import FunctionKernel, Kernel, KernelSpec
@@ -24,6 +25,7 @@ from fastkde._statistics.boundary.base import Boundary, SumAt, plain_sums
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.boundary.reflection import Reflection
 from fastkde._statistics.boundary.unbounded import UNBOUNDED
+from fastkde._statistics.log_axes import LogAxes
 from fastkde._statistics.weights import WeightedSamples
 from fastkde._util.arrays import Array, namespace, on_device, to_device
 from fastkde._util.caching import cached_property
@@ -38,6 +40,9 @@ class Estimate(WeightedSamples):
 
     Before its boundary has a say, it is f(x) = sum_i s_i K(H^(-1/2) (X_i - x) / a_i) / V_i, with
     shares s_i, local scales a_i and volumes V_i = |H|^(1/2) a_i^d.
+
+    All of it is in the coordinates in which the samples are smoothed. With `log_axes` those are not
+    the data's own, and `distribution_of` gives what the user should see.
     """
 
     bandwidth: BandwidthMatrix
@@ -47,7 +52,14 @@ class Estimate(WeightedSamples):
     settings: Settings
     domain: Domain | None = None  # the support; None if it is all of space
     local_scales: Array | None = None
-    rule: str | None = None  # the name of what chose the bandwidth, if the user gave no numbers
+    log_axes: LogAxes | None = None
+    is_debiased: bool = False  # if so, the centres are no longer the observations
+
+    # How the bandwidth was chosen, so that some of the columns can be fitted in the same way.
+    rule: str | None = None  # None if the user gave numbers
+    form: Form | None = None
+    adjust: float = 1.0
+
     _prepared: dict[Hashable, Any] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -60,6 +72,7 @@ class Estimate(WeightedSamples):
             self,
             samples=self.samples.to_device(np),
             weights=to_device(self.weights, np),
+            counts=to_device(self.counts, np),
             local_scales=to_device(self.local_scales, np),
             wide_log_weights=to_device(self.wide_log_weights, np),
         )
@@ -70,6 +83,8 @@ class Estimate(WeightedSamples):
             self,
             samples=self.samples[index],
             weights=None if self.weights is None else self.weights[index],
+            counts=None if self.counts is None else self.counts[index],
+            given_n_eff=None,
             local_scales=None if self.local_scales is None else self.local_scales[index],
             wide_log_weights=None,
         )
@@ -77,12 +92,22 @@ class Estimate(WeightedSamples):
             return part
         return part.reweighted(self.wide_log_weights[index])
 
+    def of_columns(self, axes: list[int]) -> Self:
+        """The estimate from some of the columns, with their block of H and the same kernel."""
+        return replace(
+            self,
+            samples=self.samples.of_columns(axes),
+            bandwidth=self.bandwidth.block(axes),
+            domain=self.domain_of(axes),
+            log_axes=None if self.log_axes is None else self.log_axes.of_axes(axes),
+        )
+
     def without_sample(self, index: int) -> Self:
         is_other = self.xp.arange(len(self.samples)) != index
         return self.of_samples(self.xp.flatnonzero(is_other))
 
     def relative_to(self, origin: Array) -> Self:
-        """The same estimate in coordinates measured from a (d,) float64 origin."""
+        """In coordinates measured from a (d,) float64 origin, of which `log_axes` is not told."""
         samples = self.samples.shifted(self.xp.asarray(-origin))
         return replace(
             self,
@@ -246,7 +271,7 @@ class Estimate(WeightedSamples):
 
     def pdf(self, points: Coordinates, dtype: np.dtype[Any] = _FLOAT64) -> Array:
         """Rounded to `dtype`."""
-        logs = self._logs_by_shortcut(points)
+        logs = self.logs_by_shortcut(points)
         if logs is not None:
             return np.exp(logs).astype(dtype, copy=False)
         density = self.evaluate(self.density_job(points, dtype))
@@ -255,7 +280,7 @@ class Estimate(WeightedSamples):
     def logpdf(self, points: Coordinates, dtype: np.dtype[Any] = _FLOAT64) -> Array:
         """Rounded to `dtype`."""
         capabilities.require(self, "logpdf")
-        logs = self._logs_by_shortcut(points)
+        logs = self.logs_by_shortcut(points)
         if logs is not None:
             return logs.astype(dtype, copy=False)
         return self.logarithm(self.evaluate(self.density_job(points)), dtype, overwrite=True)
@@ -269,15 +294,17 @@ class Estimate(WeightedSamples):
             )
         return self.passes.finished(density, dtype, logarithm=True, overwrite=overwrite)
 
-    def explain(self, points: Coordinates) -> Explanation:
-        """How `pdf` would begin."""
+    def explain(self, points: Coordinates, job: PointsJob | None = None) -> Explanation:
+        """How `pdf` would begin, or this job at those points."""
         if self.shortcut is not None and self.shortcut.admits_points(points):
             return self.shortcut.explain()
-        job = self._job_at(self.density_job(points, _FLOAT64), self._indices_inside(points))
+        if job is None:
+            job = self.density_job(points, _FLOAT64)
+        job = self._job_at(job, self._indices_inside(points))
         summed = self.scaled_sum()
         return summed.solver.explain(self.boundary.first_job(job.for_part(summed.log_factor)))
 
-    def _logs_by_shortcut(self, points: Coordinates) -> Array | None:
+    def logs_by_shortcut(self, points: Coordinates) -> Array | None:
         return None if self.shortcut is None else self.shortcut.logs_at(points)
 
 

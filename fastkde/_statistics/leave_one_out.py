@@ -1,4 +1,4 @@
-"""What the estimate says of its own samples: leave-one-out scores, entropy and Abramson's law."""
+"""What the estimate says of its own samples: leave-one-out scores and Abramson's law."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,10 @@ from fastkde._util.arrays import Array
 
 
 def leave_one_out(estimate: Estimate, derivatives: tuple[int, ...] = ()) -> LogSum:
-    """At each sample i, the estimate from the others: sum_(j != i) s_j K_j(X_i) / (1 - s_i)."""
+    """At each sample i, the estimate from the others: sum_(j != i) s_j K_j(X_i) / (1 - s_i).
+
+    Of a row with a count, one observation is left out.
+    """
     if estimate.count_with_weight < 2:
         raise ValueError(
             "data: leaving a sample out needs at least two samples with non-zero weight."
@@ -31,7 +34,12 @@ def leave_one_out(estimate: Estimate, derivatives: tuple[int, ...] = ()) -> LogS
     sums = estimate.evaluate(job)
     if estimate.weights is None:
         return sums.times_exp(-math.log1p(-1 / n))
-    sums = sums.times_exp(-xp.log1p(-estimate.shares.clip(0, DOMINANT_SHARE)))
+    if estimate.counts is not None:
+        # Only a part of the row goes, so the sum lies between those without it and with it.
+        part_gone = 1 / estimate.counts.clip(1, None)
+        with_row = estimate.evaluate(replace(job, leave_out=None))
+        sums = sums.times_exp(xp.log(part_gone)) + with_row.times_exp(xp.log1p(-part_gone))
+    sums = sums.times_exp(-xp.log1p(-estimate.observation_shares.clip(0, DOMINANT_SHARE)))
 
     dominant = estimate.dominant_sample
     if dominant is not None:
@@ -44,11 +52,6 @@ def leave_one_out(estimate: Estimate, derivatives: tuple[int, ...] = ()) -> LogS
 def logpdf_loo(estimate: Estimate) -> Array:
     capabilities.require(estimate, "logpdf_loo")
     return estimate.logarithm(leave_one_out(estimate))
-
-
-def entropy(estimate: Estimate) -> float:
-    capabilities.require(estimate, "entropy")
-    return -weighted_mean(estimate, logpdf_loo(estimate))
 
 
 def weighted_mean(estimate: Estimate, values: Array) -> float:
@@ -73,7 +76,7 @@ def abramson_scales(estimate: Estimate) -> Array:
         )
     xp = estimate.xp
     least, _ = LOCAL_SCALE_RANGE
-    greatest = MOST_ABRAMSON_SCALE * math.sqrt(len(logs))
+    greatest = MOST_ABRAMSON_SCALE * math.sqrt(estimate.observation_count)
 
     def into_scales(block: slice) -> None:
         values = logs[block]

@@ -16,13 +16,8 @@ from fastkde._util.arrays import Array
 def marginal(estimate: Estimate, axes: list[int]) -> Estimate:
     """Over these axes, in this order. It keeps their block of H."""
     kernel = _marginal_kernel(estimate, dropped=estimate.samples.d - len(axes))
-    return replace(
-        estimate,
-        samples=estimate.samples.of_columns(axes),
-        bandwidth=estimate.bandwidth.block(axes).for_kernel(kernel.spec(len(axes))),
-        kernel=kernel,
-        domain=estimate.domain_of(axes),
-    )
+    part = estimate.of_columns(axes)
+    return replace(part, bandwidth=part.bandwidth.for_kernel(kernel.spec(len(axes))), kernel=kernel)
 
 
 def _marginal_kernel(estimate: Estimate, dropped: int) -> Kernel:
@@ -50,19 +45,25 @@ def conditional(estimate: Estimate, given: list[int], values: Coordinates) -> Es
     if not log_weights.max() > -np.inf:
         raise ValueError("values: the density is 0 there, so there is nothing to condition on.")
 
+    part = estimate.of_columns(kept)
     sliced = replace(
-        estimate,
-        samples=estimate.samples.of_columns(kept)[index],
+        part,
+        samples=part.samples[index],
+        counts=None if part.counts is None else part.counts[index],
         bandwidth=remaining,
-        domain=estimate.domain_of(kept),
         local_scales=local_scales,
         rule=None,
+        form=None,
     ).reweighted(log_weights)
     if regression.any():
         shifts = -(xp.asarray(regression) @ offsets).T
         centres = sliced.samples.shifted(shifts).simplified(sliced.negligible_lengths)
         sliced = replace(sliced, samples=sliced.wrapped(centres))
-    return sliced.of_samples(xp.flatnonzero(log_weights > -np.inf))
+    sliced = sliced.of_samples(xp.flatnonzero(log_weights > -np.inf))
+    if estimate.given_n_eff is None:
+        return sliced
+    # The slices are taken to depend on each other as much as the whole kernels do.
+    return replace(sliced, given_n_eff=max(sliced.n_eff / estimate.variance_inflation, 1.0))
 
 
 def _offsets_from_slices(

@@ -1,21 +1,31 @@
 """The standard error of the density.
 
 Below, s_i is a sample's share, K_i its kernel after the boundary has acted, and f = sum s_i K_i.
+The sums run over the observations, of which a row with a count holds several.
 """
 
 import functools
 import math
+from dataclasses import replace
 
 from fastkde._margins.statistics import VARIANCE_TIGHTENING
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
+from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array
 
 
-def standard_error(estimate: Estimate, points: Coordinates) -> Array:
-    """The root of the variance, sum s_i^2 (K_i - f)^2 / (1 - sum s_i^2)."""
+def standard_error(
+    estimate: Estimate, points: Coordinates, log_factors: float | Array = 0.0
+) -> Array:
+    """The root of the variance, times `exp(log_factors)`.
+
+    For independent observations the variance is sum s_i^2 (K_i - f)^2 / (1 - sum s_i^2). A given
+    `n_eff` changes it in inverse proportion.
+    """
+    capabilities.require(estimate, "stderr")
     if estimate.count_with_weight < 2:
         raise ValueError("data: stderr needs at least two samples with non-zero weight.")
     job = PointsJob(points, estimate.rtol / VARIANCE_TIGHTENING)
@@ -24,8 +34,9 @@ def standard_error(estimate: Estimate, points: Coordinates) -> Array:
         variance = _variance(estimate, job)
     else:
         variance = _variance_beside_dominant(estimate, job, dominant)
+    variance = variance.times_exp(math.log(estimate.variance_inflation))
     roots = job.xp.sqrt(variance.total.clip(0, None))  # rounding can leave it just below 0
-    return LogSum(variance.scale / 2, roots).value()
+    return LogSum(variance.scale / 2 + log_factors, roots).value()
 
 
 def _variance(estimate: Estimate, job: PointsJob) -> LogSum:
@@ -68,10 +79,34 @@ def _scatter(estimate: Estimate, job: PointsJob, density: LogSum, centre: LogSum
     if estimate.log_weights is None:
         mean = density
     else:
-        log_squares = 2 * estimate.log_weights
-        reweighted = estimate.cached("squared weights", lambda: estimate.reweighted(log_squares))
+        reweighted = estimate.cached(
+            "squared weights", lambda: estimate.reweighted(_log_square_weights(estimate))
+        )
         mean = reweighted.evaluate(job)
     beyond_squares = centre * (centre - mean.times_exp(math.log(2)))
-    sum_of_squares = functools.partial(estimate.boundary.sum_of_squares, estimate.scaled_sum())
-    squares = estimate.on_support(job, sum_of_squares)
+    squares = _sum_of_squares(estimate, job)
     return squares + beyond_squares.times_exp(math.log(estimate.concentration))
+
+
+def _sum_of_squares(estimate: Estimate, job: PointsJob) -> LogSum:
+    """sum s_i^2 K_i^2."""
+    rooted = estimate
+    if estimate.counts is not None:
+        # A row's c observations add as much to it as one with 1 / sqrt(c) of the row's weight.
+        rooted = estimate.cached("rooted weights", lambda: _with_root_weights(estimate))
+    sum_of_squares = functools.partial(rooted.boundary.sum_of_squares, rooted.scaled_sum())
+    squares = rooted.on_support(job, sum_of_squares)
+    return squares.times_exp(math.log(estimate.concentration / rooted.concentration))
+
+
+def _with_root_weights(estimate: Estimate) -> Estimate:
+    return replace(estimate, counts=None).reweighted(_log_square_weights(estimate) / 2)
+
+
+def _log_square_weights(estimate: Estimate) -> Array:
+    """For each row, the log of the sum of its observations' squared weights."""
+    assert estimate.log_weights is not None
+    log_squares = 2 * estimate.log_weights
+    if estimate.counts is not None:
+        log_squares -= estimate.xp.log(estimate.counts.clip(1, None))
+    return log_squares

@@ -4,6 +4,7 @@ It is found at offsets from them, which keep their digits however large the coor
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -20,21 +21,47 @@ from fastkde._util.caching import cached_property
 
 
 @dataclass(frozen=True)
+class Tilt:
+    """log |dx / dy|, by which a log-density in the data's units is below that of the logs."""
+
+    slopes: Array  # 1 on the log axes, and 0 on the others
+    at_origin: float
+
+    @classmethod
+    def of(cls, estimate: Estimate, origin: Array) -> Self | None:
+        log_axes = estimate.log_axes
+        if log_axes is None:
+            return None
+        at_origin = log_axes.log_jacobians(Coordinates(origin[None])).item()
+        return cls(log_axes.slopes(len(origin)), at_origin)
+
+    def at(self, columns: Sequence[Array]) -> Array:
+        """For each axis's offsets from the origin, which broadcast."""
+        on_log_axes = [columns[axis] for axis in np.flatnonzero(self.slopes)]
+        return sum(on_log_axes, np.array(self.at_origin))
+
+
+@dataclass(frozen=True)
 class Terrain:
     """A height is a log-density, and a place is an anchor and an offset from it.
 
     Offsets are whitened, in the kernel's standard deviations. Beyond a bound the terrain goes on as
     its own image. Arguments and results are on the host.
+
+    Places are in the coordinates in which the samples are smoothed, but heights are those of the
+    density in the data's units. On log axes the two differ by a plane, the `tilt`.
     """
 
     estimate: Estimate
     kernel: KernelSpec
+    tilt: Tilt | None = None
 
     @classmethod
     def of(cls, estimate: Estimate, kernel: KernelSpec, rtol: float) -> Self:
         """In coordinates measured from the samples' middle, where residuals are seldom needed."""
         estimate = replace(estimate, rtol=rtol, atol=0.0)
-        return cls(estimate.relative_to(estimate.samples.middle), kernel)
+        origin = estimate.samples.middle
+        return cls(estimate.relative_to(origin), kernel, Tilt.of(estimate, origin))
 
     @property
     def d(self) -> int:
@@ -43,6 +70,9 @@ class Terrain:
     @property
     def is_smooth(self) -> bool:
         """Whether the slope is continuous."""
+        domain = self.estimate.domain
+        if self.tilt is not None and domain is not None and self.tilt.slopes[domain.hard].any():
+            return False  # the tilt meets its mirror image in a crease
         profile = self.kernel.profile
         return profile.squared and (profile.power is None or profile.power >= 2)
 
@@ -83,7 +113,7 @@ class Terrain:
 
     @cached_property
     def own_peaks(self) -> Array:
-        """The height that each kernel alone gives at its centre."""
+        """The height that each kernel alone gives at its centre, before any tilt."""
         log_peak = self.kernel.log_normaliser - self.estimate.summed_bandwidth.log_volume
         return log_peak + np.log(self.shares) - self.d * np.log(self.local_scales)
 
@@ -109,15 +139,21 @@ class Terrain:
         return self.heights_at(self.located(anchors, offsets))
 
     def heights_at(self, points: Coordinates) -> Array:
-        return to_host(self.estimate.logpdf(self._for_summing(points)))
+        return self.tilted(to_host(self.estimate.logpdf(self._for_summing(points))), points)
+
+    def tilted(self, logs: Array, points: Coordinates) -> Array:
+        """Heights, from log-densities in the smoothed coordinates at these points."""
+        return logs if self.tilt is None else logs - self.tilt.at(list(points.value.T))
 
     def survey(self, anchors: Coordinates, offsets: Array) -> tuple[Array, Array]:
         """The heights, and their slopes with respect to the offsets; 0 where the density is."""
         points, mirrored = self._folded(anchors, offsets)
         heights, slopes = logpdf_and_gradient(self.estimate, self._for_summing(points))
         slopes = to_host(slopes)
+        if self.tilt is not None:
+            slopes -= self.tilt.slopes
         slopes[mirrored] *= -1
-        return to_host(heights), np.nan_to_num(slopes @ self.root)
+        return self.tilted(to_host(heights), points), np.nan_to_num(slopes @ self.root)
 
     def typical_scales(self, points: Coordinates) -> Array:
         """The local scale of the kernels that shape the density at each point.

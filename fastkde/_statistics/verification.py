@@ -1,6 +1,8 @@
 """Measures the numerical error of the density against the reference."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,16 +19,18 @@ _FEWEST_POINTS = 8
 _MOST_POINTS = 256
 _SHARE_OF_LOWEST = 0.25  # of them are those of lowest density, where errors are likeliest
 
+DensityOf: TypeAlias = Callable[[Estimate, Coordinates], Array]
 
-def largest_error(estimate: Estimate, points: Coordinates) -> float:
+
+def largest_error(estimate: Estimate, points: Coordinates, density_of: DensityOf) -> float:
     """At some of the points, beyond `atol`, and relative to the sum of the terms' magnitudes."""
-    xp = namespace(points.value)
-    density = estimate.pdf(points)
+    xp = points.xp
+    density = density_of(estimate, points)
     checked = _points_to_check(density, len(estimate.samples))
     if not len(checked):
         return 0.0
     found = density[checked]
-    exact, magnitudes = _reference_values(estimate, points[checked])
+    exact, magnitudes = _reference_values(estimate, points[checked], density_of)
     # Two infinities agree, though their difference is NaN.
     errors = xp.where(found == exact, 0.0, xp.abs(found - exact) - estimate.atol)
     relative_errors = errors / xp.maximum(magnitudes, np.finfo(np.float64).tiny)
@@ -43,13 +47,15 @@ def _points_to_check(density: Array, n: int) -> Array:
     return xp.concatenate([spread, lowest])
 
 
-def _reference_values(estimate: Estimate, points: Coordinates) -> tuple[Array, Array]:
+def _reference_values(
+    estimate: Estimate, points: Coordinates, density_of: DensityOf
+) -> tuple[Array, Array]:
     """The density, and the sum of its terms' magnitudes."""
     reference = replace(estimate, settings=Settings("numpy"), rtol=0.0, atol=0.0)
     terms_can_cancel = isinstance(estimate.spec, FunctionKernel) or estimate.spec.order > 1
     with pinned(None):
-        exact = reference.pdf(points)
+        exact = density_of(reference, points)
         if not terms_can_cancel:
             return exact, exact
         magnitude = Kernel(lambda u: abs(estimate.kernel(u)))
-        return exact, replace(reference, kernel=magnitude).pdf(points)
+        return exact, density_of(replace(reference, kernel=magnitude), points)

@@ -9,7 +9,7 @@ import numpy as np
 from fastkde._engine import ON_THIS_THREAD, Passes
 from fastkde._margins.statistics import DOMINANT_SHARE
 from fastkde._model.coordinates import Coordinates
-from fastkde._util.arrays import Array, Namespace, namespace
+from fastkde._util.arrays import Array, Namespace
 from fastkde._util.caching import cached_property
 
 _LOG_TINY = math.log(np.finfo(np.float64).tiny)
@@ -20,7 +20,9 @@ class WeightedSamples:
     """Only the weights' ratios matter, and these may span more than the range of float64."""
 
     samples: Coordinates
-    weights: Array | None  # None if they are equal
+    weights: Array | None  # each row's, times its count; None if they are equal
+    counts: Array | None = None  # how many observations share each row's weight; None if one
+    given_n_eff: float | None = None  # None leaves it to the weights and the counts
 
     # Relative to the heaviest; given only where some of `weights` underflow.
     wide_log_weights: Array | None = None
@@ -28,7 +30,7 @@ class WeightedSamples:
     @property
     def xp(self) -> Namespace:
         """The memory that the samples are in."""
-        return namespace(self.samples.value)
+        return self.samples.xp
 
     @cached_property
     def passes(self) -> Passes:
@@ -78,21 +80,49 @@ class WeightedSamples:
         return self.weights / self._heaviest / self.total_weight
 
     @cached_property
+    def observation_shares(self) -> Array:
+        """The share of one of each row's observations."""
+        return self.shares if self.counts is None else self.shares / self.counts.clip(1, None)
+
+    @cached_property
     def concentration(self) -> float:
-        """The sum of the squared shares, which is 1 over the effective number of samples."""
+        """The sum of the observations' squared shares: 1 / `n_eff`, if they are independent."""
         if self.weights is None:
             return 1 / len(self.samples)
-        return float((self.shares**2).sum())
+        return float((self.shares * self.observation_shares).sum())
+
+    @property
+    def n_eff(self) -> float:
+        """How many independent samples of equal weight would give a mean as precise as these do."""
+        if self.given_n_eff is not None:
+            return self.given_n_eff
+        if self.weights is None:
+            return float(len(self.samples))
+        relative = self.weights / self._heaviest
+        each = relative if self.counts is None else relative / self.counts.clip(1, None)
+        return self.total_weight**2 / float((relative * each).sum())
+
+    @property
+    def variance_inflation(self) -> float:
+        """The variance of a mean, over what it would be if the observations were independent."""
+        return 1.0 if self.given_n_eff is None else 1 / (self.concentration * self.given_n_eff)
+
+    @property
+    def observation_count(self) -> int:
+        return len(self.samples) if self.counts is None else int(self.counts.sum())
 
     @property
     def count_with_weight(self) -> int:
+        """Of the observations."""
         if self.log_weights is None:
             return len(self.samples)
-        return int((self.log_weights > -np.inf).sum())
+        has_weight = self.log_weights > -np.inf
+        return int(has_weight.sum() if self.counts is None else self.counts[has_weight].sum())
 
     @property
     def dominant_sample(self) -> int | None:
-        """The index of one that holds most of the weight, so that 1 less its share would cancel."""
+        """The row of an observation so heavy that 1 less its share would cancel."""
         if self.weights is None or self.total_weight >= 1 / DOMINANT_SHARE:
             return None
-        return int(self.weights.argmax())
+        heaviest = int(self.weights.argmax())
+        return heaviest if self.counts is None or self.counts[heaviest] == 1 else None

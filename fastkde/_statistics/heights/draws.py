@@ -4,7 +4,7 @@ A doubt is a few standard errors over the tolerance, so a level is accurate once
 most 1.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
@@ -59,8 +59,9 @@ class _Overview:
             return np.argsort(terrain.heights_at(points))
         # It only steers, so a subsample and each kernel's own peak will do.
         index = terrain.estimate.xp.asarray(spread_indices(len(points), most_samples))
-        subsample = Terrain(terrain.part_with_weight.of_samples(index), terrain.kernel)
-        return np.argsort(np.logaddexp(subsample.heights_at(points), terrain.own_peaks))
+        subsample = replace(terrain, estimate=terrain.part_with_weight.of_samples(index))
+        own_peaks = terrain.tilted(terrain.own_peaks, points)
+        return np.argsort(np.logaddexp(subsample.heights_at(points), own_peaks))
 
     @cached_property
     def peak(self) -> float:

@@ -11,7 +11,7 @@ from fastkde._margins import levels as margins
 from fastkde._model.kernels import KernelSpec
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.grids import grid_density
-from fastkde._statistics.terrain import Terrain
+from fastkde._statistics.terrain import Terrain, Tilt
 from fastkde._tuning.levels import LEAST_REFINEMENT, REFINEMENT
 from fastkde._util.arrays import Array, to_host
 
@@ -26,7 +26,10 @@ def levels_on_grid(terrain: Terrain, probs: Array) -> Array:
     if d not in margins.LONGEST_STEPS or not served.any():
         return heights
 
-    tail = max(1 - probs[served].max(), margins.THINNEST_TAIL)
+    tail = 1 - probs[served].max()
+    if terrain.tilt is not None:
+        tail = min(tail, probs[served].min())  # the highest ground may then be in a tail too
+    tail = max(tail, margins.THINNEST_TAIL)
     estimate = replace(estimate, rtol=min(estimate.rtol, margins.RTOL_PER_TAIL * tail))
     box = estimate.extent(_padding(terrain.kernel, tail))
     longest_steps = margins.LONGEST_STEPS[d] * terrain.deviation * estimate.finest_widths
@@ -35,12 +38,14 @@ def levels_on_grid(terrain: Terrain, probs: Array) -> Array:
         return heights
 
     nodes = max(fewest_counts.prod(), margins.USUAL_NODES * d)
-    heights[served] = _agreed_levels(estimate, _axes(box, fewest_counts, nodes), probs[served])
+    axes = _axes(box, fewest_counts, nodes)
+    heights[served] = _agreed_levels(estimate, terrain.tilt, axes, probs[served])
     # Draws find a high level quickly, but not a thin tail.
     again = served & np.isnan(heights) & (probs > 0.5)
     if again.any() and LEAST_REFINEMENT * nodes <= margins.MOST_NODES:
         nodes = min(REFINEMENT * nodes, margins.MOST_NODES)
-        heights[again] = _agreed_levels(estimate, _axes(box, fewest_counts, nodes), probs[again])
+        axes = _axes(box, fewest_counts, nodes)
+        heights[again] = _agreed_levels(estimate, terrain.tilt, axes, probs[again])
     return heights
 
 
@@ -67,11 +72,18 @@ def _axes(box: Array, proportions: Array, nodes: float) -> list[Array]:
     ]
 
 
-def _agreed_levels(estimate: Estimate, axes: list[Array], probs: Array) -> Array:
+def _agreed_levels(estimate: Estimate, tilt: Tilt | None, axes: list[Array], probs: Array) -> Array:
     """The subgrids' mean heights, or NaN where their standard error is too large."""
     # The cells' masses stay in range whatever the data's units.
     log_volume = sum(math.log(axis[1] - axis[0]) for axis in axes)
     masses = to_host(grid_density(estimate, axes, log_volume))
+    stretches = None
+    if tilt is not None:
+        # In the data's units a cell is so many times as large as one at the origin.
+        log_volume += tilt.at_origin
+        stretches = np.exp(tilt.at(np.ix_(*axes)) - tilt.at_origin)
+        stretches = np.broadcast_to(stretches, masses.shape)
+        masses /= stretches
 
     stride = margins.SUBGRID_STRIDES[len(axes)]
     phases = [slice(first, None, stride) for first in range(stride)]
@@ -80,6 +92,8 @@ def _agreed_levels(estimate: Estimate, axes: list[Array], probs: Array) -> Array
     for row, subgrid in enumerate(subgrids):
         # With no bounds there is no mass at the box's faces, so equal volumes will do.
         volumes = None if estimate.domain is None else _volumes(masses.shape, subgrid)
+        if stretches is not None:
+            volumes = stretches[subgrid] if volumes is None else volumes * stretches[subgrid]
         log_masses[row] = _log_masses_at_levels(masses[subgrid], volumes, probs)
 
     agreed = log_masses.std(axis=0, ddof=1) <= margins.AGREEMENT * math.sqrt(len(subgrids))

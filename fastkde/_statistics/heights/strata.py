@@ -145,8 +145,9 @@ class Strata:
         within = self._mass_within[shells] + along_shell * self._shell_masses[shells]
         beyond = self._mass_beyond[shells] + (1 - along_shell) * self._shell_masses[shells]
         u = kernel_offsets(terrain.kernel, terrain.d, np.log(within / beyond), self._rng)
-        heights = terrain.heights(terrain.centres[kernels], terrain.offsets_under(kernels, u))
-        return heights, terrain.own_peaks[kernels] + terrain.kernel.terms(u).log()
+        points = terrain.located(terrain.centres[kernels], terrain.offsets_under(kernels, u))
+        own_terms = terrain.own_peaks[kernels] + terrain.kernel.terms(u).log()
+        return terrain.heights_at(points), terrain.tilted(own_terms, points)
 
 
 def _groups(shares: Array, least_log_odds: int, greatest_log_odds: int) -> Array:
