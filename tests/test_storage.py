@@ -9,6 +9,7 @@ import pytest
 from helpers import DATA
 
 from fastkde import KDE, Kernel, load
+from fastkde._api import refitted
 
 FORMAT_1 = DATA / "format_1.fastkde"
 FRAME = pd.DataFrame(
@@ -52,6 +53,31 @@ def test_round_trips(make, points, tmp_path):
         assert repr(copy) == repr(kde)
 
 
+def with_options_of_format_2():
+    return KDE(
+        FRAME[["größe", "angle"]] + [1e9, 0],
+        "scott",
+        form="diagonal",
+        adjust=1.5,
+        counts=[3, 1, 0, 2],
+        n_eff=4.5,
+        bounds=[None, (10, 400)],
+        log=["größe", "angle"],
+        backend="numpy",
+    )
+
+
+def test_the_options_of_format_2_survive(tmp_path):
+    kde = with_options_of_format_2()
+    points = [[1e9 + 1, 10], [1e9 + 2, 70]]
+    kde.save(tmp_path / "model")
+    for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(kde))):
+        assert copy.n_eff == 4.5
+        np.testing.assert_array_equal(copy.stderr(points), kde.stderr(points))
+        np.testing.assert_array_equal(copy.logpdf_loo(), kde.logpdf_loo())
+        np.testing.assert_array_equal(refitted(copy, [1, 0]).H, refitted(kde, [1, 0]).H)
+
+
 def test_format_1_opens():
     expected = with_every_option().pdf(FRAME)
     np.testing.assert_allclose(load(FORMAT_1).pdf(FRAME), expected, rtol=1e-12)
@@ -64,9 +90,9 @@ def test_a_pickle_carries_nothing_prepared(rng):
     assert len(pickle.dumps(kde)) < data.nbytes + 3000
 
 
-def rewritten(path, header=(), **arrays):
-    """Writes the stored file to `path`, with some of its header's keys or its arrays changed."""
-    with np.load(FORMAT_1) as archive:
+def rewritten(path, header=(), source=FORMAT_1, **arrays):
+    """Writes a saved file to `path`, with some of its header's keys or its arrays changed."""
+    with np.load(source) as archive:
         entries = dict(archive) | arrays
     changed = json.loads(entries["header"].tobytes()) | dict(header)
     entries["header"] = np.frombuffer(json.dumps(changed).encode(), np.uint8)
@@ -89,6 +115,24 @@ def rewritten(path, header=(), **arrays):
 def test_bad_files(spoil, words, tmp_path):
     spoil(tmp_path / "model.npz")
     with pytest.raises(ValueError, match=words):
+        load(tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize(
+    ("header", "arrays"),
+    [
+        ({}, {"counts": np.array([1, 0.5, 1, 1])}),
+        ({}, {"log_maps": np.zeros((2, 5))}),
+        ({"log_axes": []}, {}),
+        ({"log_axes": [0, 2]}, {}),
+        ({"n_eff": -1}, {}),
+        ({"form": "round"}, {}),
+    ],
+)
+def test_damaged_options_are_refused(header, arrays, tmp_path):
+    with_options_of_format_2().save(tmp_path / "whole")
+    rewritten(tmp_path / "model.npz", header, tmp_path / "whole", **arrays)
+    with pytest.raises(ValueError, match="damaged"):
         load(tmp_path / "model.npz")
 
 
