@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastkde._bandwidth.moments import effective_size
 from fastkde._bandwidth.observations import Observations
 from fastkde._margins.options import MOST_CHAIN_BLOCKS, RANKING_ROWS
 from fastkde._util.arrays import Array, namespace, to_host
@@ -15,7 +14,8 @@ _PHASE = 0.6180339887498949
 def chain_size(observations: Observations) -> float:
     """The size if the rows were independent, over the longest autocorrelation time of any axis.
 
-    The rows are the chain's states in order, and a count is how long it stayed in one.
+    The rows are the chain's states in order, and a count is how long it stayed in one. The
+    observations must have no `n_eff` yet.
     """
     samples = observations.samples.coordinates
     if observations.domain is not None:
@@ -25,8 +25,7 @@ def chain_size(observations: Observations) -> float:
         chain.autocorrelation_time(samples.offsets_along(axis, origin))
         for axis, origin in enumerate(samples.middle.tolist())
     ]
-    independent_size = effective_size(observations.weights, len(samples), observations.counts)
-    return max(independent_size / max(1.0, *times), 1.0)
+    return max(observations.effective_size / max(1.0, *times), 1.0)
 
 
 class _Chain:

@@ -11,27 +11,9 @@ from fastkde._engine import ON_THIS_THREAD, Passes
 from fastkde._margins import selectors as margins
 from fastkde._model.coordinates import Coordinates, OffsetSums
 from fastkde._model.scatter import offset_sums
+from fastkde._statistics.weights import effective_size as effective_size
 from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS
 from fastkde._util.arrays import Array, namespace, to_host
-
-
-def effective_size(weights: Array | None, n: int, counts: Array | None = None) -> float:
-    """How many samples of equal weight would give a mean as precise as these n rows do.
-
-    With `counts`, each row's weight is shared equally among so many observations.
-    """
-    if weights is None:
-        return float(n)
-    weights = weights / weights.max()
-    squares = weights * weights
-    if counts is not None:
-        squares /= counts.clip(1, None)
-    return _kish_size(weights.sum(), squares.sum())
-
-
-def _kish_size(weight: float, square_weight: float) -> float:
-    """(sum w)^2 / sum w^2."""
-    return float(weight**2 / square_weight)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +38,7 @@ class Moments:
     def n_eff(self) -> float:
         if self.given_n_eff is not None:
             return self.given_n_eff
-        return _kish_size(self.weight, self.square_weight)
+        return self.weight**2 / self.square_weight
 
     @property
     def covariance(self) -> Array:

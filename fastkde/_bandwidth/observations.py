@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from fastkde._bandwidth.moments import Moments, effective_size, sample_moments
+from fastkde._bandwidth.moments import Moments, sample_moments
 from fastkde._engine import Passes
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import Settings
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.log_axes import LogAxes
+from fastkde._statistics.weights import effective_size
 from fastkde._util.arrays import Array
 
 

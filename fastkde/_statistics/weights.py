@@ -15,6 +15,20 @@ from fastkde._util.caching import cached_property
 _LOG_TINY = math.log(np.finfo(np.float64).tiny)
 
 
+def effective_size(weights: Array | None, n: int, counts: Array | None = None) -> float:
+    """Kish's (sum w)^2 / sum w^2, over the observations in n rows.
+
+    With `counts`, each row's weight is shared equally among so many of them.
+    """
+    if weights is None:
+        return float(n)
+    each = weights if counts is None else weights / counts.clip(1, None)
+    each = each / each.max()
+    totals = each if counts is None else each * counts
+    total = float(totals.sum())
+    return total * (total / float((totals * each).sum()))  # exact, if the weights are equal
+
+
 @dataclass(frozen=True, kw_only=True)
 class WeightedSamples:
     """Only the weights' ratios matter, and these may span more than the range of float64."""
@@ -96,11 +110,7 @@ class WeightedSamples:
         """How many independent samples of equal weight would give a mean as precise as these do."""
         if self.given_n_eff is not None:
             return self.given_n_eff
-        if self.weights is None:
-            return float(len(self.samples))
-        relative = self.weights / self._heaviest
-        each = relative if self.counts is None else relative / self.counts.clip(1, None)
-        return self.total_weight**2 / float((relative * each).sum())
+        return effective_size(self.weights, len(self.samples), self.counts)
 
     @property
     def variance_inflation(self) -> float:
