@@ -26,7 +26,7 @@ from fastkde._util.files import replacing
 FORMAT = "fastkde"
 VERSION = 2
 _SAVED_SETTINGS = ("backend", "threads", "progress")
-_ABSENT_FROM_FORMAT_1 = {
+_ABSENT_FROM_FORMAT_1: dict[str, Any] = {
     "form": None,
     "adjust": 1.0,
     "n_eff": None,

@@ -37,7 +37,7 @@ class Tilt:
 
     def at(self, columns: Sequence[Array]) -> Array:
         """For each axis's offsets from the origin, which broadcast."""
-        on_log_axes = [columns[axis] for axis in np.flatnonzero(self.slopes)]
+        on_log_axes = [columns[axis] for axis in np.flatnonzero(self.slopes).tolist()]
         return sum(on_log_axes, np.array(self.at_origin))
 
 
