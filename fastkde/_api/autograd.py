@@ -14,7 +14,7 @@ import torch
 from fastkde._inputs import frameworks, parsing
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics import vjp
-from fastkde._statistics.derivatives import logpdf_and_gradient
+from fastkde._statistics.distribution import distribution_of
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Computing, to_device
 
@@ -126,12 +126,15 @@ class _LogDensity(torch.autograd.Function):
         points: torch.Tensor, samples: Any, weights: Any, bandwidth: Any, call: _Call
     ) -> tuple[torch.Tensor, torch.Tensor]:
         estimate = call.estimate
+        distribution = distribution_of(estimate)
         coordinates = call.coordinates(points)
         with Computing(coordinates.value, estimate.samples.value):
             if call.needs_slopes:
-                logs, slopes = logpdf_and_gradient(estimate, coordinates, "a differentiable logpdf")
+                logs, slopes = distribution.logpdf_and_gradient(
+                    coordinates, "a differentiable logpdf"
+                )
             else:
-                logs = estimate.logpdf(coordinates)
+                logs = distribution.logpdf(coordinates)
                 slopes = np.empty((len(coordinates), 0))
             device = points.device
             return frameworks.to_torch(device, logs), frameworks.to_torch(device, slopes)
