@@ -11,11 +11,10 @@ from fastkde._bandwidth import cross_validation, plugin, univariate
 from fastkde._bandwidth.covariance import checked_covariance, pooled_covariance
 from fastkde._bandwidth.forms import FORMS, Form
 from fastkde._bandwidth.functionals import StandardisedData
-from fastkde._bandwidth.moments import Moments, sample_moments
+from fastkde._bandwidth.moments import Moments
 from fastkde._bandwidth.observations import Observations
 from fastkde._bandwidth.rules import RULES, by_rule, matching_variance
 from fastkde._bandwidth.walls import default_form, suited_to_walls
-from fastkde._engine import Passes
 from fastkde._inputs.parsing import ParsedArray, column_label
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel, KernelSpec
@@ -58,7 +57,9 @@ def select(observations: Observations, method: str, form: Form | None = None) ->
     if observations.domain is not None:
         unrolled = observations.domain.unrolled(samples.coordinates, observations.weights)
         observations = replace(observations, samples=replace(samples, coordinates=unrolled))
-    bandwidth = _by_name(observations, method, form or default_form(observations))
+    if form is not None:
+        return _by_name(observations, method, form)
+    bandwidth = _by_name(observations, method, default_form(observations))
     return suited_to_walls(bandwidth, observations)
 
 
@@ -68,7 +69,7 @@ def _by_name(observations: Observations, method: str, form: Form) -> BandwidthMa
     kernel = observations.kernel
     settings = observations.settings
     check_choice(method, form, kernel, samples.coordinates.d)
-    moments = sample_moments(samples.coordinates, weights, Passes.of(settings))
+    moments = observations.moments(diagonal=method in RULES and form != "full")
     if method in RULES:
         return by_rule(moments, samples, method, form, kernel)
 
