@@ -1,0 +1,187 @@
+"""In several dimensions, the normal rule for one of the blobs that the density is made of.
+
+Take the density to be K separate normal blobs of covariance S, in coordinates in which a pilot
+kernel is the identity. Seen through the pilot, every sample's neighbours have the covariance
+C = S (S + I)^-1, and the mean logarithm of their mass is (log |I - C| - tr C) / 2 - log K. So the
+probes' view gives S and K, and those give the kernel and a better pilot.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkde._bandwidth.automatic import probes
+from fastkde._bandwidth.automatic.columns import Columns, columns_of
+from fastkde._bandwidth.automatic.sample import Sample
+from fastkde._bandwidth.forms import Form
+from fastkde._margins import automatic as margins
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._util.arrays import Array
+
+_BIAS_ORDER = 4  # the squared bias goes as this power of the width
+_PILOTS = np.geomspace(1e-4, 1e2, 60)  # variances, in a blob's
+
+
+class Blob(NamedTuple):
+    covariance: Array  # (d, d), or (d,) if it is diagonal
+    share: float  # 1 / K
+
+
+def best_bandwidth(
+    sample: Sample, form: Form, covariance: BandwidthMatrix | None
+) -> tuple[BandwidthMatrix, float]:
+    """H for all the observations, and how many of them a blob holds.
+
+    `covariance` is that of the rows without their outliers, if the form is full.
+    """
+    d = sample.d
+    sample = sample.thinned(margins.MOST_NEIGHBOURS)
+    columns = _held_to(form, columns_of(sample))
+    pairs = len(sample.rows) * d // margins.NUMBERS_PER_PROBE_PAIR
+    count = min(max(2 * pairs, margins.FEWEST_PROBES), margins.MOST_PROBES)
+    probe_rows = sample.quantile_rows(count)
+
+    def kernel(blob: Blob, n: float) -> BandwidthMatrix:
+        factor = margins.mass_over_square_variance(d) * _normal_rule(blob.share * n, d)
+        return _as_bandwidth(_widened(factor * blob.covariance, columns.least_widths))
+
+    blob = _settled_blob(sample, probe_rows, columns, form)
+    if covariance is not None and d >= margins.FEWEST_AXES_FOR_CONTEST:
+        # One blob's covariance is better found from all the rows than from the probes' neighbours.
+        blob = max(
+            [blob, Blob(covariance.H, 1.0)],
+            key=lambda each: probes.log_likelihood(sample, probe_rows, kernel(each, sample.size)),
+        )
+    return kernel(blob, sample.full_size), blob.share * sample.full_size
+
+
+def _held_to(form: Form, columns: Columns) -> Columns:
+    """One width for all axes can close in on ties only if every column has them."""
+    if form != "scalar":
+        return columns
+    spreads, least_widths, least_blobs = columns
+    return Columns(
+        np.full_like(spreads, math.sqrt(np.square(spreads).mean())),
+        np.full_like(spreads, least_widths.min()),
+        np.full_like(spreads, least_blobs.min()),
+    )
+
+
+def _settled_blob(sample: Sample, probe_rows: Array, columns: Columns, form: Form) -> Blob:
+    """Starts from a narrow pilot, which hides no structure, and ends at one that suits its blob."""
+    n = sample.size
+    d = sample.d
+    offsets = sample.rows - sample.shares @ sample.rows
+    widest = margins.FLAT_ALLOWANCE * np.sqrt(sample.shares @ np.square(offsets))
+    if form == "scalar":
+        widest[:] = widest.max()
+    least_pilot = math.sqrt(margins.PILOT_RATIO) * columns.least_widths
+
+    def pilot_for(blob: Blob, ratio: float) -> BandwidthMatrix:
+        size = blob.share * n
+        factor = max(ratio * _normal_rule(size, d), _pilot_with_neighbours(size, d))
+        return _as_bandwidth(_widened(factor * blob.covariance, least_pilot))
+
+    pilot = pilot_for(Blob(np.square(columns.spreads), 1.0), margins.FIRST_PILOT_RATIO)
+    for _ in range(margins.MOST_ROUNDS):
+        view = probes.view(sample, probe_rows, pilot, diagonal=form != "full")
+        covariance, share = _blob_seen(view, pilot, form)
+        covariance = _widened(_narrowed(covariance, widest), columns.least_blobs)
+        blob = Blob(covariance, min(max(share, 2 / n), margins.GREATEST_BLOB_SHARE))
+        better = pilot_for(blob, margins.PILOT_RATIO)
+        if _are_close(pilot, better):
+            break
+        pilot = better
+    return blob
+
+
+def _blob_seen(view: probes.View, pilot: BandwidthMatrix, form: Form) -> Blob:
+    if form == "full":
+        seen, directions = np.linalg.eigh(view.covariance)
+    else:
+        seen = view.covariance
+    if form == "scalar":
+        seen = np.full_like(seen, seen.mean())
+    # A diagonal is spared the spread that noise gives to eigenvalues.
+    seen = _levelled(seen, (pilot.d if form == "full" else 2) / view.witnesses)
+    seen = seen.clip(margins.LEAST_SEEN_VARIANCE, margins.GREATEST_SEEN_VARIANCE)
+    variances = seen / (1 - seen)
+    log_share = view.log_mass - (np.log1p(-seen) - seen).sum() / 2
+    share = float(np.exp(log_share))
+    if form != "full":
+        return Blob(variances * np.square(pilot.scales), share)
+    axes = pilot.root @ directions
+    return Blob((axes * variances) @ axes.T, share)
+
+
+def _levelled(variances: Array, aspect: float) -> Array:
+    """With those that noise alone could have set apart made equal.
+
+    From N rows in d dimensions, for an aspect of d / N, equal eigenvalues spread over
+    (1 +- sqrt(aspect))^2. They spread less as they near 1, where the pilot fixes them.
+    """
+    mean = float(variances.mean())
+    reach = math.sqrt(aspect * max(1 - mean, margins.LEAST_SHAPE_NOISE))
+    ordered = np.sort(variances)
+    middle = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    middle = max(middle, min(aspect, 1) * mean)  # with few rows, most eigenvalues are near 0
+    is_level = np.abs(np.sqrt(variances.clip(0) / middle) - 1) <= reach
+    return (
+        np.where(is_level, variances[is_level].mean(), variances) if is_level.any() else variances
+    )
+
+
+def _normal_rule(n: float, d: int) -> float:
+    """The variance with the least squared error for n standard normal samples."""
+    return float((_BIAS_ORDER / ((d + 2) * n)) ** (2 / (d + _BIAS_ORDER)))
+
+
+def _pilot_with_neighbours(n: float, d: int) -> float:
+    """The variance at which a typical one of n standard normal samples has enough neighbours."""
+    share = min(margins.FEWEST_NEIGHBOURS / n, 0.5)
+    return float(np.interp(math.log(share), _log_neighbour_shares(d), _PILOTS))
+
+
+@functools.cache
+def _log_neighbour_shares(d: int) -> Array:
+    """The effective share of the samples under each of the pilots, at a radius of sqrt(d)."""
+
+    def log_mass(variances: Array) -> Array:
+        return d / 2 * (np.log(variances / (1 + variances)) - 1 / (1 + variances))
+
+    return 2 * log_mass(_PILOTS) - log_mass(_PILOTS / 2)
+
+
+def _narrowed(covariance: Array, widest: Array) -> Array:
+    if covariance.ndim == 1:
+        return np.minimum(covariance, np.square(widest))
+    factors = np.minimum(widest / np.sqrt(covariance.diagonal()), 1)
+    return covariance * factors * factors[:, None]
+
+
+def _widened(covariance: Array, least: Array) -> Array:
+    """At least so wide along each axis, with the other coordinates held fixed."""
+    if covariance.ndim == 1:
+        return np.maximum(covariance, np.square(least))
+    additions = margins.LEAST_CORRELATION_EIGENVALUE * covariance.diagonal()
+    if least.any():
+        finest = _as_bandwidth(covariance + np.diag(additions)).finest_widths()
+        additions = np.maximum(additions, np.square(least) - np.square(finest))
+    return covariance + np.diag(additions)
+
+
+def _as_bandwidth(covariance: Array) -> BandwidthMatrix:
+    if covariance.ndim == 1:
+        return BandwidthMatrix(np.sqrt(covariance))
+    return BandwidthMatrix.of_matrix(covariance)
+
+
+def _are_close(first: BandwidthMatrix, second: BandwidthMatrix) -> bool:
+    if first.diagonal and second.diagonal:
+        ratios = np.square(second.scales / first.scales)
+    else:
+        root = first.whitening @ second.root
+        ratios = np.linalg.eigvalsh(root @ root.T)
+    return bool(max(ratios.max(), 1 / ratios.min()) < margins.SETTLED_RATIO)

@@ -1,0 +1,133 @@
+"""The automatic bandwidth. docs/automatic.md explains the method.
+
+"By trial" means on the known densities of bench/truths.py, from 10 to 20,000 samples.
+"""
+
+# The draws
+
+# With so many, the width varies by a few percent from one set of draws to the next.
+MOST_DRAWS = 2**15
+MOST_DRAWN_NUMBERS = 2**22  # fewer are drawn in many dimensions, where little detail can be seen
+FEWEST_DRAWS = 2**12
+
+# In typical offsets. Farther rows are moved in to here, so that squares stay finite.
+FARTHEST_OFFSET = 1e100
+LIGHTEST_WEIGHT = 1e-30  # over the heaviest; for the same reason
+
+# Equal shares often end exactly on a quantile. Pulled a little towards the median, the quantiles
+# pick the same rows however the sums are rounded.
+QUANTILE_PULL = 1 - 1e-7
+
+# Below this effective size there is no shape to see, and Scott's rule serves.
+FEWEST_OBSERVATIONS = 3.5
+
+# Ties
+
+# Steps of one lattice differ by less than this share, even in float32 or after a logarithm.
+STEP_TOLERANCE = 0.1
+
+# Where the steps vary, the kernel hides those of this share of the observations.
+STEP_QUANTILE = 0.8
+
+# Under kernels this many steps wide, the ripple that rounding leaves is 2 exp(-pi^2 / 2), or 1.4%.
+LEAST_WIDTH_IN_STEPS = 0.5
+
+# A value that is so many times as common as both its neighbours is an atom, and no part of a
+# density. The repeats of a Markov chain seldom differ so much.
+ATOM_RATIO = 16
+
+# Repeats among the draws are a rough count, so they are believed only if there are this many times
+# as many as chance would give.
+REPEATS_EVIDENCE = 2
+
+# One dimension
+
+FEWEST_CELLS = 2**10
+MOST_CELLS = 2**12
+CELLS_PER_QUANTILE = 4
+BULK_QUANTILE = 0.75  # of the gaps between those quantiles
+SPARE_RUNGS = 4
+
+# The grid is at most this many times the length that the bulk of the samples fill. What lies
+# beyond is folded back, and is too sparse to disturb the bulk.
+GRID_IN_BULKS = 8.0
+
+# In bulks. A kernel of any use is too narrow to bridge such a gap, so longer ones are closed up.
+LONGEST_GAP = 0.93
+
+# A Gaussian of one cell is the narrowest that a grid can hold.
+NARROWEST_IN_CELLS = 1.0
+
+# A band counts as detail for what it has above its noise and so many standard errors. By trial.
+BAND_STANDARD_ERRORS = 2.0
+
+# Bias and noise add as squares where they lie together, and plainly where they lie apart.
+ERROR_NORM = 1.5
+
+# No density of a given variance needs more than this times sd n^(-1/5): the oversmoothed bandwidth.
+OVERSMOOTHED_WIDTH = 1.144
+
+# Between walls or on a circle a density can be flat, and is then best served by wider kernels.
+FLAT_ALLOWANCE = 2.0
+
+# Several dimensions
+
+# With these, the choice of probes moves a width by a few percent.
+FEWEST_PROBES = 96
+MOST_PROBES = 256
+NUMBERS_PER_PROBE_PAIR = 42
+MOST_NEIGHBOURS = 2**13
+
+# The pilot's variance over the normal rule's: curvature needs more smoothing than height. The first
+# pilot is narrower, so that it sees structure that the others would hide. Both by trial.
+PILOT_RATIO = 2.0
+FIRST_PILOT_RATIO = 1.0
+
+# A probe's covariance is taken over at least about so many neighbours.
+FEWEST_NEIGHBOURS = 8.0
+FEWEST_DEGREES_OF_FREEDOM = 1e-3  # keeps it finite if no probe has a second neighbour
+
+# A probe with under this share of the median probe's mass is a stray, and has less of a say.
+STRAY_MASS = 0.05
+
+LEAST_OTHERS = 1e-6  # a smaller share of a row, once its probe is left out, is rounding
+DEEPEST_NEIGHBOUR = 30.0  # exp(-this) adds nothing, and its square is still a normal float32
+
+# The neighbours' variance, in the pilot's. Below the first it is lost in float32's rounding. Above
+# the second it is lost in the noise. The next round goes on from there.
+LEAST_SEEN_VARIANCE = 1e-3
+GREATEST_SEEN_VARIANCE = 0.95
+
+# Of the variance that the eigenvalues would have with no pilot, at least this share is left.
+LEAST_SHAPE_NOISE = 0.1
+
+# Over 1, as the images beyond walls add to a blob's mass.
+GREATEST_BLOB_SHARE = 3.0
+
+# Keeps H well clear of singular where the samples lie on a curve or on parallel planes.
+LEAST_CORRELATION_EIGENVALUE = 1e-12
+
+# The rounds end once no variance of the pilot would change by more than this factor.
+SETTLED_RATIO = 1.5
+MOST_ROUNDS = 10
+
+# From here on, likelihood is a steady enough judge between the blob and the plain covariance.
+FEWEST_AXES_FOR_CONTEST = 5
+
+# In pilot widths. Space is wrapped on a torus of this side, so that float32 can hold a squared
+# distance to about 1e-3 on each axis. Distant clusters then seldom meet.
+TORUS_SIDE = 211.0
+
+# In pilot widths: a row farther than this from a wall has no image that matters.
+IMAGE_REACH = 3.0
+
+# In typical offsets: a row beyond this has no say in the covariance, which it could make singular.
+FARTHEST_INLIER = 1e3
+
+
+def mass_over_square_variance(d: int) -> float:
+    """The variance that misplaces the least mass, over the normal rule's.
+
+    It is fitted to simulations of normal samples, for n = 10 to 2,000 and d = 2 to 50.
+    """
+    return 1.7 - 1.3 / d
