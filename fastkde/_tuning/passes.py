@@ -7,6 +7,8 @@ MOST_NUMBERS_PER_TASK = 2**18  # a huge page of fresh memory, and within reach o
 FEWEST_ROWS = 128  # in a task, beside which its extremes are small
 FEWEST_ROWS_FOR_PRODUCTS = 2048  # beside which its d x d products are small
 MOST_NUMBERS_WITHOUT_TASKS = 2**17  # less work than this does not repay waking a thread
+MOST_AXES_IN_LANES = 4  # with more, matrix products are faster
+SURVEY_LANES = 256  # whose running extremes and sums stay in the nearest cache
 
 # Pieces of a Gram matrix that are too small to wake BLAS's threads
 SMALL_GRAM_NUMBERS = 2000  # with fewer coordinates than this, it is one such piece already

@@ -1,15 +1,17 @@
-"""The passes on the host, as tasks of a few long NumPy calls.
+"""The passes on the host, as tasks of a few long calls.
 
-They need no Numba. So building an estimate never loads it, and H has the same bits whichever
-backend takes the sums.
+Building an estimate never loads Numba, and H has the same bits whichever backend takes the sums.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastkde._backends.cpu.device import Cpu
+from fastkde._backends.cpu.lane_survey import LaneSurvey, joined_rows
 from fastkde._backends.protocol import Result
 from fastkde._model.coordinates import Coordinates, OffsetSums, Survey, overview_rows, stored_dtype
 from fastkde._model.logsum import LogSum
@@ -17,6 +19,29 @@ from fastkde._model.scatter import offset_sums
 from fastkde._tuning import passes as tuning
 from fastkde._tuning.model import MOST_QUIET_AXES
 from fastkde._util.arrays import Array, slices
+
+
+_Read: TypeAlias = Callable[[slice], Array]  # gives a block of rows, once they are stored
+
+
+class _Findings(NamedTuple):
+    """A survey's, for some of the rows."""
+
+    extremes: Array
+    sums: OffsetSums | None
+
+    @classmethod
+    def of(cls, table: Array, origin: Array | None, diagonal: bool) -> "_Findings":
+        rows = Coordinates(table)
+        sums = None if origin is None else offset_sums(rows, origin, diagonal=diagonal)
+        return cls(rows.extremes, sums)
+
+    def plus(self, other: "_Findings") -> "_Findings":
+        extremes = np.minimum(self.extremes, other.extremes)
+        extremes[1] = np.maximum(self.extremes[1], other.extremes[1])
+        if self.sums is None or other.sums is None:
+            return _Findings(extremes, None)
+        return _Findings(extremes, self.sums.plus(other.sums))
 
 
 class CpuPassLoops(Cpu):
@@ -30,30 +55,50 @@ class CpuPassLoops(Cpu):
     def survey(self, table: Array, copy: bool, with_sums: bool, diagonal: bool) -> Coordinates:
         n, d = table.shape
         dtype = stored_dtype(table)
-        is_ready = table.dtype == dtype and table.flags.c_contiguous and not copy
+        flags = table.flags
+        is_ready = table.dtype == dtype and flags.c_contiguous and flags.aligned and not copy
         stored = table if is_ready else np.empty((n, d), dtype)
         overview = np.ascontiguousarray(table[overview_rows(n, d)], np.float64)
-        with_products = with_sums and not diagonal and d <= MOST_QUIET_AXES
-        with_squares = with_sums and diagonal
-        origin = Coordinates(overview).middle if with_products or with_squares else None
-        fewest_rows = tuning.FEWEST_ROWS_FOR_PRODUCTS if with_products else tuning.FEWEST_ROWS
+        has_sums = with_sums and (diagonal or d <= MOST_QUIET_AXES)
+        origin = Coordinates(overview).middle if has_sums else None
 
-        def survey_block(block: slice) -> tuple[Array, OffsetSums | None]:
+        def read(block: slice) -> Array:
             if not is_ready:
                 stored[block] = table[block]
-            rows = Coordinates(stored[block])
-            if origin is None:
-                return rows.extremes, None
-            return rows.extremes, offset_sums(rows, origin, diagonal=diagonal)
+            return stored[block]
 
-        candidates = []
-        sums = None
-        for extremes, block_sums in self.map(survey_block, _blocks(n, d, fewest_rows)):
-            candidates.append(extremes)
-            if block_sums is not None:
-                sums = block_sums if sums is None else sums.plus(block_sums)
-        extremes = Coordinates(np.concatenate(candidates)).extremes
+        if d <= tuning.MOST_AXES_IN_LANES:
+            findings = self._in_lanes(read, n, d, origin)
+        else:
+            findings = self._in_rows(read, n, d, origin, diagonal)
+        extremes, sums = functools.reduce(_Findings.plus, findings)
+        if sums is not None and diagonal:
+            sums = sums._replace(products=sums.squares)
         return Coordinates(stored, survey=Survey(extremes, overview, sums))
+
+    def _in_lanes(self, read: _Read, n: int, d: int, origin: Array | None) -> Iterator[_Findings]:
+        multiple = joined_rows(d)
+        end = n // multiple * multiple
+        blocks = _blocks(end, d, multiple, multiple)
+        lanes = LaneSurvey(d, origin, len(blocks))
+
+        def survey_block(number: int) -> None:
+            lanes.fill(number, read(blocks[number]))
+
+        list(self.map(survey_block, range(len(blocks))))
+        yield _Findings(lanes.extremes(), None if origin is None else lanes.sums())
+        if end < n:
+            yield _Findings.of(read(slice(end, n)), origin, diagonal=False)
+
+    def _in_rows(
+        self, read: _Read, n: int, d: int, origin: Array | None, diagonal: bool
+    ) -> Iterator[_Findings]:
+        def survey_block(block: slice) -> _Findings:
+            return _Findings.of(read(block), origin, diagonal)
+
+        has_products = origin is not None and not diagonal
+        fewest_rows = tuning.FEWEST_ROWS_FOR_PRODUCTS if has_products else tuning.FEWEST_ROWS
+        return self.map(survey_block, _blocks(n, d, fewest_rows))
 
     def finish(self, sums: LogSum, logarithm: bool, out: Array, index: Array | None) -> None:
         def finish_block(block: slice) -> None:
@@ -68,7 +113,8 @@ class CpuPassLoops(Cpu):
         list(self.in_blocks(finish_block, len(sums.total), 1))
 
 
-def _blocks(n: int, d: int, fewest_rows: int) -> list[slice]:
+def _blocks(n: int, d: int, fewest_rows: int, multiple: int = tuning.ROWS_PER_RUN) -> list[slice]:
+    """All but the last have a `multiple` of rows."""
     numbers = max(n * d / tuning.TASKS_PER_PASS, tuning.FEWEST_NUMBERS_PER_TASK)
     rows = max(min(numbers, tuning.MOST_NUMBERS_PER_TASK) / d, fewest_rows)
-    return list(slices(n, tuning.ROWS_PER_RUN * math.ceil(rows / tuning.ROWS_PER_RUN)))
+    return list(slices(n, multiple * math.ceil(rows / multiple)))
