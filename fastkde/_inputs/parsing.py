@@ -37,7 +37,7 @@ def as_samples(data: Any, read: Reader = read_plainly) -> ParsedArray:
         samples = _from_numbers(reals.borrowed(data, "data"), read)
     else:
         samples = _from_container(frames.computed(data), read)
-    values = samples.coordinates.value
+    values = samples.coordinates.table
     if values.size == 0:
         raise _no_data(values.shape)
     if not samples.coordinates.is_finite:
@@ -117,7 +117,7 @@ def _side_by_side(columns: list[Any], names: Sequence[Hashable], argument: str) 
             f"got {tuple(names)}."
         )
     parts = [
-        reals.exact(column, f"{argument}, column {name!r}")
+        reals.borrowed(column, f"{argument}, column {name!r}")
         for column, name in zip(columns, names, strict=True)
     ]
     return reals.stacked(parts, -1, argument)
@@ -133,7 +133,7 @@ def _in_order(given: Any, names: Sequence[Hashable], argument: str) -> reals.Exa
 
 def _entries_in_order(given: Any, names: Sequence[Hashable], argument: str) -> reals.Exact:
     if not frames.holds_labels(given):
-        return reals.exact(given, argument)
+        return reals.borrowed(given, argument)
     return reals.stacked([_in_order(entry, names, argument) for entry in given], 0, argument)
 
 
@@ -203,7 +203,7 @@ def _as_column(values: Any, samples: ParsedArray, argument: str, read: Reader) -
     order = labels.row_order(values, samples.index, argument)
     if order is not None:
         array = array[order]
-    xp = namespace(samples.coordinates.value)
+    xp = samples.coordinates.xp
     column = read(to_device(array, xp)[:, None], True)
     (least,), (greatest,) = column.extremes.tolist()
     if not (least >= 0 and greatest < math.inf):

@@ -22,7 +22,7 @@ def read_plainly(table: Array, copy: bool) -> Coordinates:
 
 
 class Exact(NamedTuple):
-    """The numbers `value + residual`, of any shape. Both are float64, except from `borrowed`."""
+    """The numbers `value + residual`, of any shape. `value` is float64 if from `exact`."""
 
     value: Array
     residual: Array | None  # None where float64 holds them all
@@ -110,7 +110,7 @@ def stacked(parts: list[Exact], axis: int, argument: str) -> Exact:
     if all(part.residual is None for part in parts):
         return Exact(value, None, dtype)
     residuals = [
-        np.zeros_like(part.value) if part.residual is None else part.residual for part in parts
+        np.zeros(part.value.shape) if part.residual is None else part.residual for part in parts
     ]
     return Exact(value, np.stack(residuals, axis=axis), dtype)
 

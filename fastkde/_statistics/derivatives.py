@@ -6,6 +6,7 @@ import numpy as np
 
 from fastkde._engine import Engine
 from fastkde._margins.statistics import DEEPEST_IN_LOOPS, RATIO_ROUNDING_PER_DEPTH, SHALLOW_DEPTH
+from fastkde._model.bandwidth_matrix import times
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
@@ -98,10 +99,15 @@ def _along_data_axes(
     d = estimate.samples.d
     order = derivatives[-1]
     leading = len(derivatives) - 1
-    jacobian = xp.asarray(-estimate.summed_bandwidth.whitening * math.exp(_log_unit(estimate)))
+    bandwidth = estimate.summed_bandwidth
+    whitening = bandwidth.compact_whitening if order == 1 else bandwidth.whitening
+    jacobian = xp.asarray(-whitening * math.exp(_log_unit(estimate)))
 
     def converted(partials: Array) -> Array:
-        tensor = unwhitened_tensor(partials[:, leading:], jacobian, order)
+        if order == 1:
+            tensor = times(partials[:, leading:], jacobian)
+        else:
+            tensor = unwhitened_tensor(partials[:, leading:], jacobian, order)
         return xp.hstack([partials[:, :leading], tensor.reshape(len(tensor), d**order)])
 
     sums = sums.on_row_scales()

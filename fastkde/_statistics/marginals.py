@@ -96,8 +96,7 @@ def _slice_sizes(
     xp = estimate.xp
     spec = estimate.built_in_spec("conditional")
     # The slices are those that the summed bandwidth needs, so it must weigh them too.
-    whitening = estimate.summed_bandwidth.block(given).whitening
-    u = (xp.asarray(whitening) @ offsets).T
+    u = estimate.summed_bandwidth.block(given).whitened(offsets).T
     if estimate.local_scales is None:
         local_scales = None
         log_weights = spec.terms(u).log()

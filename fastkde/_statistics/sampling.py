@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastkde._model.bandwidth_matrix import times
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.profiles import Profile, horner
 from fastkde._statistics import capabilities
@@ -30,7 +31,7 @@ def draw(estimate: Estimate, size: int, rng: np.random.Generator) -> Array:
         u *= estimate.local_scales.take(chosen)[:, None]
 
     centres = estimate.samples[chosen]
-    draws = u @ xp.asarray(estimate.bandwidth.root.T)
+    draws = times(u, estimate.bandwidth.compact_root.T)
     if centres.residual is not None:
         draws += centres.residual  # first, so that a draw is rounded only once
     draws += centres.value
