@@ -105,9 +105,9 @@ def sample_moments(
     """The moments of the samples that have weight. `weights` must include the `counts`."""
     heaviest = 1.0
     if weights is not None:
-        heaviest = float(weights.max())
+        heaviest = passes.reduced(samples.xp.max, weights)
         weights = passes.mapped(lambda given: given / heaviest, weights)
-        if weights.min() == 0:
+        if passes.reduced(samples.xp.min, weights) == 0:
             with_weight = namespace(weights).flatnonzero(weights)
             samples = samples[with_weight]
             weights = weights[with_weight]
@@ -120,7 +120,7 @@ def sample_moments(
 
     sums = _surveyed_sums(samples, diagonal) if weights is None else None
     if sums is None:
-        sums = _sums(samples, weights, _origin(samples, weights), passes, diagonal)
+        sums = _sums(samples, weights, _origin(samples, weights, passes), passes, diagonal)
     units = np.ones(samples.d)
     if not _in_range(sums, samples):
         lower, upper = samples.extremes
@@ -155,7 +155,7 @@ def _weight_sums(weights: Array | None, n: int, passes: Passes) -> tuple[float, 
     """The sums of w_i, of w_i^2, and of w_i w_j over i != j. The largest weight must be 1."""
     if weights is None:
         return float(n), float(n), n * (n - 1.0)
-    weight = float(weights.sum())
+    weight = passes.reduced(namespace(weights).sum, weights)
     square_weight = passes.total(namespace(weights).square, weights)
     if weight > 2:
         # The squares add up to at most `weight`, so at most one bit cancels.
@@ -166,11 +166,11 @@ def _weight_sums(weights: Array | None, n: int, passes: Passes) -> tuple[float, 
     return weight, square_weight, pair_weight
 
 
-def _origin(samples: Coordinates, weights: Array | None) -> Array:
+def _origin(samples: Coordinates, weights: Array | None, passes: Passes) -> Array:
     """A point near enough to the mean that little cancels in the scatter."""
     if weights is None and len(samples) > margins.MOST_SAMPLES_ABOUT_THE_HEAVIEST:
         return samples.middle
-    heaviest = 0 if weights is None else int(weights.argmax())
+    heaviest = 0 if weights is None else passes.argmax(weights)
     return to_host(samples.table[heaviest]).astype(np.float64)
 
 

@@ -69,6 +69,19 @@ class Passes:
             self.in_blocks(lambda block: function(values[block]).sum(), values[:, None])
         )
 
+    def reduced(self, reduction: Callable[[Array], Any], values: Array) -> float:
+        """`reduction(values)`, for the least, the greatest or the sum of flat values."""
+        if _is_one_piece(values):
+            return float(reduction(values))
+        partial_results = self.in_blocks(lambda block: reduction(values[block]), values[:, None])
+        return float(reduction(np.array(partial_results)))
+
+    def argmax(self, values: Array) -> int:
+        if _is_one_piece(values):
+            return int(values.argmax())
+        best = self.in_blocks(lambda block: block.start + values[block].argmax(), values[:, None])
+        return int(best[values[best].argmax()])
+
     def finished(
         self, sums: LogSum, dtype: np.dtype[Any], *, logarithm: bool, overwrite: bool
     ) -> Array:

@@ -1,8 +1,8 @@
 """What is summed: a weighted kernel on each sample."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar, cast
+from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from fastkde._util.caching import cached_property
 AnyKernel = TypeVar("AnyKernel", bound=KernelSpec | FunctionKernel, covariant=True)
 
 
+class KnownWeights(NamedTuple):
+    """Weights whose heaviest is 1."""
+
+    logs: Array
+    values: Array
+    total: float
+
+
 @dataclass(frozen=True)
 class KernelSum(Generic[AnyKernel]):
     """S(x) = sum_i w_i K(H^(-1/2) (X_i - x) / a_i), with neither K nor the weights normalised."""
@@ -28,6 +36,7 @@ class KernelSum(Generic[AnyKernel]):
     kernel: AnyKernel
     log_weights: Array | None = None  # log w_i, at most 0; None if all are 0
     local_scales: Array | None = None  # a_i; None if all are 1
+    known_weights: KnownWeights | None = field(default=None, repr=False)  # saves later passes
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -71,12 +80,22 @@ class KernelSum(Generic[AnyKernel]):
             log_weights=None if self.log_weights is None else 2 * self.log_weights,
         )
 
+    @property
+    def _known(self) -> KnownWeights | None:
+        """They no longer apply once `log_weights` has been replaced."""
+        known = self.known_weights
+        return known if known is not None and known.logs is self.log_weights else None
+
     @cached_property
     def weights(self) -> Array | None:
+        if self._known is not None:
+            return self._known.values
         return None if self.log_weights is None else self.xp.exp(self.log_weights)
 
     @cached_property
     def total_weight(self) -> float:
+        if self._known is not None:
+            return self._known.total
         return float(len(self) if self.weights is None else self.weights.sum())
 
     @property
@@ -85,7 +104,9 @@ class KernelSum(Generic[AnyKernel]):
 
     @cached_property
     def _log_heaviest(self) -> float:
-        return 0.0 if self.log_weights is None else float(self.log_weights.max())
+        if self.log_weights is None or self._known is not None:
+            return 0.0
+        return float(self.log_weights.max())
 
     @cached_property
     def masses(self) -> Array:

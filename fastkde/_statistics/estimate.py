@@ -27,7 +27,7 @@ from fastkde._statistics.boundary.reflection import Reflection
 from fastkde._statistics.boundary.unbounded import UNBOUNDED
 from fastkde._statistics.log_axes import LogAxes
 from fastkde._statistics.weights import WeightedSamples
-from fastkde._util.arrays import Array, namespace, on_device, to_device
+from fastkde._util.arrays import Array, on_device, to_device
 from fastkde._util.caching import cached_property
 
 Prepared = TypeVar("Prepared")
@@ -173,7 +173,7 @@ class Estimate(WeightedSamples):
         xp = job.xp
         sums = LogSum.zeros((len(job), *found.total.shape[1:]), xp)
         sums[inside] = found
-        sums.total[xp.isnan(job.points.value).any(axis=1)] = np.nan
+        sums.total[xp.isnan(job.points.table).any(axis=1)] = np.nan
         return sums
 
     def _indices_inside(self, points: Coordinates) -> Array | None:
@@ -182,14 +182,14 @@ class Estimate(WeightedSamples):
             return None
         if points.survey is not None and self._usable(Coordinates(points.extremes)).all():
             return None
-        xp = namespace(points.value)
+        xp = points.xp
         is_usable = self._usable(points)
         # Reducing along short rows is slow, so it is done only if some point is outside.
         return None if is_usable.all() else xp.flatnonzero(is_usable.all(axis=1))
 
     def _usable(self, points: Coordinates) -> Array:
         """(m, d): where a coordinate is finite and within the walls."""
-        is_usable: Array = namespace(points.value).isfinite(points.value)
+        is_usable: Array = points.xp.isfinite(points.table)
         if self.domain is not None:
             is_usable &= ~self.domain.outside(points).T
         return is_usable
@@ -230,6 +230,7 @@ class Estimate(WeightedSamples):
             kernel=self.spec,
             log_weights=log_weights,
             local_scales=self.local_scales,
+            known_weights=self.known_weights,
         )
         log_factor = self.spec.log_normaliser - bandwidth.log_volume - math.log(self.total_weight)
         return Engine.scaled(kernel_sum, log_factor, self.settings)

@@ -9,6 +9,7 @@ import numpy as np
 from fastkde._engine import ON_THIS_THREAD, Passes
 from fastkde._margins.statistics import DOMINANT_SHARE
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.kernel_sum import KnownWeights
 from fastkde._util.arrays import Array, Namespace
 from fastkde._util.caching import cached_property
 
@@ -76,22 +77,34 @@ class WeightedSamples:
 
     @cached_property
     def _heaviest(self) -> float:
-        return 1.0 if self.weights is None else float(self.weights.max())
+        return 1.0 if self.weights is None else self.passes.reduced(self.xp.max, self.weights)
+
+    @cached_property
+    def _relative_weights(self) -> Array:
+        assert self.weights is not None
+        heaviest = self._heaviest
+        return self.passes.mapped(lambda weights: weights / heaviest, self.weights)
+
+    @property
+    def known_weights(self) -> KnownWeights | None:
+        """For a sum with `log_weights`, which would otherwise find these on one thread."""
+        if self.log_weights is None:
+            return None
+        return KnownWeights(self.log_weights, self._relative_weights, self.total_weight)
 
     @cached_property
     def total_weight(self) -> float:
         """In units of the heaviest."""
         if self.weights is None:
             return float(len(self.samples))
-        heaviest = self._heaviest
-        return self.passes.total(lambda weights: weights / heaviest, self.weights)
+        return self.passes.reduced(self.xp.sum, self._relative_weights)
 
     @cached_property
     def shares(self) -> Array:
         """The weights, scaled to sum to 1."""
         if self.weights is None:
             return self.xp.ones(len(self.samples)) / self.total_weight
-        return self.weights / self._heaviest / self.total_weight
+        return self._relative_weights / self.total_weight
 
     @cached_property
     def observation_shares(self) -> Array:

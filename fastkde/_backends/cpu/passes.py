@@ -20,7 +20,6 @@ from fastkde._tuning import passes as tuning
 from fastkde._tuning.model import MOST_QUIET_AXES
 from fastkde._util.arrays import Array, slices
 
-
 _Read: TypeAlias = Callable[[slice], Array]  # gives a block of rows, once they are stored
 
 
