@@ -24,6 +24,7 @@ from numpy.polynomial import Polynomial
 
 from fastkde._margins import model as margins
 from fastkde._margins.backends import FARTHEST_POWER, SMALLEST_DIVISOR
+from fastkde._model.bandwidth_matrix import times
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.profiles import ExponentialBound, Profile, horner
@@ -68,7 +69,7 @@ class Expansion:
     polynomials: Array  # (order + 1, coefficients) in the profile's variable
     moments: Array  # (monomials, slots): the slots that each multiplies
     degrees: Array  # each monomial's power of u
-    mixing: Array  # (monomials, partial derivatives)
+    mixing: Array  # (monomials, partial derivatives); up to the first order, only its diagonal
     constant: bool  # whether the polynomials are constants, which `mixing` then holds
 
     @cached_property
@@ -83,7 +84,7 @@ class Expansion:
             sizes = sizes * np.maximum(v, 1) ** (degree / 2)
         height = margins.BETWEEN_RADII * np.max(sizes * np.exp(-spared * v))
         copies = self.moments.shape[1] if self.envelope.product else 1
-        amplification = np.abs(self.mixing).sum(axis=0).max()
+        amplification = np.abs(np.atleast_2d(self.mixing)).sum(axis=0).max()
         log_height = copies * math.log(height) + math.log(amplification)
         return ExponentialBound(log_height, profile.rate - spared)
 
@@ -94,7 +95,7 @@ class Expansion:
         slots = self._slots(xp.where(xp.abs(u) < self._farthest, u, 0.0).T)
         multiplicands = (slots[xp.asarray(column)] for column in self.moments.T)
         monomials = functools.reduce(xp.multiply, multiplicands) * envelope.total
-        totals = monomials.T @ xp.asarray(self.mixing)
+        totals = times(monomials.T, self.mixing)
         return LogSum(xp.repeat(envelope.scale[:, None], totals.shape[1], axis=1), totals)
 
     @property
@@ -144,14 +145,14 @@ def expansion(kernel: KernelSpec, d: int, orders: tuple[int, ...]) -> Expansion:
     constant = are_constants and profile.squared and not kernel.product
 
     wanted = partials(d, orders)
-    coefficients: dict[_Monomial, Array] = {}
+    coefficients: dict[_Monomial, dict[int, float]] = {}
     for column, axes in enumerate(wanted):
         if kernel.product:
             terms = [(_product_monomial(axes, d, highest), 1.0)]
         else:
             terms = list(_radial_terms(axes, d, profile, polynomials if constant else None))
         for monomial, coefficient in terms:
-            coefficients.setdefault(monomial, np.zeros(len(wanted)))[column] = coefficient
+            coefficients.setdefault(monomial, {})[column] = coefficient
 
     power = None if profile.power is None else profile.power - highest
     return Expansion(
@@ -159,9 +160,19 @@ def expansion(kernel: KernelSpec, d: int, orders: tuple[int, ...]) -> Expansion:
         polynomials=np.ones((1, 1)) if constant else _padded([p.coef for p in polynomials]),
         moments=_padded([np.array(each.slots) for each in coefficients]).astype(np.int32),
         degrees=np.array([each.degree if profile.squared else 0 for each in coefficients]),
-        mixing=np.array(list(coefficients.values())),
+        mixing=_mixing(list(coefficients.values()), len(wanted), is_diagonal=highest <= 1),
         constant=constant,
     )
+
+
+def _mixing(rows: list[dict[int, float]], columns: int, is_diagonal: bool) -> Array:
+    """From each row's entries by column."""
+    if is_diagonal:
+        return np.array([entries[row] for row, entries in enumerate(rows)], np.float64)
+    mixing = np.zeros((len(rows), columns))
+    for row, entries in enumerate(rows):
+        mixing[row, list(entries)] = list(entries.values())
+    return mixing
 
 
 def ceiling(kernel: KernelSpec, d: int, orders: tuple[int, ...]) -> ExponentialBound:

@@ -9,6 +9,7 @@ from fastkde._backends.pair_loops import PairLoopSpec, Sources, Targets
 from fastkde._backends.rounding import squared_norms
 from fastkde._margins.direct import FARTHEST_FLOAT32, LOG_LIGHTEST, SKIPPING_SHARE
 from fastkde._margins.model import FARTHEST
+from fastkde._model.bandwidth_matrix import times
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
@@ -107,7 +108,7 @@ def _small_tables(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec) -> dict
         tables["matrix"] = np.zeros((loop.d, 1))
     expansion = loop.expansion
     if expansion is not None:
-        tables["mixing"] = expansion.mixing / unit ** expansion.degrees[:, None]
+        tables["mixing"] = (expansion.mixing.T / unit**expansion.degrees).T
     return tables
 
 
@@ -163,5 +164,5 @@ def finished(sums: LogSum, sources: Sources) -> LogSum:
     """The sums that were asked for. Each derivative is a fixed combination of a loop's moments."""
     if sources.mixing is None:
         return sums
-    totals = sums.total @ sources.mixing
+    totals = times(sums.total, sources.mixing)
     return LogSum(sums.scale.repeat(totals.shape[1], axis=1), totals)
