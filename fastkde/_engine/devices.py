@@ -65,7 +65,7 @@ class Devices:
             return Placement(self._solver(gpu=False, compiled=False), reason)
 
         gpu = asked == "cupy"
-        if asked == "auto" and (on_device(self._kernel_sum.samples.value) or job.xp is not np):
+        if asked == "auto" and (on_device(self._kernel_sum.samples.table) or job.xp is not np):
             gpu = True
             reason = "the arrays are on the GPU"
         if gpu and cuda.fault():

@@ -59,10 +59,10 @@ class PointsJob:
     @property
     def xp(self) -> Namespace:
         """The memory in which the answer is wanted."""
-        return namespace(self.points.value)
+        return self.points.xp
 
     def to_device(self, xp: Namespace) -> Self:
-        if resides(self.points.value, xp):
+        if resides(self.points.table, xp):
             return self
         return self._mapped(self.points.to_device(xp), lambda per_point: to_device(per_point, xp))
 

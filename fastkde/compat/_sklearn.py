@@ -18,6 +18,7 @@ from fastkde._margins.api import LOOSEST_DROP_IN_RTOL, NEARLY_EXACT_RTOL, TIGHTE
 from fastkde._model.kernels import KernelLike
 from fastkde._model.settings import BackendName
 from fastkde._util.arrays import Array
+from fastkde._util.caching import cached_property
 
 _EUCLIDEAN_METRICS = ("euclidean", "l2", "minkowski", "p")
 _EUCLIDEAN_PARAMS: tuple[dict[str, int] | None, ...] = (None, {}, {"p": 2})
@@ -129,8 +130,15 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
             backend=self.backend,
             threads=self.threads,
         )
-        self.bandwidth_: Any = bandwidth if isinstance(bandwidth, Real) else self.kde_.H
+        vars(self).pop("bandwidth_", None)
+        if isinstance(bandwidth, Real):
+            self.bandwidth_ = bandwidth
         return self
+
+    @cached_property
+    def bandwidth_(self) -> Any:
+        # H is built only when it is asked for, as it can be far larger than the data.
+        return self.kde_.H
 
     def score_samples(self, X: ArrayLike) -> Array:
         """The logarithm of the density at each row.
