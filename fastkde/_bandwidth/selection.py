@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._bandwidth import cross_validation, plugin, univariate
+from fastkde._bandwidth import automatic, cross_validation, plugin, univariate
 from fastkde._bandwidth.covariance import checked_covariance, pooled_covariance
 from fastkde._bandwidth.forms import FORMS, Form
 from fastkde._bandwidth.functionals import StandardisedData
@@ -69,6 +69,8 @@ def _by_name(observations: Observations, method: str, form: Form) -> BandwidthMa
     kernel = observations.kernel
     settings = observations.settings
     check_choice(method, form, kernel, samples.coordinates.d)
+    if method == "auto":
+        return automatic.select(observations, form)
     moments = observations.moments(diagonal=method in RULES and form != "full")
     if method in RULES:
         return by_rule(moments, samples, method, form, kernel)
@@ -90,10 +92,10 @@ def _by_name(observations: Observations, method: str, form: Form) -> BandwidthMa
 
 def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
     """Raises for what can be refused without a look at the samples."""
-    if method not in RULES and method not in SELECTORS:
-        names = ", ".join([*RULES, *SELECTORS])
+    names = ["auto", *RULES, *SELECTORS]
+    if method not in names:
         raise ValueError(
-            f"bandwidth: unknown rule {method!r}. Choose from {names}, or pass numbers."
+            f"bandwidth: unknown rule {method!r}. Choose from {', '.join(names)}, or pass numbers."
         )
     if form not in FORMS:
         raise ValueError(f"form: unknown name {form!r}. Choose from {', '.join(FORMS)}.")
