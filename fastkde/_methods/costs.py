@@ -13,7 +13,8 @@ from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import direct as tuning
-from fastkde._tuning.planning import CALLS_TO_LOOK_AT_DATA
+from fastkde._tuning.planning import AXES_THAT_BOXES_SEPARATE, CALLS_TO_LOOK_AT_DATA
+from fastkde._tuning.tree import GROUP_REACH
 from fastkde._util.arrays import Array, spread_indices, to_host
 
 _FLOAT64_BYTES = np.dtype(np.float64).itemsize
@@ -142,13 +143,14 @@ def estimate_pruned(
     d = loop.d
     group = backend.group(loop)
     around = _Neighbourhoods(kernel_sum, job)
-    cutoffs = around.cutoffs(loop, job.rtol)
+    # A tree splits only a few axes, and along the others its boxes span nearly all the samples.
+    cutoffs = around.cutoffs(loop, job.rtol) * math.sqrt(max(d / AXES_THAT_BOXES_SEPARATE, 1))
     group_radius = around.relative_radius(min(group, m) * n / m)
     per_pair = pair_seconds(loop, backend)
     ordering_points = ordering_seconds(backend, m, d, group)
 
     def with_leaf(leaf: int) -> PrunedEstimate:
-        tile_radius = around.relative_radius(leaf) + group_radius / 2
+        tile_radius = around.relative_radius(leaf) + GROUP_REACH[backend.name] * group_radius
         overhangs = tuning.TILE_OVERHANG * around.ball_radii * tile_radius
         visited = around.samples_within(cutoffs + overhangs).clip(min(leaf, n), n)
         pairs = visited.mean()

@@ -21,6 +21,7 @@ CALLS_TO_LOOK_AT_DATA = 25  # a job must cost this many before a look at its dat
 ESTIMATES_TO_PRUNE = 20  # a job must take this many times as long as estimating pruned tiles
 FEWEST_PAIR_OPERATIONS = 7  # a compact kernel in one dimension
 FEWEST_LEAVES = 16  # in a tree that is worth building
+AXES_THAT_BOXES_SEPARATE = 16  # with more, a box's distance is only a part of its samples'
 
 # The shortcut
 SHORTCUT_OPERATIONS = 2e7  # the most that it takes on, as it runs on one thread
