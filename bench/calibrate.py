@@ -73,6 +73,8 @@ def cases(backend: str) -> Iterator[Case]:
             yield Case("pruned tiles", d, n, m, kernel)
     for d in (2, 16):
         yield Case("all pairs", d, 20_000, 10_000, rtol=1e-4)
+    for d in (64, 256):
+        yield Case("screen", d, 10_000, 2000)
     if backend == "numba":
         yield from host_cases()
 

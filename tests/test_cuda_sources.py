@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fastkde import Kernel
-from fastkde._backends.gpu import lattice_programs, pair_programs, programs
+from fastkde._backends.gpu import lattice_programs, pair_programs, programs, screen_programs
 from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._model.kernels import Projection
 from fastkde._model.profiles import PROFILES
@@ -121,6 +121,19 @@ def test_one_look_for_each_tile(equal_weights, architecture):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_finishing(dtype, architecture):
     compile_for(architecture, pair_programs.finishing(np.dtype(dtype)))
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize(
+    ("dtype", "variant"),
+    [
+        ("f4", {"squared": True, "compact": False, "orders": (0,), "alike": True}),
+        ("f8", {"squared": False, "compact": False, "orders": (0, 1), "alike": False}),
+        ("f8", {"squared": True, "compact": True, "orders": (2,), "alike": False}),
+    ],
+)
+def test_screen(dtype, variant, architecture):
+    compile_for(architecture, screen_programs.screen(np.dtype(dtype), **variant))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

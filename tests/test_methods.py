@@ -50,6 +50,7 @@ CASES = {
     "shortcut": Case(PLANE),
     "all pairs": Case(PLANE),
     "pruned tiles": Case(PLANE),
+    "screen": Case(np.tile(PLANE[:100], 8)),
     "lattice": Case(PLANE),
     "adaptive lattice": Case(PLANE, options=(("adaptive", SCALES),)),
     "exponential lattice": Case(LINE, options=(("kernel", "exponential"),)),

@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 
 from fastkde._backends.lattice_loops import LatticeLoops
 from fastkde._backends.pair_loops import PairLoops
+from fastkde._backends.screen_loops import ScreenLoops
 from fastkde._backends.tree_loops import TreeLoops
 from fastkde._util.arrays import Namespace
 
@@ -27,7 +28,7 @@ class Speeds:
     task: float  # how long a task should last, so that Ctrl-C is felt
 
 
-class Backend(PairLoops, LatticeLoops, TreeLoops, Protocol):
+class Backend(PairLoops, LatticeLoops, ScreenLoops, TreeLoops, Protocol):
     """One device's loops, and what the planner needs to know of it."""
 
     name: str

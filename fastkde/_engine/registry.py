@@ -8,6 +8,7 @@ from fastkde._methods.boxes import pairs, table, tree
 from fastkde._methods.direct import all_pairs, pruned
 from fastkde._methods.grid import bins, nodes, scan_lines
 from fastkde._methods.lattice import adaptive, exponential, fixed
+from fastkde._methods.screen import method as screen
 
 # They are planned in this order, and a good plan spares the later ones their planning.
 # So those that are quickest to plan come first.
@@ -17,6 +18,7 @@ METHODS: tuple[Method[Any], ...] = (
     all_pairs.METHOD,
     fixed.METHOD,
     adaptive.METHOD,
+    screen.METHOD,
     pruned.METHOD,
     exponential.METHOD,
     in_parts.METHOD,

@@ -53,6 +53,15 @@ class Workspace:
         for _ in self.run(function, tasks, label):
             pass
 
+    def each_in_rounds(
+        self, function: Callable[[Task], object], rounds: Sequence[Sequence[Task]], label: str
+    ) -> None:
+        """As `each`, but a round begins only when the one before it is done."""
+        results = (result for tasks in rounds for result in self.backend.map(function, tasks))
+        count = sum(map(len, rounds))
+        for _ in with_bar(results, count, label) if self._progress else results:
+            pass
+
     def blocks(self, count: int, numbers_per_row: int) -> list[slice]:
         """Pieces of `count` rows, of the size that array code runs fastest on."""
         return row_blocks(count, numbers_per_row, self.backend.block_bytes)

@@ -6,6 +6,7 @@ import warnings
 from fastkde._backends.cpu.lattice_loops import CpuLatticeLoops
 from fastkde._backends.cpu.pair_loops import CpuPairLoops
 from fastkde._backends.cpu.records import Bins, BoxTree, Scan
+from fastkde._backends.cpu.screen_loops import CpuScreenLoops
 from fastkde._backends.cpu.tree_loops import CpuTreeLoops
 from fastkde._util.arrays import Array
 
@@ -27,7 +28,7 @@ def fault() -> str | None:
     return None
 
 
-class NumbaBackend(CpuPairLoops, CpuLatticeLoops, CpuTreeLoops):
+class NumbaBackend(CpuPairLoops, CpuLatticeLoops, CpuScreenLoops, CpuTreeLoops):
     """A `Backend`, with three further loops that only the CPU has."""
 
     def scan(self, scan: Scan, top: int, ranges: Array, values: Array, bounds: Array) -> None:

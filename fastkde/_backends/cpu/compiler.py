@@ -50,6 +50,7 @@ _PATTERNS = (
     "_tuning/lattice.py",
     "_tuning/model.py",
     "_tuning/passes.py",
+    "_tuning/screen_loops.py",
     "_tuning/tree.py",
 )
 HASHED_FILES = sorted(path for pattern in _PATTERNS for path in _PACKAGE.glob(pattern))

@@ -2,8 +2,9 @@
 
 from fastkde._backends.gpu.lattice_loops import GpuLatticeLoops
 from fastkde._backends.gpu.pair_loops import GpuPairLoops
+from fastkde._backends.gpu.screen_loops import GpuScreenLoops
 from fastkde._backends.gpu.tree_loops import GpuTreeLoops
 
 
-class CupyBackend(GpuPairLoops, GpuLatticeLoops, GpuTreeLoops):
+class CupyBackend(GpuPairLoops, GpuLatticeLoops, GpuScreenLoops, GpuTreeLoops):
     """A `Backend` for one GPU."""

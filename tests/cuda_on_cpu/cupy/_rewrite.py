@@ -5,6 +5,7 @@ import re
 # Each instruction's C++. {0}, {1}, ... are its operands, and {all} is the list of them.
 _INSTRUCTIONS = {
     "ex2.approx.ftz.f32": "{0} = exp2f({1})",
+    "cvt.f32.f16": "{0} = emu::from_float16({1})",
     "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32": "emu::mma({all})",
     "cp.async.cg.shared.global": "emu::copy_async({all})",
     "cp.async.commit_group": "emu_commit_copies()",

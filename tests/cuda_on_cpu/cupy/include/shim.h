@@ -68,6 +68,14 @@ inline void check_launch_bounds(unsigned most_threads) {
     }
 }
 
+inline float from_float16(unsigned short bits) {
+#ifdef __aarch64__
+    return same_bits<__fp16>(bits);
+#else
+    return same_bits<_Float16>(bits);
+#endif
+}
+
 // D = A B + C. `registers` is laid out as `MmaRegisters` in ../runtime/mma.h.
 template <class... Register>
 void mma(float& d0, float& d1, float& d2, float& d3, Register... abc) {

@@ -1,0 +1,1 @@
+"""In many dimensions a rounded product finds the few pairs that count, and those are summed."""

@@ -1,0 +1,102 @@
+"""Screens every pair with a rounded product, and sums only those that could count."""
+
+import functools
+import math
+from typing import NamedTuple
+
+from fastkde._backends.protocol import Backend
+from fastkde._backends.screen_loops import ORDERS, ROW_MULTIPLE, Rows
+from fastkde._methods.base import Context, Method, Plan, Result
+from fastkde._methods.features import COMPILED, Feature
+from fastkde._methods.screen import certificate, estimate, operands
+from fastkde._methods.screen.bounds import Ceiling
+from fastkde._model.jobs import PointsJob
+from fastkde._model.logsum import LogSum
+from fastkde._tuning import screen as tuning
+from fastkde._util.arrays import slices
+
+
+class _Task(NamedTuple):
+    chunk: slice  # of the points
+    span: slice  # of the samples
+
+
+def _can_serve(job: PointsJob, context: Context) -> bool:
+    kernel = context.kernel_sum.kernel
+    is_radial = kernel.is_gaussian or not kernel.product
+    highest_order = max(job.derivatives, default=0)
+    return is_radial and highest_order < ORDERS and job.points.d >= tuning.FEWEST_AXES
+
+
+def _least_seconds(job: PointsJob, context: Context) -> float:
+    if not _can_serve(job, context):
+        return math.inf
+    backend = context.backend
+    estimating = tuning.ESTIMATES_TO_SCREEN * estimate.estimating_seconds(backend, job.points.d)
+    products = estimate.summing_seconds(len(context.kernel_sum), job, backend, surviving_share=0)
+    return max(estimating, products)
+
+
+def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
+    if not _can_serve(job, context):
+        return None
+    kernel_sum = context.kernel_sum
+    backend = context.backend
+    forecast = estimate.forecast(kernel_sum, job, backend.screen_shape(job.points.d))
+    preparing = estimate.preparing_seconds(kernel_sum, job, backend)
+    summing = estimate.summing_seconds(len(kernel_sum), job, backend, forecast.surviving_share)
+    return Plan(
+        run=functools.partial(_run, context, forecast.ceiling),
+        seconds=preparing + summing,
+        preparing_seconds=preparing,
+        uncertified_share=forecast.uncertified_share,
+    )
+
+
+def _run(context: Context, ceiling: Ceiling, job: PointsJob) -> Result:
+    workspace = context.workspace
+    backend = workspace.backend
+    whitened = operands.needs_whitening(workspace.kernel_sum, job)
+    samples = operands.samples(workspace, ceiling, whitened)
+    points = operands.points(workspace, job, whitened)
+    rule = operands.rule(workspace, ceiling, job.rtol, whitened)
+    sums = operands.empty_sums(job, ceiling, len(workspace.kernel_sum))
+
+    def add(task: _Task) -> None:
+        some_points = Rows._make(array[task.chunk] for array in points)
+        backend.screen(rule, samples, task.span, some_points, sums.of(task.chunk))
+
+    workspace.each_in_rounds(add, _rounds(backend, samples.rows, points), "screen")
+    uncertified = certificate.uncertified(workspace, job, points, sums, whitened)
+    if not job.derivatives:
+        return Result(LogSum(sums.offsets, sums.totals.ravel()), uncertified)
+    scales = sums.offsets[:, None].repeat(sums.totals.shape[1], axis=1)
+    return Result(LogSum(scales, sums.totals), uncertified)
+
+
+def _rounds(backend: Backend, samples: Rows, points: Rows) -> list[list[_Task]]:
+    """Each point meets the spans in order, however the points are shared out among the threads."""
+    m, d = points.table.shape
+    shape = backend.screen_shape(d)
+    tasks = tuning.TASKS_PER_WORKER * backend.workers if backend.workers > 1 else 1
+    chunk_size = min(operands.padded(math.ceil(m / tasks), shape.group), shape.most_points)
+    chunks = list(slices(operands.padded(m, shape.group), chunk_size))
+    spans = slices(len(samples.lengths), operands.padded(shape.span, ROW_MULTIPLE))
+    return [[_Task(chunk, span) for chunk in chunks] for span in spans]
+
+
+METHOD: Method[PointsJob] = Method(
+    name="screen",
+    supports=(
+        Feature.POINTS
+        | COMPILED
+        | Feature.DERIVATIVES
+        | Feature.LEAVE_OUT
+        | Feature.WEIGHTS
+        | Feature.ADAPTIVE
+        | Feature.RESIDUALS
+        | Feature.HIGH_DIMENSIONS
+    ),
+    least_seconds=_least_seconds,
+    plan=_plan,
+)
