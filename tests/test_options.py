@@ -24,6 +24,13 @@ def data(rng):
 # form and adjust
 
 
+def test_the_default_rule_is_auto(data):
+    expected = select_bandwidth(data, "auto")
+    assert_array_equal(KDE(data).H, expected)
+    assert_array_equal(select_bandwidth(data), expected)
+    assert not np.allclose(expected, KDE(data, "scott").H)
+
+
 def test_forms_of_a_rule_of_thumb(data):
     full = KDE(data, "scott").H
     assert_array_equal(KDE(data, "scott", form="full").H, full)
@@ -45,11 +52,12 @@ def test_a_scalar_serves_constant_columns_and_few_samples(unit, weighted, rng):
 
 
 @pytest.mark.parametrize("form", ["scalar", "diagonal"])
-def test_wide_data_take_no_square_matrix(form, rng):
+@pytest.mark.parametrize("rule", ["scott", "auto"])
+def test_wide_data_take_no_square_matrix(rule, form, rng):
     data = rng.standard_normal((10, 3000))
     tracemalloc.start()
     try:
-        kde = KDE(data, "scott", form=form, backend="numpy")
+        kde = KDE(data, rule, form=form, backend="numpy")
         kde.logpdf(kde.sample(2, rng=0))
         _, peak = tracemalloc.get_traced_memory()
     finally:
@@ -111,10 +119,11 @@ def counted_and_repeated(data, counts, bandwidth, weights=None, **options):
     ],
     ids=lambda options: "-".join(options),
 )
-def test_counts_are_repeated_rows(options, data, rng):
+@pytest.mark.parametrize("rule", ["scott", "auto"])
+def test_counts_are_repeated_rows(rule, options, data, rng):
     data = abs(data)
     counts = np.append(rng.integers(0, 5, 29), 1)
-    counted, repeated = counted_and_repeated(data, counts, "scott", **options)
+    counted, repeated = counted_and_repeated(data, counts, rule, **options)
     assert_allclose(counted.H, repeated.H)
     assert_allclose(counted.n_eff, repeated.n_eff)
     assert_allclose(counted.pdf(data), repeated.pdf(data))

@@ -83,6 +83,11 @@ def test_format_1_opens():
     np.testing.assert_allclose(load(FORMAT_1).pdf(FRAME), expected, rtol=1e-12)
 
 
+def test_a_model_keeps_the_bandwidth_that_its_rule_chose(tmp_path):
+    rewritten(tmp_path / "model.npz", {"rule": "scott"})
+    np.testing.assert_allclose(load(tmp_path / "model.npz").H, with_every_option().H)
+
+
 def test_a_pickle_carries_nothing_prepared(rng):
     data = rng.standard_normal((30_000, 2))
     kde = KDE(data, backend="numba")

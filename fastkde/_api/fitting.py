@@ -49,7 +49,8 @@ def observed(
     """`bandwidth` and `form` only tell which moments to find while the samples are copied."""
     data, weights, counts = options.split_columns(data, weights, counts)
     passes = Passes.of(settings)
-    with_sums = isinstance(bandwidth, str) and weights is None and counts is None
+    needs_moments = isinstance(bandwidth, str) and bandwidth != "auto"
+    with_sums = needs_moments and weights is None and counts is None
     diagonal = isinstance(form, str) and form != "full"
 
     def read(table: Array, copy: bool) -> Coordinates:

@@ -44,8 +44,9 @@ class KDE:
 
     Args:
         data: (n, d) samples, or (n,) in one dimension: an array, a list or a data frame.
-        bandwidth: The name of a rule (see `select_bandwidth`); a length h in the data's units, for
-            H = h^2 I; (d,) lengths, one for each axis; or the (d, d) matrix H.
+        bandwidth: "auto", which suits one H to the shape of the data, or the name of another rule
+            (see `select_bandwidth`); a length h in the data's units, for H = h^2 I; (d,) lengths,
+            one for each axis; or the (d, d) matrix H.
         form: For a rule: "full", "diagonal", or "scalar" for h^2 I, which also serves constant
             columns and n <= d. None leaves it to the rule.
         adjust: Multiplies the kernel's width, and so H by its square.
@@ -84,7 +85,7 @@ class KDE:
     def __init__(
         self,
         data: ArrayLike,
-        bandwidth: str | ArrayLike = "scott",
+        bandwidth: str | ArrayLike = "auto",
         *,
         form: Form | None = None,
         adjust: float = 1.0,

@@ -14,7 +14,7 @@ from fastkde._util.arrays import Array, Computing
 @frameworks.eager
 def select_bandwidth(
     data: ArrayLike,
-    method: str,
+    method: str = "auto",
     *,
     form: Form | None = None,
     adjust: float = 1.0,
@@ -31,9 +31,10 @@ def select_bandwidth(
 
     Args:
         data: (n, d) samples, or (n,) in one dimension: an array, a list or a data frame.
-        method: "scott" or "silverman" (rules of thumb); "plugin" (two-stage); "scv", "lscv" or
-            "mlcv" (smoothed, least-squares or likelihood cross-validation); in one dimension
-            also "sj" or "isj" (Sheather and Jones's, and its improved form).
+        method: "auto" (robust, and quick at any size); "scott" or "silverman" (rules of thumb);
+            "plugin" (two-stage); "scv", "lscv" or "mlcv" (smoothed, least-squares or likelihood
+            cross-validation); in one dimension also "sj" or "isj" (Sheather and Jones's, and its
+            improved form).
         form: "full", "diagonal", or "scalar" for h^2 I. None leaves it to the method.
         adjust: Multiplies the kernel's width, and so H by its square.
         kernel: A built-in kernel's name, or a `Kernel`. H is chosen for the Gaussian, then
