@@ -3,17 +3,21 @@
 //
 // The axes are cut into tiles. A block takes one tile of one group of the rows, with a partner tile
 // for the products, and writes one record. The host merges the records, so there are no atomics.
+// Long rows have a kernel of their own, in which a warp reads neighbouring entries of one row.
 //
 // Macros, from fastkde/_backends/gpu/pass_programs.py:
 //   REAL       the table's type
 //   D, WIDTH   the number of axes in all, and in a tile
 //   WITH_SUMS  whether to sum the offsets and their products
+//   AHEAD      how many long rows a thread loads at a time
 //   THREADS, SAMPLES_FOR_MIDDLE
 
 using Real = REAL;
 
 constexpr int TILES = (D + WIDTH - 1) / WIDTH;
 constexpr int PARTNERS = WITH_SUMS ? TILES : 1;
+constexpr int WARP = 32;
+constexpr int WARPS = THREADS / WARP;
 constexpr double GOLDEN_RATIO_FRACTION = 0.6180339887498949;
 
 // Where the parts of a record start
@@ -186,4 +190,56 @@ extern "C" __global__ void survey(
         }
     }
     write_record(own, reported_origin + D);
+}
+
+// As `survey`, without the sums, for a table that lies by rows and is stored in its own type.
+// A block takes a warp's width of axes. `report` gets the overview, then the extremes, as
+// (2, D, gridDim.y).
+extern "C" __global__ void survey_long_rows(
+    const Real* table,
+    long long count,
+    int kept,
+    Real* copy,
+    double* report
+) {
+    __shared__ double leasts[WARPS][WARP];
+    __shared__ double greatests[WARPS][WARP];
+    const Table source = {table, count, D, 1};
+    write_overview(source, kept, report);
+
+    const int lane = threadIdx.x % WARP;
+    const int warp = threadIdx.x / WARP;
+    const int axis = min((int)blockIdx.x * WARP + lane, D - 1);  // spare lanes repeat the last
+    double least = source.at(0, axis);
+    double greatest = least;
+    const long long step = (long long)gridDim.y * WARPS;
+    const long long start = (long long)blockIdx.y * WARPS + warp;
+    for (long long first = start; first < count; first += step * AHEAD) {
+        // All are loaded before any is stored, so that their waits for the memory overlap.
+        long long places[AHEAD];
+        Real x[AHEAD];
+#pragma unroll
+        for (int k = 0; k < AHEAD; k++) {
+            places[k] = min(first + k * step, count - 1) * D + axis;
+            x[k] = table[places[k]];
+        }
+#pragma unroll
+        for (int k = 0; k < AHEAD; k++) {
+            least = lesser(least, x[k]);
+            greatest = greater(greatest, x[k]);
+            if (copy) copy[places[k]] = x[k];
+        }
+    }
+
+    leasts[warp][lane] = least;
+    greatests[warp][lane] = greatest;
+    __syncthreads();
+    if (warp != 0) return;
+    for (int other = 1; other < WARPS; other++) {
+        least = lesser(least, leasts[other][lane]);
+        greatest = greater(greatest, greatests[other][lane]);
+    }
+    double* const records = report + (long long)kept * D;
+    records[(long long)axis * gridDim.y + blockIdx.y] = least;
+    records[(long long)(D + axis) * gridDim.y + blockIdx.y] = greatest;
 }

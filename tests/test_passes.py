@@ -8,9 +8,13 @@ import pytest
 from helpers import emulated, needs_gpu, run_python
 
 from fastkde import KDE, select_bandwidth
+from fastkde._api.access import estimate_of
+from fastkde._backends.cpu.lane_survey import fill_by_arrays
+from fastkde._backends.cpu.survey_loop import fill_by_loop
 from fastkde._backends.cpu.threads import map_in_order
 from fastkde._backends.gpu import pass_programs
 from fastkde._engine import Passes, pinned, timing_tasks, tracing
+from fastkde._model.cholesky import Cholesky
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
@@ -61,7 +65,8 @@ def assert_same_to_rounding(found, exact):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
-    ("d", "dtype"), [(1, "f8"), (2, "f4"), (2, "i4"), (6, "f8"), (18, "f4"), (18, "i2"), (70, "f8")]
+    ("d", "dtype"),
+    [(1, "f8"), (2, "f4"), (2, "i4"), (6, "f8"), (18, "f4"), (18, "i2"), (33, "f4"), (70, "f8")],
 )
 def test_a_survey_finds_what_separate_passes_do(xp, d, dtype, layout, rng):
     table = (100 * rng.standard_normal((rows_for(xp, d), d))).astype(dtype)
@@ -78,32 +83,87 @@ def test_a_survey_finds_what_separate_passes_do(xp, d, dtype, layout, rng):
         np.testing.assert_array_equal(found.subsample(count).value, expected.subsample(count).value)
 
 
-def test_points_that_need_no_conversion_are_not_copied(xp):
-    table = xp.ones((rows_for(xp, 2), 2))
-    assert PASSES.read(table, copy=False).value is table
+@pytest.mark.parametrize(("d", "dtype"), [(2, "f8"), (40, "f4")])
+def test_points_that_need_no_conversion_are_not_copied(xp, d, dtype):
+    table = xp.ones((rows_for(xp, d), d), dtype)
+    assert PASSES.read(table, copy=False).table is table
+
+
+@pytest.mark.parametrize("d", [3, 20, 70, 300])
+def test_a_survey_of_the_variances_alone(xp, d, rng):
+    table = rng.standard_normal((rows_for(xp, d), d)).astype("f4") + 1000
+    found = KDE(xp.asarray(table), "scott", form="diagonal").H.diagonal()
+    factor = len(table) ** (-2 / (d + 4))
+    np.testing.assert_allclose(found, factor * table.astype("f8").var(axis=0, ddof=1), rtol=1e-13)
+
+
+def test_the_compiled_survey_has_the_bits_of_the_array_code():
+    code = f"""
+        import sys, numpy as np, fastkde
+
+        def bandwidths():
+            rng = np.random.default_rng(0)
+            tables = [rng.standard_normal(({MANY}, d)) + 5 for d in (1, 2, 3, 4)]
+            return [fastkde.KDE(table, "scott").H.tobytes() for table in tables]
+
+        by_arrays = bandwidths()
+        assert "numba" not in sys.modules
+        import fastkde._backends.cpu.survey_loop
+        print(bandwidths() == by_arrays)
+    """
+    assert run_python(code) == "True\n"
+
+
+@pytest.mark.parametrize("fill", [fill_by_arrays, fill_by_loop])
+def test_a_missing_value_stays_in_a_lanes_extremes(fill):
+    record = np.empty((2, 16))
+    rows = np.arange(48.0).reshape(3, 16)
+    rows[1, 5] = np.nan
+    fill(rows, np.zeros(16), record)
+    np.testing.assert_array_equal(record, [rows.min(axis=0), rows.max(axis=0)])
+
+
+@pytest.mark.parametrize("d", [128, 150])
+def test_a_wide_root_is_as_accurate_as_lapacks(d):
+    places = np.arange(d) / 20
+    matrix = np.exp(-np.square(places[:, None] - places)) + 1e-11 * np.eye(d)
+    root, inverse = Cholesky.of(matrix)
+    assert not np.triu(root, 1).any()
+    assert abs(root @ root.T - matrix).max() < 4e-15
+    assert abs(inverse @ root - np.eye(d)).max() < 1e-9
+    matrix[-1, -1] = 0.5
+    assert np.isnan(Cholesky.of(matrix).inverse).all()
+
+
+def test_a_sum_forgets_known_weights_that_were_replaced():
+    weights = np.array([1.0, 2.0, 4.0])
+    whole = estimate_of(KDE([0, 1, 2], 1.0, weights=weights)).scaled_sum().solver.kernel_sum
+    assert whole.total_weight == pytest.approx(7 / 4)
+    assert whole[:2].total_weight == pytest.approx(3 / 4)
+    np.testing.assert_allclose(whole.squared().weights, (weights / 4) ** 2)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("d", [1, 2, 6, 40])
+@pytest.mark.parametrize("d", [1, 2, 3, 6, 40, 130])
 def test_the_bandwidth_is_right_to_rounding(xp, d, weighted, rng):
     n = rows_for(xp, d)
     data = 1e9 + rng.standard_normal((n, d)) @ (np.eye(d) + rng.random((d, d)))
     data[0] += 1e3  # a poor origin
     weights = rng.random(n) if weighted else None
-    assert_same_to_rounding(KDE(xp.asarray(data), weights=weights).H, scott(data, weights))
+    assert_same_to_rounding(KDE(xp.asarray(data), "scott", weights=weights).H, scott(data, weights))
 
 
 @pytest.mark.parametrize("n", [3, 4, 128, 129])
 def test_few_samples(xp, n, rng):
     data = rng.standard_normal((n, 2))
-    assert_same_to_rounding(KDE(xp.asarray(data)).H, scott(data))
+    assert_same_to_rounding(KDE(xp.asarray(data), "scott").H, scott(data))
 
 
 @pytest.mark.parametrize("unit", [2.0**-510, 2.0**510])
 def test_moments_that_would_leave_the_range(xp, unit, rng):
     data = rng.standard_normal((rows_for(xp, 2), 2))
-    found = KDE(xp.asarray(data * unit)).logpdf(xp.zeros(2))
-    expected = KDE(data, backend="numpy").logpdf([0, 0]) - 2 * np.log(unit)
+    found = KDE(xp.asarray(data * unit), "scott").logpdf(xp.zeros(2))
+    expected = KDE(data, "scott", backend="numpy").logpdf([0, 0]) - 2 * np.log(unit)
     assert float(found) == pytest.approx(expected, abs=1e-6)
 
 
@@ -112,7 +172,7 @@ def test_the_bandwidth_has_the_same_bits_on_the_host(d, rng):
     data = rng.standard_normal((2 * MANY // d, d))
     expected = select_bandwidth(data, "scott", backend="numpy")
     for options in ({"threads": 1}, {"threads": 5}, {"backend": "numba"}):
-        np.testing.assert_array_equal(KDE(data, **options).H, expected)
+        np.testing.assert_array_equal(KDE(data, "scott", **options).H, expected)
 
 
 @pytest.mark.parametrize(("bad", "cause"), [(np.nan, "NaN"), (-np.inf, "infinite")])
@@ -184,10 +244,10 @@ def test_points_that_are_redone_far_below_the_rest(xp, compiled, rng):
     points = rng.standard_normal(rows_for(xp, 1))
     points[[3, -1]] = 60, -90
     with pinned("lattice"), tracing() as steps:
-        found = to_host(KDE(data, backend=compiled).logpdf(xp.asarray(points)))
+        found = to_host(KDE(data, "scott", backend=compiled).logpdf(xp.asarray(points)))
     assert {3, len(points) - 1} <= set(steps[0].uncertified)
     checked = [0, 1, 2, 3, -1]
-    expected = KDE(data, backend="numpy").logpdf(points[checked])
+    expected = KDE(data, "scott", backend="numpy").logpdf(points[checked])
     np.testing.assert_allclose(found[checked], expected, rtol=1e-12, atol=1e-6)
 
 
@@ -197,14 +257,14 @@ def test_points_that_are_redone_far_below_the_rest(xp, compiled, rng):
 def test_construction_is_one_pass_on_the_threads_asked_for(options, stages):
     data = np.arange(MANY, dtype="f4")
     with timing_tasks() as times:
-        KDE(data, **options)
+        KDE(data, "scott", **options)
     assert len(times.stages) == stages
 
 
 def test_large_construction_loads_no_compiler():
     code = f"""
         import sys, numpy as np, fastkde
-        fastkde.KDE(np.arange({MANY}.0)).pdf([0.5])
+        fastkde.KDE(np.arange({MANY}.0), "scott").pdf([0.5])
         print("numba" in sys.modules)
     """
     assert run_python(code) == "False\n"
@@ -222,7 +282,7 @@ def test_construction_on_a_gpu_is_one_launch_and_one_read(d, dtype, rng):
         samples = PASSES.read(data, copy=True)
         return samples.extremes, samples.middle, samples.subsample(1024)
 
-    for counts in count(KDE, data), count(look_at_samples):
+    for counts in count(KDE, data, "scott"), count(look_at_samples):
         assert (counts.operations, counts.reads) == (1, 1)
 
 
@@ -249,7 +309,7 @@ def test_redone_points_cost_a_gpu_two_operations_and_no_read():
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize(("d", "dtype"), [(1, "f8"), (3, "f4"), (30, "f8")])
+@pytest.mark.parametrize(("d", "dtype"), [(1, "f8"), (3, "f4"), (30, "f8"), (70, "f4")])
 def test_the_programs_compile(d, dtype, architecture):
     from test_cuda_sources import compile_for  # which skips if there is no NVRTC
 

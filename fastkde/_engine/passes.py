@@ -14,7 +14,7 @@ from fastkde._inputs.reals import read_plainly
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.logsum import LogSum
 from fastkde._model.settings import Settings
-from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS, ROWS_PER_DEVICE_BLOCK
+from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS, NUMBERS_PER_DEVICE_BLOCK
 from fastkde._util import cuda
 from fastkde._util.arrays import Array, namespace, on_device, slices
 
@@ -47,7 +47,7 @@ class Passes:
         n, d = table.shape
         if namespace(table) is np:
             return list(self._host.in_blocks(function, n, d))
-        return [function(block) for block in slices(n, ROWS_PER_DEVICE_BLOCK)]
+        return [function(block) for block in slices(n, math.ceil(NUMBERS_PER_DEVICE_BLOCK / d))]
 
     def mapped(self, function: Callable[[Array], Array], values: Array) -> Array:
         """`function(values)`, for array code that works entry by entry on flat float64."""

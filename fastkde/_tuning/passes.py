@@ -18,8 +18,9 @@ ROWS_PER_RUN = 128  # NumPy releases the GIL only for a call that has over 500 r
 FEWEST_RUNS = 4  # that are added to the tiles at a time
 
 # A GPU
-ROWS_PER_DEVICE_BLOCK = 2**22  # that array code takes on at a time
+NUMBERS_PER_DEVICE_BLOCK = 2**24  # that array code takes on at a time
 SURVEY_TILE_AXES = 4  # that one thread follows
+SURVEY_ROWS_AHEAD = 8  # long ones, whose loads are in flight together
 MOST_AXES_FOR_FUSED_SUMS = 32  # with more, a matrix product is faster
 SURVEY_BLOCKS_PER_MULTIPROCESSOR = 4  # the host reads a record from each
 FEWEST_ROWS_PER_THREAD = 4

@@ -9,7 +9,7 @@ from fastkde._backends.gpu.programs import Program
 from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._tuning.backends import THREADS
 from fastkde._tuning.model import SAMPLES_FOR_MIDDLE
-from fastkde._tuning.passes import SURVEY_TILE_AXES
+from fastkde._tuning.passes import SURVEY_ROWS_AHEAD, SURVEY_TILE_AXES
 
 REALS = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
@@ -26,6 +26,7 @@ def survey(d: int, dtype: np.dtype[Any], with_sums: bool) -> Program:
         "D": d,
         "WIDTH": tile_width(d),
         "WITH_SUMS": with_sums,
+        "AHEAD": SURVEY_ROWS_AHEAD,
         "THREADS": THREADS,
         "SAMPLES_FOR_MIDDLE": SAMPLES_FOR_MIDDLE,
     }

@@ -8,6 +8,7 @@ import numpy as np
 from fastkde._backends.gpu import pass_programs
 from fastkde._backends.gpu.device import Gpu
 from fastkde._backends.gpu.launcher import launch
+from fastkde._backends.gpu.programs import WARP
 from fastkde._model.coordinates import Coordinates, OffsetSums, Survey, overview_size, stored_dtype
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import passes as tuning
@@ -29,16 +30,27 @@ class GpuPassLoops(Gpu):
         if table.dtype not in pass_programs.REALS or not is_dense:
             table = table.astype(dtype, order="C")
             copy = False
-        by_rows = table.flags.c_contiguous
-        widens = table.dtype != dtype
-        is_ready = by_rows and not (copy or widens)
-        stored = table if is_ready else cupy.empty((n, d), dtype)
+        is_as_stored = table.flags.c_contiguous and table.dtype == dtype
+        target = None if is_as_stored and not copy else cupy.empty((n, d), dtype)
 
-        with_sums = with_sums and d <= tuning.MOST_AXES_FOR_FUSED_SUMS
+        is_short = d <= tuning.MOST_AXES_FOR_FUSED_SUMS
+        if is_as_stored and not is_short:
+            survey = self._of_long_rows(table, target)
+        else:
+            survey = self._in_tiles(table, target, with_sums and is_short)
+        if survey.sums is not None and diagonal:
+            survey = survey._replace(sums=survey.sums._replace(products=survey.sums.squares))
+        return Coordinates(table if target is None else target, survey=survey)
+
+    def _in_tiles(self, table: Array, target: Array | None, with_sums: bool) -> Survey:
+        """The table is copied to any `target` on the way."""
+        n, d = table.shape
+        by_rows = table.flags.c_contiguous
+        widens = target is not None and target.dtype != table.dtype
         width = pass_programs.tile_width(d)
         tiles = math.ceil(d / width)
         partners = tiles if with_sums else 1
-        groups = self._groups_of_rows(n, tiles * partners)
+        groups = self._groups_of_rows(n / THREADS, tiles * partners)
         record_rows = _PRODUCTS + width if with_sums else _OFFSETS
         shape = (tiles, partners, record_rows, width, groups)
         kept = min(n, overview_size(d))
@@ -53,8 +65,8 @@ class GpuPassLoops(Gpu):
             row_stride=d if by_rows else 1,
             axis_stride=1 if by_rows else n,
             kept=kept,
-            copy=None if is_ready or widens else stored,
-            widened_copy=stored if widens else None,
+            copy=None if widens else target,
+            widened_copy=target if widens else None,
             report=report,
         )
 
@@ -62,13 +74,34 @@ class GpuPassLoops(Gpu):
         rows = report[:first_record].reshape(kept + 1, d)
         records = report[first_record:].reshape(shape)
         sums = _offset_sums(records, origin=rows[kept]) if with_sums else None
-        if sums is not None and diagonal:
-            sums = sums._replace(products=sums.squares)
-        return Coordinates(stored, survey=Survey(_extremes(records, d), rows[:kept], sums))
+        return Survey(_extremes(records, d), rows[:kept], sums)
 
-    def _groups_of_rows(self, n: int, blocks_per_group: int) -> int:
+    def _of_long_rows(self, table: Array, target: Array | None) -> Survey:
+        n, d = table.shape
+        strips = math.ceil(d / WARP)
+        groups = self._groups_of_rows(n * WARP / THREADS, strips)
+        kept = min(n, overview_size(d))
+        report = cupy.empty((kept + 2 * groups) * d)
+        launch(
+            pass_programs.survey(d, table.dtype, with_sums=False),
+            "survey_long_rows",
+            (strips, groups),
+            table=table,
+            count=n,
+            kept=kept,
+            copy=target,
+            report=report,
+        )
+
+        overview, records = np.split(report.get(), [kept * d])
+        leasts, greatests = records.reshape(2, d, groups)
+        extremes = np.array([leasts.min(axis=1), greatests.max(axis=1)])
+        return Survey(extremes, overview.reshape(kept, d))
+
+    def _groups_of_rows(self, rows_per_thread: float, blocks_per_group: int) -> int:
+        """`rows_per_thread` is for a single group."""
         blocks = tuning.SURVEY_BLOCKS_PER_MULTIPROCESSOR * self.multiprocessors
-        worthwhile = n / (THREADS * tuning.FEWEST_ROWS_PER_THREAD)
+        worthwhile = rows_per_thread / tuning.FEWEST_ROWS_PER_THREAD
         return math.ceil(min(blocks / blocks_per_group, worthwhile))
 
     def finish(self, sums: LogSum, logarithm: bool, out: Array, index: Array | None) -> None:
