@@ -13,7 +13,7 @@ from fastkde._util.arrays import Array
 
 _ROUNDOFFS = {code: float(np.finfo(code).eps) / 2 for code in np.typecodes["Float"]}
 _LEAST_NAMED_LOADING = 1e-4  # in a flat direction, for an error to call a column collinear
-_WAY_OUT = 'or pass form="scalar" or a numeric bandwidth, which need no covariance.'
+_WAY_OUT = 'or pass a numeric bandwidth or "auto" with form="scalar", which need no covariance.'
 
 
 def checked_covariance(moments: Moments, samples: ParsedArray, diagonal: bool) -> BandwidthMatrix:
