@@ -21,6 +21,8 @@ _INDEFINITE = f"bandwidth: H is not positive definite, as an eigenvalue is not p
 
 def as_bandwidth(value: Any, d: int, names: Names = None) -> BandwidthMatrix:
     """From h, per-axis h, or H. Labelled ones are matched to the names of the data's columns."""
+    if isinstance(value, float) and _LEAST_WIDTH <= value < np.inf:
+        return BandwidthMatrix(np.full(d, value))  # the checks below would slow a small job
     if isinstance(value, bool):
         raise TypeError("bandwidth: expected a rule's name, a number or an array, got a boolean.")
     given = bandwidth_numbers(value, names)
