@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import emulated, needs_gpu, run_python
 
-from fastkde import KDE, select_bandwidth
+from fastkde import KDE, Kernel, select_bandwidth
 from fastkde._api.access import estimate_of
 from fastkde._backends.cpu.lane_survey import fill_by_arrays
 from fastkde._backends.cpu.survey_loop import fill_by_loop
@@ -133,6 +133,16 @@ def test_a_wide_root_is_as_accurate_as_lapacks(d):
     assert abs(inverse @ root - np.eye(d)).max() < 1e-9
     matrix[-1, -1] = 0.5
     assert np.isnan(Cholesky.of(matrix).inverse).all()
+
+
+@pytest.mark.parametrize("product", [False, True])
+@pytest.mark.parametrize("count", [1, 70])
+def test_a_few_long_rows_are_whitened_in_panels(count, product, rng):
+    data = rng.standard_normal((200, 45)).astype("f4")
+    kde = KDE(data, "scott", kernel=Kernel("epanechnikov", product=product))
+    kernel_sum = estimate_of(kde).scaled_sum().solver.kernel_sum
+    expected = kernel_sum.bandwidth.whitening @ (data[:count] - kernel_sum.samples.middle).T
+    np.testing.assert_allclose(kernel_sum.whitened(Coordinates(data[:count])), expected, atol=1e-14)
 
 
 def test_a_sum_forgets_known_weights_that_were_replaced():

@@ -1,7 +1,6 @@
 """A matrix's Cholesky root and its inverse, found without waking BLAS's threads.
 
-Once woken, those would spin for a tenth of a second on the cores that the kernel sums need next.
-So a large matrix takes LAPACK's blocked algorithms in products that are too small for threads.
+A large matrix takes LAPACK's blocked algorithms in products that are too small for threads.
 """
 
 import math
@@ -10,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack
 
-from fastkde._tuning.model import MOST_QUIET_AXES, MOST_QUIET_PRODUCTS, THREADED_AXES, TILE_AXES
+from fastkde._model.products import quiet_product
+from fastkde._tuning.model import MOST_QUIET_AXES, THREADED_AXES, TILE_AXES
 from fastkde._util.arrays import Array, slices
 
 
@@ -47,7 +47,7 @@ def _root_by_panels(matrix: Array) -> Array | None:
     root = _padded(matrix)
     for panel in slices(len(root), TILE_AXES):
         found = root[panel.start :, : panel.start]
-        rest = root[panel.start :, panel] - _quiet_product(found, found[:TILE_AXES].T)
+        rest = root[panel.start :, panel] - quiet_product(found, found[:TILE_AXES].T)
         corner = _root(rest[:TILE_AXES])
         if corner is None:
             return None
@@ -65,7 +65,7 @@ def _inverse_by_panels(root: Array) -> Array:
         later = slice(panel.stop, None)
         corner = padded[panel, panel]
         inverse[panel, panel] = _inverse(corner)
-        rest = -_quiet_product(inverse[later, later], padded[later, panel])
+        rest = -quiet_product(inverse[later, later], padded[later, panel])
         inverse[later, panel] = _divided(rest, corner, inverse[panel, panel])
     return inverse[: len(root), : len(root)]
 
@@ -80,15 +80,6 @@ def _padded(matrix: Array) -> Array:
 
 def _divided(rows: Array, divisor: Array, inverse: Array) -> Array:
     """The X with X @ divisor = rows. One correction makes it as accurate as substitution would."""
-    solution = _quiet_product(rows, inverse)
-    shortfall = rows - _quiet_product(solution, divisor)
-    return solution + _quiet_product(shortfall, inverse)
-
-
-def _quiet_product(left: Array, right: Array) -> Array:
-    """`left @ right`, a few rows at a time. Their number must be a multiple of `TILE_AXES`."""
-    rows = TILE_AXES
-    while rows * right.size > MOST_QUIET_PRODUCTS:
-        rows //= 2
-    pieces = left.reshape(len(left) // rows, rows, len(right))
-    return (pieces @ np.ascontiguousarray(right)).reshape(len(left), right.shape[1])
+    solution = quiet_product(rows, inverse)
+    shortfall = rows - quiet_product(solution, divisor)
+    return solution + quiet_product(shortfall, inverse)

@@ -13,6 +13,8 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernel_derivatives import expansion
 from fastkde._model.kernels import FunctionKernel, KernelSpec
 from fastkde._model.logsum import LogSum
+from fastkde._model.products import quiet_images
+from fastkde._tuning.model import MOST_OVERVIEW_ROWS
 from fastkde._util.arrays import Array, Namespace, resides, to_device
 from fastkde._util.caching import cached_property
 
@@ -180,6 +182,9 @@ class KernelSum(Generic[AnyKernel]):
             columns *= xp.asarray(1 / self.bandwidth.scales)[:, None]
         elif columns.flags.c_contiguous:
             columns = xp.asarray(self.bandwidth.whitening) @ columns
+        elif xp is np and len(coordinates) <= MOST_OVERVIEW_ROWS:  # as when planning
+            is_triangle = not self.bandwidth.symmetric
+            columns = quiet_images(columns.T, self.bandwidth.whitening, is_triangle).T
         else:  # keeps the layout that `empty_columns` chose
             columns = (columns.T @ xp.asarray(self.bandwidth.whitening).T).T
         xp.fmax(columns, -FARTHEST, out=columns)

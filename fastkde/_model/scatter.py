@@ -1,7 +1,6 @@
 """Sums of offsets and of their products over one block of samples, in array code.
 
-On the host, products come in pieces too small to wake BLAS's threads. Once woken, those would spin
-for a tenth of a second on the cores that the kernel sums need next.
+On the host, products come in pieces too small to wake BLAS's threads, as in products.py.
 """
 
 import math
