@@ -47,7 +47,8 @@ def observed(
     log: Any,
 ) -> Observations:
     """`bandwidth` and `form` only tell which moments to find while the samples are copied."""
-    data, weights, counts = options.split_columns(data, weights, counts)
+    if isinstance(weights, str) or isinstance(counts, str):
+        data, weights, counts = options.split_columns(data, weights, counts)
     passes = Passes.of(settings)
     needs_moments = isinstance(bandwidth, str) and bandwidth != "auto"
     with_sums = needs_moments and weights is None and counts is None

@@ -19,14 +19,15 @@ _WAY_OUT = 'or pass a numeric bandwidth or "auto" with form="scalar", which need
 def checked_covariance(moments: Moments, samples: ParsedArray, diagonal: bool) -> BandwidthMatrix:
     """The covariance or its diagonal. Variation within the data's own rounding does not count."""
     _check_count(moments, diagonal)
-    variances = moments.variances.tolist()
+    matrix = None if diagonal else moments.covariance
+    variances = (moments.variances if matrix is None else matrix.diagonal()).tolist()
     noise = _rounding_noise(moments, variances, samples)
     if max(noise) >= 1:
         constant = _name_columns(np.array(noise) >= 1, samples.names)
         raise ValueError(f"data: {constant} constant, with no variance. Drop it, {_WAY_OUT}")
-    if diagonal:
+    if matrix is None:
         return BandwidthMatrix(np.sqrt(variances) * moments.units)
-    covariance = BandwidthMatrix.of_matrix(moments.covariance, moments.units)
+    covariance = BandwidthMatrix.of_matrix(matrix, moments.units)
     _check_rank(covariance, noise, samples.names)
     return covariance
 

@@ -16,7 +16,7 @@ from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS
 from fastkde._util.arrays import Array, namespace, to_host
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # never changed, but a small fit would feel `frozen`
 class Moments:
     """Weighted sums over the samples, about `origin` and in `units`, so that none can overflow.
 

@@ -13,7 +13,7 @@ from fastkde._statistics.weights import effective_size
 from fastkde._util.arrays import Array
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # never changed, but a small fit would feel `frozen`
 class Observations:
     """All but the bandwidth, in the coordinates in which the samples are smoothed."""
 

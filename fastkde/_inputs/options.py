@@ -20,9 +20,7 @@ class Columns(NamedTuple):
 
 
 def split_columns(data: Any, weights: Any, counts: Any) -> Columns:
-    """Takes the columns that `weights` and `counts` name out of the data."""
-    if not (isinstance(weights, str) or isinstance(counts, str)):
-        return Columns(data, weights, counts)
+    """Takes the columns that `weights`, `counts` or both name out of the data."""
     frame = frames.as_frame(data, "data")
     named = [given for given in (weights, counts) if isinstance(given, str)]
     weights = _column(frame, weights, "weights")
