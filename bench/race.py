@@ -43,6 +43,11 @@ class Workload:
     draw_points: Draw | None = None
 
     @property
+    def keywords(self) -> dict[str, Any]:
+        """Scott's rule unless the options name another, as the peers use it."""
+        return {"bandwidth": "scott"} | self.options
+
+    @property
     def data(self) -> np.ndarray:
         return _drawn(self.draw, self.n, seed=0)
 
@@ -51,9 +56,9 @@ class Workload:
         return _drawn(self.draw_points or self.draw, self.m, seed=1)
 
     def reference(self) -> KDE:
-        options = self.options | {"backend": "numpy"}
+        options = self.keywords | {"backend": "numpy"}
         if options.get("adaptive") is True:  # the reference would take hours over the pilot
-            options["adaptive"] = estimate_of(KDE(self.data, **self.options)).local_scales
+            options["adaptive"] = estimate_of(KDE(self.data, **self.keywords)).local_scales
         return KDE(self.data, **options)
 
 
@@ -138,7 +143,7 @@ def ours(
         xp = cuda.cupy() if on_gpu else np
         data = xp.asarray(workload.data)
         points = xp.asarray(workload.points)
-        keywords = {"backend": "cupy" if on_gpu else "numba"} | workload.options | (options or {})
+        keywords = {"backend": "cupy" if on_gpu else "numba"} | workload.keywords | (options or {})
 
         def call() -> Any:
             with pinned(method):

@@ -65,6 +65,15 @@ MESH_DEPTH = 0.8
 # A mesh's `atol`, as a share of the density at its edge. It matches the default `rtol` there.
 MESH_ATOL_SHARE = 1e-6
 
+# A curve's band
+
+# Standard errors on each side, for 95%.
+BAND_ERRORS = 1.96
+
+# Of the automatic bandwidth, which suits a density as a whole and is too wide for its sharpest
+# peak. Found by trial, on skewed, peaked, bounded and heavy-tailed densities.
+BAND_WIDTH = 0.8
+
 # Levels
 
 # Contours are checked against so many draws. A share of them has a standard error of at most

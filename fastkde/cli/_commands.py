@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from fastkde._api.kde import KDE
-from fastkde._api.selection import select_bandwidth
 from fastkde._backends import cpu
 from fastkde._backends.cpu.threads import usable_cores
 from fastkde._util import cuda
@@ -86,7 +85,7 @@ def _draw(data: Data, options: Namespace) -> None:
     if kind == "corner":
         # Each panel chooses its own bandwidth, so none is selected for the whole.
         whole = KDE(data.samples, 1.0, backend=options.backend, **data.keywords)
-        pictures.corner(whole, bandwidth=options.bandwidth)
+        pictures.corner(whole, bandwidth=options.bandwidth, form=options.form)
     elif kind == "contours":
         pictures.contours(fit(data, options))
     elif kind == "scatter":
@@ -104,23 +103,7 @@ def _draw(data: Data, options: Namespace) -> None:
 def bandwidth(options: Namespace) -> None:
     """The bandwidth matrix H, as CSV."""
     data = load_data(options)
-    is_rule = isinstance(options.bandwidth, str)
-    if options.form == "full":
-        matrix = KDE(data.samples, options.bandwidth, backend=options.backend, **data.keywords).H
-    elif not is_rule or options.bounds or options.periodic:
-        raise ValueError(
-            "--form: needs a rule's name as --bandwidth, and goes with neither --bounds nor "
-            "--periodic."
-        )
-    else:
-        matrix = select_bandwidth(
-            data.samples,
-            options.bandwidth,
-            weights=data.keywords["weights"],
-            form=options.form,
-            kernel=options.kernel,
-            backend=options.backend,
-        )
+    matrix = fit(data, options).H
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(as_text_cell(name) for name in data.samples)
     writer.writerows(matrix.tolist())
@@ -146,4 +129,4 @@ def compare(options: Namespace) -> None:
     """Time the backends side by side, with each one's error against the reference."""
     data = load_data(options)
     _, points = load_points(data, options)
-    print_comparison(data.samples, points, options.bandwidth, **data.keywords)
+    print_comparison(data.samples, points, options.bandwidth, options.form, **data.keywords)

@@ -8,6 +8,7 @@ import numpy as np
 from fastkde._api import samples_of
 from fastkde._api.kde import KDE
 from fastkde._backends import cpu
+from fastkde._bandwidth import Form
 from fastkde._inputs import parsing
 from fastkde._model.settings import BackendName
 from fastkde._tuning.cli import FEWEST_REFERENCE_POINTS, REFERENCE_PAIRS
@@ -31,13 +32,15 @@ class _Timing(NamedTuple):
     seconds: float
 
 
-def print_comparison(data: Any, points: Any, bandwidth: Any = "scott", **keywords: Any) -> None:
+def print_comparison(
+    data: Any, points: Any, bandwidth: Any = "auto", form: Form | None = None, **keywords: Any
+) -> None:
     """Prints a row for each backend.
 
     A time is that of a fresh estimator and its `pdf`, once compiled. The reference is run at some
     of the points, and the errors are taken there.
     """
-    kde = KDE(data, bandwidth, **keywords)
+    kde = KDE(data, bandwidth, form=form, **keywords)
     if isinstance(bandwidth, str):
         bandwidth = kde.H  # so that no backend is charged for a selector
     points = _as_array(points, kde)

@@ -42,6 +42,7 @@ def fit(data: Data, options: Namespace) -> KDE:
     return KDE(
         data.samples,
         options.bandwidth,
+        form=options.form,
         backend=options.backend,
         progress=sys.stderr.isatty(),
         **data.keywords,

@@ -75,8 +75,13 @@ def _add_estimate(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--bandwidth",
         type=_values.bandwidth,
-        default="scott",
-        help=f'{rules}; or h, "h1,h2", or "H11,H12;H21,H22" (default: scott)',
+        default="auto",
+        help=f'{rules}; or h, "h1,h2", or "H11,H12;H21,H22" (default: auto)',
+    )
+    parser.add_argument(
+        "--form",
+        choices=["full", "diagonal", "scalar"],
+        help="the shape of a rule's H (default: the rule's own choice)",
     )
     parser.add_argument(
         "--bounds",
@@ -148,10 +153,6 @@ def _add_picture(parser: ArgumentParser) -> None:
     )
 
 
-def _add_form(parser: ArgumentParser) -> None:
-    parser.add_argument("--form", default="full", choices=["full", "diagonal", "scalar"])
-
-
 class _Command(NamedTuple):
     run: Callable[[Namespace], None]
     option_groups: list[Callable[[ArgumentParser], None]]
@@ -176,7 +177,7 @@ _COMMANDS = {
     ),
     "bandwidth": _Command(
         run=_commands.bandwidth,
-        option_groups=[_add_data, _add_estimate, _add_backend, _add_form],
+        option_groups=[_add_data, _add_estimate, _add_backend],
         examples=["data.csv --bandwidth plugin", "data.csv --bandwidth mlcv --form scalar"],
     ),
     "info": _Command(run=_commands.info, option_groups=[], examples=[""]),

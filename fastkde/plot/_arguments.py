@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastkde._api import on_host
+from fastkde._api import estimate_of, on_host
 from fastkde._api.kde import KDE
 from fastkde._inputs import parsing
 from fastkde._util.arrays import Array
@@ -17,6 +17,14 @@ def as_kde(given: Any, picture: str, d: int) -> KDE:
             f"kde: {picture} draws {dimensions}, not {kde.d}. Take a marginal, or use corner."
         )
     return on_host(kde)
+
+
+def check_no_log_axes(kde: KDE, picture: str) -> None:
+    if estimate_of(kde).log_axes is not None:
+        raise ValueError(
+            f"log: {picture} does not draw an estimate with log axes. Pass the logarithms as the "
+            "data, or use scatter."
+        )
 
 
 def as_probs(given: Any) -> Array:

@@ -18,6 +18,7 @@ from fastkde._margins.plot import (
     USUAL_TAIL,
 )
 from fastkde._model.kernels import KernelSpec
+from fastkde._statistics.distribution import distribution_of
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, spread_indices
 
@@ -74,13 +75,14 @@ class Components:
 
 
 def samples_to_mark(estimate: Estimate, most: int) -> Array:
-    """The (k, d) samples that have weight, thinned evenly if they are many."""
+    """The (k, d) samples that have weight, in the data's units, thinned evenly if many."""
     if estimate.log_weights is None:
         with_weight = np.arange(len(estimate.samples))
     else:
         with_weight = np.flatnonzero(estimate.log_weights > -np.inf)
     chosen = with_weight[spread_indices(len(with_weight), most)]
-    return Components.of_samples(estimate, chosen).centres
+    centres = Components.of_samples(estimate, chosen).centres
+    return distribution_of(estimate).in_data_units(centres)
 
 
 def is_compact(estimate: Estimate) -> bool:

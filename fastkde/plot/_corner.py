@@ -10,10 +10,11 @@ from matplotlib.typing import ColorType
 
 from fastkde._api import estimate_of, on_host, refitted
 from fastkde._api.kde import KDE
+from fastkde._bandwidth import Form
 from fastkde._inputs import parsing
 from fastkde._statistics import capabilities
 from fastkde._util.arrays import Array
-from fastkde.plot._arguments import as_probs
+from fastkde.plot._arguments import as_probs, check_no_log_axes
 from fastkde.plot._colours import (
     OVERLAY_ALPHA,
     Style,
@@ -46,6 +47,7 @@ def corner(
     ax: Any = None,
     weights: Any = None,
     bandwidth: Any = None,
+    form: Form | None = None,
     size: int = 128,
     **style: Any,
 ) -> Array:
@@ -64,7 +66,8 @@ def corner(
         weights: (n,) non-negative weights, for plain data.
         bandwidth: A rule is applied to each panel afresh, as its choice for all d variables would
             oversmooth one or two. Of numbers, each panel takes its block. By default, what the
-            `KDE` was given, or "scott" for data.
+            `KDE` was given, or "auto" for data.
+        form: The shape of a rule's H, as for `KDE`. By default, the `KDE`'s own.
         size: The least number of nodes along each axis of a panel. More are added to resolve the
             kernel.
         **style: For `Axes.contourf`.
@@ -73,9 +76,9 @@ def corner(
         The (d, d) array of axes. A new figure has None above the diagonal.
 
     Raises:
-        ValueError: If a `KDE` comes with `weights` or can be negative; `probs` or `size` is out of
-            range; a rule fails for some column; or the axes have the wrong shape, already show
-            other columns, or can show none of the mass.
+        ValueError: If a `KDE` comes with `weights`, has `log` axes or can be negative; `probs` or
+            `size` is out of range; a rule fails for some column; or the axes have the wrong shape,
+            already show other columns, or can show none of the mass.
 
     >>> import matplotlib.pyplot as plt
     >>> panels = corner([[0.0, 1.0], [1.0, 3.0], [2.0, 2.0], [4.0, 3.0]], size=32)
@@ -89,7 +92,7 @@ def corner(
     shares = as_probs(probs)
     size = parsing.as_count(size, "size", least=2)
     # Before there is a figure to leave behind, as a rule may fail.
-    singles = [refitted(kde, [variable], bandwidth) for variable in range(kde.d)]
+    singles = [refitted(kde, [variable], bandwidth, form) for variable in range(kde.d)]
 
     panels = Panels.new(kde.d) if ax is None else Panels.of(ax, kde.d)
     order = variable_order(kde, [panels.slot(k) for k in range(kde.d)])
@@ -103,7 +106,7 @@ def corner(
         appearances.append([along_x])
         log_starts.append(log_start)
     for column, row in itertools.combinations(range(kde.d), 2):
-        pair = refitted(kde, [order[column], order[row]], bandwidth)
+        pair = refitted(kde, [order[column], order[row]], bandwidth, form)
         along_x, along_y = painter.add_regions(panels.array[row, column], pair)
         appearances[column].append(along_x)
         appearances[row].append(along_y)
@@ -127,8 +130,9 @@ def _whole_and_bandwidth(given: Any, weights: Any, bandwidth: Any) -> tuple[KDE,
     else:
         # This bandwidth is never used. A rule could fail for all d variables, yet serve each panel.
         kde = KDE(given, 1.0, weights=weights)
-        bandwidth = "scott" if bandwidth is None else bandwidth
+        bandwidth = "auto" if bandwidth is None else bandwidth
     kde = on_host(kde)
+    check_no_log_axes(kde, "corner")
     capabilities.non_negative(estimate_of(kde), "corner")
     return kde, bandwidth
 

@@ -1,6 +1,7 @@
 """The pictures that take one pair of axes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
@@ -18,7 +19,8 @@ from fastkde._inputs import parsing
 from fastkde._margins.plot import USUAL_TAIL
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array
-from fastkde.plot._arguments import as_kde, as_probs
+from fastkde.plot._arguments import as_kde, as_probs, check_no_log_axes
+from fastkde.plot._band import band_around, can_have_band
 from fastkde.plot._colours import (
     OVERLAY_ALPHA,
     Style,
@@ -39,10 +41,9 @@ from fastkde.plot._limits import (
 )
 from fastkde.plot._nodes import curve_nodes
 from fastkde.plot._regions import Regions
-from fastkde.plot._scales import AxisScale, axis_scales_of
-from fastkde.plot._views import log_start_of, subsample_for, tail_for, view_of
+from fastkde.plot._scales import LINEAR, AxisScale, axis_scales_of
+from fastkde.plot._views import View, log_start_of, subsample_for, tail_for, view_of
 
-_BAND_ERRORS = 2  # standard errors on each side of a curve
 _BAND_STYLE: Style = {"alpha": 0.25, "linewidth": 0}
 
 _MOST_MARKS = 5000  # samples in a rug or under contours
@@ -79,7 +80,10 @@ def curve(
     size: int = 512,
     **style: Any,
 ) -> Curve:
-    """A one-dimensional density, over a rug of the samples, in a band of two standard errors.
+    """A one-dimensional density, over a rug of the samples, in a 95% band for the true density.
+
+    The band holds at each point, not at all at once. It allows for the kernel's bias, so at a peak
+    it reaches further above the curve than below.
 
     Curves of different columns may share the axes, whose label then lists them all. Limits and
     labels that you have set stay.
@@ -88,7 +92,8 @@ def curve(
         kde: A `KDE`, or data to make one from.
         ax: The axes. By default, the current ones.
         rug: Whether to mark the samples, or 5,000 of them if there are more.
-        band: Whether to shade the band. There is none for a single sample.
+        band: Whether to shade the band. There is none for a single sample, or for a debiased
+            estimate.
         size: The least number of nodes. More are added where a peak could fall between them.
         **style: For `Axes.plot`.
 
@@ -110,13 +115,10 @@ def curve(
     ax = ax or plt.gca()
 
     estimate = estimate_of(kde)
-    subsample = subsample_for(estimate, USUAL_TAIL)
-    view = view_of(estimate, [AxisScale.of(ax.xaxis)], subsample, USUAL_TAIL)
-    log_start = log_start_of(estimate, view, subsample, axis=0)
-    x = curve_nodes(estimate, view, size, fixed_x_limits(ax), log_start)
+    view, log_start, x = _curve_layout(estimate, ax, size)
     density = kde.pdf(x)
-    has_band = band and kde.n_eff > 1
-    lower, upper = _band_around(density, kde.stderr(x) if has_band else 0.0)
+    has_band = band and can_have_band(estimate)
+    lower, upper = band_around(kde, x, density) if has_band else (density, density)
 
     shading = None
     ticks = None
@@ -164,8 +166,9 @@ def contours(
         Fills have one more, above the peak.
 
     Raises:
-        ValueError: If the estimate is not two-dimensional or has no `levels`; `probs` or `size` is
-            out of range; or the axes already show other columns, or can show none of the mass.
+        ValueError: If the estimate is not two-dimensional, has `log` axes or has no `levels`;
+            `probs` or `size` is out of range; or the axes already show other columns, or can show
+            none of the mass.
 
     >>> from matplotlib.figure import Figure
     >>> normal = KDE([[0.0, 0.0]], bandwidth=1.0)
@@ -174,6 +177,7 @@ def contours(
     array([0.016, 0.08 ])
     """
     kde = as_kde(kde, "contours", d=2)
+    check_no_log_axes(kde, "contours")
     shares = as_probs(probs)
     ax = ax or plt.gca()
     order = variable_order(kde, [[ax.xaxis], [ax.yaxis]])
@@ -247,11 +251,23 @@ def scatter(
     return dots
 
 
-def _band_around(density: Array, stderr: Array | float) -> tuple[Array, Array]:
-    """Its lower and upper edges. It goes below 0 only where the density itself does."""
-    half_width = _BAND_ERRORS * stderr
-    least = np.where(density < 0, -np.inf, 0)
-    return np.maximum(density - half_width, least), density + half_width
+def _curve_layout(estimate: Estimate, ax: Axes, size: int) -> tuple[View, float, Array]:
+    """The view, where a logarithmic axis would start, and the nodes, all in the data's units."""
+    subsample = subsample_for(estimate, USUAL_TAIL)
+    axis_scale = AxisScale.of(ax.xaxis)
+    limits = fixed_x_limits(ax)
+    log_axes = estimate.log_axes
+    if log_axes is None:
+        view = view_of(estimate, [axis_scale], subsample, USUAL_TAIL)
+        log_start = log_start_of(estimate, view, subsample, axis=0)
+        return view, log_start, curve_nodes(estimate, view, size, limits, log_start)
+
+    in_logs = view_of(estimate, [LINEAR], subsample, USUAL_TAIL)
+    box = log_axes.along(0, in_logs.box)
+    view = replace(in_logs, box=box, outer_box=box, axis_scales=[axis_scale])
+    nodes = log_axes.along(0, curve_nodes(estimate, in_logs, size, None, log_start=0.0))
+    shown = axis_scale.spaced(box[0] if limits is None else limits, size)
+    return view, float(box[0, 0]), np.union1d(nodes, shown)
 
 
 def _add_rug(ax: Axes, estimate: Estimate, colour: ColorType) -> LineCollection:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.scale import LogTransform
-from matplotlib.transforms import Transform
+from matplotlib.transforms import IdentityTransform, Transform
 
 from fastkde._util.arrays import Array
 
@@ -60,6 +60,7 @@ class AxisScale:
         return nodes
 
 
+LINEAR = AxisScale(IdentityTransform(), lower=-math.inf, upper=math.inf)
 LOGARITHMIC = AxisScale(LogTransform(10), lower=0.0, upper=math.inf)
 
 

@@ -1,0 +1,64 @@
+"""A pointwise 95% band for the true density, around a one-dimensional curve.
+
+At a peak, the bias of a well-chosen kernel is as large as its noise, so a band of standard errors
+around the curve would miss. The band is that of a fourth-order kernel instead, whose bias is far
+smaller at the same width, and whose standard error counts the noise of the correction (Calonico,
+Cattaneo and Farrell, 2018).
+"""
+
+import contextlib
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastkde._api import estimate_of, samples_of
+from fastkde._api.fitting import fitted_to_columns
+from fastkde._api.kde import KDE
+from fastkde._margins.plot import BAND_ERRORS, BAND_WIDTH
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.kernels import Kernel
+from fastkde._statistics.distribution import distribution_of
+from fastkde._statistics.estimate import Estimate
+from fastkde._util.arrays import Array, Computing
+
+_GAUSSIAN = Kernel("gaussian")
+_FOURTH_ORDER = Kernel("gaussian", vanishing_moments=3)
+_ROUGHNESS = 27 / (32 * math.sqrt(math.pi))  # the integral of that kernel's square
+
+
+def can_have_band(estimate: Estimate) -> bool:
+    return estimate.n_eff > 1 and estimate.count_with_weight > 1
+
+
+def band_around(kde: KDE, x: Array, density: Array) -> tuple[Array, Array]:
+    """Its lower and upper edges, which also hold the curve itself."""
+    estimate = _with_little_bias(kde)
+    distribution = distribution_of(estimate)
+    points = Coordinates(x[:, None])
+    with Computing():
+        centre = distribution.pdf(points).clip(min=0)
+        stderr = distribution.stderr(points)
+        variance_per_density = _variance_per_density(estimate, x)
+    # As in Wilson's interval, so that a stretch with no samples is not taken to have no density.
+    allowance = BAND_ERRORS * variance_per_density / 2
+    centre += BAND_ERRORS * allowance
+    half_width = BAND_ERRORS * np.hypot(stderr, allowance)
+    lower = np.maximum(centre - half_width, 0)
+    return np.minimum(lower, density), np.maximum(centre + half_width, density)
+
+
+def _with_little_bias(kde: KDE) -> Estimate:
+    """Its width is the automatic one, so that a smoother curve does not get a less true band."""
+    estimate = replace(estimate_of(kde), kernel=_GAUSSIAN, local_scales=None, form=None, adjust=1.0)
+    with contextlib.suppress(ValueError), Computing():  # samples that are all alike have none
+        estimate = fitted_to_columns(estimate, samples_of(kde), [0], "auto", form=None)
+    return replace(estimate, kernel=_FOURTH_ORDER, bandwidth=estimate.bandwidth.scaled(BAND_WIDTH))
+
+
+def _variance_per_density(estimate: Estimate, x: Array) -> Array:
+    """R(K) / (n h), with h in the data's units at each point."""
+    widths = np.full(len(x), estimate.bandwidth.widths[0])
+    if estimate.log_axes is not None:
+        widths = np.where(x > 0, widths * x, np.inf)
+    return _ROUGHNESS / (estimate.n_eff * widths)

@@ -1,0 +1,76 @@
+"""A curve's band holds the true density about as often as it claims."""
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy import stats
+
+from fastkde import KDE, plot
+from fastkde.plot._band import band_around
+
+RUNS = 100
+
+
+def two_modes(rng, n):
+    return 0.5 * rng.standard_normal(n) + rng.choice([-2, 2], n)
+
+
+def two_modes_density(x):
+    return (stats.norm.pdf(x, -2, 0.5) + stats.norm.pdf(x, 2, 0.5)) / 2
+
+
+def drawing(law):
+    return lambda rng, n: law.rvs(n, random_state=rng)
+
+
+LOG_NORMAL = stats.lognorm(1.0)
+CASES = {
+    "two modes": (two_modes, two_modes_density, [-2, -1, 0, 2.5], {}),
+    "too smooth": (two_modes, two_modes_density, [-2, -1, 0, 2.5], {"bandwidth": "scott"}),
+    "compact": (two_modes, two_modes_density, [-2, 2.5], {"kernel": "epanechnikov"}),
+    "normal": (drawing(stats.norm), stats.norm.pdf, [0, 1, 3.5], {}),
+    "Cauchy": (drawing(stats.cauchy), stats.cauchy.pdf, [0, 2, 30], {}),
+    "wall": (drawing(stats.expon), stats.expon.pdf, [0, 0.2, 3], {"bounds": (0, None)}),
+    "log": (drawing(LOG_NORMAL), LOG_NORMAL.pdf, [0.05, 0.37, 5], {"log": [0]}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_band_holds_the_truth(case, rng):
+    draw, truth, points, options = CASES[case]
+    x = np.array(points, float)
+    held = []
+    for _ in range(RUNS):
+        kde = KDE(draw(rng, 1000), **options)
+        lower, upper = band_around(kde, x, kde.pdf(x))
+        held.append((lower <= truth(x)) & (truth(x) <= upper))
+    assert np.mean(held, axis=0).min() >= 0.85
+
+
+def test_the_band_is_no_wider_than_it_need_be(rng):
+    kde = KDE(rng.standard_normal(1000))
+    x = np.linspace(-2, 2, 9)
+    lower, upper = band_around(kde, x, kde.pdf(x))
+    assert (upper - lower < 8 * kde.stderr(x)).all()
+
+
+def test_a_curve_with_a_log_axis_is_in_the_datas_units(rng):
+    data = rng.lognormal(3, 1, 500)
+    kde = KDE(data, log=[0])
+    line, _band, rug = plot.curve(kde, ax=Figure().subplots())
+    x, y = line.get_data()
+    assert np.trapezoid(y, x) == pytest.approx(1, abs=0.01)
+    np.testing.assert_allclose([segment[0, 0] for segment in rug.get_segments()], data)
+
+
+def test_dots_with_a_log_axis_are_in_the_datas_units(rng):
+    data = rng.lognormal(size=(50, 2))
+    kde = KDE(data, log=[1])
+    dots = plot.scatter(kde, ax=Figure().subplots())
+    np.testing.assert_allclose(dots.get_offsets(), data[kde.pdf(data).argsort()])
+
+
+@pytest.mark.parametrize("picture", [plot.contours, plot.corner])
+def test_regions_refuse_a_log_axis(picture, rng):
+    with pytest.raises(ValueError, match=f"log: {picture.__name__}"):
+        picture(KDE(rng.lognormal(size=(50, 2)), log=[1]))
