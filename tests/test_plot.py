@@ -153,7 +153,7 @@ def test_corner_keeps_numbers_unless_it_is_given_a_bandwidth(frame):
     assert_panels_show(plot.corner(kde, [0.5]), kde.marginal([1]), kde)
 
     by_rule = plot.corner(kde, [0.5], bandwidth="scott")
-    assert_panels_show(by_rule, KDE(data["c"]), KDE(data))
+    assert_panels_show(by_rule, KDE(data["c"], "scott"), KDE(data, "scott"))
 
     by_name = plot.corner(data, [0.5], bandwidth=pd.Series({"c": 0.3, "b": 0.8}))
     assert_panels_show(by_name, KDE(data["c"], 0.3), KDE(data, [0.8, 0.3]))

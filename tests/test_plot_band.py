@@ -20,7 +20,7 @@ def two_modes_density(x):
 
 
 def drawing(law):
-    return lambda rng, n: law.rvs(n, random_state=rng)
+    return lambda rng, n: law.rvs(size=n, random_state=rng)
 
 
 LOG_NORMAL = stats.lognorm(1.0)

@@ -86,7 +86,7 @@ def test_an_interval_is_refused(kde, prob, words):
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
 @pytest.mark.parametrize("law", [stats.lognorm(1.0), stats.t(2), stats.cauchy(), stats.norm()])
 def test_lone_samples_do_not_blow_up_the_entropy(law, kernel, rng):
-    found = KDE(law.rvs(4000, random_state=rng), kernel=kernel).entropy()
+    found = KDE(law.rvs(size=4000, random_state=rng), kernel=kernel).entropy()
     assert found == pytest.approx(law.entropy(), abs=0.1)
 
 
