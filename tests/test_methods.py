@@ -180,10 +180,14 @@ def test_every_option_is_a_feature():
     for name, value in changes.items():
         assert features_of_job(dataclasses.replace(job, **{name: value})) != features_of_job(job)
 
+    boxes = BoxesJob(None, PLANE.T, rtol=1e-6, images_per_axis=1)
+    with_residuals = dataclasses.replace(boxes, residuals=np.zeros((2, 2, N)))
+    assert features_of_job(with_residuals) != features_of_job(boxes)
+
     # These only loosen the tolerance or guide the planner.
     assert optional_fields(PointsJob) - set(changes) == {"log_atol", "routing"}
     assert optional_fields(GridJob) == {"log_unit", "routing"}
-    assert optional_fields(BoxesJob) == {"expected_boxes", "routing"}
+    assert optional_fields(BoxesJob) - {"residuals"} == {"expected_boxes", "routing"}
 
 
 @pytest.mark.parametrize(
