@@ -198,7 +198,7 @@ struct ExactSums {
         double own_threshold = threshold;
         if (v < infinity()) {
             count++;
-            if (watches_tip) clearance = fmin(clearance, v);
+            if (watches_tip && (v > 0 || !SQUARED)) clearance = fmin(clearance, sqrt(squares));
             if (COMPACT) {
                 clearance = fmin(clearance, fabs(1 - v));
                 if (v < 1) exponent = log_weights[own] + power * log(1 - v);

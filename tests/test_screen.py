@@ -228,6 +228,28 @@ def test_derivatives_are_accurate_beside_their_terms(compiled, kind, rtol, rng):
         assert served == 1
 
 
+def test_a_gradient_that_one_near_twin_decides(compiled, rng):
+    data = 5 * normal(rng, 100)
+    points = data[:6] + np.logspace(-12, -2, 6)[:, None] * rng.standard_normal((6, D))
+    H = random_matrix(rng, D)
+    exact = KDE(data, H, backend="numpy").log_gradient(points)
+    found, served = screened(KDE(data, H, backend=compiled).log_gradient, points)
+    assert (abs(found - exact) <= 1e-6 * abs(exact).max(axis=1, keepdims=True)).all()
+    assert 0 < served < 1
+
+
+def test_whitened_rows_stay_in_float32_until_a_point_needs_more(compiled, rng):
+    data, points = (20 * rows.astype("f4") for rows in drawn(normal, rng, compiled))
+    points = points[1:]
+    points[0] += 0.1  # near a sample, where there is no depth to excuse rounding
+    H = random_matrix(rng, D)
+    with tracing() as steps:
+        assert_meets_rules(data, points, H, compiled, ["screen"])
+    first, second = steps[-2:]
+    assert ("screen", "float32") in first.built + steps[-4].built
+    assert (second.method, second.served.tolist()) == ("screen", [0])
+
+
 @pytest.mark.parametrize("kernel", [kernel for kernel in WIDTHS if kernel != Kernel("uniform")])
 def test_other_kernels_gradients(compiled, kernel, rng):
     data, points = drawn(normal, rng, compiled)

@@ -78,7 +78,7 @@ class Rule(NamedTuple):
 
     shares: Array  # (ORDERS,)
     window: float  # a pair that is not this far above the threshold is unlikely to raise it
-    watches_tip: bool
+    watches_tip: bool  # pairs' distances count as clearances, except 0 at a tip that is smooth
 
 
 class Sums(NamedTuple):

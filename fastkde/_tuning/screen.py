@@ -1,8 +1,8 @@
 """The screen's plan and its tasks, on either device."""
 
-FEWEST_AXES = 16  # with fewer, a product costs less than a score
+FEWEST_AXES = 16  # a row must fill the CPU's vector; and with fewer, a score outweighs its product
 
-DERIVATIVE_COST = 0.7  # of each column, in axes of an exact pair
+DERIVATIVE_COST = 1.0  # of each column, in axes of an exact pair
 ROUNDING_PASSES = 1  # over each coordinate
 CALLS = 10
 ROUNDING_BLOCKS = 4  # of array code, in one task that rounds rows
@@ -17,3 +17,4 @@ ESTIMATES_TO_SCREEN = 8  # a job must take this many times as long as the estima
 TAIL_SAMPLES = 8  # the best scores, whose spacing tells how the best grows with more samples
 TAIL_GROWTH = 0.5  # over that of an exponential tail; by trial on normal data
 SAME_SAMPLE = 1e-9  # a squared distance under this share of the squared lengths is taken for 0
+LEAST_SHARE_FOR_FLOAT32 = 0.8  # of the points that it would serve; the rest take a second turn

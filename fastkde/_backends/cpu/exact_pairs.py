@@ -16,16 +16,38 @@ from fastkde._util.arrays import Array
 
 
 class Batch(NamedTuple):
-    """Pairs that go through one pass before the next begins, so that their work overlaps."""
+    """Pairs that go through one pass before the next begins, so that their work overlaps.
 
-    samples: Array
+    Rows are read a vector at a time. The last one ends with the row, and its `factors` are 0 where
+    it overlaps the one before.
+    """
+
+    samples: Array  # unsigned, as Numba then spends nothing on negative indices
     points: Array
     squares: Array  # their squared distances, in their samples' own bandwidths
+    factors: Array
     offset: Array  # room for one pair's
 
     @classmethod
-    def empty(cls, size: int, d: int) -> "Batch":
-        return cls(np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size), aligned(d))
+    def empty(cls, size: int, factors: Array) -> "Batch":
+        d = len(factors)
+        return cls(
+            samples=np.empty(size, np.uint64),
+            points=np.empty(size, np.uint64),
+            squares=np.empty(size),
+            factors=_by_vectors(factors),
+            offset=aligned(d),
+        )
+
+
+def _by_vectors(factors: Array) -> Array:
+    d = len(factors)
+    overlap = -d % EXACT_LANES
+    whole = d - d % EXACT_LANES
+    result = aligned(d + overlap)
+    result[:whole] = factors[:whole]
+    result[whole + overlap :] = factors[whole:]
+    return result
 
 
 @inline
@@ -37,8 +59,8 @@ def add_batch(
         i = batch.samples[pair]
         j = batch.points[pair]
         batch.squares[pair] = np.inf
-        if i < len(table) and i != sums.leave_out[j]:
-            squares = _squared_distance(c, table[i], points[j], rule.factors)
+        if np.int64(i) < len(table) and np.int64(i) != sums.leave_out[j]:
+            squares = _squared_distance(c, table[i], points[j], batch.factors)
             batch.squares[pair] = squares * samples.inverse_scales[i] ** 2
     for pair in range(count):
         if batch.squares[pair] < np.inf:
@@ -46,29 +68,14 @@ def add_batch(
 
 
 @inline
-def _offsets(c: Value, sample: Array, point: Array, factors: Array, k: int) -> Value:
-    """Along some axes, from the k-th on."""
-    differences = load_widened(c.axes, sample, k) - load_widened(c.axes, point, k)
-    return differences * load(c.axes, factors, k, 0)
-
-
-@inline
-def _offset(c: Value, sample: Array, point: Array, factors: Array, k: int) -> float:
-    return (np.float64(sample[k]) - np.float64(point[k])) * factors[k]
-
-
-@inline
 def _squared_distance(c: Value, sample: Array, point: Array, factors: Array) -> float:
-    d = len(factors)
-    whole = d - d % EXACT_LANES
     squares = full(c.axes, 0.0)
-    for k in range(0, whole, EXACT_LANES):
-        offsets = _offsets(c, sample, point, factors, k)
+    for k in range(0, len(factors), EXACT_LANES):
+        start = min(k, len(sample) - EXACT_LANES)
+        differences = load_widened(c.axes, sample, start) - load_widened(c.axes, point, start)
+        offsets = differences * load(c.axes, factors, k, 0)
         squares = fma(offsets, offsets, squares)
-    rest = 0.0
-    for k in range(whole, d):
-        rest += _offset(c, sample, point, factors, k) ** 2
-    return sum_lanes(squares) + rest
+    return sum_lanes(squares)
 
 
 @inline
@@ -87,8 +94,8 @@ def _add_pair(
     j = batch.points[pair]
     v = batch.squares[pair] if rule.squared else math.sqrt(batch.squares[pair])
     sums.counts[j] += 1
-    if rule.watches_tip:
-        sums.clearances[j] = min(sums.clearances[j], v)
+    if rule.watches_tip and (v > 0 or not rule.squared):
+        sums.clearances[j] = min(sums.clearances[j], math.sqrt(batch.squares[pair]))
     if rule.compact:
         sums.clearances[j] = min(sums.clearances[j], abs(1 - v))
         if v >= 1:
@@ -117,10 +124,11 @@ def _add_pair(
     if rule.gradient_column != UNWANTED:
         pull = 2 * slope if rule.squared else slope / max(v, SMALLEST_DIVISOR)
         gradient = totals[rule.gradient_column :]
-        _add_gradient(c, sample, points[j], rule.factors, pull * scale, gradient)
+        _add_gradient(c, sample, points[j], batch.factors, pull * scale, gradient)
     if rule.hessian_column != UNWANTED:
         for k in range(len(rule.factors)):
-            batch.offset[k] = 2 * scale * _offset(c, sample, points[j], rule.factors, k)
+            difference = np.float64(sample[k]) - np.float64(points[j, k])
+            batch.offset[k] = difference * rule.factors[k] * 2 * scale
         curvature = envelope * _polynomial(c, rule.polynomials[2], v)
         _add_hessian(c, batch.offset, curvature, 2 * slope, totals[rule.hessian_column :])
 
@@ -145,13 +153,11 @@ def _size(c: Value, rule: Rule, v: float) -> float:
 def _add_gradient(
     c: Value, sample: Array, point: Array, factors: Array, pull: float, totals: Array
 ) -> None:
-    d = len(factors)
-    whole = d - d % EXACT_LANES
-    for k in range(0, whole, EXACT_LANES):
-        offsets = _offsets(c, sample, point, factors, k)
-        store(totals, k, 0, fma(offsets, pull, load(c.axes, totals, k, 0)))
-    for k in range(whole, d):
-        totals[k] += pull * _offset(c, sample, point, factors, k)
+    for k in range(0, len(factors), EXACT_LANES):
+        start = min(k, len(sample) - EXACT_LANES)
+        differences = load_widened(c.axes, sample, start) - load_widened(c.axes, point, start)
+        offsets = differences * load(c.axes, factors, k, 0)
+        store(totals, start, 0, fma(offsets, pull, load(c.axes, totals, start, 0)))
 
 
 @inline

@@ -51,7 +51,7 @@ def screen(rule: Rule, samples: Samples, span: slice, points: Rows, sums: Sums) 
         scores=aligned(TILE * GROUP, np.float32),
         best_rows=aligned(GROUP, np.float32),
         thresholds=aligned(GROUP, np.float32),
-        batch=Batch.empty(BATCH + GROUP, len(rule.factors)),
+        batch=Batch.empty(BATCH + GROUP, rule.factors),
     )
     samples = samples._replace(rows=_in_words(samples.rows))
     loop = compiled(_screen, _CONSTANTS)

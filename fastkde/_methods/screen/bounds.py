@@ -47,7 +47,7 @@ def cosine_error(dtype: np.dtype[Any], d: int) -> float:
 
 def kept_share(bandwidth: BandwidthMatrix) -> float:
     """Of the squared lengths. The rest pays for whitening, and for a score's own rounding."""
-    slip = coordinate_error(np.dtype(np.float64), bandwidth)
+    slip = coordinate_error(np.dtype(np.float32), bandwidth)  # the coarser of the two
     return 1 - 2 * _SCORE_ERROR - margins.SLIP_GROWTH * slip
 
 

@@ -9,7 +9,6 @@ from fastkde._backends.screen_loops import ORDERS, ROW_MULTIPLE, Rows
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.features import COMPILED, Feature
 from fastkde._methods.screen import certificate, estimate, operands
-from fastkde._methods.screen.bounds import Ceiling
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import screen as tuning
@@ -42,21 +41,31 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
         return None
     kernel_sum = context.kernel_sum
     backend = context.backend
-    forecast = estimate.forecast(kernel_sum, job, backend.screen_shape(job.points.d))
+    is_first_turn = METHOD.name not in job.routing.failed
+    allows_float32 = certificate.allows_float32(kernel_sum, job)
+    if not is_first_turn and not (allows_float32 and operands.needs_whitening(kernel_sum, job)):
+        return None  # it would only repeat itself
+
+    # A point on a sample has too little depth for float32, which a subsample would not show.
+    is_on_samples = job.points is kernel_sum.samples and job.leave_out is None
+    may_use_float32 = allows_float32 and is_first_turn and not is_on_samples
+    shape = backend.screen_shape(job.points.d)
+    forecast = estimate.forecast(kernel_sum, job, shape, may_use_float32)
     preparing = estimate.preparing_seconds(kernel_sum, job, backend)
     summing = estimate.summing_seconds(len(kernel_sum), job, backend, forecast.surviving_share)
     return Plan(
-        run=functools.partial(_run, context, forecast.ceiling),
+        run=functools.partial(_run, context, forecast),
         seconds=preparing + summing,
         preparing_seconds=preparing,
         uncertified_share=forecast.uncertified_share,
     )
 
 
-def _run(context: Context, ceiling: Ceiling, job: PointsJob) -> Result:
+def _run(context: Context, forecast: estimate.Forecast, job: PointsJob) -> Result:
     workspace = context.workspace
     backend = workspace.backend
-    whitened = operands.needs_whitening(workspace.kernel_sum, job)
+    ceiling = forecast.ceiling
+    whitened = forecast.whitened
     samples = operands.samples(workspace, ceiling, whitened)
     points = operands.points(workspace, job, whitened)
     rule = operands.rule(workspace, ceiling, job.rtol, whitened)
@@ -67,7 +76,7 @@ def _run(context: Context, ceiling: Ceiling, job: PointsJob) -> Result:
         backend.screen(rule, samples, task.span, some_points, sums.of(task.chunk))
 
     workspace.each_in_rounds(add, _rounds(backend, samples.rows, points), "screen")
-    uncertified = certificate.uncertified(workspace, job, points, sums, whitened)
+    uncertified = certificate.uncertified(workspace, job, rule, points, sums, whitened)
     if not job.derivatives:
         return Result(LogSum(sums.offsets, sums.totals.ravel()), uncertified)
     scales = sums.offsets[:, None].repeat(sums.totals.shape[1], axis=1)
@@ -99,4 +108,5 @@ METHOD: Method[PointsJob] = Method(
     ),
     least_seconds=_least_seconds,
     plan=_plan,
+    attempts=2,  # the second has whitened rows in float64
 )

@@ -29,8 +29,12 @@ from fastkde._util.arrays import Array, slices
 _FLOAT64 = np.dtype(np.float64)
 
 
+# The dtype of the whitened rows that exact pairs subtract. None if they subtract the user's own
+# coordinates, which are then not even copied.
+Whitened = np.dtype[Any] | None
+
+
 def needs_whitening(kernel_sum: KernelSum[Any], job: PointsJob) -> bool:
-    """Otherwise exact pairs subtract the user's own coordinates, which are not even copied."""
     has_residual = kernel_sum.samples.residual is not None or job.points.residual is not None
     return has_residual or not kernel_sum.bandwidth.diagonal
 
@@ -39,7 +43,7 @@ def column_count(d: int, orders: tuple[int, ...]) -> int:
     return sum(math.comb(d + order - 1, order) for order in orders)
 
 
-def samples(workspace: Workspace, ceiling: bounds.Ceiling, whitened: bool) -> Samples:
+def samples(workspace: Workspace, ceiling: bounds.Ceiling, whitened: Whitened) -> Samples:
     kernel_sum = workspace.kernel_sum
     xp = workspace.xp
     n = len(kernel_sum)
@@ -60,12 +64,14 @@ def samples(workspace: Workspace, ceiling: bounds.Ceiling, whitened: bool) -> Sa
     )
 
 
-def sample_rows(workspace: Workspace, whitened: bool) -> Rows:
+def sample_rows(workspace: Workspace, whitened: Whitened) -> Rows:
     coordinates = workspace.kernel_sum.samples
-    return workspace.cache.get("screen", whitened, lambda: _rows(workspace, coordinates, whitened))
+    return workspace.cache.get(
+        ("screen", str(whitened)), None, lambda: _rows(workspace, coordinates, whitened)
+    )
 
 
-def points(workspace: Workspace, job: PointsJob, whitened: bool) -> Rows:
+def points(workspace: Workspace, job: PointsJob, whitened: Whitened) -> Rows:
     if job.points is workspace.kernel_sum.samples:
         rows = sample_rows(workspace, whitened)
     else:
@@ -73,13 +79,17 @@ def points(workspace: Workspace, job: PointsJob, whitened: bool) -> Rows:
     return rows._replace(directions=workspace.backend.arranged_points(rows.directions))
 
 
-def _rows(workspace: Workspace, coordinates: Coordinates, whitened: bool) -> Rows:
+def _rows(workspace: Workspace, coordinates: Coordinates, whitened: Whitened) -> Rows:
     xp = workspace.xp
     backend = workspace.backend
     d = coordinates.d
     dtype = backend.screen_shape(d).dtype
-    table = workspace.in_loop_units(coordinates, 1.0, _FLOAT64) if whitened else coordinates.table
-    origin = np.zeros(d) if whitened else workspace.kernel_sum.samples.middle
+    if whitened is None:
+        table = coordinates.table
+        origin = workspace.kernel_sum.samples.middle
+    else:
+        table = workspace.in_loop_units(coordinates, 1.0, whitened)
+        origin = np.zeros(d)
     rounding = Rounding(
         origin=xp.array(origin, np.float64),
         factors=_factors(workspace, whitened),
@@ -103,13 +113,13 @@ def padded(count: int, multiple: int) -> int:
     return multiple * math.ceil(count / multiple)
 
 
-def _factors(workspace: Workspace, whitened: bool) -> Array:
+def _factors(workspace: Workspace, whitened: Whitened) -> Array:
     """What turns a difference of two rows into bandwidths."""
     bandwidth = workspace.kernel_sum.bandwidth
-    return workspace.xp.asarray(np.ones(bandwidth.d) if whitened else 1 / bandwidth.scales)
+    return workspace.xp.asarray(1 / bandwidth.scales if whitened is None else np.ones(bandwidth.d))
 
 
-def rule(workspace: Workspace, ceiling: bounds.Ceiling, rtol: float, whitened: bool) -> Rule:
+def rule(workspace: Workspace, ceiling: bounds.Ceiling, rtol: float, whitened: Whitened) -> Rule:
     kernel_sum = workspace.kernel_sum
     n = len(kernel_sum)
     d = kernel_sum.samples.d
@@ -134,7 +144,7 @@ def rule(workspace: Workspace, ceiling: bounds.Ceiling, rtol: float, whitened: b
         hessian_column=hessian_column,
         shares=workspace.xp.asarray(ceiling.shares(rtol, n, d)),
         window=ceiling.window(rtol, n, d),
-        watches_tip=whitened and max(ceiling.orders) > 0 and not envelope.squared,
+        watches_tip=whitened is not None and 1 in ceiling.orders,
     )
 
 
