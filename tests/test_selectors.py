@@ -161,22 +161,13 @@ def test_duplicates_are_left_out_together(method, d, rng):
 
 @pytest.mark.parametrize(
     ("method", "resolution"),
-    [(method, 0.1) for method in MULTIVARIATE + UNIVARIATE]
-    + [(method, 0.5) for method in ["lscv", "mlcv", "scv", "isj"]],
+    [(method, resolution) for method in MULTIVARIATE + UNIVARIATE for resolution in (0.1, 0.5)],
 )
 def test_rounded_data_give_no_spike(method, resolution, rng):
     data = np.round(rng.standard_normal(1000) / resolution) * resolution
     h = selected_width(data, method)
     assert len(KDE(data, h, backend="numpy").modes()) <= 4
-    widest = 0.5 if resolution == 0.1 else np.ptp(data) / 4
-    assert h < widest
-
-
-@pytest.mark.parametrize("method", CROSS_VALIDATION)
-def test_ties_that_leave_no_answer_are_named(method, rng):
-    data = np.column_stack([rng.standard_normal(300), rng.integers(2, size=300)])
-    with pytest.raises(ValueError, match="ties: column 1 has only 2 distinct values"):
-        select_bandwidth(data, method)
+    assert h < 0.5
 
 
 @pytest.mark.parametrize(
@@ -233,14 +224,21 @@ def test_a_constant_column_does_not_hide_a_collapse_onto_ties(rng, repeats):
 
 
 @pytest.mark.parametrize(
-    ("constant", "advice"), [(False, 'Use "scott",'), (True, "Use a numeric bandwidth")]
+    ("n", "constant_columns", "advice", "form"),
+    [
+        (50, 0, 'Use "auto"[.]', "full"),
+        (50, 1, 'Use "auto" with form="scalar"', "scalar"),
+        (5, 0, 'Use "auto" with form="scalar"', "scalar"),
+        (50, 10, "Use a numeric bandwidth", None),
+    ],
 )
-def test_errors_advise_only_what_works(rng, constant, advice):
-    data = rng.standard_normal((50, 10))
-    if constant:
-        data[:, 4] = 0
+def test_errors_advise_only_what_works(rng, n, constant_columns, advice, form):
+    data = rng.standard_normal((n, 10))
+    data[:, :constant_columns] = 0
     with pytest.raises(ValueError, match=advice):
         select_bandwidth(data, "plugin")
+    if form is not None:
+        assert select_bandwidth(data, "auto", form=form).trace() > 0
 
 
 def test_a_selector_has_the_same_bits_whatever_the_threads(rng):

@@ -1,22 +1,24 @@
 """Least-squares and likelihood cross-validation.
 
-Ties pull both towards a spike on each tied value, so each gives the local optimum of largest
-bandwidth, or None if the way down ends in a spike.
+Either can have its deepest valley at a spike on each sample. So each gives the local optimum of
+largest bandwidth, or None if the way down ends in a spike.
 """
 
 import functools
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from fastkde._bandwidth.forms import Form, restricted
-from fastkde._bandwidth.functionals import StandardisedData, normal_peak, weighted_column_sums
+from fastkde._bandwidth.functionals import StandardisedData
+from fastkde._bandwidth.kernel_order import widening_of_twicing
 from fastkde._bandwidth.optimise import Criterion, Score, descent
-from fastkde._margins.selectors import OVERSMOOTHING, SUMMED_TOLERANCE
+from fastkde._bandwidth.pair_sums import weighted_column_sums
+from fastkde._margins import selectors as margins
 from fastkde._model.tensors import unwhitened_tensor
 from fastkde._statistics.leave_one_out import leave_one_out, weighted_mean
 from fastkde._util.arrays import Array
-
-_TWICE_AS_WIDE = 4  # as a factor of H
 
 
 def least_squares(data: StandardisedData, form: Form) -> Array | None:
@@ -25,24 +27,52 @@ def least_squares(data: StandardisedData, form: Form) -> Array | None:
 
 
 def likelihood(data: StandardisedData, form: Form) -> Array | None:
+    if form == "scalar":
+        # The likelihood of one width cannot collapse while any column that varies is free of ties.
+        varies = np.isfinite(data.spike_widths)
+        least = (data.limits.least * data.units)[varies].min() / data.units
+        data = replace(data, limits=replace(data.limits, least=least))
     return _widest_optimum(functools.partial(_log_loss, data), data, form)
+
+
+def share_of_widening(data: StandardisedData, matrix: Array, n: float) -> float:
+    """How much of the `kernel_order.widening` for n normal samples these data bear.
+
+    That is found by least squares for the fourth-order kernel 2 phi_H - phi_2H, whose sums are the
+    Gaussian's. The range is so short that the criterion's noise does little harm.
+    """
+    from scipy.optimize import minimize_scalar
+
+    def overlap(first: Array, second: Array) -> float:
+        return data.overlap(first, second, with_slope=False).value
+
+    def others(kernel: Array) -> float:
+        return data.mean_over_others(kernel, with_slope=False).value
+
+    def squared_error(log_factor: float) -> float:
+        once = matrix * math.exp(2 * log_factor)
+        twice = 2 * once
+        square = 2**2 * (overlap(once, once) - overlap(once, twice)) + overlap(twice, twice)
+        return square - 2 * (2 * others(once) - others(twice))
+
+    log_most = math.log(widening_of_twicing(n, data.d))
+    log_least = min(math.log(margins.LEAST_WIDENING), log_most)
+    options = {"xatol": margins.WIDENING_TOLERANCE}
+    best = minimize_scalar(squared_error, bounds=(log_least, log_most), options=options)
+    return math.exp(best.x - log_most)
 
 
 def _squared_error(data: StandardisedData, matrix: Array, *, with_slope: bool) -> Score:
     """The integrated squared error, up to a constant.
 
-    That is Psi_0(2H), the integral of the estimate's square, less twice the mean of
-    phi_H(X_i - X_j) over the pairs with i != j.
+    That is the integral of the estimate's square, less twice its mean leave-one-out density.
     """
-    square = data.pair_mean(2 * matrix, with_slope)
-    all_pairs = data.pair_mean(matrix, with_slope)
-    own_terms = data.own_share * normal_peak(matrix)
-    others_share = 1 - data.own_share
-    value = float(square.value - 2 * (all_pairs.value - own_terms) / others_share)
-    if square.slope is None or all_pairs.slope is None:
+    square = data.overlap(matrix, matrix, with_slope)
+    others = data.mean_over_others(matrix, with_slope)
+    value = square.value - 2 * others.value
+    if square.slope is None or others.slope is None:
         return Score(value)
-    own_slope = -own_terms * np.linalg.inv(matrix) / 2
-    return Score(value, 2 * square.slope - 2 * (all_pairs.slope - own_slope) / others_share)
+    return Score(value, 2 * square.slope - 2 * others.slope)
 
 
 def _log_loss(data: StandardisedData, matrix: Array, *, with_slope: bool) -> Score:
@@ -51,7 +81,8 @@ def _log_loss(data: StandardisedData, matrix: Array, *, with_slope: bool) -> Sco
     if not with_slope:
         return Score(-weighted_mean(data.estimate, leave_one_out(estimate).log()))
 
-    # The derivative of log f with respect to H is half of f's Hessian, over f.
+    # The derivative of log f with respect to H is half of f's Hessian, over f. In a domain the
+    # images' Hessians are wanted as they are, with no sign turned by a mirror.
     sums = leave_one_out(estimate, (0, 2))
     logs = sums[:, 0].log()
     terms = sums.on_row_scales().total
@@ -64,10 +95,9 @@ def _log_loss(data: StandardisedData, matrix: Array, *, with_slope: bool) -> Sco
 
 
 def _widest_optimum(criterion: Criterion, data: StandardisedData, form: Form) -> Array | None:
-    start = restricted(OVERSMOOTHING**2 * data.normal_scale(), form, data.units)
-    while _is_spike(start / _TWICE_AS_WIDE, data, form):
-        start = start * _TWICE_AS_WIDE
-    for matrix in descent(criterion, start, form, SUMMED_TOLERANCE):
+    start = restricted(margins.OVERSMOOTHING**2 * data.normal_scale(), form, data.units)
+    limits = data.limits.of_form(form, data.units)
+    for matrix in descent(criterion, start, form, margins.SUMMED_TOLERANCE, limits):
         if _is_spike(matrix, data, form):
             return None
     return matrix
@@ -75,6 +105,6 @@ def _widest_optimum(criterion: Criterion, data: StandardisedData, form: Form) ->
 
 def _is_spike(matrix: Array, data: StandardisedData, form: Form) -> bool:
     finest_widths = np.linalg.inv(matrix).diagonal() ** -0.5
-    too_narrow = data.shows_only_ties(finest_widths)
+    too_narrow = finest_widths < data.spike_widths
     # A scalar H cannot collapse along one axis alone.
     return bool(too_narrow.all() if form == "scalar" else too_narrow.any())

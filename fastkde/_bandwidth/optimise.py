@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from fastkde._bandwidth.forms import Form
+from fastkde._bandwidth.limits import Limits
 from fastkde._margins import selectors as margins
 from fastkde._util.arrays import Array
 
@@ -25,18 +27,23 @@ class Criterion(Protocol):
         """Lower is better. The slope may be left out unless it is asked for."""
 
 
-def minimise(criterion: Criterion, start: Array, form: Form, tolerance: float) -> Array:
+def minimise(
+    criterion: Criterion, start: Array, form: Form, tolerance: float, limits: Limits | None = None
+) -> Array:
     """Where `descent` ends."""
-    *_, minimum = descent(criterion, start, form, tolerance)
+    *_, minimum = descent(criterion, start, form, tolerance, limits)
     return minimum
 
 
-def descent(criterion: Criterion, start: Array, form: Form, tolerance: float) -> Iterator[Array]:
-    """Each matrix on the way from `start`, which has the form, down to a local minimum.
+def descent(
+    criterion: Criterion, start: Array, form: Form, tolerance: float, limits: Limits | None = None
+) -> Iterator[Array]:
+    """Each matrix on the way from `start` down to a local minimum.
 
-    It ends once the steps change the logarithms of the widths by less than the tolerance.
+    The start and the limits have the form. It ends once the steps change the logarithms of the
+    widths by less than the tolerance.
     """
-    search = _Search(criterion, start, form)
+    search = _Search(criterion, start, form, limits if limits and limits.apply else None)
     # With several parameters, one short step may only have had a poor direction.
     short_steps_to_end = 1 if search.size == 1 else 2
     short_steps = 0
@@ -51,7 +58,8 @@ def descent(criterion: Criterion, start: Array, form: Form, tolerance: float) ->
         step, there = _line_search(search, here, proposed, tolerance)
         yield search.matrix(there.parameters)
 
-        short_steps = short_steps + 1 if _length(step) < tolerance else 0
+        is_short = search.effect(here.parameters, step) < tolerance
+        short_steps = short_steps + 1 if is_short else 0
         if short_steps == short_steps_to_end:
             return
         inverse_hessian = _bfgs_update(inverse_hessian, step, there.gradient - here.gradient)
@@ -70,27 +78,39 @@ class _Search:
     The matrix is (R F) (R F)^T, where R is the start's Cholesky root, and F is a unit lower
     triangle whose columns are multiplied by widths. The parameters are the widths' logarithms, then
     the triangle's shears. A diagonal matrix has no shears, and a scalar one has a single width.
+    If there are limits, that matrix is squeezed into them.
     """
 
-    def __init__(self, criterion: Criterion, start: Array, form: Form) -> None:
+    def __init__(
+        self, criterion: Criterion, start: Array, form: Form, limits: Limits | None
+    ) -> None:
         self._criterion = criterion
-        self._root = np.linalg.cholesky(start)
+        self._limits = limits
+        self._root = np.linalg.cholesky(start if limits is None else limits.clamped(start))
         self._d = len(start)
         self._shears = np.tril_indices(self._d if form == "full" else 0, -1)
         shear_rows, _ = self._shears
         self.size = 1 if form == "scalar" else self._d + len(shear_rows)
 
     def matrix(self, parameters: Array) -> Array:
-        root = self._root @ self._triangle(parameters)
-        return root @ root.T
+        matrix, _ = self._matrix_and_derivative(self._triangle(parameters))
+        return matrix
+
+    def effect(self, parameters: Array, step: Array) -> float:
+        """The step's length or, as that counts for little near a limit, what it does to a width."""
+        if self._limits is None:
+            return _length(step)
+        ratios = eigvalsh(self.matrix(parameters + step), self.matrix(parameters))
+        return _length(np.log(ratios)) / 2
 
     def probe(self, parameters: Array) -> _Probe:
         if self.size == 1:
             return self._by_differences(parameters)
-        value, slope = self._criterion(self.matrix(parameters), with_slope=True)
-        assert slope is not None
         triangle = self._triangle(parameters)
-        by_triangle = 2 * self._root.T @ slope @ self._root @ triangle
+        matrix, derivative = self._matrix_and_derivative(triangle)
+        value, slope = self._criterion(matrix, with_slope=True)
+        assert slope is not None
+        by_triangle = 2 * derivative.T @ slope @ derivative @ triangle
         by_log_widths = (by_triangle * triangle).sum(axis=0)
         by_shears = (by_triangle * np.exp(parameters[: self._d]))[self._shears]
         return _Probe(parameters, value, np.concatenate([by_log_widths, by_shears]))
@@ -102,6 +122,14 @@ class _Search:
         wider = self._criterion(self.matrix(parameters + shift), with_slope=False).value
         gradient = np.array([(wider - narrower) / (2 * shift)])
         return _Probe(parameters, (narrower + wider) / 2, gradient)
+
+    def _matrix_and_derivative(self, triangle: Array) -> tuple[Array, Array]:
+        """H, and the M for which dH = M d(F F^T) M^T."""
+        root = self._root @ triangle
+        if self._limits is None:
+            return root @ root.T, self._root
+        matrix, derivative = self._limits.squeezed(root @ root.T)
+        return matrix, derivative @ self._root
 
     def _triangle(self, parameters: Array) -> Array:
         unit_triangle = np.eye(self._d)

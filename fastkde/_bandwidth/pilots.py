@@ -8,9 +8,11 @@ import math
 
 import numpy as np
 
-from fastkde._bandwidth.functionals import StandardisedData, normal_moment, normal_peak
+from fastkde._bandwidth.functionals import StandardisedData, normal_moment
+from fastkde._bandwidth.limits import Limits
 from fastkde._bandwidth.optimise import Score, minimise
-from fastkde._margins.selectors import ALGEBRAIC_TOLERANCE
+from fastkde._bandwidth.pair_sums import normal_peak
+from fastkde._margins.selectors import ALGEBRAIC_TOLERANCE, WIDEST_PILOT
 from fastkde._model.kernel_derivatives import partials
 from fastkde._model.tensors import change_axes
 from fastkde._util.arrays import Array
@@ -57,7 +59,11 @@ def _full_pilot(
 
     reference = reference_factor * data.normal_scale_pilot(order=4)
     start = reference[0, 0] / data.covariance[0, 0] * np.eye(data.d)
-    sphered_pilot = minimise(squared_bias, start, "full", ALGEBRAIC_TOLERANCE)
+    # Only in a domain can the data be flat, with no bias from smoothing to hold the pilot back.
+    limits = None
+    if data.estimate.domain is not None:
+        limits = Limits(least=np.zeros(data.d), greatest=np.full(data.d, WIDEST_PILOT))
+    sphered_pilot = minimise(squared_bias, start, "full", ALGEBRAIC_TOLERANCE, limits)
     return root @ sphered_pilot @ root.T
 
 
@@ -100,8 +106,9 @@ def _balancing_width(
     There, t = n g^(d + order + 2) is the positive root of smoothing t^2 - cross t - own.
     """
     root_of_discriminant = math.sqrt(cross * cross + 4 * own * smoothing)
-    power_of_g = 2 * own / (data.n_eff * (root_of_discriminant - cross))
-    return float(power_of_g ** (1 / (data.d + order + 2)))
+    exponent = data.d + order + 2
+    inverse_power = data.n_eff * (root_of_discriminant - cross) / (2 * own)
+    return float(max(inverse_power, WIDEST_PILOT**-exponent) ** (-1 / exponent))
 
 
 def _normal_reference(covariance: Array) -> tuple[float, float]:

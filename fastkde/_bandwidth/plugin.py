@@ -10,8 +10,9 @@ import numpy as np
 
 from fastkde._bandwidth import pilots, univariate
 from fastkde._bandwidth.forms import Form, restricted
-from fastkde._bandwidth.functionals import StandardisedData, normal_peak
+from fastkde._bandwidth.functionals import StandardisedData
 from fastkde._bandwidth.optimise import Score, minimise
+from fastkde._bandwidth.pair_sums import normal_peak
 from fastkde._margins.selectors import ALGEBRAIC_TOLERANCE, SUMMED_TOLERANCE
 from fastkde._util.arrays import Array
 
@@ -21,35 +22,38 @@ def plugin(data: StandardisedData, form: Form) -> Array:
     if data.d == 1:
         return univariate.plugin(data)
     pilot = pilots.plugin_pilot(data) if form == "full" else pilots.scalar_pilot(data)
-    psi_4 = data.functional(pilot, order=4)
+    psi_4 = data.squared_curvature(pilot)
 
     def log_error(matrix: Array, *, with_slope: bool) -> Score:
         variance, variance_slope = _integrated_variance(data, matrix)
         contracted = np.tensordot(psi_4, matrix)
-        error = variance + np.vdot(contracted, matrix) / 4
+        error = variance + max(np.vdot(contracted, matrix), 0) / 4
         return Score(math.log(error), (variance_slope + contracted / 2) / error)
 
     start = restricted(data.normal_scale(), form, data.units)
-    return minimise(log_error, start, form, ALGEBRAIC_TOLERANCE)
+    return minimise(
+        log_error, start, form, ALGEBRAIC_TOLERANCE, data.limits.of_form(form, data.units)
+    )
 
 
 def smoothed_cross_validation(data: StandardisedData, form: Form) -> Array:
     """The H that minimises V(H) + Psi_0(2H + 2G) - 2 Psi_0(H + 2G)."""
     if data.d == 1:
         return univariate.smoothed_cross_validation(data)
-    pilot = pilots.smoothed_cross_validation_pilot(data)
+    twice_pilot = 2 * pilots.smoothed_cross_validation_pilot(data)
+    pilot = data.limits.for_pilot(order=4).clamped(twice_pilot) / 2
 
     def error(matrix: Array, *, with_slope: bool) -> Score:
         variance, variance_slope = _integrated_variance(data, matrix)
-        twice = data.pair_mean(2 * matrix + 2 * pilot, with_slope)
-        once = data.pair_mean(matrix + 2 * pilot, with_slope)
+        twice = data.overlap(matrix + pilot, matrix + pilot, with_slope)
+        once = data.overlap(matrix + pilot, pilot, with_slope)
         value = float(variance + twice.value - 2 * once.value)
         if twice.slope is None or once.slope is None:
             return Score(value)
         return Score(value, variance_slope + 2 * twice.slope - 2 * once.slope)
 
     start = restricted(data.normal_scale(), form, data.units)
-    return minimise(error, start, form, SUMMED_TOLERANCE)
+    return minimise(error, start, form, SUMMED_TOLERANCE, data.limits.of_form(form, data.units))
 
 
 def _integrated_variance(data: StandardisedData, matrix: Array) -> tuple[float, Array]:

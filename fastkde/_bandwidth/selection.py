@@ -1,5 +1,6 @@
 """From a method's name to H: the table of selectors, and what to do when one has no answer."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._bandwidth import automatic, cross_validation, plugin, univariate
+from fastkde._bandwidth import automatic, cross_validation, kernel_order, plugin, univariate
 from fastkde._bandwidth.covariance import checked_covariance, pooled_covariance
 from fastkde._bandwidth.forms import FORMS, Form
 from fastkde._bandwidth.functionals import StandardisedData
-from fastkde._bandwidth.moments import Moments
 from fastkde._bandwidth.observations import Observations
+from fastkde._bandwidth.pair_sums import normal_peak
 from fastkde._bandwidth.rules import RULES, by_rule, matching_variance
+from fastkde._bandwidth.ties import untied
 from fastkde._bandwidth.walls import default_form, suited_to_walls
-from fastkde._inputs.parsing import ParsedArray, column_label
+from fastkde._inputs.parsing import column_label
+from fastkde._margins.selectors import BIAS_ORDER
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel, KernelSpec
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, to_host
 
 
 class Selector(NamedTuple):
@@ -26,25 +29,22 @@ class Selector(NamedTuple):
     select: Callable[[StandardisedData, Form], Array | None]
     most_axes: int  # for a full or diagonal H
     most_scalar_axes: float  # for a scalar one
-    needs_correlations: bool = True  # even for an H that has none
-    needs_every_variance: bool = True  # even for a scalar H
+    has_pilot: bool = True  # which uses the correlations, whatever H's form
+    keeps_constant_columns: bool = False  # for a scalar H; in others' criteria they are all ties
 
 
 SELECTORS = {
     "plugin": Selector(plugin.plugin, most_axes=8, most_scalar_axes=8),
     "scv": Selector(plugin.smoothed_cross_validation, most_axes=8, most_scalar_axes=8),
     "lscv": Selector(
-        cross_validation.least_squares,
-        most_axes=32,
-        most_scalar_axes=128,
-        needs_correlations=False,
+        cross_validation.least_squares, most_axes=32, most_scalar_axes=128, has_pilot=False
     ),
     "mlcv": Selector(
         cross_validation.likelihood,
         most_axes=32,
         most_scalar_axes=math.inf,
-        needs_correlations=False,
-        needs_every_variance=False,
+        has_pilot=False,
+        keeps_constant_columns=True,
     ),
     "sj": Selector(univariate.sheather_jones, most_axes=1, most_scalar_axes=1),
     "isj": Selector(univariate.improved_sheather_jones, most_axes=1, most_scalar_axes=1),
@@ -52,7 +52,7 @@ SELECTORS = {
 
 
 def select(observations: Observations, method: str, form: Form | None = None) -> BandwidthMatrix:
-    """H for the Gaussian, by a rule or a selector, rescaled to give the kernel its variance."""
+    """H by a rule or a selector. If no form is asked for, the walls have a say in it."""
     samples = observations.samples
     if observations.domain is not None:
         unrolled = observations.domain.unrolled(samples.coordinates, observations.weights)
@@ -65,29 +65,13 @@ def select(observations: Observations, method: str, form: Form | None = None) ->
 
 def _by_name(observations: Observations, method: str, form: Form) -> BandwidthMatrix:
     samples = observations.samples
-    weights = observations.weights
-    kernel = observations.kernel
-    settings = observations.settings
-    check_choice(method, form, kernel, samples.coordinates.d)
+    check_choice(method, form, observations.kernel, samples.coordinates.d)
     if method == "auto":
         return automatic.select(observations, form)
-    moments = observations.moments(diagonal=method in RULES and form != "full")
     if method in RULES:
-        return by_rule(moments, samples, method, form, kernel)
-
-    _check_dimensions(method, form, moments, samples)
-    selector = SELECTORS[method]
-    data = StandardisedData.of(
-        samples.coordinates,
-        weights,
-        n_eff=moments.n_eff,
-        covariance=_covariance_for(selector, form, moments, samples),
-        settings=settings,
-    )
-    matrix = _selected(selector, data, form)
-    if matrix is None:
-        raise _no_solution(method, data, moments, samples)
-    return matching_variance(BandwidthMatrix.of_matrix(matrix, data.units), form, kernel)
+        moments = observations.moments(diagonal=form != "full")
+        return by_rule(moments, samples, method, form, observations.kernel)
+    return _by_selector(observations, method, form)
 
 
 def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
@@ -106,65 +90,138 @@ def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
         )
 
 
-def _check_dimensions(method: str, form: Form, moments: Moments, samples: ParsedArray) -> None:
+def _by_selector(observations: Observations, method: str, form: Form) -> BandwidthMatrix:
+    selector = SELECTORS[method]
+    d = observations.samples.coordinates.d
+    spec = observations.kernel.spec(d)
+    assert isinstance(spec, KernelSpec)
+    if form == "scalar" and not selector.keeps_constant_columns:
+        observations = _of_varying_columns(observations)
+    _check_dimensions(observations, method, form)
+
+    data, matrix = _selected(observations, method, form)
+    factor = 1.0 if spec.order == 1 else _widening(data, matrix, spec, d)
+    if observations.n_eff is not None:
+        matrix = _resized(data, matrix, form, spec, observations.n_eff)
+    bandwidth = BandwidthMatrix.of_matrix(matrix, data.units)
+    if form == "scalar":
+        bandwidth = BandwidthMatrix(np.full(d, bandwidth.scales[0]))
+    if spec.order == 1:
+        return matching_variance(bandwidth, form, observations.kernel)
+    return bandwidth.scaled(factor)
+
+
+def _selected(
+    observations: Observations, method: str, form: Form
+) -> tuple[StandardisedData, Array]:
+    """The Gaussian's H, whatever `n_eff`. If a search collapses onto ties, a warier one follows."""
+    selector = SELECTORS[method]
+    for wary in (False, True):
+        distinct = untied(replace(observations, n_eff=None), wary=wary)
+        data = StandardisedData.of(distinct, _covariance_for(selector, form, distinct.observations))
+        matrix = selector.select(data, form)
+        if matrix is not None:
+            return data, matrix
+    raise _no_solution(observations, method)
+
+
+def _widening(data: StandardisedData, matrix: Array, spec: KernelSpec, d: int) -> float:
+    """From the Gaussian's widths to those of a higher-order kernel in d dimensions."""
+    share_near = data.mean_over_others(matrix, with_slope=False).value / normal_peak(matrix)
+    n = kernel_order.equivalent_size(data.n_eff * share_near, data.d, most=data.n_eff)
+    return kernel_order.widening(spec, n, d) * cross_validation.share_of_widening(data, matrix, n)
+
+
+def _resized(
+    data: StandardisedData, matrix: Array, form: Form, spec: KernelSpec, size: float
+) -> Array:
+    """For another sample size, by the rate at which the kernel's best H shrinks.
+
+    Put into a criterion, that size would be at odds with the noise that the sums really have.
+    """
+    resized = matrix * (data.n_eff / size) ** (2 / (data.d + BIAS_ORDER * spec.order))
+    if size <= data.n_eff:
+        return resized
+    return data.limits.of_form(form, data.units).clamped(resized)
+
+
+def _of_varying_columns(observations: Observations) -> Observations:
+    """Raises if there are none."""
+    moments = observations.moments(diagonal=True)
+    pooled_covariance(moments)
+    samples = observations.samples
+    axes = np.flatnonzero(moments.variances > 0).tolist()
+    if len(axes) == samples.coordinates.d:
+        return observations
+    # Errors name a column by its place in the whole data.
+    all_names = samples.names or range(samples.coordinates.d)
+    columns = replace(
+        samples,
+        coordinates=samples.coordinates.of_columns(axes),
+        names=tuple(all_names[axis] for axis in axes),
+    )
+    domain = None if observations.domain is None else observations.domain.of_axes(axes)
+    return replace(observations, samples=columns, domain=domain)
+
+
+def _covariance_for(selector: Selector, form: Form, observations: Observations) -> BandwidthMatrix:
+    """No more of it than is needed, so that the rest may be singular."""
+    samples = observations.samples
+    diagonal = form != "full" and not selector.has_pilot
+    moments = observations.moments(diagonal)
+    if form == "full":
+        return checked_covariance(moments, samples, diagonal=False)
+    if selector.has_pilot:
+        with contextlib.suppress(ValueError):
+            return checked_covariance(moments, samples, diagonal=False)
+    if form == "diagonal":
+        return checked_covariance(moments, samples, diagonal=True)
+    if not selector.keeps_constant_columns:
+        with contextlib.suppress(ValueError):
+            return checked_covariance(moments, samples, diagonal=True)
+    return pooled_covariance(moments)
+
+
+def _check_dimensions(observations: Observations, method: str, form: Form) -> None:
     selector = SELECTORS[method]
     most = selector.most_scalar_axes if form == "scalar" else selector.most_axes
-    d = samples.coordinates.d
+    d = observations.samples.coordinates.d
     if d > most:
         dimensions = "dimension" if most == 1 else "dimensions"
         raise ValueError(
             f'bandwidth: "{method}" serves at most {most} {dimensions} here, and the data have '
-            f"{d}. Use {_what_works(moments, samples)}, "
-            'or select_bandwidth(data, "mlcv", form="scalar").'
+            f"{d}. Use {_what_works(observations)}."
         )
 
 
-def _covariance_for(
-    selector: Selector, form: Form, moments: Moments, samples: ParsedArray
-) -> BandwidthMatrix:
-    """No more of it than is needed, so that the rest may be singular."""
-    if form == "scalar" and not selector.needs_every_variance:
-        return pooled_covariance(moments)
-    diagonal = form != "full" and not selector.needs_correlations
-    return checked_covariance(moments, samples, diagonal=diagonal)
-
-
-def _selected(selector: Selector, data: StandardisedData, form: Form) -> Array | None:
-    """Where duplicates may be what left it with no solution, it tries again with them merged."""
-    matrix = selector.select(data, form)
-    if matrix is not None:
-        return matrix
-    merged = data.with_duplicates_merged()
-    return None if merged is None else selector.select(merged, form)
-
-
-def _no_solution(
-    method: str, data: StandardisedData, moments: Moments, samples: ParsedArray
-) -> ValueError:
+def _no_solution(observations: Observations, method: str) -> ValueError:
     """Names the column with the most ties, if there is one."""
-    columns = data.estimate.on_host().samples.value.T
-    n = columns.shape[1]
-    distinct_counts = [len(np.unique(column)) for column in columns]
+    samples = observations.samples
+    n = len(samples.coordinates)
+    distinct_counts = [len(np.unique(column)) for column in to_host(samples.coordinates.value).T]
     varying_axes = [axis for axis, count in enumerate(distinct_counts) if count > 1]
-    worst = min(varying_axes, key=distinct_counts.__getitem__)
-    way_out = _what_works(moments, samples)
+    worst = min(varying_axes, key=distinct_counts.__getitem__, default=0)
+    way_out = _what_works(observations)
     if distinct_counts[worst] == n:
         return ValueError(
             f'bandwidth: "{method}" has no solution for these {n} samples. Use {way_out}.'
         )
     return ValueError(
         f'bandwidth: "{method}" collapses onto ties: column {column_label(worst, samples.names)} '
-        f"has only {distinct_counts[worst]} distinct values in {n} rows. "
-        f"Use {way_out}, or add noise as wide as the rounding."
+        f"has only {distinct_counts[worst]} distinct values in {n} rows. Use {way_out}."
     )
 
 
-def _what_works(moments: Moments, samples: ParsedArray) -> str:
-    """For error messages: choices of bandwidth that these data allow."""
-    try:
-        checked_covariance(moments, samples, diagonal=False)
-    except ValueError:
-        return "a numeric bandwidth"
-    if samples.coordinates.d <= SELECTORS["plugin"].most_axes:
-        return '"plugin" or "scott"'
-    return '"scott"'
+def _what_works(observations: Observations) -> str:
+    """For error messages: a choice of bandwidth that these data allow."""
+    samples = observations.samples
+    has_enough_rows = len(samples.coordinates) > samples.coordinates.d
+    moments = observations.moments(diagonal=not has_enough_rows)
+    if has_enough_rows:
+        with contextlib.suppress(ValueError):
+            checked_covariance(moments, samples, diagonal=False)
+            return '"auto"'
+    with contextlib.suppress(ValueError):
+        pooled_covariance(moments)
+        return '"auto" with form="scalar"'
+    return "a numeric bandwidth"

@@ -4,6 +4,9 @@ By Parseval's theorem, for an even order r and shares s_j,
 
     |psi_r(g)| = 1/pi times the integral over w > 0 of
                  w^r exp(-g^2 w^2 / 2) |sum_j s_j exp(i w X_j)|^2.
+
+The samples lie on a circle: the period, or the way to the upper wall and back through their mirror
+images. An open end is a gap in it that no kernel bridges.
 """
 
 import math
@@ -11,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._backends.splines import STENCIL, spline_polynomials
+from fastkde._backends.splines import STENCIL
+from fastkde._engine.binning import spline_stencils
 from fastkde._margins.selectors import CELLS_PER_WIDTH, GAUSSIAN_CUTOFF, WIDTH_RATIO
 from fastkde._util.arrays import Array
 
@@ -24,10 +28,25 @@ class _Periodogram(NamedTuple):
 
 
 class Spectrum:
-    def __init__(self, values: Array, shares: Array) -> None:
+    def __init__(
+        self,
+        values: Array,
+        shares: Array,
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+        periodic: bool = False,
+    ) -> None:
         """Of ascending values on the host."""
-        self._gaps = np.diff(values, prepend=values[0])
-        self._shares = shares
+        lower, upper = bounds
+        below = max(values[0] - lower, 0)
+        above = max(upper - values[-1], 0)
+        gaps = np.diff(values)
+        if periodic or math.isinf(min(below, above)):
+            self._gaps = np.append(below + above, gaps)
+            self._shares = shares
+        else:
+            self._gaps = np.concatenate([[2 * below], gaps, [2 * above], gaps[::-1]])
+            # The circle holds each pair twice.
+            self._shares = np.append(shares, shares[::-1]) / math.sqrt(2)
         self._periodograms: dict[int, _Periodogram] = {}
 
     def functional(self, order: int, width: float) -> float:
@@ -51,8 +70,13 @@ class Spectrum:
 
         # Closing up the gaps that no kernel bridges changes no sum, and outliers cost few cells.
         positions = np.cumsum(np.minimum(self._gaps / cell_size, _CUTOFF_CELLS))
-        count = next_fast_len(math.ceil(positions[-1]) + _CUTOFF_CELLS + STENCIL, real=True)
-        masses = _spread(positions, self._shares, count)
+        count = next_fast_len(math.ceil(positions[-1]), real=True)
+        refinement = count / positions[-1]  # so that whole cells go round the circle
+        cell_size /= refinement
+        nodes, weights = spline_stencils(positions * refinement)
+        masses = np.bincount(
+            nodes.ravel() % count, (weights * self._shares[:, None]).ravel(), count
+        )
 
         cycles_per_cell = np.fft.rfftfreq(count)
         spline_response = np.sinc(cycles_per_cell) ** STENCIL
@@ -60,15 +84,3 @@ class Spectrum:
         power = np.square(amplitudes) * 2 / (count * cell_size)
         power[0] /= 2
         return _Periodogram(math.tau * cycles_per_cell / cell_size, power)
-
-
-def _spread(positions: Array, shares: Array, count: int) -> Array:
-    """The masses at `count` nodes, of a B-spline at each position.
-
-    The backends spread with the same spline, but only in compiled loops. The selectors must also
-    run where there is only NumPy, and for one axis this is too quick to be worth compiling.
-    """
-    powers = np.vander(positions % 1, STENCIL, increasing=True)
-    stencils = powers @ spline_polynomials() * shares[:, None]
-    nodes = positions.astype(np.int64)[:, None] + np.arange(STENCIL)
-    return np.bincount(nodes.ravel(), stencils.ravel(), count)

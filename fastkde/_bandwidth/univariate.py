@@ -4,18 +4,21 @@ Here h is the bandwidth, g a pilot's, and psi_r(g) the size of the functional Ps
 """
 
 import math
+import sys
 from collections.abc import Callable
 
 import numpy as np
 
 from fastkde._bandwidth.forms import Form
 from fastkde._bandwidth.functionals import StandardisedData, normal_moment
+from fastkde._bandwidth.limits import Limits
 from fastkde._bandwidth.spectrum import Spectrum
 from fastkde._margins import selectors as margins
 from fastkde._tuning.selectors import CONDENSED_FROM
 from fastkde._util.arrays import Array
 
 _ROUGHNESS = 1 / (2 * math.sqrt(math.pi))  # the integral of the Gaussian's square
+_LEAST_PSI = math.sqrt(sys.float_info.min)
 _QUARTILES = np.array([0.25, 0.75])
 _NORMAL_INTERQUARTILE_RANGE = 1.349
 
@@ -53,10 +56,10 @@ def smoothed_cross_validation(data: StandardisedData) -> Array:
     pilot_at_one = _SCV_PILOT_CONSTANT * n ** (-23 / 45) * (psi_4**-0.4 * psi_8 ** (-1 / 9))
 
     def error(h: float) -> float:
-        pilot_variance = 2 * (pilot_at_one / h**2) ** 2
-        unsmoothed = line.psi(0, math.sqrt(pilot_variance))
-        once = line.psi(0, math.sqrt(h * h + pilot_variance))
-        twice = line.psi(0, math.sqrt(2 * h * h + pilot_variance))
+        pilot_variance = max(2 * (pilot_at_one / h**2) ** 2, line.pilot_within_limits(4, 0.0) ** 2)
+        unsmoothed = line.spectrum.functional(0, math.sqrt(pilot_variance))
+        once = line.spectrum.functional(0, math.sqrt(h * h + pilot_variance))
+        twice = line.spectrum.functional(0, math.sqrt(2 * h * h + pilot_variance))
         return float(_ROUGHNESS / (n * h) + twice - 2 * once + unsmoothed)
 
     normal_width = math.sqrt(data.normal_scale().item())
@@ -66,7 +69,7 @@ def smoothed_cross_validation(data: StandardisedData) -> Array:
         method="bounded",
         options={"xatol": margins.SCV_TOLERANCE * normal_width},
     )
-    return line.matrix(minimum.x)
+    return line.matrix(line.within_limits(minimum.x))
 
 
 def sheather_jones(data: StandardisedData, form: Form) -> Array | None:
@@ -105,7 +108,7 @@ def improved_sheather_jones(data: StandardisedData, form: Form) -> Array | None:
             pilot = math.sqrt(2) * line.pilot_width(order, higher_psi)
         return math.log(line.optimal_width(line.psi(4, pilot))) - log_h
 
-    log_spike = math.log(data.spike_widths[0] / line.unit)
+    log_spike = math.log(data.spike_widths.item() / line.unit)
     log_start = math.log(data.n_eff**-0.2 / margins.ISJ_UNDERSMOOTHING)
     log_widest = min(
         margins.ISJ_LARGEST_LOG_WIDTH - math.log(line.unit), margins.ISJ_LARGEST_ROBUST_LOG_WIDTH
@@ -121,15 +124,10 @@ def improved_sheather_jones(data: StandardisedData, form: Form) -> Array | None:
         # The map is increasing, so its own step cannot pass a fixed point.
         upper = lower + max(lower_excess, margins.ISJ_LEAST_STEP_UP)
         upper_excess = excess(upper)
-        if upper_excess < 0 < lower_excess:
+        if upper_excess <= 0 <= lower_excess:
             return line.matrix(_fixed_point(excess, lower, upper))
         lower = upper
         lower_excess = upper_excess
-
-    is_coarsely_rounded = log_spike >= log_start
-    if is_coarsely_rounded and lower_excess < 0:
-        # The fixed point lies below the rounding, so the narrowest kernel to hide that is nearest.
-        return line.matrix(margins.HIDING_WIDTHS * math.exp(log_spike))
     return None
 
 
@@ -143,6 +141,7 @@ class _Line:
     """The samples along their one axis, with the steps that the selectors share.
 
     Widths are in `unit`: the standard deviation or, if `robust`, a scale that outliers do not move.
+    Each width that a step takes or gives is kept within its limits.
     """
 
     def __init__(self, data: StandardisedData, *, robust: bool) -> None:
@@ -151,10 +150,24 @@ class _Line:
             values, shares = _condensed(values, shares)
         self.unit = _robust_scale(values, shares) if robust else 1.0
         self._data = data
-        self._spectrum = Spectrum(values / self.unit, shares)
+        self._limits = Limits(data.limits.least / self.unit, data.limits.greatest / self.unit)
+        domain = data.estimate.domain
+        if domain is None:
+            self.spectrum = Spectrum(values / self.unit, shares)
+        else:
+            bounds = (domain.lower.item() / self.unit, domain.upper.item() / self.unit)
+            self.spectrum = Spectrum(values / self.unit, shares, bounds, domain.periodic.item())
+
+    def within_limits(self, width: float) -> float:
+        return _within(width, self._limits)
+
+    def pilot_within_limits(self, order: int, width: float) -> float:
+        return _within(width, self._limits.for_pilot(order))
 
     def psi(self, order: int, width: float) -> float:
-        return self._spectrum.functional(order, width)
+        """Above 0, even for data that are perfectly even."""
+        found = self.spectrum.functional(order, self.pilot_within_limits(order, width))
+        return max(found, _LEAST_PSI)
 
     def pilot_width(self, order: int, higher_psi: float) -> float:
         """The g at which the two leading biases of psi_order cancel, given psi_(order + 2)."""
@@ -169,7 +182,7 @@ class _Line:
 
     def optimal_width(self, psi_4: float) -> float:
         """The h that minimises the asymptotic mean integrated squared error."""
-        return float((_ROUGHNESS / (psi_4 * self._data.n_eff)) ** (1 / 5))
+        return self.within_limits((_ROUGHNESS / (psi_4 * self._data.n_eff)) ** (1 / 5))
 
     def matrix(self, width: float) -> Array:
         variance = (width * self.unit) ** 2
@@ -178,6 +191,10 @@ class _Line:
                 "data: an outlier is over 1e150 times as far out as the rest are spread. Drop it."
             )
         return np.array([[variance]])
+
+
+def _within(width: float, limits: Limits) -> float:
+    return float(max(min(width, limits.greatest.item()), limits.least.item()))
 
 
 def _in_order(data: StandardisedData) -> tuple[Array, Array]:

@@ -46,21 +46,97 @@ ALGEBRAIC_TOLERANCE = 1e-6
 # Of the sums in a criterion, whatever the estimate's own. See `DIFFERENCE_STEP`.
 FUNCTIONAL_RTOL = 1e-6
 
-# Ties
-
 # Cross-validation comes down from this many times the normal-scale width. No density of the same
 # variance has an asymptotically optimal width above 1.08 times it, in one dimension.
 OVERSMOOTHING = 1.5
 
+# The squared bias of a second-order kernel goes as this power of its width.
+BIAS_ORDER = 4
+
+# Limits on the widths
+
 # Gaussians as wide as this share of the gap between them add up to a ripple of
-# 2 exp(-2 pi^2 0.4^2), or 8%, which grows fast as they narrow. Such a kernel shows the rounding.
-SPIKE_SHARE_OF_GAP = 0.4
+# 2 exp(-2 pi^2 0.6^2), or 0.2%. At 0.4 it is 8%, and the rounding shows.
+HIDING_SHARE_OF_GAP = 0.6
 
-# Where no values are tied there is no rounding to show, so only an endless descent is stopped.
-SPIKE_SHARE_WITHOUT_TIES = 1e-6
+# A search that ends within this factor of a limit was held by it.
+NEARLY_ON_THE_LIMIT = 1.1
 
-# At this many times a spike's width, the ripple is down to 0.2%, and the rounding is hidden.
-HIDING_WIDTHS = 1.5
+# Where there is no rounding to hide, only an endless descent is stopped: at this share of about
+# the mean gap between the values.
+SPIKE_SHARE = 1e-6
+
+# Of the length of a closed axis. A kernel so wide leaves 11% of a period's first harmonic and 58%
+# of the slope between two walls. A wider one gains little on flat data, and has many more images.
+WIDEST_SHARE = 1 / 3
+
+# In standard deviations. It stops the search for a pilot for flat data, and is far beyond others.
+WIDEST_PILOT = 10.0
+
+# Ties
+
+# Values are equal if they agree to this many bits of the distance between the quartiles. That
+# forgives five digits of rounding error, and is far finer than any bandwidth.
+BITS_THAT_TELL_APART = 36
+ROWS_FOR_SPREAD = 127
+
+# If at most this share of the observations repeat another, H moves by about 1% for it.
+NEGLIGIBLE_REPEATS = 0.02
+
+# Equal rows count as copies only if they are this many standard errors more than chance would give.
+# For Poisson counts, the variance of the noise that fourth differences find is this factor times
+# the sum of the squared means: twice the sum of the differences' squared autocorrelations.
+SIGNIFICANT_ERRORS = 3
+VARIANCE_OF_NOISE = 5.3
+
+# A normal column has so few values, in effect, if it is rounded to 0.3 standard deviations. The
+# kernel that hides that is wide enough for copies to do no harm.
+FEWEST_VALUES_TO_SHOW_NOISE = 12
+
+# A unit of rounding is the least of so many gaps in a row. A gap is also one if it differs from the
+# two beside it by less than this log-ratio. Among continuous values, 4% of the gaps pass for units.
+# So if a share this large of the ties seem to be copies, all are taken to be.
+GAPS_TO_FIND_ROUNDING = 65
+LIKE_GAPS_LOG_RATIO = 0.2
+NEARLY_ALL_REPEATED = 0.8
+
+# A point mass is this many times as common as any of so many values on each side. A Laplace
+# density's peak is that steep only if it is rounded to more than its scale.
+POINT_MASS_RATIO = 3
+POINT_MASS_NEIGHBOURS = 2
+# It matters if its pairs weigh this share of the own pairs, and is no chance if it has so many.
+POINT_MASS_PAIR_SHARE = 0.25
+FEWEST_IN_POINT_MASS = 4
+# A column of fewer values is made of categories, with no rest for H to suit. And the rows that are
+# in no point mass must be enough to choose H from.
+FEWEST_VALUES_AROUND_POINT_MASS = 8
+FEWEST_UNCUT_ROWS_PER_AXIS = 10
+
+# This gives about half the normal-scale width, as the data may be less smooth than normal ones.
+CAUTIOUS_SHARE_OF_QUARTILE_RANGE = 0.4
+
+# Sums over pairs
+
+# At the root of 40 + 5 r widths, the Gaussian's derivative of order r is below 1e-8 of its peak.
+# A lattice's highest frequency is that many reciprocal widths or more. The terms that matter lie
+# below a third of it, where the aliases of an eighth-order spline are 3e-6 of the signal.
+SQUARED_CUTOFF = 40
+SQUARED_CUTOFF_PER_ORDER = 5
+
+# Images are a small part of a sum, and their number grows as a power of their reach. At the root of
+# 25 + 2 r widths, the derivatives up to order 6 are below 1e-4 of their peak.
+SQUARED_IMAGE_REACH = 25
+SQUARED_IMAGE_REACH_PER_ORDER = 2
+
+# The pairs of a sample with its own images are a few percent of the own pairs, so this many rows
+# give them closely enough.
+ROWS_FOR_OWN_IMAGES = 2048
+
+# With many walls, each sample has hundreds of images. Above three dimensions, only so many samples
+# then stand second in the pairs that their images keep within these numbers. That adds noise to H.
+IMAGES_PER_SAMPLE = 16
+IMAGES_ALWAYS_ALLOWED = 2**16
+FEWEST_PARTNERS = 128
 
 # The spectrum, in one dimension
 
@@ -98,3 +174,19 @@ ISJ_STEP_DOWN = 1.5  # this one only seeks a width below the root, so it can be 
 ISJ_UNDERSMOOTHING = 16
 ISJ_LARGEST_LOG_WIDTH = 3
 ISJ_LARGEST_ROBUST_LOG_WIDTH = 25
+
+# Kernels of higher order
+
+# The widening goes as less than the fifth root of the sample size, so a coarse table of sizes does.
+EQUIVALENT_SIZES = 64
+
+# In standard deviations. These hold the best width of any order for up to 1e10 normal samples, and
+# the frequencies that its error comes from. The integrand is smooth in their logarithm.
+NORMAL_WIDTH_RANGE = (0.005, 10.0)
+SQUARED_FREQUENCY_RANGE = (1e-4, 1e8)
+SQUARED_FREQUENCIES = 1024
+
+# At this many times the Gaussian's width, 2 phi_H - phi_2H hides rounding better than the Gaussian
+# did. By trial, it is also about the best for a density with a kink. The search's end is in log h.
+LEAST_WIDENING = 1.15
+WIDENING_TOLERANCE = 0.02
