@@ -4,21 +4,14 @@ import numpy as np
 import pytest
 from helpers import random_matrix, stored
 from scipy import stats
-from scipy.linalg import eigvalsh
 from scipy.optimize import minimize_scalar
+from selector_helpers import MULTIVARIATE, UNIVARIATE, ratio, slow
 
 from fastkde import KDE, select_bandwidth
 from fastkde._bandwidth.spectrum import Spectrum
 
 KS = stored("ks_values")
-MULTIVARIATE = ["plugin", "scv", "lscv", "mlcv"]
-UNIVARIATE = ["sj", "isj"]
 CROSS_VALIDATION = ["lscv", "mlcv"]
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
 
 # Numba would compile a loop for each dimension and order of derivative, with weights and without.
 NUMPY_FIRST = ["numpy", slow("numba")]
@@ -29,11 +22,6 @@ def ks_cases():
         for key, entry in values["selectors"].items():
             if entry["reliable"] and key not in ("normal", "plugin_default"):
                 yield slow(name, key) if name == "quakes" else (name, key)
-
-
-def ratio(first, second):
-    """The greatest factor by which two matrices' variances differ in any direction."""
-    return np.exp(abs(np.log(eigvalsh(first, second))).max())
 
 
 def normal_scale(n, covariance):

@@ -46,7 +46,7 @@ def equivalent_size(neighbours: float, d: int, most: float) -> float:
 
 
 def _loss_of_kin(order: int) -> _Loss:
-    """For the Gaussian's kin, it is the chance that a Poisson count of that mean reaches the order."""
+    """For the Gaussian's kin: the chance that a Poisson count of that mean reaches the order."""
     from scipy.special import gammainc
 
     return functools.partial(gammainc, order)

@@ -5,8 +5,9 @@ sample. The answer is the first valley on the way from the start. So the steps a
 which a library's line search would not do.
 """
 
+import math
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.linalg import eigvalsh
@@ -43,7 +44,10 @@ def descent(
     The start and the limits have the form. It ends once the steps change the logarithms of the
     widths by less than the tolerance.
     """
-    search = _Search(criterion, start, form, limits if limits and limits.apply else None)
+    if limits is not None and limits.apply:
+        search = _Search(criterion, np.linalg.cholesky(limits.clamped(start)), form, limits)
+    else:
+        search = _Search(criterion, np.linalg.cholesky(start), form, limits=None)
     # With several parameters, one short step may only have had a poor direction.
     short_steps_to_end = 1 if search.size == 1 else 2
     short_steps = 0
@@ -64,6 +68,10 @@ def descent(
             return
         inverse_hessian = _bfgs_update(inverse_hessian, step, there.gradient - here.gradient)
         here = there
+        if search.is_distorted_at(here.parameters):
+            search = search.restarted_at(here.parameters)
+            here = search.probe(np.zeros(search.size))
+            inverse_hessian = None
 
 
 class _Probe(NamedTuple):
@@ -82,12 +90,13 @@ class _Search:
     """
 
     def __init__(
-        self, criterion: Criterion, start: Array, form: Form, limits: Limits | None
+        self, criterion: Criterion, root: Array, form: Form, limits: Limits | None
     ) -> None:
         self._criterion = criterion
         self._limits = limits
-        self._root = np.linalg.cholesky(start if limits is None else limits.clamped(start))
-        self._d = len(start)
+        self._form = form
+        self._root = root
+        self._d = len(root)
         self._shears = np.tril_indices(self._d if form == "full" else 0, -1)
         shear_rows, _ = self._shears
         self.size = 1 if form == "scalar" else self._d + len(shear_rows)
@@ -102,6 +111,21 @@ class _Search:
             return _length(step)
         ratios = eigvalsh(self.matrix(parameters + step), self.matrix(parameters))
         return _length(np.log(ratios)) / 2
+
+    def is_distorted_at(self, parameters: Array) -> bool:
+        """Whether a step in the shears has come to mean far more or less than one in the widths."""
+        if self.size <= self._d:
+            return False
+        log_widths = parameters[: self._d]
+        if self._limits is not None:
+            roots = np.linalg.cholesky([self.matrix(parameters), self.matrix(0 * parameters)])
+            now, at_first = np.log(roots.diagonal(axis1=1, axis2=2))
+            log_widths = now - at_first
+        return bool(np.ptp(log_widths) > math.log(margins.MOST_DISTORTION))
+
+    def restarted_at(self, parameters: Array) -> Self:
+        root = self._root @ self._triangle(parameters)
+        return type(self)(self._criterion, root, self._form, self._limits)
 
     def probe(self, parameters: Array) -> _Probe:
         if self.size == 1:

@@ -48,7 +48,7 @@ def untied(observations: Observations, *, wary: bool = False) -> Untied:
 
     rows = _DistinctRows.of(observations, spreads)
     point_mass_cuts = np.array([column.point_mass_cuts(rows.counts) for column in rows.columns])
-    is_spiked = (point_mass_cuts < 1).any(axis=1)
+    is_spiked = point_mass_cuts.min(axis=1) < 1
     cuts = point_mass_cuts.min(axis=0)
     if np.count_nonzero(cuts == 1) >= margins.FEWEST_UNCUT_ROWS_PER_AXIS * samples.d:
         rows = rows.cut_down(cuts)
@@ -58,11 +58,12 @@ def untied(observations: Observations, *, wary: bool = False) -> Untied:
     sizes = 1 / (repeated_share + (1 - repeated_share) / rows.sizes)
     least_widths = np.zeros(samples.d)
     for axis, column in enumerate(rows.columns):
-        if column.is_rounded(rows.counts):
+        is_rounded = column.is_rounded(rows.counts)
+        if is_rounded:
             least_widths[axis] = column.hiding_width(rows.counts)
-        elif column.is_shared and (wary or is_spiked[axis]):
-            least_widths[axis] = column.cautious_width(samples.d)
-        elif column.is_mostly_tied(np.minimum(rows.counts, 1)):
+        if column.is_shared and (is_spiked[axis] or (wary and not is_rounded)):
+            least_widths[axis] = max(least_widths[axis], column.cautious_width(samples.d))
+        elif not is_rounded and column.is_mostly_tied(np.minimum(rows.counts, 1)):
             # Irregular values have no one gap to hide, so to end up here is to collapse.
             least_widths[axis] = column.hiding_width(rows.counts)
             spike_widths[axis] = margins.NEARLY_ON_THE_LIMIT * least_widths[axis]
@@ -118,10 +119,11 @@ def _snapped(samples: Coordinates, axis: int, spread: float) -> tuple[Array, flo
     return xp.rint(multiples, out=multiples), unit
 
 
-def _point_mass_excess(n: float) -> int:
-    """The fewest extra copies of a value whose pairs matter beside the n own pairs."""
+def _point_mass_excess(other_pairs: float) -> int:
+    """The fewest extra copies of a value whose pairs matter beside the other pairs of equals."""
     return max(
-        math.ceil(math.sqrt(margins.POINT_MASS_PAIR_SHARE * n)), margins.FEWEST_IN_POINT_MASS
+        math.ceil(math.sqrt(margins.POINT_MASS_PAIR_SHARE * other_pairs)),
+        margins.FEWEST_IN_POINT_MASS,
     )
 
 
@@ -207,7 +209,8 @@ class _Column:
         shifts = [shift for shift in range(2 * reach + 1) if shift != reach]
         levels = np.max([padded[shift : shift + len(tallies)] for shift in shifts], axis=0)
         stands_out = tallies > margins.POINT_MASS_RATIO * levels
-        matters = tallies - levels >= _point_mass_excess(tallies.sum())
+        other_pairs = np.sum(tallies * np.minimum(tallies, levels))
+        matters = tallies - levels >= _point_mass_excess(other_pairs)
         return np.where(stands_out & matters, levels / tallies, 1.0)[self.ranks]
 
 

@@ -35,6 +35,10 @@ DIFFERENCE_STEP = 0.005
 SHORTEST_CUT = 0.1
 LONGEST_CUT = 0.6
 
+# Steps and tolerances are in units of the start's shape. So a search begins afresh once the widths
+# have changed by factors that differ this much, as they do where an outlier stretched the start.
+MOST_DISTORTION = 8
+
 # A guard against an endless descent: these steps could change a width by a factor of 1e173.
 MOST_STEPS = 2000
 
@@ -104,7 +108,8 @@ NEARLY_ALL_REPEATED = 0.8
 # density's peak is that steep only if it is rounded to more than its scale.
 POINT_MASS_RATIO = 3
 POINT_MASS_NEIGHBOURS = 2
-# It matters if its pairs weigh this share of the own pairs, and is no chance if it has so many.
+# It matters if its pairs weigh this share of the other pairs of equal values, own pairs included.
+# And it is no chance if it has so many copies.
 POINT_MASS_PAIR_SHARE = 0.25
 FEWEST_IN_POINT_MASS = 4
 # A column of fewer values is made of categories, with no rest for H to suit. And the rows that are

@@ -8,7 +8,7 @@ MOST_SPECTRUM_AXES = 3  # the loops that spread have no more
 NODES_ALWAYS_ALLOWED = 2**21
 NODES_PER_SAMPLE = 16
 MOST_NODES = 2**25
-PAIRS_PER_NODE = 16  # with fewer, and no images, it is quicker to sum the pairs
+PAIRS_PER_NODE = 2  # with fewer, and no images, it is quicker to sum the pairs
 MOST_NODES_READ_TO_HOST = 2**19  # the host then works faster than it could launch
 SPECTRA_KEPT = 3
 
