@@ -204,6 +204,7 @@ MORE_TRUTHS = {
     "2-d pair": PAIR,
     "2-d ring": ring(8),
     "2-d lattice": mixture(*((1, [k % 5, k // 5], 0.02 * np.eye(2)) for k in range(25))),
+    "2-d many modes": mixture(*((1, [k % 9, k // 9], 0.01 * np.eye(2)) for k in range(81))),
     "2-d far modes": mixture((1, [0, 0], correlated(0.8)), (1, [1e5, -3e4], correlated(0.5))),
     "2-d spike": mixture((4, [0, 0], np.eye(2)), (1, [0.5, 0], 1e-3 * np.eye(2))),
     "2-d core": mixture((1, [0, 0], np.eye(2)), (1, [0, 0], 0.04 * np.eye(2))),

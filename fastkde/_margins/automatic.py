@@ -7,12 +7,15 @@
 
 # With so many, the width varies by a few percent from one set of draws to the next.
 MOST_DRAWS = 2**15
-MOST_DRAWN_NUMBERS = 2**22  # fewer are drawn in many dimensions, where little detail can be seen
-FEWEST_DRAWS = 2**12
+MOST_DRAWN_NUMBERS = 2**21  # fewer are drawn in many dimensions, where little detail can be seen
+FEWEST_DRAWS = 2**11
 
 # In typical offsets. Farther rows are moved in to here, so that squares stay finite.
 FARTHEST_OFFSET = 1e100
-LIGHTEST_WEIGHT = 1e-30  # over the heaviest; for the same reason
+
+# Over the heaviest. Lighter draws hold under 1e-4 of the mass in all, and are left out so that they
+# have no say in a column's spread or rounding.
+LIGHTEST_WEIGHT = 1e-9
 
 # Equal shares often end exactly on a quantile. Pulled a little towards the median, the quantiles
 # pick the same rows however the sums are rounded.
@@ -21,7 +24,13 @@ QUANTILE_PULL = 1 - 1e-7
 # Below this effective size there is no shape to see, and Scott's rule serves.
 FEWEST_OBSERVATIONS = 3.5
 
+# Fewer draws than this give a covariance far noisier than that of all the rows.
+FEWEST_DRAWS_PER_AXIS = 8
+
 # Ties
+
+# In typical offsets. Rows are rounded to this, so that 0.1 + 0.2 ties with 0.3.
+FINEST_DIFFERENCE = 2.0**-40
 
 # Steps of one lattice differ by less than this share, even in float32 or after a logarithm.
 STEP_TOLERANCE = 0.1
@@ -42,8 +51,10 @@ REPEATS_EVIDENCE = 2
 
 # One dimension
 
+# Between these, the grid has about a cell for each row.
 FEWEST_CELLS = 2**10
-MOST_CELLS = 2**12
+MOST_CELLS = 2**14
+
 CELLS_PER_QUANTILE = 4
 BULK_QUANTILE = 0.75  # of the gaps between those quantiles
 SPARE_RUNGS = 4
@@ -55,11 +66,17 @@ GRID_IN_BULKS = 8.0
 # In bulks. A kernel of any use is too narrow to bridge such a gap, so longer ones are closed up.
 LONGEST_GAP = 0.93
 
-# A Gaussian of one cell is the narrowest that a grid can hold.
-NARROWEST_IN_CELLS = 1.0
+RUNGS_PER_GRID = 6  # even, so that the next grid's cells are a whole number of this one's
 
-# A band counts as detail for what it has above its noise and so many standard errors. By trial.
-BAND_STANDARD_ERRORS = 2.0
+# With more noise, a kernel holds only a sample or two. That is of no use, and far from normal.
+MOST_NOISE = 0.7
+
+# A band's detail is what it has above its noise and so many standard errors. By trial.
+BAND_STANDARD_ERRORS = 1.5
+
+# Successive bands partly cancel. A spike of mass w puts w / 3 in every band above its own width,
+# yet its bias is at most 2 w. This factor on the sum so far makes that the limit.
+BAND_OVERLAP = 5 / 6
 
 # Bias and noise add as squares where they lie together, and plainly where they lie apart.
 ERROR_NORM = 1.5
@@ -67,7 +84,7 @@ ERROR_NORM = 1.5
 # No density of a given variance needs more than this times sd n^(-1/5): the oversmoothed bandwidth.
 OVERSMOOTHED_WIDTH = 1.144
 
-# Between walls or on a circle a density can be flat, and is then best served by wider kernels.
+# At a wall or on a circle a density need not fall to 0, and is then best served by wider kernels.
 FLAT_ALLOWANCE = 2.0
 
 # Several dimensions
@@ -75,13 +92,19 @@ FLAT_ALLOWANCE = 2.0
 # With these, the choice of probes moves a width by a few percent.
 FEWEST_PROBES = 96
 MOST_PROBES = 256
-NUMBERS_PER_PROBE_PAIR = 42
+MOST_PROBES_PER_AXIS = 64
+NUMBERS_PER_PROBE = 20
 MOST_NEIGHBOURS = 2**13
 
-# The pilot's variance over the normal rule's: curvature needs more smoothing than height. The first
-# pilot is narrower, so that it sees structure that the others would hide. Both by trial.
+# The pilot's variance over the normal rule's: curvature needs more smoothing than height. By trial.
 PILOT_RATIO = 2.0
-FIRST_PILOT_RATIO = 1.0
+
+# The first look is through a pilot that holds only so many neighbours, which hides no structure. If
+# they fill more than this share of its variance there is none, and the rounds go on from the normal
+# rule. Chance alone leaves about 1 +- 0.07.
+FIRST_NEIGHBOURS = 5.0
+FIRST_PROBES = 48
+FEATURELESS_VARIANCE = 0.8
 
 # A probe's covariance is taken over at least about so many neighbours.
 FEWEST_NEIGHBOURS = 8.0
@@ -91,10 +114,10 @@ FEWEST_DEGREES_OF_FREEDOM = 1e-3  # keeps it finite if no probe has a second nei
 STRAY_MASS = 0.05
 
 LEAST_OTHERS = 1e-6  # a smaller share of a row, once its probe is left out, is rounding
-DEEPEST_NEIGHBOUR = 30.0  # exp(-this) adds nothing, and its square is still a normal float32
+DEEPEST_NEIGHBOUR = 40.0  # exp(-this) adds nothing, and is spared the slow path of an underflow
 
-# The neighbours' variance, in the pilot's. Below the first it is lost in float32's rounding. Above
-# the second it is lost in the noise. The next round goes on from there.
+# The neighbours' variance, in the pilot's. Below the first it may be 0 by chance. Above the second
+# the blob's is lost in the noise. The next round goes on from there.
 LEAST_SEEN_VARIANCE = 1e-3
 GREATEST_SEEN_VARIANCE = 0.95
 
@@ -111,12 +134,19 @@ LEAST_CORRELATION_EIGENVALUE = 1e-12
 SETTLED_RATIO = 1.5
 MOST_ROUNDS = 10
 
-# From here on, likelihood is a steady enough judge between the blob and the plain covariance.
+# With so many axes or so few rows, the probes' neighbours give a rough covariance. It must then
+# beat the plain one in likelihood, by this much over the whole sample. With fewer rows still, it
+# could do so by chance. All by trial.
 FEWEST_AXES_FOR_CONTEST = 5
+MOST_ROWS_FOR_CONTEST = 100
+WINNING_LOG_LIKELIHOOD = 3.0
+FEWEST_ROWS_FOR_BLOBS = 8
 
-# In pilot widths. Space is wrapped on a torus of this side, so that float32 can hold a squared
-# distance to about 1e-3 on each axis. Distant clusters then seldom meet.
-TORUS_SIDE = 211.0
+# In pilot widths. Space is wrapped on a torus of this side, on which a squared distance is good to
+# about 1e-8 for each axis, and distant clusters seldom meet. A point too far out to have a place on
+# it is first moved in.
+TORUS_SIDE = 10_007.0
+FARTHEST_POINT = 1e14
 
 # In pilot widths: a row farther than this from a wall has no image that matters.
 IMAGE_REACH = 3.0
@@ -124,10 +154,8 @@ IMAGE_REACH = 3.0
 # In typical offsets: a row beyond this has no say in the covariance, which it could make singular.
 FARTHEST_INLIER = 1e3
 
-
-def mass_over_square_variance(d: int) -> float:
-    """The variance that misplaces the least mass, over the normal rule's.
-
-    It is fitted to simulations of normal samples, for n = 10 to 2,000 and d = 2 to 50.
-    """
-    return 1.7 - 1.3 / d
+# The normal rule has the least squared error as n grows. The variance that misplaces the least mass
+# is (the first - the second / d) times that: a fit to normal samples, for n = 10 to 2,000 and d = 2
+# to 50.
+MASS_FACTOR_LIMIT = 1.7
+MASS_FACTOR_SHORTFALL = 1.3

@@ -29,31 +29,36 @@ class Blob(NamedTuple):
     share: float  # 1 / K
 
 
-def best_bandwidth(
-    sample: Sample, form: Form, covariance: BandwidthMatrix | None
-) -> tuple[BandwidthMatrix, float]:
+def best_bandwidth(sample: Sample, form: Form, covariance: Array) -> tuple[BandwidthMatrix, float]:
     """H for all the observations, and how many of them a blob holds.
 
-    `covariance` is that of the rows without their outliers, if the form is full.
+    `covariance` is that of all the rows: (d, d) if the form is full, and otherwise (d,).
     """
     d = sample.d
     sample = sample.thinned(margins.MOST_NEIGHBOURS)
     columns = _held_to(form, columns_of(sample))
-    pairs = len(sample.rows) * d // margins.NUMBERS_PER_PROBE_PAIR
-    count = min(max(2 * pairs, margins.FEWEST_PROBES), margins.MOST_PROBES)
-    probe_rows = sample.quantile_rows(count)
+    probe_rows = sample.quantile_rows(probes.probe_count(sample))
+    for_mass = margins.MASS_FACTOR_LIMIT - margins.MASS_FACTOR_SHORTFALL / d
 
     def kernel(blob: Blob, n: float) -> BandwidthMatrix:
-        factor = margins.mass_over_square_variance(d) * _normal_rule(blob.share * n, d)
+        factor = for_mass * _normal_rule(blob.share * n, d)
         return _as_bandwidth(_widened(factor * blob.covariance, columns.least_widths))
 
-    blob = _settled_blob(sample, probe_rows, columns, form)
-    if covariance is not None and d >= margins.FEWEST_AXES_FOR_CONTEST:
-        # One blob's covariance is better found from all the rows than from the probes' neighbours.
-        blob = max(
-            [blob, Blob(covariance.H, 1.0)],
-            key=lambda each: probes.log_likelihood(sample, probe_rows, kernel(each, sample.size)),
+    def log_likelihood(blob: Blob) -> float:
+        return sample.size * probes.log_likelihood(sample, probe_rows, kernel(blob, sample.size))
+
+    plain = Blob(covariance, 1.0)
+    blob = plain
+    if sample.size >= margins.FEWEST_ROWS_FOR_BLOBS:
+        blob = _settled_blob(sample, probe_rows, columns, form)
+        is_rough = (
+            d >= margins.FEWEST_AXES_FOR_CONTEST or sample.size <= margins.MOST_ROWS_FOR_CONTEST
         )
+        if (
+            is_rough
+            and log_likelihood(blob) < log_likelihood(plain) + margins.WINNING_LOG_LIKELIHOOD
+        ):
+            blob = plain
     return kernel(blob, sample.full_size), blob.share * sample.full_size
 
 
@@ -73,24 +78,25 @@ def _settled_blob(sample: Sample, probe_rows: Array, columns: Columns, form: For
     """Starts from a narrow pilot, which hides no structure, and ends at one that suits its blob."""
     n = sample.size
     d = sample.d
-    offsets = sample.rows - sample.shares @ sample.rows
-    widest = margins.FLAT_ALLOWANCE * np.sqrt(sample.shares @ np.square(offsets))
+    widest = margins.FLAT_ALLOWANCE * sample.deviations(sample.rows.T)
     if form == "scalar":
         widest[:] = widest.max()
     least_pilot = math.sqrt(margins.PILOT_RATIO) * columns.least_widths
 
-    def pilot_for(blob: Blob, ratio: float) -> BandwidthMatrix:
-        size = blob.share * n
-        factor = max(ratio * _normal_rule(size, d), _pilot_with_neighbours(size, d))
-        return _as_bandwidth(_widened(factor * blob.covariance, least_pilot))
+    def as_pilot(covariance: Array) -> BandwidthMatrix:
+        return _as_bandwidth(_widened(covariance, least_pilot))
 
-    pilot = pilot_for(Blob(np.square(columns.spreads), 1.0), margins.FIRST_PILOT_RATIO)
+    first = _pilot_holding(margins.FIRST_NEIGHBOURS, n, d)
+    pilot = as_pilot(first * np.square(columns.spreads))
+    glance = probes.view(sample, sample.quantile_rows(margins.FIRST_PROBES), pilot, diagonal=True)
+    if glance.covariance.mean() > margins.FEATURELESS_VARIANCE:
+        pilot = as_pilot(max(_normal_rule(n, d), first) * np.square(columns.spreads))
     for _ in range(margins.MOST_ROUNDS):
         view = probes.view(sample, probe_rows, pilot, diagonal=form != "full")
         covariance, share = _blob_seen(view, pilot, form)
         covariance = _widened(_narrowed(covariance, widest), columns.least_blobs)
         blob = Blob(covariance, min(max(share, 2 / n), margins.GREATEST_BLOB_SHARE))
-        better = pilot_for(blob, margins.PILOT_RATIO)
+        better = as_pilot(_pilot_rule(blob.share * n, d) * covariance)
         if _are_close(pilot, better):
             break
         pilot = better
@@ -112,7 +118,7 @@ def _blob_seen(view: probes.View, pilot: BandwidthMatrix, form: Form) -> Blob:
     share = float(np.exp(log_share))
     if form != "full":
         return Blob(variances * np.square(pilot.scales), share)
-    axes = pilot.root @ directions
+    axes = pilot.root @ directions if np.ptp(seen) else pilot.root  # which keeps zeros exact
     return Blob((axes * variances) @ axes.T, share)
 
 
@@ -128,9 +134,9 @@ def _levelled(variances: Array, aspect: float) -> Array:
     middle = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
     middle = max(middle, min(aspect, 1) * mean)  # with few rows, most eigenvalues are near 0
     is_level = np.abs(np.sqrt(variances.clip(0) / middle) - 1) <= reach
-    return (
-        np.where(is_level, variances[is_level].mean(), variances) if is_level.any() else variances
-    )
+    if not is_level.any():
+        return variances
+    return np.where(is_level, variances[is_level].mean(), variances)
 
 
 def _normal_rule(n: float, d: int) -> float:
@@ -138,9 +144,14 @@ def _normal_rule(n: float, d: int) -> float:
     return float((_BIAS_ORDER / ((d + 2) * n)) ** (2 / (d + _BIAS_ORDER)))
 
 
-def _pilot_with_neighbours(n: float, d: int) -> float:
-    """The variance at which a typical one of n standard normal samples has enough neighbours."""
-    share = min(margins.FEWEST_NEIGHBOURS / n, 0.5)
+def _pilot_rule(n: float, d: int) -> float:
+    smooth_enough = margins.PILOT_RATIO * _normal_rule(n, d)
+    return max(smooth_enough, _pilot_holding(margins.FEWEST_NEIGHBOURS, n, d))
+
+
+def _pilot_holding(neighbours: float, n: float, d: int) -> float:
+    """The variance at which a typical one of n standard normal samples has so many neighbours."""
+    share = min(neighbours / n, 0.5)
     return float(np.interp(math.log(share), _log_neighbour_shares(d), _PILOTS))
 
 

@@ -1,11 +1,13 @@
 """A bounded number of rows on the host, which stand for all of the observations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from fastkde._margins import automatic as margins
 from fastkde._model.coordinates import Coordinates
+from fastkde._statistics.boundary.domain import copy_of_residuals
 from fastkde._util.arrays import Array, namespace, to_host
 
 
@@ -17,6 +19,23 @@ class Draws:
     weights: Array | None = None  # each row's, times its count
     counts: Array | None = None
     is_whole: bool = True
+
+    def __add__(self, other: Self) -> Self:
+        """For two parts of the same observations."""
+        value = np.vstack([self.rows.value, other.rows.value])
+        residual = None
+        if self.rows.residual is not None or other.rows.residual is not None:
+            residual = np.vstack([copy_of_residuals(self.rows), copy_of_residuals(other.rows)])
+        return replace(
+            self,
+            rows=Coordinates(value, residual),
+            weights=_joined(self.weights, other.weights),
+            counts=_joined(self.counts, other.counts),
+        )
+
+
+def _joined(first: Array | None, second: Array | None) -> Array | None:
+    return None if first is None or second is None else np.append(first, second)
 
 
 def draw_count(d: int) -> int:
@@ -34,20 +53,20 @@ def fractions(count: int) -> Array:
     return steps[:-1] / steps[-1]
 
 
-def observation_count(n: int, weights: Array | None, counts: Array | None) -> float:
+def _observation_count(n: int, weights: Array | None, counts: Array | None) -> float:
     """Of those that have weight."""
     if weights is None:
         return n
     if counts is None:
         return int(namespace(weights).count_nonzero(weights))
-    return float((counts * (weights > 0)).sum())
+    return float(namespace(weights).where(weights > 0, counts, 0).sum())
 
 
 def drawn(samples: Coordinates, weights: Array | None, counts: Array | None) -> Draws:
     count = draw_count(samples.d)
-    if observation_count(len(samples), weights, counts) <= count:
+    if _observation_count(len(samples), weights, counts) <= count:
         return every_row(samples, weights, counts)
-    return Draws(rows_at(fractions(count), samples, weights), is_whole=False)
+    return rows_at(fractions(count), samples, weights)
 
 
 def every_row(samples: Coordinates, weights: Array | None, counts: Array | None) -> Draws:
@@ -58,12 +77,12 @@ def every_row(samples: Coordinates, weights: Array | None, counts: Array | None)
     return Draws(samples[kept].to_device(np), to_host(weights[kept]), kept_counts)
 
 
-def rows_at(places: Array, samples: Coordinates, weights: Array | None) -> Coordinates:
-    """The rows, on the host, at which the running share of the weight passes each place."""
+def rows_at(places: Array, samples: Coordinates, weights: Array | None) -> Draws:
+    """The rows at which the running share of the weight passes each place."""
     if weights is None:
         index = (places * len(samples)).astype(np.int64)
     else:
         xp = namespace(weights)
         running = xp.cumsum(weights / weights.max())
         index = xp.searchsorted(running, xp.asarray(places) * running[-1], side="right")
-    return samples[index.clip(0, len(samples) - 1)].to_device(np)
+    return Draws(samples[index.clip(0, len(samples) - 1)].to_device(np), is_whole=False)

@@ -19,6 +19,7 @@ from fastkde._util.arrays import Array
 
 _RATE = 1 / 5  # the best width goes as n to minus this power
 _RUNG = math.sqrt(2)
+_WIDTHS = _RUNG ** np.arange(margins.RUNGS_PER_GRID + 1)  # in a grid's own cells
 _MEAN_SIZE = math.sqrt(2 / math.pi)  # of a standard normal
 _ROUGHNESS = 1 / math.sqrt(4 * math.pi)  # the integral of its squared density
 _BAND_NOISE = math.sqrt(1 + 1 / _RUNG - 2 * math.sqrt(2 / 3))  # over that of the rung below
@@ -33,16 +34,20 @@ class _Circle(NamedTuple):
     is_mirrored: bool  # whether each position stands for its negative too
 
 
-class _Ladder(NamedTuple):
-    widths: Array  # in cells
-    filters: Array  # each rung's Fourier transform
+class _Rungs(NamedTuple):
+    """Each of the last three is an integral over the line."""
 
-    def between(self, narrowest: float, widest: float) -> "_Ladder":
-        """With a few more rungs on top, whose bands tell of the detail below."""
+    widths: Array
+    bands: Array  # the size of the estimate's difference from that of the next rung
+    noise: Array  # the mean size of the estimate's noise
+    stretches: Array  # about how many independent values that noise has
+
+    def between(self, narrowest: float, widest: float) -> "_Rungs":
+        """Those that are of use, and a few more on top, whose bands tell of the detail below."""
         first, last = self.widths.searchsorted([narrowest, widest]).tolist()
+        first = max(first, int(np.count_nonzero(self.noise > margins.MOST_NOISE)))
         first = min(first, len(self.widths) - margins.SPARE_RUNGS)
-        rungs = slice(first, max(first, last) + margins.SPARE_RUNGS)
-        return _Ladder(self.widths[rungs], self.filters[rungs])
+        return _Rungs(*(part[first : max(first, last) + margins.SPARE_RUNGS] for part in self))
 
 
 def best_bandwidth(sample: Sample) -> tuple[BandwidthMatrix, float]:
@@ -51,21 +56,18 @@ def best_bandwidth(sample: Sample) -> tuple[BandwidthMatrix, float]:
     least = 0.0
     if sample.has_ties:
         least = margins.LEAST_WIDTH_IN_STEPS * ties.step(values, sample.shares)
-    cells = margins.FEWEST_CELLS if len(values) <= margins.MOST_CELLS else margins.MOST_CELLS
+    cells = 2 ** round(math.log2(min(max(len(values), margins.FEWEST_CELLS), margins.MOST_CELLS)))
     circle = _on_circle(sample, _bulk(sample, cells // margins.CELLS_PER_QUANTILE))
-    if circle.is_mirrored:
-        cells *= 2
-    cell = circle.length / cells
-    widest = _oversmoothed(circle.positions, sample)
-    ladder = _ladder(cells).between(least / cell, widest / cell)
-    bias, noise = _errors(_spectra(circle, sample, cells), ladder, circle.is_mirrored)
+    widest = _oversmoothed(circle, sample)
+    rungs = _rungs(circle, sample, 2 * cells if circle.is_mirrored else cells)
+    rungs = rungs.between(least, widest)
 
-    errors = bias**margins.ERROR_NORM + noise**margins.ERROR_NORM
-    width = min(cell * _lowest(errors, ladder.widths), widest)
+    errors = _bias(rungs) ** margins.ERROR_NORM + rungs.noise**margins.ERROR_NORM
+    width = min(_lowest(errors, rungs.widths), widest)
     gain = sample.full_size / sample.size
-    noise_at_width = float(np.interp(width / cell, ladder.widths[:-1], noise))
+    noise = float(np.interp(width, rungs.widths, rungs.noise))
     bandwidth = BandwidthMatrix(np.array([max(width * gain**-_RATE, least)]))
-    return bandwidth, gain * noise_at_width ** (-1 / (2 * _RATE))
+    return bandwidth, gain * noise ** (-1 / (2 * _RATE))
 
 
 def _bulk(sample: Sample, quantiles: int) -> float:
@@ -95,23 +97,49 @@ def _on_circle(sample: Sample, bulk: float) -> _Circle:
         gaps[0] = 0
     positions = np.minimum(gaps, longest_gap).cumsum()
     length = positions[-1] / math.ceil(positions[-1] / (margins.GRID_IN_BULKS * bulk))
-    return _Circle(positions[:-1], 2 * length if is_mirrored else length, is_mirrored)
+    if is_mirrored:
+        return _Circle(positions[:-1], 2 * length, is_mirrored)
+    # With a node midway between the extremes, the samples' mirror image has the same width.
+    return _Circle(positions[:-1] + (positions[-1] - positions[-2] / 2), length, is_mirrored)
 
 
-def _oversmoothed(positions: Array, sample: Sample) -> float:
-    offsets = positions - sample.shares @ positions
-    variance = sample.shares @ np.square(offsets)
-    width = margins.OVERSMOOTHED_WIDTH * math.sqrt(variance) * sample.size**-_RATE
-    is_closed = math.isfinite(sample.upper.item() - sample.lower.item())
-    return width * margins.FLAT_ALLOWANCE if is_closed else width
+def _oversmoothed(circle: _Circle, sample: Sample) -> float:
+    deviation = float(sample.deviations(circle.positions))
+    width = margins.OVERSMOOTHED_WIDTH * deviation * sample.size**-_RATE
+    may_be_flat = circle.is_mirrored or sample.periodic.item()
+    return width * margins.FLAT_ALLOWANCE if may_be_flat else width
+
+
+def _rungs(circle: _Circle, sample: Sample, cells: int) -> _Rungs:
+    """The wider ones need only the lower frequencies, and so a coarser grid."""
+    shares, noise = _spectra(circle, sample, cells)
+    cell = circle.length / cells
+    bands = []
+    deviations = []
+    while cells >= 2:
+        filters = _filters(cells)
+        kept = slice(cells // 2 + 1)
+        bands.append(np.abs(np.fft.irfft(shares[kept] * (filters[:-1] - filters[1:]))).sum(axis=1))
+        # Spread by the next rung, a lone sample's noise is about as large as its band.
+        deviations.append(np.sqrt(np.abs(np.fft.irfft(noise[kept] * filters[1:]))).sum(axis=1))
+        cells //= 2 ** (margins.RUNGS_PER_GRID // 2)
+
+    in_own_cells = np.ravel(deviations) / np.tile(np.sqrt(_WIDTHS[:-1]), len(deviations))
+    if circle.is_mirrored:
+        in_own_cells /= math.sqrt(2)
+    return _Rungs(
+        widths=cell * _RUNG ** np.arange(len(in_own_cells)),
+        bands=np.ravel(bands),
+        noise=_MEAN_SIZE * math.sqrt(_ROUGHNESS) * in_own_cells,
+        stretches=np.square(in_own_cells) / noise[0].real,
+    )
 
 
 @functools.cache
-def _ladder(cells: int) -> _Ladder:
-    widths = margins.NARROWEST_IN_CELLS * _RUNG ** np.arange(2 * math.log2(cells) - 1)
-    frequencies = math.tau * np.fft.rfftfreq(cells)
-    exponents = np.square(np.outer(widths, frequencies)) / 2
-    return _Ladder(widths, np.exp(-exponents.clip(max=_DEEPEST_FILTER)))
+def _filters(cells: int) -> Array:
+    """The Fourier transforms of a grid's rungs, and of the next one."""
+    exponents = np.square(np.outer(_WIDTHS, math.tau * np.fft.rfftfreq(cells))) / 2
+    return np.exp(-exponents.clip(max=_DEEPEST_FILTER))
 
 
 def _spectra(circle: _Circle, sample: Sample, cells: int) -> Array:
@@ -128,25 +156,19 @@ def _spectra(circle: _Circle, sample: Sample, cells: int) -> Array:
     return spectra.real if circle.is_mirrored else spectra
 
 
-def _errors(spectra: Array, ladder: _Ladder, is_mirrored: bool) -> tuple[Array, Array]:
-    """For each rung but the last, the integrals of the bias's size and of the noise's mean size."""
-    widths = ladder.widths[:-1]
-    wider = ladder.filters[1:]
-    bands = np.abs(np.fft.irfft(spectra[0] * (ladder.filters[:-1] - wider))).sum(axis=1)
-    variances = np.abs(np.fft.irfft(spectra[1] * wider))
-    if is_mirrored:
-        variances /= 2
-    deviations = np.sqrt(variances).sum(axis=1)
-    noise = _MEAN_SIZE * deviations * np.sqrt(_ROUGHNESS / widths)
-
-    stretches = np.square(deviations) / spectra[1, 0].real / widths
-    by_chance = _BAND_NOISE * noise * (1 + margins.BAND_STANDARD_ERRORS / np.sqrt(stretches))
-    detail = np.sqrt((np.square(bands) - np.square(by_chance)).clip(0))
+def _bias(rungs: _Rungs) -> Array:
+    """The integral of its size, at each rung."""
+    widths = rungs.widths
+    allowance = 1 + margins.BAND_STANDARD_ERRORS / np.sqrt(rungs.stretches)
+    by_chance = _BAND_NOISE * rungs.noise * allowance
+    detail = np.sqrt((np.square(rungs.bands) - np.square(by_chance)).clip(0))
     # Curvature only grows as the kernel narrows, so a band has at least half the next one's detail.
     curvatures = np.maximum.accumulate((detail / widths**2)[::-1])[::-1]
     detail = curvatures * widths**2
-    below_the_ladder = detail[0]  # a half, a quarter, and so on
-    return below_the_ladder + detail.cumsum() - detail, noise
+    bias = [float(detail[0]) / (2 - margins.BAND_OVERLAP)]  # from the halving bands below
+    for band in detail[:-1].tolist():
+        bias.append(margins.BAND_OVERLAP * bias[-1] + band)
+    return np.maximum.accumulate(bias)
 
 
 def _lowest(errors: Array, widths: Array) -> float:

@@ -8,7 +8,10 @@ import numpy as np
 from fastkde._bandwidth.automatic.sample import Sample
 from fastkde._margins import automatic as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
-from fastkde._util.arrays import Array
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.scatter import offset_sums
+from fastkde._tuning.model import MOST_QUIET_PRODUCTS
+from fastkde._util.arrays import Array, slices
 
 
 class View(NamedTuple):
@@ -27,48 +30,59 @@ class _Neighbours(NamedTuple):
     lumpiness: Array  # each point's noise over its squared share: 1 for a single observation
 
 
+def probe_count(sample: Sample) -> int:
+    count = max(sample.rows.size // margins.NUMBERS_PER_PROBE, margins.FEWEST_PROBES)
+    return min(count, margins.MOST_PROBES_PER_AXIS * sample.d, margins.MOST_PROBES)
+
+
 def view(sample: Sample, probes: Array, pilot: BandwidthMatrix, *, diagonal: bool) -> View:
     points, shares, totals, log_masses, lumpiness = _neighbours(sample, probes, pilot)
-    stray_level = np.sort(log_masses)[len(probes) // 2] + math.log(margins.STRAY_MASS)
-    says = np.exp(log_masses - np.logaddexp(log_masses, stray_level))
+    says = np.exp(log_masses - np.logaddexp(log_masses, _stray_level(log_masses)))
+    means = _product(shares, points) / totals[:, None]
+    uses = np.einsum("i,ij->j", says / totals, shares)
+    scatter = _second_moments(points, uses, diagonal) - _second_moments(means, says, diagonal)
 
-    means = (shares @ points) / totals[:, None].astype(np.float64)
-    uses = ((says / totals).astype(np.float32) @ shares).astype(np.float64)
-    points = points.astype(np.float64)
-    if diagonal:
-        scatter = uses @ np.square(points) - says @ np.square(means)
-    else:
-        scatter = (points.T * uses) @ points - (means.T * says) @ means
-    concentrations = (np.square(shares, out=shares) @ lumpiness) / np.square(totals)
+    # Like n - 1 in a sample variance, this allows for each probe's own mean.
+    concentrations = np.einsum("ij,j->i", np.square(shares, out=shares), lumpiness) / totals**2
     degrees_of_freedom = max(says @ (1 - concentrations), margins.FEWEST_DEGREES_OF_FREEDOM)
     return View(
         covariance=scatter / degrees_of_freedom,
-        witnesses=uses.sum() ** 2 / (np.square(uses) @ lumpiness),
-        log_mass=_mean_without_strays(log_masses, stray_level, sample.d),
+        witnesses=uses.sum() ** 2 / (np.square(uses) * lumpiness).sum(),
+        log_mass=_mean_without_strays(log_masses, sample.d),
     )
 
 
 def log_likelihood(sample: Sample, probes: Array, bandwidth: BandwidthMatrix) -> float:
     """The mean log-density at the probes, each without itself, up to a constant."""
     log_masses = _neighbours(sample, probes, bandwidth).log_masses
-    stray_level = np.sort(log_masses)[len(probes) // 2] + math.log(margins.STRAY_MASS)
-    return _mean_without_strays(log_masses, stray_level, sample.d) - bandwidth.log_volume
+    return _mean_without_strays(log_masses, sample.d) - bandwidth.log_volume
 
 
-def _mean_without_strays(log_masses: Array, stray_level: float, d: int) -> float:
+def _stray_level(log_masses: Array) -> float:
+    return float(np.sort(log_masses)[len(log_masses) // 2]) + math.log(margins.STRAY_MASS)
+
+
+def _mean_without_strays(log_masses: Array, d: int) -> float:
     """The more dimensions, the more the log-density varies even among typical samples."""
-    return float(np.logaddexp(log_masses, stray_level + 1 - d / 2).mean())
+    return float(np.logaddexp(log_masses, _stray_level(log_masses) + 1 - d / 2).mean())
+
+
+def _second_moments(points: Array, weights: Array, diagonal: bool) -> Array:
+    origin = np.zeros(points.shape[1])
+    return offset_sums(Coordinates(points), origin, weights, diagonal=diagonal).products
 
 
 def _neighbours(sample: Sample, probes: Array, pilot: BandwidthMatrix) -> _Neighbours:
     rows, owners = _with_images(sample, pilot.widths)
     points = _whitened(rows, pilot)
     half_squares = np.einsum("ij,ij->i", points, points) / 2
-    lumpiness = (sample.noise / np.square(sample.shares)).clip(max=1)
-    logs = points[probes] @ points.T
-    logs += (np.log(sample.shares)[owners] - half_squares).astype(np.float32)
+    # A last coordinate brings in each point's own term, which saves a pass over the pairs.
+    own_terms = np.log(sample.shares)[owners] - half_squares
+    extended_probes = np.column_stack([points[probes], np.ones(len(probes))])
+    logs = _product(extended_probes, np.ascontiguousarray(np.vstack([points.T, own_terms])))
 
     # A probe leaves out itself and its repeats, but not others that were rounded to its value.
+    lumpiness = np.minimum(sample.noise / np.square(sample.shares), 1)
     others = 1 - lumpiness[probes]
     log_others = np.where(others > margins.LEAST_OTHERS, np.log(others), -np.inf)
     logs[np.arange(len(probes)), probes] += log_others
@@ -79,17 +93,32 @@ def _neighbours(sample: Sample, probes: Array, pilot: BandwidthMatrix) -> _Neigh
     greatest = logs.max(axis=1)
     logs -= greatest[:, None]
     shares = np.exp(np.maximum(logs, -margins.DEEPEST_NEIGHBOUR, out=logs), out=logs)
-    totals = shares @ np.ones(len(points), np.float32)
-    log_masses = np.log(totals, dtype=np.float64) + greatest - half_squares[probes]
-    return _Neighbours(points, shares, totals, log_masses, lumpiness[owners].astype(np.float32))
+    totals = np.einsum("ij->i", shares)
+    log_masses = np.log(totals) + greatest - half_squares[probes]
+    return _Neighbours(points, shares, totals, log_masses, lumpiness[owners])
 
 
 def _whitened(rows: Array, pilot: BandwidthMatrix) -> Array:
-    """In float32, and wrapped on a torus so that it keeps enough digits."""
-    points = rows / pilot.scales if pilot.diagonal else rows @ pilot.whitening.T
-    side = margins.TORUS_SIDE
-    points -= side * np.rint(points / side)
-    return points.clip(-side, side).astype(np.float32)
+    """Wrapped on a torus, so that the squares of distant points keep enough digits."""
+    points = rows / pilot.scales if pilot.diagonal else _product(rows, pilot.whitening.T.copy())
+    if max(points.max(), -points.min()) < margins.TORUS_SIDE / 2:
+        return points
+    points = points.clip(-margins.FARTHEST_POINT, margins.FARTHEST_POINT)
+    return points - margins.TORUS_SIDE * np.rint(points / margins.TORUS_SIDE)
+
+
+def _product(left: Array, right: Array) -> Array:
+    """`left @ right`, if possible in pieces too small to wake BLAS's threads.
+
+    Unlike `quiet_product`, it bears a wide `right`, and makes no second copy of the result.
+    """
+    rows = MOST_QUIET_PRODUCTS // right.size
+    if rows < 2:
+        return left @ right
+    product = np.empty((len(left), right.shape[1]))
+    for piece in slices(len(left), rows):
+        np.matmul(left[piece], right, out=product[piece])
+    return product
 
 
 def _with_images(sample: Sample, widths: Array) -> tuple[Array, Array]:

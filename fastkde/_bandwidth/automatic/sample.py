@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fastkde._bandwidth.automatic.draws import Draws
+from fastkde._bandwidth.automatic.draws import Draws, every_row
 from fastkde._bandwidth.automatic.ties import Tally, with_repeats_as_noise
 from fastkde._margins import automatic as margins
 from fastkde._statistics.boundary.domain import Domain
@@ -37,6 +37,7 @@ class Sample:
 
         `n` is the observations' effective size. Unless it is the user's own, repeats lower it.
         """
+        draws = _without_light_rows(draws)
         origin, offsets = _offsets(draws)
         units = _units(offsets)
         axes = np.flatnonzero(units)
@@ -45,8 +46,7 @@ class Sample:
         if len(axes) < len(units):
             offsets = offsets[:, axes]
         units = np.full(len(axes), units.max()) if one_unit else units[axes]
-        offsets /= units
-        tally = _tally(offsets.clip(-margins.FARTHEST_OFFSET, margins.FARTHEST_OFFSET), draws)
+        tally = _tally(_snapped(offsets, units), draws)
         if len(tally.rows) == 1:
             return None
 
@@ -82,6 +82,12 @@ class Sample:
         """The effective one."""
         return 1 / float(self.noise.sum())
 
+    def deviations(self, values: Array) -> Array:
+        """The standard deviations of (..., m) values, one for each row."""
+        values = np.ascontiguousarray(values)
+        means = (values * self.shares).sum(axis=-1, keepdims=True)
+        return np.sqrt((np.square(values - means) * self.shares).sum(axis=-1))
+
     def thinned(self, count: int) -> Self:
         """With at most so many rows, and so with more noise."""
         if len(self.rows) <= count:
@@ -92,19 +98,28 @@ class Sample:
         return replace(self, rows=self.rows[index], shares=shares, noise=shares * grains)
 
     def quantile_rows(self, count: int) -> Array:
-        """The index of the row in the middle of each of `count` equal stretches of the shares."""
+        """The index of the row in the middle of each of about so many equal stretches of shares."""
+        count += count % 2  # none then lies at the median, which may be between two rows
         from_middle = (np.arange(count) + 0.5) / count - 0.5
         return self.shares.cumsum().searchsorted(0.5 + margins.QUANTILE_PULL * from_middle)
+
+
+def _without_light_rows(draws: Draws) -> Draws:
+    if draws.weights is None:
+        return draws
+    each = draws.weights if draws.counts is None else draws.weights / draws.counts
+    matters = each / each.max() > margins.LIGHTEST_WEIGHT
+    return every_row(draws.rows, np.where(matters, draws.weights, 0.0), draws.counts)
 
 
 def _offsets(draws: Draws) -> tuple[Array, Array]:
     """A median of each column, and the offsets from it."""
     rows = draws.rows
-    origin = _medians(rows.value)
-    offsets = rows.value - origin
+    origin = _medians(rows.table).astype(np.float64)
+    offsets = np.subtract(rows.table, origin, dtype=np.float64)
     if rows.residual is not None:
         offsets += rows.residual
-        offsets -= offsets[0] * (offsets == offsets[0]).all(axis=0)
+        offsets[:, (offsets == offsets[0]).all(axis=0)] = 0
     return origin, offsets
 
 
@@ -118,25 +133,38 @@ def _units(offsets: Array) -> Array:
 def _medians(rows: Array) -> Array:
     columns = rows.T.copy()
     columns.partition(len(rows) // 2)
-    return columns[:, len(rows) // 2]
+    return columns[:, len(rows) // 2].copy()
+
+
+def _snapped(offsets: Array, units: Array) -> Array:
+    """In the units, and in place."""
+    offsets /= units
+    offsets.clip(-margins.FARTHEST_OFFSET, margins.FARTHEST_OFFSET, out=offsets)
+    offsets /= margins.FINEST_DIFFERENCE
+    np.rint(offsets, out=offsets)
+    offsets *= margins.FINEST_DIFFERENCE
+    return offsets
 
 
 def _tally(rows: Array, draws: Draws) -> Tally:
     counts = np.ones(len(rows)) if draws.counts is None else draws.counts
     weights = counts
     if draws.weights is not None:
-        weights = (draws.weights / draws.weights.max()).clip(margins.LIGHTEST_WEIGHT)
+        weights = draws.weights / draws.weights.max()
     tally = Tally(rows, counts, weights, np.square(weights) / counts)
 
-    order = rows[:, 0].argsort()
-    first_column = rows[:, 0].take(order)
-    if (first_column[1:] != first_column[:-1]).all():
-        return tally.taken(order)
-    if rows.shape[1] > 1:
-        order = np.lexsort(rows.T[::-1])
-    rows, *summands = tally.taken(order)
-    starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(axis=1)))
-    return Tally(rows[starts], *(np.add.reduceat(summand, starts) for summand in summands))
+    tally = tally.taken(rows[:, 0].argsort())
+    is_tied = tally.rows[1:, 0] == tally.rows[:-1, 0]
+    if not is_tied.any():
+        return tally
+    tied = np.flatnonzero(is_tied)
+    if (tally.rows[tied] != tally.rows[tied + 1]).any():
+        tally = tally.taken(np.lexsort(tally.rows.T[::-1]))
+        is_tied[tied] = (tally.rows[tied] == tally.rows[tied + 1]).all(axis=1)
+    is_first = np.append(True, ~is_tied)
+    labels = is_first.cumsum() - 1
+    rows, *summands = tally
+    return Tally(rows.compress(is_first, axis=0), *(np.bincount(labels, each) for each in summands))
 
 
 def _gain(expected_rate: float, seen_rate: float) -> float:

@@ -50,8 +50,11 @@ def with_repeats_as_noise(tally: Tally) -> tuple[Tally, float]:
 
 def _along_finest_axis(rows: Array) -> tuple[Array, Array]:
     """An order that runs along the axis with most values, and the gaps: inf from line to line."""
-    if rows.shape[1] == 1:
-        return np.arange(len(rows)), np.diff(rows[:, 0])
+    gaps = np.diff(rows[:, 0])
+    if gaps.all():
+        for column in rows.T[1:]:
+            gaps[column[1:] != column[:-1]] = np.inf
+        return np.arange(len(rows)), gaps
     value_counts = np.count_nonzero(np.diff(np.sort(rows.T, axis=1), axis=1), axis=1)
     keys = rows.T[value_counts.argsort(kind="stable")[::-1]]
     order = np.lexsort(keys)
@@ -81,7 +84,7 @@ def _are_steps(gaps: Array, is_tied: Array) -> Array:
     Those are the shortest gaps, if many are alike. The lattice may also stretch slowly, as the
     logarithms of whole numbers do, and then the gaps on both sides of a tied row are alike.
     """
-    rank = min(np.count_nonzero(is_tied) // 3, len(gaps) - 1)
+    rank = min(int(is_tied.sum()) // 3, len(gaps) - 1)
     is_step = _are_alike(gaps, np.partition(gaps, rank)[rank])
     is_even = _are_alike(gaps[:-1], gaps[1:]) & is_tied[1:-1]
     if 2 * np.count_nonzero(is_even) > np.count_nonzero(is_tied):
