@@ -132,6 +132,72 @@ def test_frames(client, data, rng):
     assert_computes_to(of_series, fastkde.KDE(frame["x"]).pdf(data[:, 1]))
 
 
+# Bandwidths
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("d", [1, 2])
+def test_the_default_draws_the_rows_that_it_would_in_memory(d, weighted, rng, local_threads):
+    chunks = (30_000, 0, 1, 45_000, 24_999)
+    data = np.sort(rng.standard_cauchy((100_000, d)), axis=0) + rng.standard_normal((100_000, d))
+    weights = None
+    if weighted:
+        weights = rng.random(100_000) * np.repeat([1e-2, 1, 0, 1, 3], chunks)
+    kde = KDE(da.from_array(data, (chunks, d)), weights=weights)
+    np.testing.assert_allclose(kde.H, fastkde.KDE(data, weights=weights).H, rtol=1e-6)
+
+
+def test_the_default_keeps_every_digit_of_a_clock(rng, local_threads):
+    ticks = rng.integers(1000, size=500)
+    kde = KDE(da.from_array(ticks + 1_700_000_000 * 10**9, 200))
+    np.testing.assert_allclose(kde.H, fastkde.KDE(ticks).H, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rule", ["auto", "scott"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"form": "diagonal", "adjust": 2},
+        {"form": "scalar", "n_eff": 50},
+        {"counts": "group"},
+        {"counts": "many", "weights": "w"},
+    ],
+)
+def test_options_mean_what_they_do_in_memory(rule, options, table, local_threads):
+    named = [options[name] for name in ("counts", "weights") if name in options]
+    table = table.sort_values("group", ignore_index=True)  # so that a partition counts for nothing
+    frame = table.assign(many=1000 * table.group)[XY + named]
+    local = fastkde.KDE(frame, rule, backend="numpy", **options)
+    kde = KDE(dd.from_pandas(frame, 20), rule, backend="numpy", **options)
+    np.testing.assert_allclose(kde.H, local.H, rtol=1e-6)
+    assert kde.n_eff == pytest.approx(local.n_eff)
+    assert_computes_to(kde.pdf(POINTS), local.pdf(POINTS))
+
+
+def test_a_constant_column_needs_a_scalar_form(data, local_threads):
+    data[:, 1] = 3
+    lazy = da.from_array(data, 300)
+    np.testing.assert_allclose(KDE(lazy, form="scalar").H, fastkde.KDE(data, form="scalar").H)
+    with pytest.raises(ValueError, match="column 1 is constant"):
+        KDE(lazy)
+
+
+@pytest.mark.parametrize(
+    "option", [{"counts": np.ones(1000)}, {"n_eff": "chain"}, {"log": [0]}, {"form": "round"}]
+)
+def test_an_option_that_cannot_be_honoured_is_named(option, data):
+    (name,) = option
+    with pytest.raises((TypeError, ValueError), match=name):
+        KDE(da.from_array(data, 300), **option)
+
+
+def test_the_default_grid_shows_a_heavy_tailed_peak(rng, local_threads):
+    (x,), density = KDE(da.from_array(rng.standard_cauchy(40_000), 15_000), backend="numpy").grid()
+    density = density.compute()
+    assert density.max() == pytest.approx(1 / np.pi, rel=0.1)
+    assert np.trapezoid(density, x) == pytest.approx(1, abs=0.1)
+
+
 # Weights
 
 

@@ -1,16 +1,20 @@
 """Builds the graphs: one task for each partition of the samples, and a tree that adds them up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import dask.array as da
+import numpy as np
 from dask.delayed import Delayed
 
 from fastkde import _bandwidth
-from fastkde._inputs import parsing
-from fastkde._inputs.bandwidths import as_bandwidth
+from fastkde._api import fitting
+from fastkde._bandwidth import Form, Observations, automatic
+from fastkde._bandwidth.automatic import Draws
+from fastkde._inputs import options, parsing
+from fastkde._inputs.bandwidths import adjusted
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel, KernelLike, as_kernel
@@ -18,25 +22,12 @@ from fastkde._model.settings import BackendName, Settings
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.grids import grid_axes
-from fastkde._tuning.dask import FAN_IN
-from fastkde._util.arrays import Array, Computing, slices
-from fastkde._util.caching import cached_property
+from fastkde._util.arrays import Array, Computing
+from fastkde.dask._census import Census
 from fastkde.dask._inputs import as_lazy_points, as_lazy_samples
-from fastkde.dask._tasks import (
-    NO_SAMPLES,
-    Summary,
-    add_up,
-    count_samples,
-    density_at_points,
-    density_on_grid,
-    finish,
-    summarise,
-)
+from fastkde.dask._tasks import added_in_a_tree, density_at_points, density_on_grid, finish
 
-
-class _FirstPass(NamedTuple):
-    n: int
-    summary: Summary
+_NO_SAY = 1e-9  # a weight, in draws, with which a row counts only towards the extremes
 
 
 class KDE:
@@ -44,20 +35,26 @@ class KDE:
 
     Each partition of the samples is an ordinary estimate on a worker, and the density is their
     weighted mean. `pdf`, `logpdf` and `grid` return lazy Dask arrays, under the same accuracy
-    rules. Selectors, bounds and adaptive bandwidths are not offered.
+    rules. Selectors, bounds, `log` and adaptive bandwidths are not offered.
 
-    A rule of thumb, `n`, `n_eff` and some grids need a first pass over the samples. It runs as soon
-    as one of them is asked for, and only once. Nothing else reads the samples until it is computed,
-    so a fault in them, such as a NaN, may be reported only then.
+    A named bandwidth, `n`, `n_eff` and some grids need a first pass over the samples; "auto" and a
+    grid's default extent need a second. Each runs as soon as it is needed, and only once. Nothing
+    else reads the samples until it is computed, so a fault in them, such as a NaN, may be reported
+    only then.
 
     Args:
         data: (n, d) samples, or (n,) in one dimension: a Dask array, data frame or series, or
             anything that `fastkde.KDE` takes. What is in memory is copied.
-        bandwidth: "scott" or "silverman"; a length h in the data's units, for H = h^2 I; (d,)
-            lengths, one for each axis; or the (d, d) matrix H.
+        bandwidth: "auto", "scott" or "silverman", which give the H that `fastkde.KDE` would; a
+            length h in the data's units, for H = h^2 I; (d,) lengths, one for each axis; or the
+            (d, d) matrix H.
+        form: For a named bandwidth: "full", "diagonal", or "scalar" for h^2 I. By default, full.
+        adjust: Multiplies the kernel's width, and so H by its square.
         kernel: A kernel's name, a `Kernel`, or a function K(u).
         weights: The name of a column of the data frame, or (n,) non-negative weights in any kind of
             collection. A series is matched by its index and an array by position.
+        counts: The name of a column of whole numbers: how many observations each row stands for.
+        n_eff: The number of independent samples that a named bandwidth should assume.
         rtol: Every density f is within `rtol * f + atol` of the exact sum. Defaults to 1e-6, or
             1e-4 for float32 data. 0 sums every pair in float64.
         atol: Lets tails below this density be skipped.
@@ -66,8 +63,9 @@ class KDE:
 
     Raises:
         ValueError: If an argument is out of range or has the wrong shape, `bandwidth` names a
-            selector, or the weights cannot be kept with their rows, as after some shuffles. With a
-            rule of thumb, also if the samples are not finite or have no weight.
+            selector, `counts` names no column, `n_eff` is "chain", or the weights cannot be kept
+            with their rows, as after some shuffles. With a named bandwidth, also if the samples are
+            not finite or have no weight.
         TypeError: If an argument that should hold numbers does not.
 
     >>> import dask.array as da
@@ -79,25 +77,37 @@ class KDE:
     def __init__(
         self,
         data: Any,
-        bandwidth: Any = "scott",
+        bandwidth: Any = "auto",
         *,
+        form: Form | None = None,
+        adjust: float = 1.0,
         kernel: KernelLike = "gaussian",
         weights: Any = None,
+        counts: Hashable | None = None,
+        n_eff: float | None = None,
         rtol: float | None = None,
         atol: float = 0.0,
         backend: BackendName = "auto",
         threads: int = 1,
     ) -> None:
-        samples = as_lazy_samples(data, weights)
+        samples = as_lazy_samples(data, weights, counts)
         self._partitions = samples.partitions
         self._template = samples.template
-        self._is_weighted = weights is not None
+        self._is_weighted = weights is not None or counts is not None
+        needs_correlations = isinstance(bandwidth, str) and form in (None, "full")
+        self._census = Census(samples.partitions, diagonal=not needs_correlations)
 
+        if isinstance(n_eff, str) and n_eff == options.CHAIN:
+            raise ValueError(
+                'n_eff: "chain" needs all rows in one place. Over Dask, pass a number.'
+            )
+        self._given_n_eff = options.as_n_eff(n_eff)
+        adjust = options.as_adjust(adjust)
         kernel = as_kernel(kernel)
         settings = Settings(backend=backend, threads=parsing.as_count(threads, "threads"))
         rtol, atol = parsing.as_tolerances(rtol, atol, self._template.dtype)
         with Computing():
-            matrix = self._chosen_bandwidth(bandwidth, kernel)
+            matrix = adjusted(self._chosen_bandwidth(bandwidth, form, kernel, settings), adjust)
         # An estimate of the template's one sample, which each task copies with its own samples.
         self._recipe = Estimate(
             samples=self._template.coordinates,
@@ -138,11 +148,13 @@ class KDE:
         >>> KDE(da.zeros((10, 2), chunks=4), bandwidth=1.0).n
         10
         """
-        return self._first_pass.n
+        return self._census.n
 
     @property
     def n_eff(self) -> float:
-        """The effective number of samples, (sum w)^2 / sum w^2. It takes the first pass over them.
+        """The effective number of samples, as given or else (sum w)^2 / sum w^2.
+
+        The sums take the first pass over the samples.
 
         Raises:
             ValueError: If the samples are not finite or have no weight.
@@ -151,7 +163,7 @@ class KDE:
         >>> round(kde.n_eff, 2)
         2.67
         """
-        return self._first_pass.summary.moments.n_eff
+        return self._given_n_eff or self._census.summary.moments.n_eff
 
     def pdf(self, points: Any) -> da.Array:
         """The density at each point, as a lazy array.
@@ -202,7 +214,7 @@ class KDE:
     ) -> tuple[list[Array], da.Array]:
         """The density on a regular grid, as a lazy array.
 
-        With weights, or without an `extent`, it takes the first pass over the samples at once.
+        With weights, or without an `extent`, it reads the samples at once.
 
         Args:
             size: The number of nodes along every axis, or one number for each.
@@ -254,37 +266,47 @@ class KDE:
         flat = da.concatenate(results)
         return flat if len(lazy.shape) == 1 else flat.reshape(lazy.shape)
 
-    def _chosen_bandwidth(self, bandwidth: Any, kernel: Kernel) -> BandwidthMatrix:
+    def _chosen_bandwidth(
+        self, bandwidth: Any, form: Form | None, kernel: Kernel, settings: Settings
+    ) -> BandwidthMatrix:
+        observations = Observations(
+            samples=self._template,
+            weights=None,
+            kernel=kernel,
+            settings=settings,
+            n_eff=self._given_n_eff,
+        )
         if not isinstance(bandwidth, str):
-            return as_bandwidth(bandwidth, self.d, self._template.names)
+            return fitting.chosen_bandwidth(observations, bandwidth, form, adjust=1.0)
         if bandwidth in _bandwidth.SELECTORS:
             raise ValueError(
                 f'bandwidth: "{bandwidth}" needs all pairs in one place. '
-                'Use "scott", "silverman" or numbers.'
+                'Use "auto", "scott", "silverman" or numbers.'
             )
-        _bandwidth.check_choice(bandwidth, "full", kernel, self.d)
-        moments = self._first_pass.summary.moments
-        return _bandwidth.by_rule(moments, self._template, bandwidth, "full", kernel)
+        form = "full" if form is None else form
+        _bandwidth.check_choice(bandwidth, form, kernel, self.d)
+        if bandwidth == "auto":
+            matrix = automatic.from_draws(self._census.draws, observations, form, self.n_eff)
+            if matrix is not None:
+                return matrix
+            bandwidth = automatic.LAST_RESORT
+        moments = replace(self._census.summary.moments, given_n_eff=self._given_n_eff)
+        return _bandwidth.by_rule(moments, self._template, bandwidth, form, kernel)
 
     def _grid_axes(self, size: Any, extent: Any) -> list[Array]:
-        estimate = self._recipe
-        if extent is None:
-            # The default extent depends on the samples only through their extremes.
-            extremes = Coordinates(self._first_pass.summary.extremes)
-            estimate = replace(estimate, samples=extremes)
         with Computing():
+            estimate = self._sketch() if extent is None else self._recipe
             return grid_axes(estimate, size, extent, self._template.names)
 
-    @cached_property
-    def _first_pass(self) -> _FirstPass:
-        n, summary = dask.compute(self._summed(count_samples), self._summed(summarise))
-        if summary is None:
-            raise ValueError(NO_SAMPLES)
-        return _FirstPass(n, summary)
+    def _sketch(self) -> Estimate:
+        """A small estimate with the bulk and the extremes of the whole."""
+        draws = self._census.draws
+        if not draws.is_whole:
+            extremes = Coordinates(self._census.summary.extremes)
+            weights = np.ones(len(draws.rows))
+            draws = replace(draws, weights=weights) + Draws(extremes, np.full(2, _NO_SAY))
+        return replace(self._recipe, samples=draws.rows, weights=draws.weights)
 
     def _summed(self, task: Callable[..., Any], **arguments: Any) -> Delayed:
-        """The sum of `task(partition, **arguments)` over the partitions, added up in a tree."""
-        level = [dask.delayed(task)(partition, **arguments) for partition in self._partitions]
-        while len(level) > 1:
-            level = [dask.delayed(add_up)(*level[group]) for group in slices(len(level), FAN_IN)]
-        return level[0]
+        """The sum of `task(partition, **arguments)` over the partitions."""
+        return added_in_a_tree([dask.delayed(task)(each, **arguments) for each in self._partitions])

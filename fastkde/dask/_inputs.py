@@ -19,7 +19,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde.dask._blocks import fused_blocks, held, is_frame, partition_blocks
 from fastkde.dask._internals import without_rows
 from fastkde.dask._pairing import PairedBlocks, paired
-from fastkde.dask._reading import Reader, read_partition, read_points, split_off_weights
+from fastkde.dask._reading import Reader, read_partition, read_points, split_off
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +36,16 @@ class LazyPoints:
     dtype: np.dtype[Any]
 
 
-def as_lazy_samples(data: Any, weights: Any) -> LazySamples:
-    weight_column = _weight_column(data, weights)
-    if weight_column is not None and not dask.is_dask_collection(data):
-        data, weights = split_off_weights(data, weight_column)
-        weight_column = None
-    template = _template(data, weight_column)
+def as_lazy_samples(data: Any, weights: Any, counts: Any) -> LazySamples:
+    weight_column = _named_column(data, weights, "weights")
+    count_column = _named_column(data, counts, "counts")
+    if counts is not None and count_column is None:
+        raise ValueError(
+            "counts: over Dask they must be a column of the data frame. Pass its name."
+        )
+    if count_column is not None and count_column == weight_column:
+        raise ValueError(f"weights, counts: both name the column {counts!r}. Leave out one.")
+    template = _template(data, {"weights": weight_column, "counts": count_column})
 
     data = _private(data, "data")
     if weights is None or weight_column is not None:
@@ -52,7 +56,12 @@ def as_lazy_samples(data: Any, weights: Any) -> LazySamples:
         pairs = paired(data, _private(weights, "weights"))
 
     reader = held(
-        Reader(names=template.names, weight_column=weight_column, by_label=pairs.by_label)
+        Reader(
+            names=template.names,
+            weight_column=weight_column,
+            count_column=count_column,
+            by_label=pairs.by_label,
+        )
     )
     partitions = [
         dask.delayed(read_partition)(reader, block, block_weights, number)
@@ -81,34 +90,35 @@ def _private(value: Any, argument: str) -> Any:
     return copy.deepcopy(frameworks.imported(value, argument))
 
 
-def _weight_column(data: Any, weights: Any) -> Hashable | None:
-    """The column that `weights` names, if it is a name. A tuple may be a name or the weights."""
-    if weights is None:
+def _named_column(data: Any, given: Any, argument: str) -> Hashable | None:
+    """The column that is named, if a name is given. A tuple may be a name or the numbers."""
+    if given is None:
         return None
-    is_scalar = np.isscalar(weights) or not hasattr(weights, "__len__")
-    if not (is_scalar or isinstance(weights, tuple)):
+    is_scalar = np.isscalar(given) or not hasattr(given, "__len__")
+    if not (is_scalar or isinstance(given, tuple)):
         return None
     frame = labels.as_frame(without_rows(data) if is_frame(data) else data, "data")
-    if frame is not None and weights in list(frame.labels):
-        return weights
+    if frame is not None and given in list(frame.labels):
+        return given
     if is_scalar:
-        raise ValueError(f"weights: the data have no column {weights!r}.")
+        raise ValueError(f"{argument}: the data have no column {given!r}.")
     return None
 
 
-def _template(data: Any, weight_column: Hashable | None) -> parsing.ParsedArray:
-    parsed = parsing.as_samples(_stand_in(data, weight_column))
+def _template(data: Any, named_columns: dict[str, Hashable | None]) -> parsing.ParsedArray:
+    stand_in = _stand_in(data)
+    for argument, column in named_columns.items():
+        if column is not None:
+            stand_in, _ = split_off(stand_in, column, argument)
+    parsed = parsing.as_samples(stand_in)
     origin = Coordinates(np.zeros((1, parsed.coordinates.d)))
     return replace(parsed, coordinates=origin, shape=(1,), index=None)
 
 
-def _stand_in(data: Any, weight_column: Hashable | None) -> Any:
+def _stand_in(data: Any) -> Any:
     """Data in memory that have the same columns and dtype, and take no computing."""
     if is_frame(data):
-        empty = without_rows(data)
-        if weight_column is not None:
-            empty, _ = split_off_weights(empty, weight_column)
-        return empty.reset_index(drop=True).reindex([0], fill_value=0)
+        return without_rows(data).reset_index(drop=True).reindex([0], fill_value=0)
     if isinstance(data, da.Array):
         shape = (1, *data.shape[1:]) if data.ndim > 0 else ()
         return np.zeros(shape, data.dtype)

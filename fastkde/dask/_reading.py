@@ -1,12 +1,13 @@
 """Parses and checks one block of samples or of points, on a worker."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fastkde._inputs import labels, parsing
+from fastkde._inputs import labels, options, parsing
 from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import Array, Computing, is_instance
 
@@ -18,7 +19,8 @@ class Partition:
     """One or more of the samples. An empty partition is None instead."""
 
     samples: Coordinates
-    weights: Array | None
+    weights: Array | None  # each row's, times its count
+    counts: Array | None
 
     @property
     def has_weight(self) -> bool:
@@ -31,11 +33,15 @@ class Reader:
 
     names: labels.Names
     weight_column: Hashable | None
+    count_column: Hashable | None
     by_label: bool  # whether the index alone ties a weight to its row
 
     def read(self, block: Any, weights: Any) -> Partition | None:
+        counts = None
+        if self.count_column is not None:
+            block, counts = split_off(block, self.count_column, "counts")
         if self.weight_column is not None:
-            block, weights = split_off_weights(block, self.weight_column)
+            block, weights = split_off(block, self.weight_column, "weights")
         if weights is not None:
             _require_one_each(weights, len(block))
         if not len(block):
@@ -49,7 +55,10 @@ class Reader:
         samples = self._in_declared_order(block, parsed)
         if weights is not None:
             weights = parsing.as_per_sample(weights, parsed, "weights")
-        return Partition(samples, weights)
+        if counts is not None:
+            counts = _as_counts(counts, parsed)
+            weights = counts if weights is None else _times_counts(weights, counts)
+        return Partition(samples, weights, counts)
 
     def _in_declared_order(self, block: Any, parsed: parsing.ParsedArray) -> Coordinates:
         """Dask does not check that a block has its columns in the order that the frame declares."""
@@ -72,15 +81,31 @@ def read_points(block: Any, template: parsing.ParsedArray) -> Coordinates:
     return parsing.as_points(block, template).coordinates
 
 
-def split_off_weights(frame: Any, weight_column: Hashable) -> tuple[Any, Any]:
+def _as_counts(given: Any, parsed: parsing.ParsedArray) -> Array:
+    """One partition's may all be zero."""
+    counts = parsing.as_per_sample(given, parsed, "counts")
+    if counts.any():
+        options.as_counts(counts, parsed)
+    return counts
+
+
+def _times_counts(weights: Array, counts: Array) -> Array:
+    """A partition cannot rescale its weights, as the others would not know."""
+    products = weights * counts
+    if math.isinf(products.max()):
+        raise ValueError("weights, counts: their product overflows. Scale the weights down.")
+    return products
+
+
+def split_off(frame: Any, column: Hashable, argument: str) -> tuple[Any, Any]:
     """The other columns of a frame in memory, and that one."""
     columns = labels.as_frame(frame, "data")
     assert columns is not None
-    (weights,) = columns.select([weight_column], "weights")
-    others = [name for name in columns.labels if name != weight_column]
+    (values,) = columns.select([column], argument)
+    others = [name for name in columns.labels if name != column]
     if is_instance(frame, "pyarrow", "Table") or is_instance(frame, "pyarrow", "RecordBatch"):
-        return frame.select(others), weights
-    return frame[others], weights
+        return frame.select(others), values
+    return frame[others], values
 
 
 def _require_one_each(weights: Any, n: int) -> None:

@@ -9,29 +9,19 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import dask
 import numpy as np
+from dask.delayed import Delayed
 
-from fastkde._bandwidth import Moments, sample_moments
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.logsum import LogSum
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.grids import grid_density
-from fastkde._util.arrays import Array, Computing, namespace, to_host
+from fastkde._tuning.dask import FAN_IN
+from fastkde._util.arrays import Array, Computing, slices, to_host
 from fastkde.dask._reading import Partition
 
 NO_SAMPLES = "data: is empty, or all its weights are zero. At least one sample must have weight."
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What a rule of thumb and a grid's default extent need to know of the samples."""
-
-    moments: Moments
-    extremes: Array  # of the samples that have weight
-
-    def __add__(self, other: Self) -> Self:
-        both = Coordinates(np.vstack([self.extremes, other.extremes]))
-        return type(self)(self.moments + other.moments, both.extremes)
 
 
 @dataclass(frozen=True)
@@ -70,20 +60,11 @@ def add_up(*results: Any) -> Any:
         return functools.reduce(operator.add, present)
 
 
-def count_samples(partition: Partition | None) -> int:
-    return 0 if partition is None else len(partition.samples)
-
-
-def summarise(partition: Partition | None) -> Summary | None:
-    if partition is None or not partition.has_weight:
-        return None
-    samples = partition.samples
-    weights = partition.weights
-    with Computing(samples.value):
-        moments = sample_moments(samples, weights)
-        if weights is not None:
-            samples = samples[namespace(weights).flatnonzero(weights)]
-        return Summary(moments, samples.extremes)
+def added_in_a_tree(results: list[Delayed]) -> Delayed:
+    """Their sum, in their order."""
+    while len(results) > 1:
+        results = [dask.delayed(add_up)(*results[group]) for group in slices(len(results), FAN_IN)]
+    return results[0]
 
 
 def density_at_points(
@@ -96,7 +77,7 @@ def density_at_points(
     estimate = _estimate_from(partition, recipe)
     if estimate is None:
         return None
-    with Computing(estimate.samples.value):
+    with Computing(estimate.samples.table):
         density = estimate.evaluate(estimate.density_job(points, dtype))
         return WeightedDensity.of(density, estimate)
 
@@ -118,7 +99,7 @@ def density_on_grid(
         return None
     if n is None:
         n = partition_count * len(estimate.samples)
-    with Computing(estimate.samples.value):
+    with Computing(estimate.samples.table):
         density = to_host(grid_density(estimate, axes, n=n))
         return WeightedDensity.of(LogSum.plain(density), estimate)
 
