@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from fastkde._model.cholesky import Cholesky
 from fastkde._model.kernels import FunctionKernel, KernelSpec
+from fastkde._tuning.passes import LONGEST_DOT_PRODUCT
 from fastkde._util.arrays import Array, namespace
 from fastkde._util.caching import cached_property
 
@@ -43,8 +44,7 @@ class BandwidthMatrix:
         mantissas, _ = np.frexp(scales)
         scales /= mantissas
         core = matrix / scales / scales[:, None]
-        core += core.T.copy()
-        return cls(scales * units, core / 2)
+        return cls(scales * units, (core + core.T) * 0.5)
 
     @classmethod
     def of_root(cls, root: Array) -> Self:
@@ -128,7 +128,9 @@ class BandwidthMatrix:
         if self.diagonal:
             return 1.0
         inverse = self._cholesky.inverse
-        return 1 / float(np.einsum("ij,ij", inverse, inverse))  # `vdot` would wake BLAS's threads
+        if inverse.size <= LONGEST_DOT_PRODUCT:  # a longer one would wake BLAS's threads
+            return 1 / float(np.vdot(inverse, inverse))
+        return 1 / float(np.square(inverse).sum())
 
     @property
     def compact_whitening(self) -> Array:

@@ -209,8 +209,9 @@ class Coordinates:
     def columns_from(self, origin: Array) -> Array:
         """(d, n) offsets from a float64 origin. Unlike short rows, columns vectorise."""
         xp = self.xp
-        columns = empty_columns(xp, self.d, len(self))
-        xp.subtract(self.table.T, xp.asarray(origin, np.float64)[:, None], out=columns)
+        n, d = self.table.shape
+        columns = empty_columns(xp, d, n)
+        xp.subtract(self.table.T, xp.asarray(origin, _FLOAT64)[:, None], out=columns)
         if self.residual is not None:
             columns += self.residual.T
         return columns

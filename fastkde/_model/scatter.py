@@ -26,13 +26,12 @@ def offset_sums(
     """
     n, d = samples.table.shape
     on_host = samples.xp is np
-    is_quiet_whole = n * d < tuning.SMALL_GRAM_NUMBERS
-    if not diagonal and (not on_host or is_quiet_whole or d > MOST_QUIET_AXES):
+    is_one_product = not on_host or n * d < tuning.SMALL_GRAM_NUMBERS or d > MOST_QUIET_AXES
+    is_short = d <= tuning.MOST_DOT_PRODUCT_AXES and n <= tuning.LONGEST_DOT_PRODUCT
+    if not diagonal and (is_one_product or is_short):
         columns, offsets = _weighted_offsets(samples, origin, weights, units)
-        return OffsetSums(origin, offsets, to_host(columns @ columns.T))
-    if not diagonal and d <= tuning.MOST_DOT_PRODUCT_AXES and n <= tuning.LONGEST_DOT_PRODUCT:
-        columns, offsets = _weighted_offsets(samples, origin, weights, units)
-        return OffsetSums(origin, offsets, np.vecdot(columns[:, None], columns))
+        gram = columns @ columns.T if is_one_product else np.vecdot(columns[:, None], columns)
+        return OffsetSums(origin, offsets, to_host(gram))
 
     offsets = np.zeros(d)
     products = _Squares(d) if diagonal else _Gram(d)

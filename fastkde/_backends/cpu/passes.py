@@ -57,7 +57,7 @@ class CpuPassLoops(Cpu):
         flags = table.flags
         is_ready = table.dtype == dtype and flags.c_contiguous and flags.aligned and not copy
         stored = table if is_ready else np.empty((n, d), dtype)
-        overview = np.ascontiguousarray(table[overview_rows(n, d)], np.float64)
+        overview = np.ascontiguousarray(_rows_at(table, overview_rows(n, d)), np.float64)
         has_sums = with_sums and (diagonal or d <= MOST_QUIET_AXES)
         origin = Coordinates(overview).middle if has_sums else None
 
@@ -81,13 +81,17 @@ class CpuPassLoops(Cpu):
         blocks = _blocks(end, d, multiple, multiple)
         lanes = LaneSurvey(d, origin, len(blocks))
 
-        def survey_block(number: int) -> None:
+        def survey_block(number: int) -> _Findings | None:
+            """The first task also takes the rows that fill no long one."""
             lanes.fill(number, read(blocks[number]))
+            if number > 0 or end == n:
+                return None
+            return _Findings.of(read(slice(end, n)), origin, diagonal=False)
 
-        list(self.map(survey_block, range(len(blocks))))
+        of_the_rest, *_ = self.map(survey_block, range(len(blocks)))
         yield _Findings(lanes.extremes(), None if origin is None else lanes.sums())
-        if end < n:
-            yield _Findings.of(read(slice(end, n)), origin, diagonal=False)
+        if of_the_rest is not None:
+            yield of_the_rest
 
     def _in_rows(
         self, read: _Read, n: int, d: int, origin: Array | None, diagonal: bool
@@ -110,6 +114,15 @@ class CpuPassLoops(Cpu):
                 out[block] = convert()
 
         list(self.in_blocks(finish_block, len(sums.total), 1))
+
+
+def _rows_at(table: Array, index: Array) -> Array:
+    # `take` is the quicker, but would first copy all of a table that lies in another order.
+    return (
+        table.take(index, axis=0)
+        if table.flags.c_contiguous and table.flags.aligned
+        else table[index]
+    )
 
 
 def _blocks(n: int, d: int, fewest_rows: int, multiple: int = tuning.ROWS_PER_RUN) -> list[slice]:
