@@ -99,6 +99,7 @@ class ScreenShape(NamedTuple):
     """How a device screens. Costs are in its float32 operations."""
 
     dtype: np.dtype[Any]  # of the directions
+    rounded_rows: int  # in a task that rounds them
     span: int  # the most samples in a task
     fewest_points: int  # that keep the device busy
     most_points: int  # in a task

@@ -5,7 +5,7 @@ FEWEST_AXES = 16  # a row must fill the CPU's vector; and with fewer, a score ou
 DERIVATIVE_COST = 1.0  # of each column, in axes of an exact pair
 ROUNDING_PASSES = 1  # over each coordinate
 CALLS = 10
-ROUNDING_BLOCKS = 4  # of array code, in one task that rounds rows
+PRODUCTS_SHARE_OF_MEMORY = 1 / 8  # of what is free, for one task's
 TASKS_PER_WORKER = 8
 
 # Estimating how many pairs survive

@@ -28,9 +28,11 @@ EXACT_LANES = 16  # no more than the screen's `FEWEST_AXES`
 TILE = 1920  # samples whose scores stay in the cache; a multiple of `ROW_MULTIPLE`
 BATCH = 128  # exact pairs between two looks at the thresholds
 CPU_SPAN_NUMBERS = 2**21  # of the samples that all the cores work on at a time
+CPU_ROUNDED_NUMBERS = 2**18  # in a task
 CPU_MOST_POINTS = 512  # in a task
 
 # A GPU's block of products takes 4 MiB for each multiprocessor, so 528 MiB on an H200.
 GPU_SPAN = 2**15
 GPU_TASK_POINTS_PER_MULTIPROCESSOR = 64
+GPU_ROUNDED_NUMBERS = 2**24  # in a task
 GPU_LOADS = 4  # of products, that a lane has in flight

@@ -19,6 +19,7 @@ class CpuScreenLoops(Cpu):
         slowdown = 1 if _IS_X86 else tuning.SLOWDOWN_WITHOUT_X86
         return ScreenShape(
             dtype=np.dtype(np.int16),
+            rounded_rows=math.ceil(tuning.CPU_ROUNDED_NUMBERS / d),
             span=tuning.TILE * math.ceil(tuning.CPU_SPAN_NUMBERS / (d * tuning.TILE)),
             fewest_points=tuning.CPU_FEWEST_POINTS,
             most_points=tuning.CPU_MOST_POINTS,

@@ -35,6 +35,7 @@ class GpuScreenLoops(Gpu):
         slowdown = max(float64_slowdown / tuning.GPU_FLOAT64_SLOWDOWN_HIDDEN, 1.0)
         return ScreenShape(
             dtype=np.dtype(np.float16),
+            rounded_rows=math.ceil(tuning.GPU_ROUNDED_NUMBERS / d),
             span=tuning.GPU_SPAN,
             fewest_points=tuning.GPU_POINTS_PER_MULTIPROCESSOR * self.multiprocessors,
             most_points=tuning.GPU_TASK_POINTS_PER_MULTIPROCESSOR * self.multiprocessors,

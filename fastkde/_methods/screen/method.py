@@ -88,7 +88,10 @@ def _rounds(backend: Backend, samples: Rows, points: Rows) -> list[list[_Task]]:
     m, d = points.table.shape
     shape = backend.screen_shape(d)
     tasks = tuning.TASKS_PER_WORKER * backend.workers if backend.workers > 1 else 1
-    chunk_size = min(operands.padded(math.ceil(m / tasks), shape.group), shape.most_points)
+    free_bytes = tuning.PRODUCTS_SHARE_OF_MEMORY * backend.free_bytes()
+    affordable = max(free_bytes / (shape.span * shape.dtype.itemsize), 1)
+    wanted = min(m / tasks, shape.most_points, affordable)
+    chunk_size = operands.padded(math.ceil(wanted), shape.group)
     chunks = list(slices(operands.padded(m, shape.group), chunk_size))
     spans = slices(len(samples.lengths), operands.padded(shape.span, ROW_MULTIPLE))
     return [[_Task(chunk, span) for chunk in chunks] for span in spans]

@@ -23,11 +23,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.logsum import NO_SCALE
-from fastkde._tuning.screen import ROUNDING_BLOCKS
 from fastkde._util.arrays import Array, slices
-
-_FLOAT64 = np.dtype(np.float64)
-
 
 # The dtype of the whitened rows that exact pairs subtract. None if they subtract the user's own
 # coordinates, which are then not even copied.
@@ -83,7 +79,7 @@ def _rows(workspace: Workspace, coordinates: Coordinates, whitened: Whitened) ->
     xp = workspace.xp
     backend = workspace.backend
     d = coordinates.d
-    dtype = backend.screen_shape(d).dtype
+    shape = backend.screen_shape(d)
     if whitened is None:
         table = coordinates.table
         origin = workspace.kernel_sum.samples.middle
@@ -94,18 +90,17 @@ def _rows(workspace: Workspace, coordinates: Coordinates, whitened: Whitened) ->
         origin=xp.array(origin, np.float64),
         factors=_factors(workspace, whitened),
         farthest=margins.FARTHEST_COORDINATE,
-        length=bounds.row_length(dtype),
+        length=bounds.row_length(shape.dtype),
         shortest=margins.SHORTEST_LENGTH,
     )
     count = padded(len(table), ROW_MULTIPLE)
-    directions = xp.zeros((count, padded(d, AXIS_MULTIPLE)), dtype)
+    directions = xp.zeros((count, padded(d, AXIS_MULTIPLE)), shape.dtype)
     lengths = xp.full(count, margins.PADDING_LENGTH, np.float32)
 
     def fill(block: slice) -> None:
         backend.round_rows(table[block], rounding, directions[block], lengths[block])
 
-    rows_per_block = math.ceil(ROUNDING_BLOCKS * backend.block_bytes / (d * _FLOAT64.itemsize))
-    workspace.each(fill, list(slices(len(table), rows_per_block)))
+    workspace.each(fill, list(slices(len(table), shape.rounded_rows)))
     return Rows(table, directions, lengths)
 
 
