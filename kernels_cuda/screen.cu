@@ -181,11 +181,10 @@ struct ExactSums {
             for (int l = lane; l < d; l += WARP) {
                 const double u = scale * along(sample, l);
                 if (GRADIENT) gradient[l] += pull * u;
-                if (!HESSIAN) continue;
-                for (int k = 0; k <= l; k++) {
+                for (int k = 0; HESSIAN && k <= l; k++) {
                     hessian_row(k)[l] += curvature * u * (scale * along(sample, k));
                 }
-                hessian_row(l)[l] += pull;
+                if (HESSIAN) hessian_row(l)[l] += pull;
             }
         }
     }
