@@ -11,9 +11,7 @@ import numpy as np
 
 from fastkde._bandwidth.covariance import checked_covariance
 from fastkde._bandwidth.forms import Form
-from fastkde._bandwidth.moments import effective_size, sample_moments
 from fastkde._bandwidth.observations import Observations
-from fastkde._engine import Passes
 from fastkde._margins.statistics import CORNER_IMPORTANCE, CORNER_SAMPLES, SPILL_REACH
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -31,10 +29,8 @@ def default_form(observations: Observations) -> Form:
     samples = observations.samples
     if domain is None or samples.coordinates.d == 1 or np.count_nonzero(~domain.hard) > 1:
         return "full"
-    passes = Passes.of(observations.settings)
-    moments = sample_moments(samples.coordinates, observations.weights, passes)
     try:
-        checked_covariance(moments, samples, diagonal=False)
+        checked_covariance(observations.moments(), samples, diagonal=False)
     except ValueError:
         return "diagonal"
     return "full"
@@ -61,9 +57,8 @@ def suited_to_walls(bandwidth: BandwidthMatrix, observations: Observations) -> B
     spills = _spills(rows, domain, reaches)
     corner_masses = (spills * shares) @ spills.T
     np.fill_diagonal(corner_masses, 0.0)
-    n = effective_size(observations.weights, len(coordinates))
     while True:
-        is_skewing = _skewing_axes(bandwidth, corner_masses, n)
+        is_skewing = _skewing_axes(bandwidth, corner_masses, observations.effective_size)
         if not is_skewing.any():
             return bandwidth
         bandwidth = _decoupled(bandwidth, is_skewing)

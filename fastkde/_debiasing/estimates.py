@@ -1,0 +1,133 @@
+"""From an estimate to the fit of a mixture, and back."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastkde._debiasing.choice import best_mixture
+from fastkde._debiasing.cuts import Cuts
+from fastkde._debiasing.fit import Fitter, Freedom
+from fastkde._debiasing.folds import Folds, dealt
+from fastkde._debiasing.mixture import Mixture
+from fastkde._debiasing.table import Table, without_fold
+from fastkde._inputs.parsing import LOCAL_SCALE_RANGE
+from fastkde._margins import debiasing as margins
+from fastkde._model.coordinates import Coordinates
+from fastkde._statistics import capabilities
+from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.leave_one_out import weighted_mean
+from fastkde._util.arrays import Array, to_device, to_host
+
+
+def debiased(estimate: Estimate) -> Estimate:
+    """The mixture that best predicts held-out samples, or the same kernels if none beats them."""
+    capabilities.require(estimate, "debiased")
+    if estimate.weights is not None:
+        estimate = estimate.of_samples(estimate.xp.flatnonzero(estimate.shares))
+    mixture = _fitted_mixture(estimate)
+    if mixture is not None:
+        estimate = _with_kernels(estimate, mixture)
+    return replace(
+        estimate, counts=None, given_n_eff=None, is_debiased=True, rule=None, form=None, adjust=1.0
+    )
+
+
+def _fitted_mixture(estimate: Estimate) -> Mixture | None:
+    on_host = estimate.on_host()
+    folds = dealt(on_host)
+    if not folds.shares.any(axis=0).all():
+        return None
+    fitter = _fitter(on_host, folds)
+    fitters = [fitter]
+    cuts = _cuts(fitter)
+    if cuts is not None:
+        fitters.append(replace(fitter, domain=cuts.other_bounds, cuts=cuts))
+
+    rows = _in_coordinates(estimate, fitter.table.points)
+    return best_mixture(fitters, _own_logs(estimate, rows, folds))
+
+
+def _fitter(estimate: Estimate, folds: Folds) -> Fitter:
+    spec = estimate.built_in_spec("debiased")
+    typical_scale = 1.0
+    if estimate.local_scales is not None:
+        typical_scale = math.exp(weighted_mean(estimate, np.log(estimate.local_scales)))
+    base = estimate.bandwidth.scaled(typical_scale * spec.variance**0.5)
+    domain = estimate.domain
+    return Fitter(
+        table=Table.of(estimate, folds, base),
+        size=folds.size,
+        base=base,
+        spec=spec,
+        freedom=_freedom(estimate),
+        most_pairs=max(margins.MOST_PAIRS, margins.MOST_PAIRS_PER_SAMPLE * len(estimate.samples)),
+        domain=None if domain is None else domain.relative_to(estimate.samples.middle),
+    )
+
+
+def _freedom(estimate: Estimate) -> Freedom:
+    """H keeps its form, and with it all that can be asked of the estimate."""
+    bandwidth = estimate.bandwidth
+    if not 1 < bandwidth.d <= margins.MOST_SHAPED_AXES or estimate.form == "scalar":
+        return "none"
+    if bandwidth.diagonal:
+        return "diagonal"
+    return "none" if estimate.spec.product else "full"
+
+
+def _cuts(fitter: Fitter) -> Cuts | None:
+    """At the walls that the samples reach, if the kernels can be cut there."""
+    domain = fitter.domain
+    is_reshapable = fitter.freedom != "none" or fitter.base.d == 1
+    if domain is None or not (fitter.spec.is_gaussian and is_reshapable):
+        return None
+    points = fitter.table.points
+    clearances = np.minimum(points - domain.lower, domain.upper - points)
+    is_near = clearances < margins.WALL_WIDTHS * fitter.base.widths
+    counts = fitter.size * fitter.table.fitted.sum(axis=1) @ is_near
+    axes = np.flatnonzero(domain.hard & (counts >= margins.FEWEST_AT_WALL)).tolist()
+    return Cuts(domain, axes) if 0 < len(axes) <= margins.MOST_CUT_AXES else None
+
+
+def _own_logs(estimate: Estimate, rows: Coordinates, folds: Folds) -> Array:
+    """(m, folds): the estimate's own log-densities at the rows, with each fold left out."""
+    columns = []
+    for fold in range(margins.FOLDS):
+        weights = to_device(without_fold(folds.shares, fold), estimate.xp)
+        others = replace(
+            estimate, weights=weights, wide_log_weights=None, rtol=margins.RTOL, atol=0.0
+        )
+        columns.append(to_host(others.logpdf(rows)))
+    return np.column_stack(columns)
+
+
+def _in_coordinates(estimate: Estimate, offsets: Array) -> Coordinates:
+    """Host points from the samples' middle, as points of the domain in the samples' memory."""
+    middles = Coordinates(np.tile(estimate.samples.middle, (len(offsets), 1)))
+    points = middles.shifted(offsets).simplified(estimate.negligible_lengths)
+    domain = estimate.domain
+    if domain is not None:
+        # Rounding can take a point on a wall just beyond it.
+        is_beyond = domain.outside(points).T
+        values = np.where(is_beyond, points.value.clip(*domain.inner_ends), points.value)
+        residuals = None if points.residual is None else np.where(is_beyond, 0.0, points.residual)
+        points = Coordinates(values, residuals)
+    return estimate.wrapped(points).to_device(estimate.xp)
+
+
+def _with_kernels(estimate: Estimate, mixture: Mixture) -> Estimate:
+    """H is that of the typical kernel."""
+    spec = estimate.built_in_spec("debiased")
+    typical_scale = math.exp(mixture.shares @ np.log(mixture.scales))
+    bandwidth = mixture.shape.scaled(typical_scale / spec.variance**0.5)
+    local_scales = (mixture.scales / typical_scale).clip(*LOCAL_SCALE_RANGE)
+    return replace(
+        estimate,
+        samples=_in_coordinates(estimate, mixture.centres),
+        weights=to_device(mixture.shares, estimate.xp),
+        wide_log_weights=None,
+        counts=None,
+        bandwidth=bandwidth.for_kernel(spec),
+        local_scales=to_device(local_scales, estimate.xp),
+    )
