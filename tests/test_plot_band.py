@@ -28,6 +28,13 @@ CASES = {
     "two modes": (two_modes, two_modes_density, [-2, -1, 0, 2.5], {}),
     "too smooth": (two_modes, two_modes_density, [-2, -1, 0, 2.5], {"bandwidth": "scott"}),
     "compact": (two_modes, two_modes_density, [-2, 2.5], {"kernel": "epanechnikov"}),
+    "rounded": (
+        lambda rng, n: rng.normal(0, 3, n).round(),
+        stats.norm(0, 3).pdf,
+        [0, 0.5, 3.2],
+        {},
+    ),
+    "repeated": (lambda rng, n: rng.normal(size=n // 5).repeat(5), stats.norm.pdf, [0, 1], {}),
     "normal": (drawing(stats.norm), stats.norm.pdf, [0, 1, 3.5], {}),
     "Cauchy": (drawing(stats.cauchy), stats.cauchy.pdf, [0, 2, 30], {}),
     "wall": (drawing(stats.expon), stats.expon.pdf, [0, 0.2, 3], {"bounds": (0, None)}),

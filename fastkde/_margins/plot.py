@@ -72,7 +72,11 @@ BAND_ERRORS = 1.96
 
 # Of the automatic bandwidth, which suits a density as a whole and is too wide for its sharpest
 # peak. Found by trial, on skewed, peaked, bounded and heavy-tailed densities.
-BAND_WIDTH = 0.8
+BAND_WIDTH = 0.6
+
+# Of the width at which a Gaussian hides the gaps in rounded data. A fourth-order kernel lets more
+# of their ripple through, and needs about this much more to hide them as well.
+BAND_WIDTH_OVER_TIES = 1.4
 
 # Levels
 

@@ -13,9 +13,11 @@ from dataclasses import replace
 import numpy as np
 
 from fastkde._api import estimate_of, samples_of
-from fastkde._api.fitting import fitted_to_columns
 from fastkde._api.kde import KDE
-from fastkde._margins.plot import BAND_ERRORS, BAND_WIDTH
+from fastkde._bandwidth import Observations, select
+from fastkde._bandwidth.ties import untied
+from fastkde._margins.plot import BAND_ERRORS, BAND_WIDTH, BAND_WIDTH_OVER_TIES
+from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel
 from fastkde._statistics.distribution import distribution_of
@@ -28,7 +30,7 @@ _ROUGHNESS = 27 / (32 * math.sqrt(math.pi))  # the integral of that kernel's squ
 
 
 def can_have_band(estimate: Estimate) -> bool:
-    return estimate.n_eff > 1 and estimate.count_with_weight > 1
+    return estimate.n_eff > 1 and estimate.count_with_weight > 1 and not estimate.is_debiased
 
 
 def band_around(kde: KDE, x: Array, density: Array) -> tuple[Array, Array]:
@@ -50,10 +52,27 @@ def band_around(kde: KDE, x: Array, density: Array) -> tuple[Array, Array]:
 
 def _with_little_bias(kde: KDE) -> Estimate:
     """Its width is the automatic one, so that a smoother curve does not get a less true band."""
-    estimate = replace(estimate_of(kde), kernel=_GAUSSIAN, local_scales=None, form=None, adjust=1.0)
+    estimate = estimate_of(kde)
+    observations = Observations(
+        samples=replace(samples_of(kde), coordinates=estimate.samples),
+        weights=estimate.weights,
+        kernel=_GAUSSIAN,
+        settings=estimate.settings,
+        domain=estimate.domain,
+        counts=estimate.counts,
+        n_eff=estimate.given_n_eff,
+    )
+    bandwidth = estimate.bandwidth
+    n_eff = estimate.given_n_eff
     with contextlib.suppress(ValueError), Computing():  # samples that are all alike have none
-        estimate = fitted_to_columns(estimate, samples_of(kde), [0], "auto", form=None)
-    return replace(estimate, kernel=_FOURTH_ORDER, bandwidth=estimate.bandwidth.scaled(BAND_WIDTH))
+        widths = BAND_WIDTH * select(observations, "auto").widths
+        ties = untied(observations)
+        bandwidth = BandwidthMatrix(np.maximum(widths, BAND_WIDTH_OVER_TIES * ties.least_widths))
+        if n_eff is None and ties.observations.effective_size > 1:
+            n_eff = ties.observations.effective_size  # copies of a row tell no more than one
+    return replace(
+        estimate, kernel=_FOURTH_ORDER, bandwidth=bandwidth, local_scales=None, given_n_eff=n_eff
+    )
 
 
 def _variance_per_density(estimate: Estimate, x: Array) -> Array:
