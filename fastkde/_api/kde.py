@@ -574,6 +574,31 @@ class KDE:
             return self._derived(self._distribution.conditional(given, point), kept)
 
     @frameworks.eager
+    def debiased(self) -> Self:
+        """An estimate with less bias, and usually closer to the true density.
+
+        The kernels are widened, and their centres, weights, widths and common shape are then fitted
+        to the data for as long as held-out samples gain by it. The result is repeatable.
+
+        Returns:
+            A `KDE` with the same kernel and bounds, but other centres, weights, local widths and H.
+            It refuses what needs the centres to be the observations: `stderr`, `logpdf_loo`,
+            `entropy` and `debiased`.
+
+        Raises:
+            ValueError: For a higher-order kernel or a kernel function, or if this estimate is
+                debiased already.
+
+        >>> kde = KDE(np.random.default_rng(0).standard_normal(2000), bandwidth=0.4)
+        >>> kde.pdf([0.0]).round(2), kde.debiased().pdf([0.0]).round(2)
+        (array([0.37]), array([0.4]))
+        """
+        from fastkde._debiasing import debiased  # slow to load, and seldom needed
+
+        with self._on_data():
+            return self._derived(debiased(self._estimate), list(range(self.d)))
+
+    @frameworks.eager
     def modes(self) -> LikeData:
         """The local maxima that climbs from the samples reach. A plateau gives one.
 

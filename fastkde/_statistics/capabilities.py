@@ -156,6 +156,7 @@ NEEDS: dict[str, tuple[Need, ...]] = {
     "sample": (non_negative, built_in),
     "marginal": (_closed_under_projection,),
     "conditional": (non_negative, _closed_under_slicing),
+    "debiased": (non_negative, built_in, _centred_on_observations),
 }
 
 
