@@ -5,15 +5,17 @@
 //   SLICES        1, or WARP if a warp shares its points and divides the samples
 //   GPU_TILE      see fastkde/_margins/backends.py
 //   HOLDS_POINTS  a thread's points fit in its registers, and a tile in shared memory
+//   STORED        the type of the samples' coordinates, which may be narrower than Real
 //   PRUNED        there is a tree
 #pragma once
 #include "terms.cuh"
 
+using Stored = STORED;
 constexpr int TILE = GPU_TILE * SLICES;
 constexpr bool STAGED = SLICES == 1 && HOLDS_POINTS;
 
 struct Samples {
-    const Real* __restrict__ coordinates;
+    const Stored* __restrict__ coordinates;
     const Real* __restrict__ weights;
     const Real* __restrict__ inverse_scales;
     int weight_stride;

@@ -5,13 +5,13 @@
 // Macros, beyond those of the headers:
 //   THREADS                             in a block
 //   SKIP_SHARE, LARGEST_BOUND_EXPONENT  see fastkde/_margins/backends.py
-#include "operands.cuh"
+#include "far_tiles.cuh"
 
 constexpr int WARPS = THREADS / WARP;
 constexpr int POINTS_ABREAST = WARP / SLICES;
 
 // Elsewhere a term costs so much that watching the offsets adds little.
-constexpr bool ONE_LOOK_PER_TILE = WEIGHT_FIRST && STAGED && !(IS_DOUBLE || PRUNED);
+constexpr bool ONE_LOOK_PER_TILE = WEIGHT_FIRST && STAGED && !(IS_DOUBLE || PRUNED || DERIVATIVES);
 
 // `height + slope * v`, as `Pruning` in fastkde/_backends/pair_loops.py describes.
 __device__ __forceinline__ Real node_bound(
@@ -39,27 +39,33 @@ __device__ __forceinline__ Real node_bound(
     return fma(v, slope, height);
 }
 
+// A node against a thread's points, in units of their offsets.
+struct Reach {
+    Real most[POINTS];     // that it can add
+    Real budgets[POINTS];  // the error that they have yet to spend
+
+    __device__ __forceinline__ void set(int p, Real bound, Real rtol, const RunningSum& sum) {
+        if constexpr (COMPACT) {
+            most[p] = bound;
+            budgets[p] = 0;
+        } else {
+            most[p] = fast_exp2(fmin(bound - sum.offset, Real(LARGEST_BOUND_EXPONENT)));
+            budgets[p] = fma(fabs(sum.total), rtol, sum.spare);
+        }
+    }
+};
+
 // Whether the node fits the error budget of every point in the warp. If so, it is charged to them.
-__device__ __forceinline__ bool skip(
-    const Real (&bounds)[POINTS], Real rtol, RunningSum (&sums)[POINTS]
-) {
-    Real most[POINTS];
+__device__ __forceinline__ bool skip(const Reach& reach, RunningSum (&sums)[POINTS]) {
     bool needed = false;
 #pragma unroll
     for (int p = 0; p < POINTS; p++) {
-        Real allowed = 0;
-        if constexpr (COMPACT) {
-            most[p] = bounds[p];
-        } else {
-            most[p] = fast_exp2(fmin(bounds[p] - sums[p].offset, Real(LARGEST_BOUND_EXPONENT)));
-            allowed = fma(fabs(sums[p].total), rtol, sums[p].spare) * Real(SKIP_SHARE);
-        }
-        needed |= most[p] > fmax(allowed, Real(0));
+        needed |= reach.most[p] > fmax(reach.budgets[p] * Real(SKIP_SHARE), Real(0));
     }
     if (__any_sync(WHOLE_WARP, needed)) return false;
 #pragma unroll
     for (int p = 0; p < POINTS; p++) {
-        sums[p].spare -= most[p];
+        sums[p].spare -= reach.most[p];
     }
     return true;
 }
@@ -79,7 +85,7 @@ __device__ __forceinline__ int nearer_child(
 // The arrays are those of `Sources`, `Targets` and `Pruning`, but see `Points` for their layout.
 // Without a tree, the blocks along y take the tiles in turn. `RunningSum::write` describes `out`.
 extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
-    const Real* coordinates,
+    const Stored* coordinates,
     const Real* weights,
     int weight_stride,
     const Real* inverse_scales,
@@ -98,6 +104,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     double* out
 ) {
     __shared__ Stage stages[WARPS];
+#if FAR_TILES
+    __shared__ FarStage far_stages[WARPS];
+#endif
     prepare_exp2();
     const int lane = threadIdx.x % WARP;
     const int warp = threadIdx.x / WARP;
@@ -160,24 +169,36 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
         }
     };
 
+    auto add_leaf = [&](int node, const Reach& reach) {
+        const long long from = (long long)(node - first_leaf) * leaf_size;
+        const long long to = min(from + leaf_size, stop);
+#if FAR_TILES
+        FarLeaf leaf;
+        const bool is_added =
+            leaf.look_at(nodes + node * (2ll * D + 2), points, reach.most, reach.budgets) &&
+            leaf.add(samples, from, to, far_stages[warp], points, reach.most, reach.budgets, sums);
+        if (is_added) return;
+#endif
+        add_range(from, to, TILE);
+    };
+
     if constexpr (PRUNED) {
         // Bit k of `waiting` is set while the sibling of the node's k-th ancestor is still to come.
         unsigned waiting = 0;
         int node = 1;
         while (true) {
-            Real bounds[POINTS];
+            Reach reach;
 #pragma unroll
             for (int p = 0; p < POINTS; p++) {
-                bounds[p] = node_bound(nodes, node, points, p);
+                reach.set(p, node_bound(nodes, node, points, p), rtol, sums[p]);
             }
-            if (!skip(bounds, rtol, sums)) {
+            if (!skip(reach, sums)) {
                 if (node < first_leaf) {
                     node = nearer_child(nodes, node, points, sums[0]);
                     waiting = 2 * waiting + 1;
                     continue;
                 }
-                const long long from = (long long)(node - first_leaf) * leaf_size;
-                add_range(from, min(from + leaf_size, stop), TILE);
+                add_leaf(node, reach);
             }
             if (!waiting) break;
             const int levels_up = __ffs(waiting) - 1;

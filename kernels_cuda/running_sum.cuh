@@ -5,6 +5,7 @@
 //   EXP2_TABLE_BITS         of an exponent's fraction, which a table serves
 //   EXP2_COEFFICIENTS       of 2^t for the rest of the fraction, lowest first
 //   MOMENTS                 how many sums of derivatives there are
+//   COMPENSATES_MOMENTS     they are added a tile at a time, as the total is
 //   MOST_UNROLLED_MOMENTS   see fastkde/_tuning/backends.py
 //   HEADROOM, LARGEST_PART  see fastkde/_margins/backends.py
 #pragma once
@@ -96,7 +97,8 @@ struct RunningSum {
     Real total = 0;   // the earlier tiles'
     Real excess = 0;  // what rounding has added to the total
     Real spare = 0;   // the absolute tolerance, less the bounds of all that was skipped
-    Real moments[MOMENTS ? MOMENTS : 1] = {};
+    Real moments[MOMENTS ? MOMENTS : 1] = {};  // only the present tile's, if compensated
+    Real earlier_moments[COMPENSATES_MOMENTS ? MOMENTS : 1] = {};
 
     // Turns exponents into terms, first raising the offset in the rare case that they need it.
     template <bool WATCHES, int N>
@@ -135,6 +137,7 @@ struct RunningSum {
 #pragma unroll(MOMENT_UNROLL)
         for (int i = 0; i < MOMENTS; i++) {
             moments[i] *= shrink;
+            if constexpr (COMPENSATES_MOMENTS) earlier_moments[i] *= shrink;
         }
     }
 
@@ -145,6 +148,12 @@ struct RunningSum {
         excess = (new_total - total) - added;
         total = new_total;
         part = 0;
+#pragma unroll(MOMENT_UNROLL)
+        for (int i = 0; COMPENSATES_MOMENTS && i < MOMENTS; i++) {
+            const Real new_moment = earlier_moments[i] + moments[i];
+            moments[i] -= new_moment - earlier_moments[i];  // what rounding left out
+            earlier_moments[i] = new_moment;
+        }
     }
 
     // `out` is (partial sums, 2 + MOMENTS, m): offsets, totals, then moments.
@@ -154,7 +163,7 @@ struct RunningSum {
         out[m] = total;
 #pragma unroll(MOMENT_UNROLL)
         for (int i = 0; i < MOMENTS; i++) {
-            out[(2ll + i) * m] = moments[i];
+            out[(2ll + i) * m] = COMPENSATES_MOMENTS ? earlier_moments[i] : moments[i];
         }
     }
 };

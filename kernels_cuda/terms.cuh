@@ -16,7 +16,8 @@ constexpr int AXIS_UNROLL = D <= MOST_UNROLLED_AXES ? D : 2;
 constexpr int SLOTS = 1 + (D + 1) * (POLYNOMIAL_SLOTS + 1);
 
 // A plain Gaussian's weight can start off the distance, which saves an addition.
-constexpr bool WEIGHT_FIRST = SQUARED && !(COMPACT || MODULATED || PRODUCT || DERIVATIVES);
+constexpr bool IS_GAUSSIAN = SQUARED && !(COMPACT || MODULATED || PRODUCT);
+constexpr bool WEIGHT_FIRST = IS_GAUSSIAN && (SECOND_PRODUCT || !DERIVATIVES);
 
 // Weights are linear for a compact kernel, and otherwise logarithms.
 __device__ __forceinline__ Real no_weight() {
@@ -137,12 +138,22 @@ __device__ __forceinline__ Real whitened_difference(
         }
     } else {
         u = difference(tile, row, points, p, axis);
-        if constexpr (SUBTRACTS_FIRST) u *= matrix[axis * (D + 1)];
+        if constexpr (SUBTRACTS_FIRST) u *= matrix[axis];
     }
     return ADAPTIVE ? u * tile.inverse_scale(row) : u;
 }
 
-#if DERIVATIVES
+#if SECOND_PRODUCT
+// The moments are the term, and the term times each of the sample's coordinates.
+template <class Tile>
+__device__ __forceinline__ void add_moments(Real term, const Tile& tile, int row, RunningSum& sum) {
+    sum.moments[0] += term;
+#pragma unroll
+    for (int k = 0; k < D; k++) {
+        sum.moments[1 + k] = fma(term, tile.at(row, k), sum.moments[1 + k]);
+    }
+}
+#elif DERIVATIVES
 __device__ const int moment_slots[MOMENTS][SLOTS_PER_MOMENT] = {MOMENT_SLOTS};
 
 // Each moment is the envelope times some slots. Slot 0 stands for 1.
@@ -235,12 +246,15 @@ __device__ __forceinline__ void add_block(
         if constexpr (!(COMPACT || HAS_OFFSET)) sums[p].exponentiate<WATCHES>(terms);
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
-            Real term = (HAS_OFFSET ? fast_exp2(terms[r]) : terms[r]) * pairs[p][r].factor;
-#if DERIVATIVES
+            const Real term = (HAS_OFFSET ? fast_exp2(terms[r]) : terms[r]) * pairs[p][r].factor;
+#if SECOND_PRODUCT
+            add_moments(term, tile, first + r * stride, sums[p]);
+#elif DERIVATIVES
             add_moments(term, pairs[p][r], sums[p]);
-            term *= fmin(pairs[p][r].v, Real(1));  // the total stands for their size, for skipping
-#endif
+            sums[p].part += term * fmin(pairs[p][r].v, Real(1));  // their size, for skipping
+#else
             sums[p].part += term;
+#endif
         }
     }
 }

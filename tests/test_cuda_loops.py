@@ -35,7 +35,7 @@ def log_sums_on_the_gpu(loop, samples, log2_weights, points, leave_out):
         coordinates=cupy.asarray(samples, loop.dtype),
         weights=cupy.asarray(log2_weights, loop.dtype),
         inverse_scales=cupy.ones(1, loop.dtype),
-        matrix=cupy.eye(loop.d, dtype=loop.dtype),
+        matrix=cupy.ones((loop.d, 1), loop.dtype),
         polynomials=cupy.ones((1, 1), loop.dtype),
         moments=cupy.empty((0, 1), np.int32),
     )

@@ -1,5 +1,7 @@
 """NVRTC compiles every kind of program for old and new GPUs. This needs no GPU."""
 
+import re
+
 import naive
 import numpy as np
 import pytest
@@ -27,8 +29,10 @@ def loop(d, distance, dtype="f8", kernel=GAUSSIAN, **options):
 
 
 def compile_for(architecture, program):
+    """Returns the log, in which the assembler reports each kernel's registers."""
     _, handle = nvrtc.nvrtcCreateProgram(program.source.encode(), program.file.encode(), 0, [], [])
     options = [*programs.OPTIONS, "-ftz=true", f"-arch={architecture}"]  # CuPy adds the last two
+    options.append("--ptxas-options=-v")
     (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), [each.encode() for each in options])
     _, log_size = nvrtc.nvrtcGetProgramLogSize(handle)
     log = bytearray(log_size)  # NVRTC writes into it, and short `bytes` are shared
@@ -37,6 +41,7 @@ def compile_for(architecture, program):
     _, code_size = nvrtc.nvrtcGetCUBINSize(handle)
     assert code_size > 0
     nvrtc.nvrtcDestroyProgram(handle)
+    return log.decode()
 
 
 LOOPS = {
@@ -147,3 +152,35 @@ def test_parameters_are_read_from_the_declaration(dtype):
     assert parameters[-1] == programs.Parameter("out", np.dtype("f8"), is_pointer=True)
     assert programs.Parameter("start", np.dtype("i8"), is_pointer=False) in parameters
     assert programs.Parameter("leave_out", np.dtype("i8"), is_pointer=True) in parameters
+
+
+def assert_stays_in_registers(log):
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
+
+
+@pytest.mark.parametrize("architecture", [pytest.param("sm_75", marks=pytest.mark.slow), "sm_90"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        loop(16, "expanded", "f4", derivatives=(0, 1)),
+        loop(16, "expanded", "f8", derivatives=(0, 1)),
+        loop(8, "difference", "f4", derivatives=(0, 1)),
+        loop(4, "difference", far_tiles=True),
+        loop(8, "difference", far_tiles=True),
+    ],
+    ids=lambda spec: f"{spec.distance}-{spec.d}-{spec.dtype}",
+)
+def test_gradients_and_far_tiles_stay_in_registers(spec, architecture):
+    program = pair_programs.pairs(
+        spec, pruned=not spec.expanded, excluding=True, few_points=False, equal_weights=False
+    )
+    assert_stays_in_registers(compile_for(architecture, program))
+
+
+@pytest.mark.parametrize("architecture", [pytest.param("sm_75", marks=pytest.mark.slow), "sm_90"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("derivatives", [(), (0, 1)])
+def test_the_library_s_blocks(derivatives, dtype, architecture):
+    spec = loop(768, "library", dtype, derivatives=derivatives)
+    program = pair_programs.library(spec, excluding=not derivatives)
+    assert_stays_in_registers(compile_for(architecture, program))

@@ -128,7 +128,7 @@ class _LogDensity(torch.autograd.Function):
         estimate = call.estimate
         distribution = distribution_of(estimate)
         coordinates = call.coordinates(points)
-        with Computing(coordinates.value, estimate.samples.value):
+        with Computing(coordinates.table, estimate.samples.table):
             if call.needs_slopes:
                 logs, slopes = distribution.logpdf_and_gradient(
                     coordinates, "a differentiable logpdf"
@@ -198,14 +198,15 @@ class _ParameterGradients(torch.autograd.Function):
         def beside_samples(tensor: torch.Tensor) -> Array:
             return to_device(frameworks.imported(tensor.detach()), estimate.xp)
 
-        with Computing(estimate.samples.value):
+        with Computing(estimate.samples.table):
             loss = vjp.Loss(
                 points=call.coordinates(points).to_device(estimate.xp),
                 logs=beside_samples(logs),
                 slopes=None if call.bandwidth_ndim is None else beside_samples(slopes),
                 by_logs=beside_samples(by_logs),
+                bandwidth_ndim=call.bandwidth_ndim,
             )
-            found = vjp.gradients(estimate, loss, call.bandwidth_ndim)
+            found = vjp.gradients(estimate, loss)
             by_bandwidth = np.empty(0) if found.by_bandwidth is None else found.by_bandwidth
             arrays = (found.by_samples, found.by_weights, by_bandwidth)
             return tuple(frameworks.to_torch(points.device, array) for array in arrays)

@@ -13,17 +13,20 @@ from fastkde._util.arrays import Array
 
 # How a loop finds a pair's distance, fastest first:
 #   tensor          as a dot product of whitened coordinates, on tensor cores
+#   library         as a dot product of whitened coordinates, in blocks of CuPy's matrix product
 #   expanded        as a dot product of whitened coordinates
 #   difference      by subtracting whitened coordinates
 #   subtract_first  by subtracting the user's coordinates, then whitening, as the reference does
-Distance = Literal["tensor", "expanded", "difference", "subtract_first"]
+Distance = Literal["tensor", "library", "expanded", "difference", "subtract_first"]
 
-SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this, and so on a tile
+SPAN_MULTIPLE = 256  # a span of samples starts at a multiple of this, and so on a tile or a run
 
 # The rows of a loop's own results, which have a column for each point
 OFFSET_ROW = 0
 TOTAL_ROW = 1
 FIRST_MOMENT_ROW = 2
+
+VALUE_AND_GRADIENT = (0, 1)  # orders of derivatives
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class PairLoopSpec:
     exp_error: float  # the relative error allowed in an exponential
     adaptive: bool = False  # samples have local scales
     derivatives: tuple[int, ...] = ()  # their orders; the loop sums their expansion's moments
+    far_tiles: bool = False  # a walk in float64 may sum a Gaussian's far leaves in float32
 
     # For a loop that subtracts first:
     full_matrix: bool = False  # the whitening matrix is not diagonal
@@ -49,7 +53,20 @@ class PairLoopSpec:
     @property
     def expanded(self) -> bool:
         """Whether a squared distance is expanded into two norms and a dot product."""
-        return self.distance in ("tensor", "expanded")
+        return self.distance in ("tensor", "library", "expanded")
+
+    @property
+    def second_product(self) -> bool:
+        """Whether it finds a Gaussian's gradient from the product of its terms with the samples.
+
+        Its moments are then the sums of the terms, and of the terms times each coordinate.
+        """
+        return self.expanded and bool(self.derivatives)
+
+    @property
+    def checks_gradient(self) -> bool:
+        """Whether it finds a Gaussian's gradient so roughly that only the result can justify it."""
+        return bool(self.derivatives) and (self.expanded or self.dtype == np.float32)
 
     @property
     def expansion(self) -> Expansion | None:
@@ -96,6 +113,9 @@ class PairLoopSpec:
             "derivatives": bool(self.derivatives),
             "polynomial_slots": polynomial_slots,
             "expanded": self.expanded,
+            "second_product": self.second_product,
+            "compensates_moments": self.checks_gradient,
+            "far_tiles": self.far_tiles,
             "subtracts_first": self.subtracts_first,
             "adaptive": self.adaptive,
             "full_matrix": self.full_matrix,
@@ -106,6 +126,8 @@ class PairLoopSpec:
 class Sources(NamedTuple):
     """Samples, ready for one loop. Real arrays have its dtype.
 
+    A loop that subtracts first also takes coordinates in float32, and widens each as it reads it.
+
     Lengths are scaled so that an envelope that decays is 2^-v. The scale is in the coordinates or,
     for a loop that subtracts first, in the matrix.
     """
@@ -114,10 +136,10 @@ class Sources(NamedTuple):
     coordinates: Array  # (n, d), or (n, 2d) with residuals
     weights: Array  # (n,), or (1,) if all are equal: linear for a compact kernel, else log2
     inverse_scales: Array  # (n,) reciprocals of the local scales; read by adaptive loops only
-    matrix: Array  # (d, d) for a loop that subtracts first; others read only its length
+    matrix: Array  # for a loop that subtracts first: (d, d), or (d, 1) if diagonal. Else (d, 1).
     polynomials: Array  # one per row, in the scaled v
     moments: Array  # int32 `Expansion.moments`, on the host; no rows unless there are derivatives
-    mixing: Array | None = None  # turns the sums of the moments into those of the derivatives
+    mixing: Array | None = None  # `Expansion.mixing`, in the scaled lengths
 
 
 class Targets(NamedTuple):
@@ -141,7 +163,9 @@ class Targets(NamedTuple):
 
 
 class Pruning(NamedTuple):
-    """A tree over the sources, and the relative error that skipping its nodes may add to each sum.
+    """A tree over the sources, and the relative error that it may add to each sum.
+
+    That is spent on skipping nodes and, with `far_tiles`, on summing leaves in float32.
 
     Row i of `nodes` has children 2i and 2i + 1, and holds a box's lower corner, its upper corner,
     a slope and a height. For a point at distance v from the box, `height + slope * v` is log2 of
@@ -153,10 +177,13 @@ class Pruning(NamedTuple):
     nodes: Array
     leaf: int  # samples per leaf
     rtol: float
+    far_samples: Array | None = None  # from `PairLoops.far_samples`
 
 
 class PairLoops(Protocol):
-    def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
+    def dot_products(
+        self, d: int, dtype: np.dtype[np.floating], gradient: bool
+    ) -> tuple[Distance, ...]:
         """The distances by dot product that beat differences here, fastest first."""
 
     def group(self, loop: PairLoopSpec) -> int:
@@ -164,6 +191,9 @@ class PairLoops(Protocol):
 
     def arranged(self, sources: Sources) -> Sources:
         """The sources in the layout that their loop reads."""
+
+    def far_samples(self, sources: Sources, nodes: Array, leaf: int) -> Array | None:
+        """What a loop with `far_tiles` reads in float32, or None if it converts as it goes."""
 
     def sum_pairs(
         self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None

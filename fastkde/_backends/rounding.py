@@ -1,10 +1,13 @@
 """The test of a fast loop's rounding. `_methods/direct/precision.py` gives it its coefficients."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastkde._util.arrays import Array, namespace
+
+_FAR_ROUNDINGS = 4
 
 
 class RoundingBound(NamedTuple):
@@ -47,6 +50,14 @@ class RoundingBound(NamedTuple):
         error = (self.slip * slope + self.dot_error * rho) * rho
         allowed = self.share * rtol + self.allowed_per_depth * depth
         return (error <= allowed) & (np.maximum(rho, depth) < self.farthest_trusted)
+
+
+def far_error_rate(d: int) -> float:
+    """A far term's relative error, for each unit in the size of its exponent's parts.
+
+    In half-ulps of float32, the factors of a product cost two, the shift two, and each axis one.
+    """
+    return (_FAR_ROUNDINGS + d) * float(np.finfo(np.float32).eps) / 2 * math.log(2)
 
 
 def squared_norms(coordinates: Array) -> Array:

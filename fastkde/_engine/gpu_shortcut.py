@@ -33,7 +33,7 @@ class GpuShortcut:
         """At (m, d) points. None if one of them needs special care."""
         sources = self._sources
         if sources is None:
-            sources = operands.sources(self._kernel_sum, self._loop, self._kernel_sum.samples.value)
+            sources = operands.sources(self._kernel_sum, self._loop, self._kernel_sum.samples.table)
         logs = self._backend.log_sums(sources, points, self._log_factor)
         self._sources = sources  # only now is it ready for other streams, as this one has finished
         return logs

@@ -131,7 +131,8 @@ class Shortcut:
         full_matrix = self._d <= planning.SHORTCUT_FULL_MATRIX_AXES or not bandwidth.diagonal
         loop = _compiled(kernel, self._d, full_matrix)
         devices.allowance.end(kernel)
-        matrix = bandwidth.whitening * length_unit(kernel.profile)
+        whitening = bandwidth.whitening if full_matrix else bandwidth.compact_whitening[:, None]
+        matrix = whitening * length_unit(kernel.profile)
         return functools.partial(loop, _groups(self._kernel_sum), matrix, self._log_factor)
 
 

@@ -22,9 +22,35 @@ AXES_PER_RUN = 32
 CPU_TILE = 384  # samples; a whole number of blocks of every shape
 GPU_TILE = 64  # samples for each thread; a whole number of warps
 
+# A second product adds up runs of this many samples in registers, and then the runs of a tile.
+# It is a whole number of blocks of every shape, and `SUMMING_ROUNDINGS` assumes it.
+SAMPLES_PER_RUN = 48
+
+# The same in the library's product, which may add a run's terms in any order.
+SAMPLES_PER_LIBRARY_RUN = 256
+
+# Float32 holds this, and TF32 and bfloat16 round it to 1. It rides through each of the library's
+# products, and shows whether the user has let them use such arithmetic.
+CANARY = 1 + 2.0**-12
+
 # The part of a point's unspent error budget that one skipped node may take.
 # Any share up to 1 keeps the bound. A small one leaves some for the nodes that follow.
 SKIP_SHARE = 1 / 32
+
+# The same for the rounding of one leaf that is summed in float32.
+FAR_SHARE = 1 / 4
+
+# A far term's relative error, apart from its exponent's: `FAR_EXP_ERROR` and 58 half-ulps of
+# float32 to evaluate and add it on the CPU, or 2 ulps and 64 additions on a GPU.
+FAR_EXP_ERROR = 4e-6
+FAR_FIXED_ERROR = 8e-6
+
+# That error is charged as if each sample had at least 2^-this of its leaf's weight. A lighter one's
+# exponent rounds worse, but its term is smaller by far more, and is charged as if it had just that.
+FAR_WEIGHT_RANGE = 20.0
+
+# The parts of a far term's exponent add up to less than this, so their error is of first order.
+LARGEST_FAR_EXPONENT = 1000.0
 
 # A node's bound is cut off at 2 to this power, in units of the offset, to stay finite in float32.
 # Terms are at most 2^HEADROOM in those units, so no budget comes near it.

@@ -7,6 +7,13 @@ SKIPPING_SHARE = 0.5
 ROUNDING_SHARE = 0.3
 EXPONENTIAL_SHARE = 0.2
 
+# A walk with far tiles moves this much from rounding, of which float64 needs little, to the budget
+# that skipped nodes and far tiles share.
+FAR_TILES_SHARE = 0.25
+
+# Below this, too few tiles are far, and float64's own rounding may need its whole share.
+LEAST_FAR_TILES_RTOL = 1e-10
+
 # A walk for derivatives judges their size by a proxy, the terms times min(v, 1), which can
 # overstate it. So it skips with this share of the usual budget. Empirical.
 DERIVATIVE_SKIPPING_SHARE = 1 / 4
@@ -47,12 +54,43 @@ DOT_ROUNDINGS = 3
 DOT_GROWTH_DIVISOR = 16
 TENSOR_GROWTH_DIVISOR = 14
 
+# A plain sum of k equal terms drifts by at most this times k eps of itself, as each addition
+# within a power of two rounds the same way. Unequal terms round less, as their errors average out.
+DRIFT_PER_ADDITION = 3 / 16
+
+# The library may add up all d products in one run. Their sum is up to rho^2, so its gamma is
+# DOT_ROUNDINGS + d times this.
+LIBRARY_GROWTH = 2 * DRIFT_PER_ADDITION
+
+# Its blocks are merged plainly in float64. So few samples to a task keep that drift under 200 eps.
+MOST_LIBRARY_SAMPLES = 2**18
+
 # Accuracy rule 1 allows 16 eps for each e-fold of depth. The coordinates may take this many, which
 # leaves the rest for rounding the exponent itself.
 ROUNDINGS_PER_DEPTH = 10
 
 # A sum this many e-folds below atol may be off by its own size and still be well within atol.
 NEGLIGIBLE_BELOW_ATOL = 2
+
+
+# A Gaussian's gradient, in float32 or by a second product
+
+# The part of the rounding's share that goes to the offsets u. The rest is for the terms.
+OFFSETS_SHARE = 1 / 3
+
+# The offsets' error, in eps times the point's largest coordinate. A difference rounds the point and
+# the sample. A second product also drifts in two sums, which take this many plain additions in all:
+# at most 155 on the CPU, 128 in a GPU's own loops, and 320 in the library's product.
+SUMMING_ROUNDINGS = {"difference": 1, "expanded": 32, "library": 64}
+
+# Weighted by the sizes of the gradient's terms, the mean of r^2 - 2 log r is at most twice their
+# depth. As 2 log r <= r^2 / 8 + log 8 - 1, that of r^2 is at most 1.3 + 2.3 depth.
+GRADIENT_SQUARED_SLOPE = 1.3
+GRADIENT_SQUARED_SLOPE_PER_DEPTH = 2.3
+
+# In rtol / eps. The log-density's gradient is as large at any depth, so a deeper point would feel
+# the allowance of accuracy rule 1, and takes a more exact loop.
+DEEPEST_GRADIENT = 0.5
 
 
 # Range

@@ -13,6 +13,7 @@ from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import direct as tuning
+from fastkde._tuning.backends import MOST_HELD_COLUMNS
 from fastkde._tuning.planning import AXES_THAT_BOXES_SEPARATE, CALLS_TO_LOOK_AT_DATA
 from fastkde._tuning.tree import GROUP_REACH
 from fastkde._util.arrays import Array, spread_indices, to_host
@@ -58,18 +59,29 @@ def looking_seconds(backend: Backend) -> float:
 
 def pair_seconds(loop: PairLoopSpec, backend: Backend) -> float:
     """For one term in a compiled loop."""
-    operations = _distance_operations(loop) + _term_operations(loop.kernel, loop.d)
+    operations = _distance_operations(loop)
     expansion = loop.expansion
-    if expansion is not None:
+    if loop.second_product:
+        operations *= 2
+    elif expansion is not None:
         operations += tuning.DERIVATIVE_AXIS_OPERATIONS * loop.d
         operations += tuning.MOMENT_OPERATIONS * len(expansion.moments)
         operations += tuning.MOMENT_FACTOR_OPERATIONS * int(np.count_nonzero(expansion.moments))
+    is_own_loop_on_gpu = backend.xp is not np and loop.distance not in ("tensor", "library")
+    if is_own_loop_on_gpu and loop.d > MOST_HELD_COLUMNS:
+        operations *= tuning.UNHELD_SLOWDOWN
+    operations += _term_operations(loop.kernel, loop.d)
+    if loop.far_tiles:
+        operations *= tuning.FAR_TILES_TIME_SHARE
     return operations * backend.speeds.operation[loop.dtype.itemsize]
 
 
 def _distance_operations(loop: PairLoopSpec) -> float:
     if loop.full_matrix:
         return tuning.MATRIX_ENTRY_OPERATIONS * loop.d**2
+    if loop.distance == "library":
+        multiplying = tuning.LIBRARY_AXIS_OPERATIONS[loop.dtype.itemsize] * loop.d
+        return multiplying + tuning.LIBRARY_BLOCK_OPERATIONS
     return tuning.AXIS_OPERATIONS[loop.distance] * loop.d
 
 

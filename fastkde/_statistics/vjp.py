@@ -21,6 +21,7 @@ import numpy as np
 from fastkde._engine import Engine
 from fastkde._inputs.parsing import TIGHTEST_RTOL
 from fastkde._margins.statistics import MOST_MAGNIFICATION, ORDINARY_DISTANCE
+from fastkde._model.bandwidth_matrix import times
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
@@ -38,9 +39,11 @@ class Loss:
     logs: Array  # the log-densities, from the forward pass
     slopes: Array | None  # their gradients; given only if the bandwidth's gradient is wanted
     by_logs: Array  # the loss's derivative by each log-density
+    bandwidth_ndim: int | None  # 0 for the gradient by h, 1 by each axis's h, 2 by H; None for none
 
     def __getitem__(self, index: Array) -> Self:
-        return type(self)(
+        return replace(
+            self,
             points=self.points[index],
             logs=self.logs[index],
             slopes=None if self.slopes is None else self.slopes.take(index, axis=0),
@@ -66,16 +69,16 @@ class _Sums:
 
     ratios: Array  # (n,), of K_ij / f_j
     pulls: Array  # (n, d), of r u
-    scatter: Array  # (d, d), of r u u^T, over the samples too
+    scatter: Array  # of r u u^T, over the samples too: (d, d), or its diagonal if that will do
 
     @classmethod
-    def filled(cls, estimate: Estimate, value: float) -> Self:
-        n, d = estimate.samples.value.shape
+    def filled(cls, estimate: Estimate, loss: Loss, value: float) -> Self:
+        n, d = estimate.samples.table.shape
         xp = estimate.xp
         return cls(
             ratios=xp.full(n, value),
             pulls=xp.full((n, d), value),
-            scatter=xp.full((d, d), value),
+            scatter=xp.full(_scatter_shape(loss), value),
         )
 
     def __add__(self, other: Self) -> Self:
@@ -86,13 +89,22 @@ class _Sums:
         )
 
 
-def gradients(estimate: Estimate, loss: Loss, bandwidth_ndim: int | None) -> Gradients:
+def _scatter_shape(loss: Loss) -> tuple[int, ...]:
+    d = loss.points.d
+    return (d, d) if loss.bandwidth_ndim == 2 else (d,)
+
+
+def _products(left: Array, right: Array, loss: Loss) -> Array:
+    """`left @ right.T` for two (d, count) arrays, in the shape of the scatter."""
+    return left @ right.T if loss.bandwidth_ndim == 2 else (left * right).sum(axis=1)
+
+
+def gradients(estimate: Estimate, loss: Loss) -> Gradients:
     """The product of the loss's derivatives with the Jacobian of `logpdf`, in O(n + m) memory.
 
     Args:
         estimate: Gaussian, with no bounds and no local scales.
         loss: What the forward pass found, and how the loss depends on it.
-        bandwidth_ndim: 0 for the gradient by h, 1 by each axis's h, 2 by H; None for none.
 
     Returns:
         The gradients, which are all NaN if the loss depends on a log-density that is not finite.
@@ -100,56 +112,59 @@ def gradients(estimate: Estimate, loss: Loss, bandwidth_ndim: int | None) -> Gra
     xp = estimate.xp
     loss = loss.where(loss.by_logs != 0)
     if not len(loss.points):
-        sums = _Sums.filled(estimate, 0.0)
+        sums = _Sums.filled(estimate, loss, 0.0)
     elif xp.isfinite(loss.logs).all() and xp.isfinite(loss.by_logs).all():
         sums = _sums(estimate, loss)
     else:
-        sums = _Sums.filled(estimate, np.nan)
+        sums = _Sums.filled(estimate, loss, np.nan)
 
     total = loss.by_logs.sum()
     heaviest = 1.0 if estimate.weights is None else estimate.weights.max()
     by_bandwidth = None
-    if bandwidth_ndim is not None:
-        excess = sums.scatter - total * xp.eye(estimate.samples.d)
-        by_bandwidth = _by_bandwidth(estimate, excess, bandwidth_ndim)
+    if loss.bandwidth_ndim is not None:
+        by_bandwidth = _by_bandwidth(estimate, sums.scatter, total, loss.bandwidth_ndim)
     return Gradients(
-        by_samples=sums.pulls @ xp.asarray(estimate.bandwidth.whitening),
+        by_samples=times(sums.pulls, estimate.bandwidth.compact_whitening),
         by_weights=(sums.ratios - total) / estimate.total_weight / heaviest,
         by_bandwidth=by_bandwidth,
     )
 
 
-def _by_bandwidth(estimate: Estimate, excess: Array, ndim: int) -> Array:
-    """From the scatter less the kernel's own."""
+def _by_bandwidth(estimate: Estimate, scatter: Array, total: Array, ndim: int) -> Array:
+    """From the scatter less the kernel's own, which counts `total` times."""
     xp = estimate.xp
     if ndim == 2:
         whitening = xp.asarray(estimate.bandwidth.whitening)
-        symmetric = (excess + excess.T) / 2
-        return whitening.T @ symmetric @ whitening / 2
-    by_axis = excess.diagonal() / xp.asarray(estimate.bandwidth.scales)
+        excess = (scatter + scatter.T) / 2 - total * xp.eye(len(scatter))
+        return whitening.T @ excess @ whitening / 2
+    by_axis = (scatter - total) / xp.asarray(estimate.bandwidth.scales)
     return by_axis if ndim == 1 else xp.asarray(by_axis.sum())
 
 
 def _sums(estimate: Estimate, loss: Loss) -> _Sums:
     """Kernel sums serve each point at which they would not magnify rounding errors too far."""
-    is_near = _magnifications(estimate, loss) <= MOST_MAGNIFICATION
+    positions = None if loss.slopes is None else _positions(estimate, loss.points, loss)
+    is_near = _magnifications(estimate, loss, positions) <= MOST_MAGNIFICATION
+    if is_near.all():
+        return _by_kernel_sums(estimate, loss, positions)
+    sums = _Sums.filled(estimate, loss, 0.0)
     if is_near.any():
-        sums = _by_kernel_sums(estimate, loss.where(is_near))
-    else:
-        sums = _Sums.filled(estimate, 0.0)
+        near = loss.where(is_near)
+        if positions is not None:
+            positions = _positions(estimate, near.points, near)  # from their own centre
+        sums = _by_kernel_sums(estimate, near, positions)
     remote = estimate.xp.flatnonzero(~is_near)
-    for chunk in slices(len(remote), math.ceil(PAIRWISE_ENTRIES / estimate.samples.value.size)):
+    for chunk in slices(len(remote), math.ceil(PAIRWISE_ENTRIES / estimate.samples.table.size)):
         sums += _pair_by_pair(estimate, loss[remote[chunk]])
     return sums
 
 
-def _magnifications(estimate: Estimate, loss: Loss) -> Array:
+def _magnifications(estimate: Estimate, loss: Loss, positions: Array | None) -> Array:
     """K_ij / f_j takes one large exponent from another, and the scatter one large position."""
     xp = estimate.xp
     squared_distances = xp.maximum(2 * (_log_peak(estimate) - loss.logs), 1.0)  # from the samples
-    if loss.slopes is None:
+    if positions is None:
         return squared_distances
-    positions = _positions(estimate, loss.points, loss)
     return squared_distances + xp.sqrt(squared_distances) * _distances_from_centre(positions)
 
 
@@ -171,14 +186,13 @@ def _distances_from_centre(positions: Array) -> Array:
     return abs(positions).max(axis=0)
 
 
-def _by_kernel_sums(estimate: Estimate, loss: Loss) -> _Sums:
+def _by_kernel_sums(estimate: Estimate, loss: Loss, positions: Array | None) -> _Sums:
     """As u is a point's position less a sample's, the scatter comes from the pulls on each."""
-    if loss.slopes is None:
+    if loss.slopes is None or positions is None:
         return _at_samples(estimate, loss)
     slopes = loss.slopes
 
     # That difference magnifies the pulls' errors by the size of the positions.
-    positions = _positions(estimate, loss.points, loss)
     importance = abs(loss.by_logs)
     distance = float(importance @ _distances_from_centre(positions) / importance.sum())
     if distance > ORDINARY_DISTANCE and estimate.rtol > 0:
@@ -187,10 +201,10 @@ def _by_kernel_sums(estimate: Estimate, loss: Loss) -> _Sums:
         loss = replace(loss, logs=logs, slopes=slopes)
 
     sums = _at_samples(estimate, loss)
-    whitened_slopes = slopes @ estimate.xp.asarray(estimate.bandwidth.root)
+    whitened_slopes = times(slopes, estimate.bandwidth.compact_root)
     point_pulls = -loss.by_logs[:, None] * whitened_slopes
-    of_points = positions @ point_pulls
-    of_samples = _positions(estimate, estimate.samples, loss) @ sums.pulls
+    of_points = _products(positions, point_pulls.T, loss)
+    of_samples = _products(_positions(estimate, estimate.samples, loss), sums.pulls.T, loss)
     return replace(sums, scatter=of_points - of_samples)
 
 
@@ -218,16 +232,14 @@ def _swapped(estimate: Estimate, loss: Loss, sign: int) -> _Sums:
     ratios *= sign
     pulls = found[:, 1:].times_exp(_log_shares(estimate)).value(scaled_sum.log_factor)
     pulls *= -sign  # the kernel's slope is -u K
-    d = estimate.samples.d
-    return _Sums(ratios=ratios, pulls=pulls, scatter=xp.zeros((d, d)))
+    return _Sums(ratios=ratios, pulls=pulls, scatter=xp.zeros(_scatter_shape(loss)))
 
 
 def _pair_by_pair(estimate: Estimate, loss: Loss) -> _Sums:
     """For a few points, in arrays of shape (d, points, samples)."""
     xp = estimate.xp
     log_shares = _log_shares(estimate)
-    whitening = xp.asarray(estimate.bandwidth.whitening)
-    u = -xp.tensordot(whitening, estimate.samples.offsets_from(loss.points), axes=1)
+    u = -_whitened_offsets(estimate, loss.points)
     log_kernels = _relative_log_kernels(estimate, u)
 
     log_terms = log_kernels + log_shares
@@ -238,8 +250,14 @@ def _pair_by_pair(estimate: Estimate, loss: Loss) -> _Sums:
     return _Sums(
         ratios=loss.by_logs @ xp.exp(log_kernels - log_density),
         pulls=pulls.sum(axis=1).T,
-        scatter=xp.tensordot(pulls, u, axes=([1, 2], [1, 2])),
+        scatter=_products(pulls.reshape(len(u), -1), u.reshape(len(u), -1), loss),
     )
+
+
+def _whitened_offsets(estimate: Estimate, points: Coordinates) -> Array:
+    """(d, points, samples)."""
+    offsets = estimate.samples.offsets_from(points)
+    return estimate.bandwidth.whitened(offsets.reshape(len(offsets), -1)).reshape(offsets.shape)
 
 
 def _relative_log_kernels(estimate: Estimate, u: Array) -> Array:
@@ -249,11 +267,9 @@ def _relative_log_kernels(estimate: Estimate, u: Array) -> Array:
     step . (v - step / 2).
     """
     xp = estimate.xp
-    whitening = xp.asarray(estimate.bandwidth.whitening)
     is_weightless = xp.isneginf(xp.asarray(_log_shares(estimate)))
     nearest = xp.where(is_weightless, np.inf, xp.square(u).sum(axis=0)).argmin(axis=1)
     to_nearest = u[:, xp.arange(len(nearest)), nearest]
-    offsets = estimate.samples.offsets_from(estimate.samples[nearest])
-    steps = xp.tensordot(whitening, offsets, axes=1)
+    steps = _whitened_offsets(estimate, estimate.samples[nearest])
     log_kernels = (steps * (to_nearest[:, :, None] - steps / 2)).sum(axis=0)
     return log_kernels - xp.where(is_weightless, -np.inf, log_kernels).max(axis=1, keepdims=True)

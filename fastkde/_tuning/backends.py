@@ -20,6 +20,10 @@ FILTER_TASKS_PER_THREAD = 4
 FEWEST_TAPS_PER_TASK = 2**23  # taps times nodes, for a task to be worth handing to a thread
 MOST_TAPS_PER_TASK = 2**30  # so that Ctrl-C is felt
 
+# Far tiles. A leaf is tried in float32 if its error would be under this many times the budget, were
+# all its weight at its nearest corner. Its sum is mostly far less, and if not it is summed again.
+FAR_OPTIMISM = 8.0
+
 # The CPU's direct sums
 CPU_MOST_AXES_FOR_DIFFERENCES = 8  # with more, dot products are faster
 MOST_COMPILED_AXES = 4  # up to here a loop gains from knowing d when it is compiled
@@ -29,10 +33,13 @@ CHECKING_NUMBERS_PER_TASK = 2**20  # points, times those passes and their axes
 # The CPU's blocks fill its registers: 32 of 64 bytes if they are wide, or else 16 of 32.
 GROUP_BYTES = 64  # of one coordinate of the points that are summed together
 DOT_PRODUCT_GROUP_BYTES = 4 * GROUP_BYTES  # narrow registers take GROUP_BYTES of them at a time
+FAR_GROUP_BYTES = 2 * GROUP_BYTES  # likewise; in a walk with far tiles, nodes take much of the time
 WIDE_DIFFERENCE_ROWS = 8
 NARROW_DIFFERENCE_ROWS = 3
 WIDE_DOT_PRODUCT_ROWS = 4
 NARROW_DOT_PRODUCT_ROWS = 6
+WIDE_FAR_ROWS = 4  # of two samples each: a whole number of such blocks makes any leaf, and a tile
+NARROW_FAR_ROWS = 4
 WIDE_FILTER_LINES = 16  # a multiple of 8, as they are transposed in squares
 NARROW_FILTER_LINES = 8
 WIDE_FILTER_OUTPUTS = 8
@@ -78,9 +85,11 @@ PARTIAL_SUMS_PER_THREAD = 8  # in merging them, until a sum has a whole block to
 
 # A GPU's direct sums
 GPU_MOST_AXES_FOR_DIFFERENCES = 4  # with more, dot products are faster
+GPU_MOST_AXES_FOR_GRADIENTS_BY_DIFFERENCES = 8  # with fewer, a second product often fails its check
 FEW_POINTS = 48  # below this, a warp takes one point and divides the samples
 GPU_FLOAT32_ROWS = 8  # samples that a thread takes at a time
 GPU_FLOAT64_ROWS = 4
+SECOND_PRODUCT_ROWS = 2  # the samples stay in registers between the two products
 POINTS_PER_THREAD = 4
 FEWER_POINTS_PER_THREAD = 2  # where they crowd the registers, or a warp's points must stay close
 ROOMY_POINT_BYTES = 32  # a point of this size leaves registers to spare
@@ -88,6 +97,11 @@ CROWDED_POINT_BYTES = 128  # a larger one is read as needed, and takes none
 MOST_HELD_COLUMNS = 16  # of a point in registers, and of a sample in shared memory
 MOST_UNROLLED_AXES = 16
 MOST_UNROLLED_MOMENTS = 32
+
+# The library's product
+LIBRARY_ALIGNMENT = 8  # rows are padded to a multiple of this, as its fastest kernels need
+MOST_LIBRARY_RUNS = 256  # in a block: one thread merges them
+LIBRARY_ROWS = 8  # of a block, which a thread reads at a time
 
 # Tensor cores. A step is 16 axes, and a group is 8 samples.
 MOST_TENSOR_AXES = 256  # a warp keeps its points in registers

@@ -17,6 +17,9 @@ REFERENCE_CORRELATED_BOX_SECONDS = {2: 8e-7, 3: 8e-6}  # by dimension: a quadrat
 
 # Operations for one pair in a compiled loop
 AXIS_OPERATIONS = {"tensor": 0.25, "expanded": 1.5, "difference": 2.0, "subtract_first": 3.0}
+LIBRARY_AXIS_OPERATIONS = {4: 1.8, 8: 0.6}  # by the dtype's size: an H200 runs both at one speed
+LIBRARY_BLOCK_OPERATIONS = 70  # to write an entry of a block and read it again
+UNHELD_SLOWDOWN = 5  # on a GPU, where a point has too many axes for a thread's registers
 MATRIX_ENTRY_OPERATIONS = 2.0  # where a full matrix whitens an offset
 COEFFICIENT_OPERATIONS = 2  # of the profile's polynomial, after the first
 EDGE_OPERATIONS = 3  # a compact profile's envelope
@@ -26,6 +29,11 @@ SQUARE_ROOT_OPERATIONS = 24
 DERIVATIVE_AXIS_OPERATIONS = 4
 MOMENT_OPERATIONS = 4
 MOMENT_FACTOR_OPERATIONS = 2
+
+# Far tiles
+FEWEST_FAR_TILE_AXES = 4  # with fewer, the lattice leaves a walk too few points to gain
+MOST_FAR_TILE_AXES = 8  # with more, leaves are too wide
+FAR_TILES_TIME_SHARE = 0.5  # of a pair's time in float64, on average over a walk
 
 # Around the loop
 WHITENING_CALLS = 3
@@ -41,6 +49,7 @@ WANTED_TASKS = 64  # whatever the number of threads, where spans must make up fo
 FEWEST_TASK_CALLS = 5  # a task should outlast its overhead this many times
 FEWEST_SPAN_CALLS = 3  # likewise for such a span, whose few points take longer than expected
 DERIVATIVE_WORKERS = 4  # assumed, whatever the real number
+MOST_LIBRARY_POINTS = 2**15  # in a task, so that a block of their products has a fixed size
 LEAST_VISITED_SHARE = 1 / 32  # of the samples, in sizing pruned tasks: the estimate may be far low
 
 # Guessing a point's depth, to see whether a loop is worth trying

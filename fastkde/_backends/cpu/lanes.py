@@ -178,10 +178,11 @@ def store(call: Call, array: Argument, index: Argument, stride: Argument, value:
 def column(
     call: Call, kind: Argument, array: Argument, index: Argument, stride: Argument
 ) -> list[Vector]:
-    """Row r holds array[index + r * stride] in every lane."""
+    """Row r holds array[index + r * stride] in every lane. The array may be narrower."""
     builder = call.builder
     pointers = array.row_pointers(index, stride, call.result.rows)
-    return [splat(builder, builder.load(at), call.result) for at in pointers]
+    entries = [builder.fpext(builder.load(at), call.result.vector.element) for at in pointers]
+    return [splat(builder, entry, call.result) for entry in entries]
 
 
 @primitive(lambda array, starts, index, value: types.none)

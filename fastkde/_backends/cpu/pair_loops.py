@@ -20,11 +20,15 @@ _MOST_BLOCK_ROWS = max(
 
 
 class CpuPairLoops(Cpu):
-    def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
+    def dot_products(
+        self, d: int, dtype: np.dtype[np.floating], gradient: bool
+    ) -> tuple[Distance, ...]:
         return ("expanded",) if d > tuning.CPU_MOST_AXES_FOR_DIFFERENCES else ()
 
     def group(self, loop: PairLoopSpec) -> int:
         group_bytes = tuning.DOT_PRODUCT_GROUP_BYTES if loop.expanded else tuning.GROUP_BYTES
+        if loop.far_tiles:
+            group_bytes = tuning.FAR_GROUP_BYTES
         return group_bytes // loop.dtype.itemsize
 
     def arranged(self, sources: Sources) -> Sources:
@@ -40,6 +44,11 @@ class CpuPairLoops(Cpu):
             weights=repeated(sources.weights),
             inverse_scales=repeated(sources.inverse_scales),
         )
+
+    def far_samples(self, sources: Sources, nodes: Array, leaf: int) -> Array:
+        from fastkde._backends.cpu.far_tiles import packed
+
+        return packed(self, sources, nodes, leaf)
 
     def sum_pairs(
         self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None

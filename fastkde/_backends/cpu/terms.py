@@ -52,7 +52,7 @@ def term_constants(loop: PairLoopSpec, *, width: int, rows: int, d: int, pruned:
         rows=rows,
         d=d,
         pruned=pruned,
-        slotted=_needs_slots(loop),
+        slotted=needs_slots(loop),
         exp2=exp2_polynomial(loop.exp_error, bits),
         rounder=_ROUNDER * 2.0 ** (info.nmant - bits) + info.maxexp - 1,  # adds the bias too
         least_exponent=1.0 - info.maxexp,
@@ -61,7 +61,7 @@ def term_constants(loop: PairLoopSpec, *, width: int, rows: int, d: int, pruned:
     )
 
 
-def _needs_slots(loop: PairLoopSpec) -> bool:
+def needs_slots(loop: PairLoopSpec) -> bool:
     """A Gaussian's gradient needs only a difference, which is quicker to find again than store."""
     if loop.expansion is None:
         return False
@@ -104,7 +104,7 @@ def _whitened(c: Value, samples: Value, panel: Value, first: int, d: int, axis: 
     else:
         u = difference(c, samples.coordinates, panel, first, d, axis)
         if c.subtracts_first:
-            u *= samples.matrix[axis, axis]
+            u *= samples.matrix[axis, 0]
     if c.adaptive:
         u *= column(c.block, samples.inverse_scales, first, 1)
     return u

@@ -5,7 +5,7 @@ import math
 import cupy
 import numpy as np
 
-from fastkde._backends.gpu import finishing, pair_programs, programs, tensor
+from fastkde._backends.gpu import finishing, library, pair_programs, programs, tensor
 from fastkde._backends.gpu.device import Gpu
 from fastkde._backends.gpu.launcher import launch
 from fastkde._backends.pair_loops import (
@@ -27,25 +27,45 @@ _MOST_BLOCKS_ALONG_Y = 65535
 
 
 class GpuPairLoops(Gpu):
-    def dot_products(self, d: int, dtype: np.dtype[np.floating]) -> tuple[Distance, ...]:
-        if d <= tuning.GPU_MOST_AXES_FOR_DIFFERENCES:
+    def dot_products(
+        self, d: int, dtype: np.dtype[np.floating], gradient: bool
+    ) -> tuple[Distance, ...]:
+        most_for_differences = tuning.GPU_MOST_AXES_FOR_DIFFERENCES
+        if gradient:
+            most_for_differences = tuning.GPU_MOST_AXES_FOR_GRADIENTS_BY_DIFFERENCES
+        if d <= most_for_differences:
             return ()
-        has_tensor_cores = self.capability >= _OLDEST_FOR_TENSOR_CORES
-        if has_tensor_cores and dtype == np.float32 and d <= tuning.MOST_TENSOR_AXES:
-            return ("tensor", "expanded")
-        return ("expanded",)
+        found: list[Distance] = []
+        fits_tensor_cores = dtype == np.float32 and d <= tuning.MOST_TENSOR_AXES and not gradient
+        if fits_tensor_cores and self.capability >= _OLDEST_FOR_TENSOR_CORES:
+            found.append("tensor")
+        holds_points = d <= tuning.MOST_HELD_COLUMNS
+        if not holds_points:
+            found.append("library")
+        if holds_points or not gradient:  # slow if it does not, but it rounds less than the library
+            found.append("expanded")
+        return tuple(found)
 
     def group(self, loop: PairLoopSpec) -> int:
+        if loop.distance == "library":
+            return programs.WARP
         return pair_programs.pairs_shape(loop, pruned=True, few_points=False).points_per_warp
 
     def arranged(self, sources: Sources) -> Sources:
-        return tensor.packed_samples(sources) if sources.loop.distance == "tensor" else sources
+        if sources.loop.distance == "tensor":
+            return tensor.packed_samples(sources)
+        return library.padded_samples(sources) if sources.loop.distance == "library" else sources
+
+    def far_samples(self, sources: Sources, nodes: Array, leaf: int) -> None:
+        """A warp converts each tile as it reads it."""
 
     def sum_pairs(
         self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
     ) -> LogSum:
         if sources.loop.distance == "tensor":
             partials = self._on_tensor_cores(sources, targets, span)
+        elif sources.loop.distance == "library":
+            partials = library.partial_sums(sources, targets, span)
         else:
             partials = self._on_cores(sources, targets, span, pruning)
         return finishing.merged_sums(partials, targets)
@@ -98,6 +118,7 @@ class GpuPairLoops(Gpu):
                 excluding=excluding,
                 few_points=few_points,
                 equal_weights=equal_weights,
+                stored=sources.coordinates.dtype,
             ),
             "sum_pairs",
             (blocks, splits),

@@ -9,6 +9,7 @@ import numpy as np
 from fastkde._backends.exponential import exp2_polynomial
 from fastkde._backends.gpu.programs import WARP, Macros, Program
 from fastkde._backends.pair_loops import PairLoopSpec
+from fastkde._backends.rounding import far_error_rate
 from fastkde._margins import backends as margins
 from fastkde._tuning import backends as tuning
 
@@ -26,12 +27,13 @@ def _real(dtype: np.dtype[np.floating]) -> str:
 
 
 def _sum_macros(loop: PairLoopSpec, excluding: bool) -> Macros:
-    """Those that both direct sums take."""
+    """Those that all the direct sums take."""
     return {
         "REAL": _real(loop.dtype),
         "EXP2_TABLE_BITS": _EXP2_TABLE_BITS,
         "EXP2_COEFFICIENTS": exp2_polynomial(loop.exp_error, _EXP2_TABLE_BITS),
         "MOMENTS": len(loop.expansion.moments) if loop.expansion else 0,
+        "COMPENSATES_MOMENTS": loop.checks_gradient,
         "MOST_UNROLLED_MOMENTS": tuning.MOST_UNROLLED_MOMENTS,
         "HEADROOM": margins.HEADROOM,
         "LARGEST_PART": margins.LARGEST_PART,
@@ -56,6 +58,8 @@ def pairs_shape(loop: PairLoopSpec, pruned: bool, few_points: bool) -> PairsShap
     """More points reuse each sample that is read, until registers run out or they lie too wide."""
     if few_points:
         return PairsShape(points_per_thread=1, slices=WARP)
+    if loop.second_product and loop.dtype == np.float32:
+        return PairsShape(points_per_thread=tuning.FEWER_POINTS_PER_THREAD, slices=1)
     if loop.derivatives or loop.full_matrix or loop.has_residual:
         return PairsShape(points_per_thread=1, slices=1)
     point_bytes = loop.d * loop.dtype.itemsize
@@ -71,6 +75,8 @@ def holds_points(loop: PairLoopSpec) -> bool:
 
 
 def _block_rows(loop: PairLoopSpec) -> int:
+    if loop.second_product:
+        return tuning.SECOND_PRODUCT_ROWS
     if loop.derivatives:
         return 1
     return tuning.GPU_FLOAT32_ROWS if loop.dtype == np.float32 else tuning.GPU_FLOAT64_ROWS
@@ -78,15 +84,22 @@ def _block_rows(loop: PairLoopSpec) -> int:
 
 @functools.cache
 def pairs(
-    loop: PairLoopSpec, *, pruned: bool, excluding: bool, few_points: bool, equal_weights: bool
+    loop: PairLoopSpec,
+    *,
+    pruned: bool,
+    excluding: bool,
+    few_points: bool,
+    equal_weights: bool,
+    stored: np.dtype[np.floating] | None = None,
 ) -> Program:
-    """The direct sum on ordinary cores."""
+    """The direct sum on ordinary cores. `stored` is the samples' dtype, if not the loop's."""
     shape = pairs_shape(loop, pruned, few_points)
     is_short_float32 = loop.dtype == np.float32 and loop.d <= margins.MOST_AXES_AFTER_AN_OFFSET
     macros = _sum_macros(loop, excluding)
     macros |= {name.upper(): value for name, value in loop.switches.items()}
     macros |= {
         "D": loop.d,
+        "STORED": _real(loop.dtype if stored is None else stored),
         "PRUNED": pruned,
         "OFFSET_FIRST": equal_weights and is_short_float32 and not (pruned or loop.expanded),
         "SLICES": shape.slices,
@@ -105,10 +118,38 @@ def pairs(
         "SMALLEST_FACTOR": margins.SMALLEST_FACTOR,
         "SMALLEST_DIVISOR": margins.SMALLEST_DIVISOR,
     }
+    if loop.far_tiles:
+        macros |= _far_macros(loop)
     if loop.expansion:
         macros["MOMENT_SLOTS"] = loop.expansion.moments
         macros["SLOTS_PER_MOMENT"] = loop.expansion.moments.shape[1]
     return Program("pairs.cu", macros)
+
+
+def _far_macros(loop: PairLoopSpec) -> Macros:
+    return {
+        "FAR_ROWS": tuning.GPU_FLOAT32_ROWS,
+        "FAR_OPTIMISM": tuning.FAR_OPTIMISM,
+        "FAR_SHARE": margins.FAR_SHARE,
+        "FAR_ERROR_RATE": far_error_rate(loop.d),
+        "FAR_FIXED_ERROR": margins.FAR_FIXED_ERROR,
+        "FAR_WEIGHT_RANGE": margins.FAR_WEIGHT_RANGE,
+        "LARGEST_FAR_EXPONENT": margins.LARGEST_FAR_EXPONENT,
+    }
+
+
+@functools.cache
+def library(loop: PairLoopSpec, *, excluding: bool) -> Program:
+    """What follows each block of the library's product. One program serves every d."""
+    macros = _sum_macros(loop, excluding) | {
+        "MOMENTS": 0,  # the second product sums them
+        "COMPENSATES_MOMENTS": False,
+        "SECOND_PRODUCT": loop.second_product,
+        "RUN": margins.SAMPLES_PER_LIBRARY_RUN,
+        "ROWS": tuning.LIBRARY_ROWS,
+        "CANARY": margins.CANARY,
+    }
+    return Program("library.cu", macros)
 
 
 class TensorShape(NamedTuple):

@@ -25,6 +25,7 @@ _DTYPES = {
     "bool": np.bool_,
     "uint4": np.uint32,
 }
+_ALIASES = ("Real", "Stored")  # of the types that macros of those names give
 _PARAMETER = re.compile(r"(?:const )?(?P<type>long long|\w+)(?P<star>\*?) (?P<name>\w+)")
 
 Macros = dict[str, object]
@@ -54,7 +55,9 @@ class Program:
         (declared,) = re.findall(rf"__global__ void .*\b{kernel}\(([^)]*)\)", self.source)
         parameters = []
         for match in _PARAMETER.finditer(declared):
-            c_type = self.macros["REAL"] if match["type"] == "Real" else match["type"]
+            c_type = match["type"]
+            if c_type in _ALIASES:
+                c_type = self.macros[c_type.upper()]
             dtype = np.dtype(_DTYPES[str(c_type)])
             parameters.append(Parameter(match["name"], dtype, is_pointer=match["star"] == "*"))
         return parameters

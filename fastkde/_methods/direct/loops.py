@@ -38,6 +38,9 @@ def direct_sum(
     Each point tries `loops` in turn until one's rounding is small enough for it; the last must be
     right for any. With an estimate for pruning they walk a tree, and otherwise visit all pairs.
     """
+    if loops[0].derivatives != job.derivatives:  # they sum the value too, to check the gradient
+        with_value = replace(job, derivatives=loops[0].derivatives)
+        return direct_sum(workspace, with_value, loops, pruned)[:, 1:]
     if pruned is None:
         sums = _escalate(workspace, job, loops, pruned)
     else:
@@ -88,7 +91,10 @@ def _escalate(
         sums[tried] = _escalate(workspace, job[tried], loops, pruned)
     else:
         sums = run_loop(workspace, job, whitened, loop, pruned)
-        if loop.positive:  # its bound depends on the depth, which is known only now
+        if loop.checks_gradient:
+            sizes = precision.checked_sizes(loop, workspace.kernel_sum, job.rtol, whitened, sums)
+            rest = backend.inaccurate(bound, whitened, sizes, -np.inf)
+        elif loop.positive:  # its bound depends on the depth, which is known only now
             rest = backend.inaccurate(bound, whitened, sums, job.log_atol)
 
     if len(rest):

@@ -56,10 +56,13 @@ def store_in_loop_units(columns: Array, unit: float, out: Array) -> None:
 
 
 def given_coordinates(coordinates: Coordinates, loop: PairLoopSpec) -> Array:
-    """The user's own, for a loop that subtracts first: the values, then any residuals."""
+    """The user's own, for a loop that subtracts first: the values, then any residuals.
+
+    They may be in float32, as they are stored.
+    """
     if not loop.has_residual:
-        return coordinates.value
-    xp = namespace(coordinates.value)
+        return coordinates.table
+    xp = coordinates.xp
     residual = coordinates.residual
     if residual is None:
         residual = xp.zeros_like(coordinates.value)
@@ -103,7 +106,7 @@ def _small_tables(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec) -> dict
         "polynomials": polynomials / unit_of_v ** np.arange(polynomials.shape[1]),
     }
     if loop.subtracts_first:
-        tables["matrix"] = kernel_sum.bandwidth.whitening * unit
+        tables["matrix"] = kernel_sum.bandwidth.compact_whitening.reshape(loop.d, -1) * unit
     else:
         tables["matrix"] = np.zeros((loop.d, 1))
     expansion = loop.expansion
@@ -142,7 +145,7 @@ def targets(job: PointsJob, whitened: Array | None, loop: PairLoopSpec, pruned: 
     """`whitened` are the points, in `point_unit`. All pairs that subtract first do without."""
     xp = job.xp
     if whitened is None:
-        coordinates = given_coordinates(job.points, loop)
+        coordinates = _in_dtype(given_coordinates(job.points, loop), loop.dtype)
     elif loop.subtracts_first:  # the tree's boxes are whitened all the same
         coordinates = xp.hstack([given_coordinates(job.points, loop), whitened])
     else:
@@ -160,9 +163,15 @@ def targets(job: PointsJob, whitened: Array | None, loop: PairLoopSpec, pruned: 
     )
 
 
-def finished(sums: LogSum, sources: Sources) -> LogSum:
-    """The sums that were asked for. Each derivative is a fixed combination of a loop's moments."""
+def finished(sums: LogSum, sources: Sources, points: Array) -> LogSum:
+    """The sums that were asked for. Each derivative is a fixed combination of a loop's moments.
+
+    `points` are the `Targets`' coordinates.
+    """
     if sources.mixing is None:
         return sums
-    totals = times(sums.total, sources.mixing)
+    moments = sums.total
+    if sources.loop.second_product:  # from the sums of the samples to those of their offsets
+        moments[:, 1:] -= points * (moments[:, :1] / _CROSS_TERM)
+    totals = times(moments, sources.mixing)
     return LogSum(sums.scale.repeat(totals.shape[1], axis=1), totals)

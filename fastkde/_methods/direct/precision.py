@@ -4,15 +4,16 @@ Distances are in bandwidths, and a point's depth is -log(f / one kernel's peak).
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastkde._backends.pair_loops import Distance, PairLoopSpec
+from fastkde._backends.pair_loops import VALUE_AND_GRADIENT, Distance, PairLoopSpec
 from fastkde._backends.protocol import Backend
 from fastkde._backends.rounding import RoundingBound
 from fastkde._margins import direct as margins
-from fastkde._margins.backends import SMALLEST_FACTOR
+from fastkde._margins.backends import SAMPLES_PER_LIBRARY_RUN, SMALLEST_FACTOR
 from fastkde._margins.jobs import EXACT_RTOL
 from fastkde._methods.direct.operands import point_unit
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -35,6 +36,7 @@ def loops(
     """The loops that the tolerance admits, fastest first.
 
     The last subtracts the user's own coordinates before it whitens, and is right for any point.
+    Where a gradient is to be checked, they all sum the value too, whether or not it was asked for.
     """
     kernel = kernel_sum.kernel
     d = kernel_sum.samples.d
@@ -54,6 +56,11 @@ def loops(
     if is_steep(kernel.profile, job.derivatives):
         return [last]
 
+    is_gradient = kernel.is_gaussian and max(job.derivatives, default=0) == 1
+    is_smooth = last.positive or is_gradient
+    allows_float32 = is_smooth and job.rtol >= margins.LEAST_FLOAT32_RTOL
+    allows_dot_products = is_smooth and kernel.in_gaussian_family and not (pruned or adaptive)
+
     def on_whitened(distance: Distance, dtype: np.dtype[Any]) -> PairLoopSpec:
         return PairLoopSpec(
             kernel=kernel,
@@ -63,16 +70,25 @@ def loops(
             exp_error=margins.FLOAT32_EXP_ERROR if dtype == _FLOAT32 else exp_error,
             adaptive=adaptive,
             derivatives=job.derivatives,
+            far_tiles=pruned and not allows_float32 and _has_far_tiles(last, job.rtol),
         )
 
-    allows_float32 = last.positive and job.rtol >= margins.LEAST_FLOAT32_RTOL
-    allows_dot_products = last.positive and kernel.in_gaussian_family and not (pruned or adaptive)
-    faster = []
+    found = []
     for dtype in [_FLOAT32, _FLOAT64] if allows_float32 else [_FLOAT64]:
         if allows_dot_products:
-            faster += [on_whitened(distance, dtype) for distance in backend.dot_products(d, dtype)]
-        faster.append(on_whitened("difference", dtype))
-    return [*faster, last]
+            distances = backend.dot_products(d, dtype, is_gradient)
+            found += [on_whitened(distance, dtype) for distance in distances]
+        found.append(on_whitened("difference", dtype))
+    found.append(last)
+    if found[0].checks_gradient:
+        return [replace(loop, derivatives=VALUE_AND_GRADIENT) for loop in found]
+    return found
+
+
+def _has_far_tiles(loop: PairLoopSpec, rtol: float) -> bool:
+    is_plain = loop.kernel.is_gaussian and not (loop.adaptive or loop.derivatives)
+    gains = tuning.FEWEST_FAR_TILE_AXES <= loop.d <= tuning.MOST_FAR_TILE_AXES
+    return is_plain and gains and rtol >= margins.LEAST_FAR_TILES_RTOL
 
 
 def _float64_exp_error(profile: Profile, rtol: float) -> float:
@@ -106,11 +122,18 @@ def rounding_bound(
     Offsets slip by delta, which grows with the distance rho from the centre. That changes a
     Gaussian's sum by at most delta sqrt(2 depth + 1) of itself, and an exponential's by
     delta sqrt(d). Dot products add gamma eps rho^2 / 2. With an edge or a root, delta itself must
-    be far below rtol, whatever the depth.
+    be far below rtol, whatever the depth. For a gradient that is checked, this covers the terms,
+    and `checked_sizes` the offsets that they multiply.
     """
     eps = float(np.finfo(loop.dtype).eps)
+    rtol = rtol or EXACT_RTOL
+    share = _rounding_share(loop)
     squared_slope_per_depth = 0.0
-    if not loop.positive:
+    if loop.checks_gradient:
+        squared_slope = margins.GRADIENT_SQUARED_SLOPE
+        squared_slope_per_depth = margins.GRADIENT_SQUARED_SLOPE_PER_DEPTH
+        share *= 1 - margins.OFFSETS_SHARE
+    elif not loop.positive:
         squared_slope = margins.EDGE_MARGIN**2
     elif loop.kernel.profile.squared:
         squared_slope = 1.0
@@ -118,9 +141,7 @@ def rounding_bound(
     else:
         squared_slope = float(loop.d)
 
-    share = margins.ROUNDING_SHARE
-    if loop.expanded:
-        share += margins.SKIPPING_SHARE  # such loops skip nothing
+    has_depth = depends_on_depth(loop)
     is_sparse = loop.d >= tuning.SPARSE_DIMENSIONS
     return RoundingBound(
         unit=abs(point_unit(loop)),
@@ -129,28 +150,81 @@ def rounding_bound(
         squared_slope_per_depth=squared_slope_per_depth,
         dot_error=_dot_roundings(loop) * eps / 2 if loop.expanded else 0.0,
         share=share,
-        rtol=rtol or EXACT_RTOL,
-        allowed_per_depth=margins.ROUNDINGS_PER_DEPTH * eps if loop.positive else 0.0,
-        farthest_trusted=_farthest_trusted(loop),
+        rtol=rtol,
+        allowed_per_depth=margins.ROUNDINGS_PER_DEPTH * eps if has_depth else 0.0,
+        farthest_trusted=_farthest_trusted(loop, rtol),
         least_likely_depth=math.log(len(kernel_sum)),
         likely_depth_rate=tuning.SPARSE_DEPTH_RATE if is_sparse else 0.0,
-        log_total_weight=math.log(kernel_sum.total_weight) if loop.positive else 0.0,
+        log_total_weight=math.log(kernel_sum.total_weight) if has_depth else 0.0,
         negligible_below_atol=float(margins.NEGLIGIBLE_BELOW_ATOL),
     )
 
 
-def _farthest_trusted(loop: PairLoopSpec) -> float:
-    if not loop.positive:
+def depends_on_depth(loop: PairLoopSpec) -> bool:
+    """Whether its rounding can be checked only once its sums are known."""
+    return loop.positive or loop.checks_gradient
+
+
+def _rounding_share(loop: PairLoopSpec) -> float:
+    if loop.expanded:
+        return margins.ROUNDING_SHARE + margins.SKIPPING_SHARE  # such loops skip nothing
+    if loop.far_tiles:
+        return margins.ROUNDING_SHARE - margins.FAR_TILES_SHARE
+    return margins.ROUNDING_SHARE
+
+
+def walking_rtol(loop: PairLoopSpec, rtol: float) -> float:
+    """The relative error that a walk may spend on skipped nodes and far tiles."""
+    if loop.derivatives:
+        return margins.SKIPPING_SHARE * margins.DERIVATIVE_SKIPPING_SHARE * rtol
+    if loop.far_tiles:
+        return (margins.SKIPPING_SHARE + margins.FAR_TILES_SHARE) * rtol
+    return margins.SKIPPING_SHARE * rtol
+
+
+def checked_sizes(
+    loop: PairLoopSpec, kernel_sum: KernelSum[KernelSpec], rtol: float, points: Array, sums: LogSum
+) -> LogSum:
+    """What gives each gradient's depth, or NaN, which fails any bound, if its offsets are rough.
+
+    Offsets are rounded as the point's coordinates q are, and a second product subtracts q S from a
+    sum of that size. So each entry of the gradient G is off by up to c eps (|q| S + |G|), with |.|
+    for the largest entry. The terms' magnitudes add up to at least |G|, so it is enough if that
+    error is small beside |G|. It is not at a mode, nor on a sample that stands alone.
+    """
+    xp = namespace(points)
+    eps = float(np.finfo(loop.dtype).eps)
+    error = (margins.SUMMING_ROUNDINGS[loop.distance] - 1) * eps
+    error += coordinate_error(loop.dtype, kernel_sum.bandwidth) / kernel_sum.least_scale
+    if loop.distance == "library":  # whose runs are merged plainly, in float64
+        runs = min(len(kernel_sum), margins.MOST_LIBRARY_SAMPLES) / SAMPLES_PER_LIBRARY_RUN
+        error += 2 * margins.DRIFT_PER_ADDITION * runs * _EPS
+    allowed = margins.OFFSETS_SHARE * _rounding_share(loop) * (rtol or EXACT_RTOL)
+
+    values = sums.total[:, 0]
+    slopes = abs(sums.total[:, 1:]).max(axis=1)
+    errors = abs(points).max(axis=1) * values * (error / abs(point_unit(loop)))
+    sizes = xp.where(errors <= (allowed - error) * slopes, xp.minimum(values, slopes), np.nan)
+    return LogSum(sums.scale[:, 0].copy(), sizes)
+
+
+def _farthest_trusted(loop: PairLoopSpec, rtol: float) -> float:
+    if not depends_on_depth(loop):
         return math.inf  # it is in float64, and its slip fails long before anything is cut off
+    farthest = margins.FARTHEST_TRUSTED
     if loop.distance == "tensor":
-        return margins.FARTHEST_TRUSTED_ON_TENSOR_CORES
-    return margins.FARTHEST_TRUSTED
+        farthest = margins.FARTHEST_TRUSTED_ON_TENSOR_CORES
+    if loop.checks_gradient:
+        return min(farthest, margins.DEEPEST_GRADIENT * rtol / float(np.finfo(loop.dtype).eps))
+    return farthest
 
 
 def _dot_roundings(loop: PairLoopSpec) -> float:
     """Gamma."""
     if loop.distance == "tensor":
         return margins.DOT_ROUNDINGS + loop.d / margins.TENSOR_GROWTH_DIVISOR
+    if loop.distance == "library":
+        return margins.DOT_ROUNDINGS + loop.d * margins.LIBRARY_GROWTH
     return margins.DOT_ROUNDINGS + math.sqrt(loop.d) / margins.DOT_GROWTH_DIVISOR
 
 

@@ -11,7 +11,7 @@ from fastkde._backends.pair_loops import SPAN_MULTIPLE, PairLoopSpec, Pruning, S
 from fastkde._backends.protocol import Backend
 from fastkde._margins import direct as margins
 from fastkde._methods.costs import PrunedEstimate, pair_seconds
-from fastkde._methods.direct import operands
+from fastkde._methods.direct import operands, precision
 from fastkde._methods.tree import Tree
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob
@@ -28,7 +28,8 @@ class _Task(NamedTuple):
 
 class _Prepared(NamedTuple):
     sources: Sources
-    nodes: Array | None  # of the tree, if there is one
+    nodes: Array | None = None  # of the tree, if there is one
+    far_samples: Array | None = None
 
 
 def run_loop(
@@ -45,36 +46,40 @@ def run_loop(
         tree = workspace.cache.get("tree", pruned.leaf, lambda: Tree.build(workspace, pruned.leaf))
         if job.leave_out is not None:
             job = replace(job, leave_out=tree.rank(job.leave_out))
-    sources, nodes = workspace.cache.get(
+    sources, nodes, far_samples = workspace.cache.get(
         slot=("sources", loop.distance, loop.dtype),
         key=(loop, None if tree is None else tree.leaf),
         build=lambda: _prepared(workspace, loop, tree),
     )
     pruning = None
     if tree is not None and nodes is not None:
-        pruning = Pruning(nodes=nodes, leaf=tree.leaf, rtol=_skipping_rtol(loop, job.rtol))
+        rtol = precision.walking_rtol(loop, job.rtol)
+        pruning = Pruning(nodes=nodes, leaf=tree.leaf, rtol=rtol, far_samples=far_samples)
     targets = operands.targets(job, whitened, loop, pruned=tree is not None)
 
     def summed(task: _Task) -> LogSum:
-        found = backend.sum_pairs(sources, targets.of(task.chunk), task.span, pruning)
-        return operands.finished(found, sources)
+        return backend.sum_pairs(sources, targets.of(task.chunk), task.span, pruning)
+
+    def finished(found: LogSum, chunk: slice) -> LogSum:
+        return operands.finished(found, sources, targets.coordinates[chunk])
 
     tasks = _tasks(backend, loop, len(workspace.kernel_sum), len(job), pruned)
     label = "all pairs" if tree is None else "pruned tiles"
     if len(tasks) == 1:
-        (sums,) = workspace.run(summed, tasks, label)
-        return sums
+        (found,) = workspace.run(summed, tasks, label)
+        return finished(found, slice(None))
 
     sums = empty_sums(job)
 
     def fill(task: _Task) -> None:
-        sums[task.chunk] = summed(task)
+        sums[task.chunk] = finished(summed(task), task.chunk)
 
     has_one_span = tasks[-1].span.start == 0
     if has_one_span:
         workspace.each(fill, tasks, label)
     else:
-        _merge_spans(tasks, workspace.run(summed, tasks, label), out=sums)
+        for chunk, found in _merged_spans(tasks, workspace.run(summed, tasks, label)):
+            sums[chunk] = finished(found, chunk)
     return sums
 
 
@@ -86,14 +91,14 @@ def empty_sums(job: PointsJob) -> LogSum:
     return LogSum(job.xp.empty(shape), job.xp.empty(shape))
 
 
-def _merge_spans(tasks: list[_Task], results: Iterator[LogSum], out: LogSum) -> None:
+def _merged_spans(tasks: list[_Task], results: Iterator[LogSum]) -> Iterator[tuple[slice, LogSum]]:
     """Each chunk's results come in a row, and are merged all at once."""
     last_span = tasks[-1].span
     parts = []
     for task, part in zip(tasks, results, strict=True):
         parts.append(part)
         if task.span == last_span:
-            out[task.chunk] = _merged_in_order(parts)
+            yield task.chunk, _merged_in_order(parts)
             parts = []
 
 
@@ -105,11 +110,6 @@ def _merged_in_order(parts: list[LogSum]) -> LogSum:
     scale = scales.max(axis=0)
     running_totals = xp.cumsum(totals * xp.exp(scales - scale), axis=0)
     return LogSum(scale, running_totals[-1])
-
-
-def _skipping_rtol(loop: PairLoopSpec, rtol: float) -> float:
-    skipping_rtol = margins.SKIPPING_SHARE * rtol
-    return skipping_rtol * margins.DERIVATIVE_SKIPPING_SHARE if loop.derivatives else skipping_rtol
 
 
 def _tasks(
@@ -130,6 +130,8 @@ def _span_size(backend: Backend, loop: PairLoopSpec, n: int, m: int) -> int:
     """Samples per task. It decides the sums' last bits, so the thread count has no say in it."""
     sample_bytes = loop.d * loop.dtype.itemsize
     spans = math.ceil(n * sample_bytes / (tuning.BLOCKS_PER_SPAN * backend.block_bytes))
+    if loop.distance == "library":
+        spans = max(spans, math.ceil(n / margins.MOST_LIBRARY_SAMPLES))
     if backend.xp is np:  # where the points are too few to share out, the samples are shared
         group = backend.group(loop)
         wanted = math.ceil(tuning.WANTED_TASKS / math.ceil(m / group))
@@ -143,19 +145,26 @@ def _chunk_size(backend: Backend, loop: PairLoopSpec, m: int, visits: int, spans
     """Points per task: whole groups, so that the thread count changes no result."""
     speeds = backend.speeds
     per_point = visits * pair_seconds(loop, backend)
-    # Derivatives end in a matrix product, whose last bits may depend on the number of its rows.
-    is_fixed = bool(loop.derivatives) and backend.xp is np
+    # The last bits of a matrix product, such as ends a Hessian, may depend on its number of rows.
+    is_fixed = loop.expansion is not None and loop.expansion.mixing.ndim > 1 and backend.xp is np
     workers = tuning.DERIVATIVE_WORKERS if is_fixed else backend.workers
     balanced = m * spans / (tuning.TASKS_PER_WORKER * workers) if workers > 1 else m
     fewest = tuning.FEWEST_TASK_CALLS * speeds.call / per_point
     most = speeds.task / per_point
+    if loop.distance == "library":
+        most = min(most, tuning.MOST_LIBRARY_POINTS)
     group = backend.group(loop)
     return group * math.ceil(min(most, max(balanced, fewest)) / group)
 
 
 def _prepared(workspace: Workspace, loop: PairLoopSpec, tree: Tree | None) -> _Prepared:
-    nodes = None if tree is None else tree.nodes(workspace.kernel_sum, loop)
-    return _Prepared(_sources(workspace, loop, tree), nodes)
+    sources = _sources(workspace, loop, tree)
+    if tree is None:
+        return _Prepared(sources)
+    nodes = tree.nodes(workspace.kernel_sum, loop)
+    if not loop.far_tiles:
+        return _Prepared(sources, nodes)
+    return _Prepared(sources, nodes, workspace.backend.far_samples(sources, nodes, tree.leaf))
 
 
 def _sources(workspace: Workspace, loop: PairLoopSpec, tree: Tree | None) -> Sources:
