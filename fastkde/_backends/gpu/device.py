@@ -24,12 +24,13 @@ class Gpu:
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
         """Stays one task ahead of the device: it is kept busy, and Ctrl-C waits for little."""
         previous_done = None
-        for task in tasks:
+        for number, task in enumerate(tasks, start=1):
             yield function(task)
+            if number == len(tasks):  # none is left to hold back
+                return
             if previous_done is not None:
                 previous_done.synchronize()
-            if len(tasks) > 1:
-                previous_done = cupy.cuda.get_current_stream().record()
+            previous_done = cupy.cuda.get_current_stream().record()
 
     def free_bytes(self) -> float:
         pool = cupy.get_default_memory_pool()
