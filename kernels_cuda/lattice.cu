@@ -201,14 +201,14 @@ extern "C" __global__ void bound(
 // If `table_width` is not 0, `taps` is a `tap_table`, which gives each layer's radius too.
 extern "C" __global__ void filter(
     const double* source,
-    int length,
+    long long length,
     long long inner,
     const double* taps,
     int table_width,
     int radius,
     int first,
     int step,
-    int outputs,
+    long long outputs,
     long long size,
     double* target
 ) {
@@ -220,13 +220,15 @@ extern "C" __global__ void filter(
         taps += layer * table_width + 1;
         source += layer * (size / outputs) * length;
     }
-    const int centre = first + entry / inner % outputs * step;
+    const long long under_first_tap = first + entry / inner % outputs * step - radius;  // a node
     const long long outer = entry / inner / outputs;
     source += outer * length * inner + entry % inner;
+    const int start = max(-under_first_tap, 0LL);
+    const int stop = min(length - under_first_tap, 2LL * radius + 1);
     double total = 0;
 #pragma unroll 4
-    for (int node = max(centre - radius, 0); node < min(centre + radius + 1, length); node++) {
-        total = fma(taps[node - centre + radius], source[node * inner], total);
+    for (int tap = start; tap < stop; tap++) {
+        total = fma(taps[tap], source[(under_first_tap + tap) * inner], total);
     }
     target[layer * size + entry] = total;
 }

@@ -54,9 +54,10 @@ struct Table {
 // Whitening
 
 // A thread for each entry of `out`. `frame` holds the origin, and then the matrix, transposed, or
-// its diagonal. `residuals` may be null.
+// its diagonal. One of `values` and `singles` is null, and `residuals` may be.
 extern "C" __global__ void whiten(
     const double* values,
+    const float* singles,
     const double* residuals,
     long long count,
     int d,
@@ -73,7 +74,8 @@ extern "C" __global__ void whiten(
     const int axis = thread_number() % axes;
     if (row >= count) return;
     auto offset = [&](int k) {
-        const double rounded = values[row * d + k] - frame[k];
+        const double given = singles ? singles[row * d + k] : values[row * d + k];
+        const double rounded = given - frame[k];
         return residuals ? rounded + residuals[row * d + k] : rounded;
     };
 

@@ -32,11 +32,14 @@ class GpuTreeLoops(Gpu):
             # The upload may be on another thread's stream. The device waits, but not the host.
             cupy.cuda.get_current_stream().wait_event(uploaded)
             target = strided(out)
+            table = cupy.ascontiguousarray(coordinates.table)
+            is_single = table.dtype == np.float32
             launch(
                 tree_programs.tree(out.dtype),
                 "whiten",
                 _grid(out.size),
-                values=_contiguous(coordinates.value),
+                values=None if is_single else table,
+                singles=table if is_single else None,
                 residuals=_contiguous(coordinates.residual),
                 count=len(coordinates),
                 d=coordinates.d,
