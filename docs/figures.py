@@ -116,7 +116,7 @@ def lattice() -> plt.Figure:
     rtol = 1e-6
     workspace, patch = _one_sample_on_a_patch(rtol)
     masses = spread_sum(workspace, patch, patch.frame(workspace.kernel_sum), near=None).lattice
-    (field,) = fixed_fields(workspace, patch, sweep=None, rtol=rtol)
+    (field,) = fixed_fields(workspace, patch, near=None, rtol=rtol)
     nodes = patch.lower[0] + patch.cell_size * (np.arange(len(masses)) - (STENCIL // 2 - 1))
 
     u = np.linspace(-4, 6, 1001)

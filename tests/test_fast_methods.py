@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from helpers import assert_meets_rules, emulated, methods_for, random_matrix
+from lattice_helpers import logpdf_without
 
 from fastkde import KDE, Kernel
 from fastkde._engine import CannotRun, pinned, tracing
@@ -237,13 +238,6 @@ def test_a_second_finer_lattice_takes_the_points_that_the_first_leaves(rng):
     checked = second.served[:40]
     exact = KDE(data, 0.2, backend="numpy").pdf(points[checked])
     np.testing.assert_allclose(found[checked], exact, rtol=1e-6)
-
-
-def logpdf_without(index, data, bandwidth, *, kernel="gaussian", **per_sample):
-    """The reference's value at one sample, from an estimate that never had it."""
-    others = {name: np.delete(values, index) for name, values in per_sample.items()}
-    rest = KDE(np.delete(data, index, axis=0), bandwidth, kernel=kernel, backend="numpy", **others)
-    return rest.logpdf(data[[index]]).item()
 
 
 @pytest.mark.parametrize("d", [swept(1, quick=False), 2])

@@ -5,9 +5,9 @@ The table in docs/accuracy.md cites these tests by name.
 
 import numpy as np
 import pytest
+from lattice_helpers import gaussian_sum
 
 from fastkde import Kernel
-from fastkde._backends.cpu import NumbaBackend
 from fastkde._backends.lattice_loops import Reading
 from fastkde._backends.splines import STENCIL, spline_polynomials
 from fastkde._methods.lattice.adaptive import group_fields
@@ -19,10 +19,7 @@ from fastkde._methods.lattice.reading import read_field
 from fastkde._methods.lattice.scale_mixture import scale_mixture
 from fastkde._methods.lattice.separable import plain_gaussian, separable_outputs
 from fastkde._methods.lattice.width_groups import lay_out_groups
-from fastkde._methods.workspace import Workspace
-from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
-from fastkde._model.kernel_sum import KernelSum
 
 
 @pytest.mark.parametrize("level", [0, 5, 12, 20])
@@ -58,19 +55,6 @@ def test_filters_bound_one_term_between_their_tabulated_positions(moments, deriv
     assert (lower <= 1.01 * abs(exact)).all()
 
 
-def gaussian_sum(data, log_weights=None, local_scales=None):
-    """With a bandwidth of 1, on one thread."""
-    d = data.shape[1]
-    kernel_sum = KernelSum(
-        samples=Coordinates(data),
-        bandwidth=BandwidthMatrix(np.ones(d)),
-        kernel=Kernel("gaussian").spec(d),
-        log_weights=log_weights,
-        local_scales=local_scales,
-    )
-    return Workspace(kernel_sum, NumbaBackend(threads=1), progress=False)
-
-
 def values_and_bounds(workspace, field, points):
     reading = Reading(values=np.empty(len(points)), atol=np.zeros(len(points)))
     read_field(workspace, field, Coordinates(points), reading)
@@ -92,7 +76,7 @@ def read_from_a_cube(workspace, points, half_side, level, depth=5):
         batch=len(kernel_sum),
         bank=bank,
     )
-    (field,) = fixed_fields(workspace, patch, sweep=None, rtol=1e-6)
+    (field,) = fixed_fields(workspace, patch, near=None, rtol=1e-6)
     return values_and_bounds(workspace, field, points)
 
 

@@ -127,8 +127,11 @@ def test_tiles_of_one_colour_share_no_node(shape, rng):
 
     *inside, outside = np.split(order, tiles.edges[1:-1])
     assert_array_equal(outside, np.flatnonzero(((rows < 0) | (rows >= cells)).any(axis=1)))
-    each = len(inside) // tiles.colours
-    for colour in range(tiles.colours):
+    corners = tiles.grid.first_cells(np.arange(len(inside)))
+    offsets = sorted_rows[: -len(outside)] - corners.repeat(list(map(len, inside)), axis=0)
+    assert ((offsets >= 0) & (offsets < tiles.grid.sides)).all()
+    each = len(inside) // tiles.grid.colours
+    for colour in range(tiles.grid.colours):
         is_touched = np.zeros(shape, bool)
         for members in filter(len, inside[colour * each : (colour + 1) * each]):
             first_nodes = rows[members].astype(int)

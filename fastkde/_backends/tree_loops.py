@@ -70,10 +70,12 @@ class TreeLoops(Protocol):
         """`Pruning.nodes`, with empty leaves up to a power of two."""
 
 
-def row_blocks(count: int, numbers_per_row: int, block_bytes: int) -> list[slice]:
+def row_blocks(
+    count: int, numbers_per_row: int, block_bytes: int, fewest: int = FEWEST_BLOCK_ROWS
+) -> list[slice]:
     """Pieces of `count` rows, of the size that array code runs fastest on."""
     size = block_bytes // (_FLOAT64_BYTES * numbers_per_row)
-    return list(slices(count, max(size, FEWEST_BLOCK_ROWS)))
+    return list(slices(count, max(size, fewest)))
 
 
 class Strided(NamedTuple):

@@ -50,12 +50,20 @@ FEWEST_SORTED_PER_TASK = 2**15
 MOST_SORTED_PER_TASK = 2**23  # so that Ctrl-C is felt
 TILE_TASKS_PER_THREAD = 4  # for each colour
 LEAST_TILE_TASK_CALLS = 2  # how long one should last, going by `Speeds.stencil`
-CROWDED_TILE_SHARE = 1 / 8  # of the samples; a tile with more would keep the other cores waiting
+CROWDED_TILE_SHARE = 1 / 64  # of the samples; a tile with more would keep the other cores waiting
+WINDOW_PAYBACK = 3  # as `COPY_PAYBACK`, for a copy of a crowded tile's nodes
+
+# Several patches or widths, on the CPU
+MOST_ROWS_FOR_ONE_CORE = 2**20  # samples and points of one part; the cores share a larger one
+MOST_NODES_FOR_ONE_CORE = 2**20
+MOST_LONG_BLOCKS = 64  # in which rows are divided among the parts
+BOXES_AT_ONCE = 8  # against which a row is tested, in finding its patches
 
 # Filtering, bounding and reading
+BLOCKS_PER_FILTER_PIECE = 8  # of outputs in registers, along a lone line
 TAPS_PER_COPIED_NODE = 64  # what it costs a filter on the CPU to bring a node in and out
 BOUNDS_PER_TASK = 2**17
-READING_TASKS_PER_THREAD = 4
+READING_TASKS_PER_THREAD = 8
 LEAST_POINTS_PER_BLOCK = 2**15
 MOST_SORTED_POINTS_PER_BLOCK = 2**14  # as their copy should stay in cache
 POINTS_TO_TEST_ORDER = 64  # that are looked at to see if they are sorted already

@@ -1,6 +1,7 @@
 """Filters one axis of a lattice, a strip of lines at a time, with one line in each lane.
 
-Arrays are viewed as (outer, length, inner), and a line runs along the middle axis.
+Arrays are viewed as (outer, length, inner), and a line runs along the middle axis. A lattice of
+one dimension is a lone line, whose neighbouring outputs fill the lanes instead.
 """
 
 import math
@@ -14,11 +15,14 @@ from fastkde._backends.cpu.lowering import Lanes, Value
 from fastkde._backends.cpu.registers import WIDE
 from fastkde._backends.splines import Outputs
 from fastkde._tuning import backends as tuning
+from fastkde._tuning.lattice import BLOCKS_PER_FILTER_PIECE
 from fastkde._util.arrays import Array
 
 # The lines that are carried through the registers at once, and the outputs along each of them
 STRIP = tuning.WIDE_FILTER_LINES if WIDE else tuning.NARROW_FILTER_LINES
 _ROWS = tuning.WIDE_FILTER_OUTPUTS if WIDE else tuning.NARROW_FILTER_OUTPUTS
+_BLOCK = STRIP * _ROWS
+PIECE = BLOCKS_PER_FILTER_PIECE * _BLOCK  # of a lone line's outputs
 _SQUARE = 8  # the side of a block that is transposed in registers
 
 _CONSTANTS = Constants(
@@ -127,3 +131,52 @@ def _copy_strip(
                     values[node] = strip[node * STRIP + lane]
                 else:
                     strip[node * STRIP + lane] = values[node]
+
+
+def filter_stretch(
+    source: Array, target: Array, taps: Array, outputs: Outputs, stretch: slice
+) -> None:
+    """Some outputs of a lone line. `target` is all zero."""
+    run = compiled(filter_pieces, _CONSTANTS)
+    run(
+        source=source,
+        target=target[stretch],
+        taps=taps,
+        first=outputs.first + stretch.start * outputs.step,
+        phases=np.empty((outputs.step, PIECE + len(taps))),
+        result=aligned(PIECE),
+    )
+
+
+def filter_pieces(
+    c: Value, source: Array, target: Array, taps: Array, first: int, phases: Array, result: Array
+) -> None:
+    """Output k is centred on node `first + k * step`, where `phases` has `step` rows.
+
+    Each row takes every step-th node, so that one tap meets neighbouring entries of a row in
+    neighbouring outputs.
+    """
+    step, length = phases.shape
+    for start in range(0, len(target), PIECE):
+        has_mass = False
+        for phase in range(step):
+            begin = first + start * step - len(taps) // 2 + phase
+            for i in range(length):
+                node = begin + i * step
+                mass = source[np.uint64(node)] if 0 <= node < len(source) else 0.0
+                phases[phase, i] = mass
+                has_mass |= mass != 0
+        if not has_mass:
+            continue
+
+        size = min(PIECE, len(target) - start)
+        for output in range(0, size, _BLOCK):
+            total = full(c.block, 0.0)
+            for phase in range(step):
+                at = phase * length + output
+                for tap in range(phase, len(taps), step):
+                    total = fma(load(c.block, phases, at, STRIP), taps[tap], total)
+                    at += 1
+            store(result, output, STRIP, total)
+        for i in range(size):
+            target[np.uint64(start + i)] = result[i]

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from fastkde._backends.splines import Outputs, filter_outputs
 from fastkde._tuning import backends as tuning
 from fastkde._tuning import lattice as lattice_tuning
 from fastkde._util.arrays import Array, slices
+
+if TYPE_CHECKING:
+    from fastkde._backends.cpu.tiling import TileGrid
 
 
 class Tiles(NamedTuple):
@@ -24,7 +27,7 @@ class Tiles(NamedTuple):
     runs: list[slice]  # of the rows
     counts: Array  # [r, t] is how many rows of tile t are in the runs before run r
     edges: Array  # of each tile's part of the sorted rows
-    colours: int
+    grid: "TileGrid"
 
 
 class CpuLatticeLoops(Cpu):
@@ -52,7 +55,8 @@ class CpuLatticeLoops(Cpu):
         outputs = filter_outputs(lattice.shape[axis], coarsen)
         shape = list(lattice.shape)
         shape[axis] = outputs.length
-        result = lattice if overwrite and not coarsen else np.zeros(shape)
+        has_lone_lines = lattice.ndim == taps.ndim  # whose tasks read each other's nodes
+        result = lattice if overwrite and not (coarsen or has_lone_lines) else np.zeros(shape)
         if taps.ndim == 1:
             self._filter_into(result, lattice, taps, axis, outputs)
             return result
@@ -64,14 +68,18 @@ class CpuLatticeLoops(Cpu):
     def _filter_into(
         self, result: Array, lattice: Array, taps: Array, axis: int, outputs: Outputs
     ) -> None:
-        from fastkde._backends.cpu.filtering import STRIP, filter_lines
+        from fastkde._backends.cpu.filtering import PIECE, STRIP, filter_lines, filter_stretch
 
-        lines = lattice.size // lattice.shape[axis]
         copying = lattice.size * lattice_tuning.TAPS_PER_COPIED_NODE
         tasks = self._filter_tasks(result.size * len(taps) + copying)
-        lines_per_task = STRIP * math.ceil(lines / STRIP / tasks)
-        filter_part = functools.partial(filter_lines, lattice, result, taps, axis, outputs)
-        list(self.map(filter_part, list(slices(lines, lines_per_task))))
+        if lattice.ndim == 1:
+            filter_part = functools.partial(filter_stretch, lattice, result, taps, outputs)
+            parts = slices(outputs.length, PIECE * math.ceil(outputs.length / PIECE / tasks))
+        else:
+            filter_part = functools.partial(filter_lines, lattice, result, taps, axis, outputs)
+            lines = lattice.size // lattice.shape[axis]
+            parts = slices(lines, STRIP * math.ceil(lines / STRIP / tasks))
+        list(self.map(filter_part, list(parts)))
 
     def _filter_tasks(self, taps_in_all: int) -> int:
         worthwhile = taps_in_all // tuning.FEWEST_TAPS_PER_TASK
@@ -126,7 +134,7 @@ class CpuLatticeLoops(Cpu):
         for number in range(len(runs)):
             counts[number + 1] += counts[number]
         edges = np.append(0, counts[-1].cumsum())
-        return Tiles(keys=keys, runs=runs, counts=counts, edges=edges, colours=grid.colours)
+        return Tiles(keys=keys, runs=runs, counts=counts, edges=edges, grid=grid)
 
     def sort_by_tile(
         self, rows: Array, tiles: Tiles, *, gives_rows: bool, gives_order: bool

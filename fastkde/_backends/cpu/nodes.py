@@ -65,7 +65,7 @@ def nodes(cpu: Cpu, leaves: Leaves, rule: NodeRule) -> Array:
             scales = leaves.local_scales.take(members)
             of_leaves.widest[block] = per_leaf(scales, leaves.size, np.maximum)
 
-    list(cpu.map(summarise, row_blocks(count, d * leaves.size, cpu.block_bytes)))
+    list(cpu.map(summarise, row_blocks(count, d * leaves.size, cpu.block_bytes, fewest=1)))
     summaries = _Summaries(
         lower=heap(of_leaves.lower, np.minimum, 2 * leaves.farthest),
         upper=heap(of_leaves.upper, np.maximum, -2 * leaves.farthest),

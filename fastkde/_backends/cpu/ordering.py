@@ -26,7 +26,7 @@ class _Cuts(NamedTuple):
 def sort_segments(cpu: Cpu, columns: Array, sizes: list[int]) -> Array:
     """The tasks do not depend on the thread count, so neither does the result."""
     n = columns.shape[1]
-    order = np.arange(n)
+    order = _identity(cpu, n)
     task_rows = min(max(n // tuning.ORDERING_TASKS, tuning.FEWEST_TASK_ROWS), tuning.MOST_TASK_ROWS)
 
     def in_tasks(rounds: list[int]) -> None:
@@ -42,6 +42,16 @@ def sort_segments(cpu: Cpu, columns: Array, sizes: list[int]) -> Array:
         else:  # the rounds that remain stay within a task's rows
             in_tasks(sizes[number:])
             break
+    return order
+
+
+def _identity(cpu: Cpu, n: int) -> Array:
+    order = np.empty(n, np.int64)
+
+    def fill(rows: slice) -> None:
+        order[rows] = np.arange(rows.start, rows.stop)
+
+    list(cpu.map(fill, list(slices(n, tuning.MOST_ROWS_FOR_ONE_CORE))))
     return order
 
 

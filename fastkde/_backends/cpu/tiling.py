@@ -34,6 +34,8 @@ class TileGrid(NamedTuple):
     axes: Array
     tile_count: int
     colours: int
+    sides: Array  # of a tile, in cells
+    tiles_along: list[int]  # each axis
 
     @classmethod
     def of(cls, shape: tuple[int, ...], coloured: bool) -> Self:
@@ -55,7 +57,16 @@ class TileGrid(NamedTuple):
             pair_strides = 2 * odd_strides
         cells = np.array(shape) - (STENCIL - 1)
         axes = np.column_stack([cells, 1 / sides, pair_strides, odd_strides])
-        return cls(axes=axes, tile_count=count, colours=colours)
+        return cls(axes=axes, tile_count=count, colours=colours, sides=sides, tiles_along=tiles)
+
+    def first_cells(self, numbers: Array) -> Array:
+        """A row for each of some tiles: its lower corner."""
+        places = np.indices(self.tiles_along).reshape(len(self.tiles_along), -1).T
+        pairs, is_odd = np.divmod(places, 2)
+        all_numbers = pairs * self.axes[:, _PAIR_STRIDE] + is_odd * self.axes[:, _ODD_STRIDE]
+        by_number = np.empty_like(places)
+        by_number[all_numbers.sum(axis=1).astype(np.int64)] = places
+        return by_number[numbers] * self.sides
 
 
 def _tiles_along(shape: tuple[int, ...], sides: Array) -> list[int]:

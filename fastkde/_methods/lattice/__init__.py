@@ -23,8 +23,9 @@ Planning
     width_groups          chooses them for `adaptive`
 
 Running
-    sweep                 finds the samples or points near each of several patches
-    tiles                 sorts them by where they lie in one, for the CPU's cache and its cores
+    membership            finds the samples or points in each of several patches
+    sharing               gives the cores to a large patch or width, or a small one to each
+    tiles                 sorts samples or points within a patch, for the CPU's cache and its cores
     spreading             samples onto nodes
     fields                nodes through the filters, and the cache of the results
     certificate           the bound on the error in each part of a patch

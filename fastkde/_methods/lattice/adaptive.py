@@ -2,7 +2,10 @@
 
 import functools
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
+
+import numpy as np
 
 from fastkde._backends.lattice_loops import Field, Reading
 from fastkde._margins.jobs import LARGEST_EXPONENT
@@ -16,13 +19,14 @@ from fastkde._methods.lattice.patches import GroupPatch
 from fastkde._methods.lattice.reading import (
     in_blocks,
     in_whole_job,
-    joined,
     left_out_terms,
     read_field,
 )
 from fastkde._methods.lattice.separable import GAUSSIAN, plain_gaussian
-from fastkde._methods.lattice.spreading import Spreader
+from fastkde._methods.lattice.sharing import joined, one_by_one, side_by_side, suits_one_core
+from fastkde._methods.lattice.spreading import Spreader, taken
 from fastkde._methods.lattice.width_groups import GroupedLayout, lay_out_groups
+from fastkde._methods.lattice.width_interpolation import Shares
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob, Routing
 from fastkde._model.logsum import LogSum
@@ -34,73 +38,113 @@ from fastkde._util.arrays import Array, slices, to_device
 def grouped_sum(layout: GroupedLayout, context: Context, job: PointsJob) -> Result:
     """Each point adds up every patch's value, and every patch's bound comes off its tolerance."""
     workspace = context.workspace
-    ungrouped = _ungrouped_sums(layout, context, job)
-    values = ungrouped - left_out_terms(workspace.kernel_sum, job)
-    tolerance = certificate.tolerance_on_values(job)
-    atol_left = tolerance.atol - (ungrouped * (UNGROUPED_SHARE * job.rtol) + UNDERFLOW)
+    ungrouped_sums = _ungrouped_sums(layout, context, job)
+    values = workspace.xp.empty(len(job))
+    atol_left = workspace.xp.empty(len(job))
+
+    def begin_block(block: slice) -> None:
+        part = job[block]
+        ungrouped = 0.0 if ungrouped_sums is None else ungrouped_sums[block].value()
+        values[block] = ungrouped
+        if job.leave_out is not None:
+            values[block] -= left_out_terms(workspace.kernel_sum, part)
+        spent = ungrouped * (UNGROUPED_SHARE * job.rtol) + UNDERFLOW
+        atol_left[block] = certificate.tolerance_on_values(part).atol - spent
 
     def read_block(field: Field, is_last: bool, block: slice) -> Array:
         reading = Reading(values=values[block], adds=True, atol=atol_left[block])
         if is_last:
-            reading = reading._replace(rtol=tolerance.rtol, least=0.0)
+            reading = reading._replace(rtol=certificate.rtol_on_values(job), least=0.0)
         return in_whole_job(read_field(workspace, field, job.points[block], reading), block)
 
+    in_blocks(workspace, len(job), begin_block)
     for patch in layout.patches:
         (field,) = fields_of(layout, patch, functools.partial(group_fields, workspace, patch))
         read = functools.partial(read_block, field, patch is layout.patches[-1])
-        failures = in_blocks(workspace, job, read)
+        failures = in_blocks(workspace, len(job), read)
     return Result(LogSum.plain(values), joined(failures))
 
 
 def group_fields(workspace: Workspace, patch: GroupPatch) -> Iterator[Field]:
     """A group's one field: the sum of a lattice for each fixed width, with its share of weight."""
-    backend = workspace.backend
-    kernel_sum = workspace.kernel_sum
-    interpolation = patch.interpolation
-    frame = patch.frame(kernel_sum)
-    frame_table, basis, tap_table, error_envelope = uploaded(
-        workspace.xp,
-        [
-            frame.table(patch.shape),
-            interpolation.basis,
-            interpolation.tap_table,
-            interpolation.error_envelope,
-        ],
-    )
-    frame = frame._replace(prepared=frame_table)
-
-    members = to_device(patch.members, workspace.xp)
-    spreader = Spreader.of(workspace, kernel_sum.samples[members], patch, frame, is_weighted=True)
-    if spreader.order is not None:
-        members = members.take(spreader.order)
-    assert kernel_sum.local_scales is not None
-    widths = kernel_sum.local_scales.take(members) / patch.least_scale
-    weights = None if kernel_sum.weights is None else kernel_sum.weights.take(members)
-
+    group = _Group(workspace, patch)
     # A GPU takes many widths in each launch, as layers of one stack.
-    layer_bytes = widths.itemsize * max(patch.nodes, len(members))
-    runs = list(slices(len(tap_table), max(backend.block_bytes // layer_bytes, 1)))
-    values = None
-    for run, shares in zip(runs, interpolation.shares(widths, weights, basis, runs), strict=True):
-        stack = spreader.spread(shares).lattice
+    layer_bytes = np.dtype(np.float64).itemsize * max(patch.nodes, len(patch.members))
+    layers = max(workspace.backend.block_bytes // layer_bytes, 1)
+    runs = slices(len(patch.interpolation.taps), layers)
+    parts: list[Callable[[Workspace], Array]] = [group.bounds]
+    parts += [functools.partial(group.values, run) for run in runs]
+
+    share_out = side_by_side if suits_one_core(patch, len(patch.members)) else one_by_one
+    results = share_out(workspace, lambda own, part: part(own), parts)
+    bounds = next(results)
+    yield Field(group.frame, functools.reduce(operator.iadd, results), bounds)
+
+
+class _Group:
+    """A patch's samples and filters, in the workspace's memory."""
+
+    def __init__(self, workspace: Workspace, patch: GroupPatch) -> None:
+        kernel_sum = workspace.kernel_sum
+        interpolation = patch.interpolation
+        frame = patch.frame(kernel_sum)
+        tables = [interpolation.basis, interpolation.tap_table, interpolation.error_envelope]
+        frame_table, basis, self._tap_table, self._error_envelope = uploaded(
+            workspace.xp, [frame.table(patch.shape), *tables]
+        )
+        self.frame = frame._replace(prepared=frame_table)
+        self._patch = patch
+
+        members = to_device(patch.members, workspace.xp)
+        samples = taken(workspace, kernel_sum.samples, members)
+        self._spreader = Spreader.of(workspace, samples, patch, self.frame, is_weighted=True)
+        if self._spreader.order is not None:
+            members = workspace.take(members, self._spreader.order)
+        weights = kernel_sum.weights
+        self._weights = None if weights is None else workspace.take(weights, members)
+        self._shares = _shares_of(workspace, patch, members, basis)
+
+    def values(self, widths: slice, workspace: Workspace) -> Array:
+        """What a run of the fixed widths adds to the field."""
+
+        def weights_of(rows: slice) -> Array:
+            shares = self._shares.of(widths, rows)
+            if self._weights is not None:
+                shares *= self._weights[rows]
+            return shares
+
+        taps = self._tap_table[widths]
+        stack = self._spreader.spread(workspace, weights_of, layers=(len(taps),)).lattice
         for axis in range(1, stack.ndim):
-            stack = backend.filter(stack, tap_table[run], axis, coarsen=False, overwrite=True)
-        part = stack[0] if len(stack) == 1 else stack.sum(axis=0)
-        values = part if values is None else workspace.xp.add(values, part, out=values)
-        del stack, part  # before the next ones are made
-    assert values is not None
+            stack = workspace.backend.filter(stack, taps, axis, coarsen=False, overwrite=True)
+        return stack[0] if len(stack) == 1 else stack.sum(axis=0)
 
-    masses = spreader.spread(weights).lattice
-    gaussian = plain_gaussian(patch.d)
-    envelope_sums = filtered(backend, masses, gaussian, {GAUSSIAN: error_envelope}, coarsen=True)
-    total_weight = len(members) if weights is None else weights.sum()
-    yield Field(frame, values, certificate.group_bounds(envelope_sums, patch, total_weight))
+    def bounds(self, workspace: Workspace) -> Array:
+        weights = self._weights
+        masses = self._spreader.spread_with(workspace, weights).lattice
+        gaussian = plain_gaussian(self._patch.d)
+        envelope = {GAUSSIAN: self._error_envelope}
+        envelope_sums = filtered(workspace.backend, masses, gaussian, envelope, coarsen=True)
+        total_weight = len(self._patch.members) if weights is None else weights.sum()
+        return certificate.group_bounds(envelope_sums, self._patch, total_weight)
 
 
-def _ungrouped_sums(layout: GroupedLayout, context: Context, job: PointsJob) -> Array:
+def _shares_of(workspace: Workspace, patch: GroupPatch, members: Array, basis: Array) -> Shares:
+    scales = workspace.kernel_sum.local_scales
+    assert scales is not None
+    shares = Shares.empty(basis, len(members))
+
+    def fill(block: slice) -> None:
+        shares.place(block, scales.take(members[block]) / patch.least_scale)
+
+    workspace.each(fill, workspace.blocks(len(members), basis.shape[1] // 2))
+    return shares
+
+
+def _ungrouped_sums(layout: GroupedLayout, context: Context, job: PointsJob) -> LogSum | None:
     """By another method, and with no sample left out."""
     if not len(layout.ungrouped):
-        return context.xp.zeros(len(job))
+        return None
 
     def prepare() -> Part[Context]:
         return Part.of(context.kernel_sum[layout.ungrouped], context.for_sum)
@@ -112,7 +156,9 @@ def _ungrouped_sums(layout: GroupedLayout, context: Context, job: PointsJob) -> 
         log_atol=-LARGEST_EXPONENT,  # far below `UNDERFLOW`
         routing=Routing(failed=(METHOD.name,)),
     )
-    return part.solve(share).value()
+    sums = part.solve(share)
+    scales, shift = sums.split_scale()  # which applies any amendments before threads read them
+    return LogSum(scales, sums.total, shift)
 
 
 def _least_seconds(job: PointsJob, context: Context) -> float:

@@ -25,12 +25,15 @@ class Tolerance(NamedTuple):
 
 def tolerance_on_values(job: PointsJob) -> Tolerance:
     """The job's own refers to the exact sum, which may be smaller than the value by the bound."""
-    shrinking = 1 / (1 + job.rtol)
     if isinstance(job.log_atol, float):
         atol = math.exp(min(job.log_atol, LARGEST_EXPONENT))
     else:
         atol = job.xp.exp(job.xp.minimum(job.log_atol, LARGEST_EXPONENT))
-    return Tolerance(rtol=job.rtol * shrinking, atol=atol * shrinking)
+    return Tolerance(rtol=rtol_on_values(job), atol=atol / (1 + job.rtol))
+
+
+def rtol_on_values(job: PointsJob) -> float:
+    return job.rtol / (1 + job.rtol)
 
 
 def fixed_terms(
@@ -70,8 +73,9 @@ def added_from_outside(patch: FixedPatch) -> Array:
 
 def group_bounds(envelope_sums: Array, patch: GroupPatch, total_weight: float | Array) -> Array:
     """From a width group's masses, filtered by its error envelope. No sample is off its patch."""
-    bounds = namespace(envelope_sums).empty(1 + envelope_sums.size)
-    bounds[:] = total_weight * patch.interpolation.absolute_error
+    xp = namespace(envelope_sums)
+    bounds = xp.empty(1 + envelope_sums.size)
+    xp.multiply(total_weight, patch.interpolation.absolute_error, out=bounds)
     inside = bounds[1:]
     inside += envelope_sums.ravel()
     return bounds

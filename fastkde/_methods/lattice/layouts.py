@@ -75,11 +75,13 @@ class Option(Generic[SomePatch]):
 
     seconds: float
     patches: list[SomePatch]
+    summed_directly: tuple[Array, ...] = ()  # the samples' indices, if the search keeps track
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         patches = [patch for part in parts for patch in part.patches]
-        return cls(sum(part.seconds for part in parts), patches)
+        directly = tuple(members for part in parts for members in part.summed_directly)
+        return cls(sum(part.seconds for part in parts), patches, directly)
 
 
 def cheapest(options: Sequence[Option[SomePatch]], needs_patches: bool) -> Option[SomePatch]:

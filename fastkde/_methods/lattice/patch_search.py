@@ -1,5 +1,6 @@
 """Where the fixed lattice lies: over the dense parts of a subsample, in one patch or several."""
 
+import bisect
 import math
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -239,12 +240,14 @@ class _PatchSearch:
                 break
         stride = tuning.SPARE_LEVEL_STRIDE
         finest = min(self._level + stride + tuning.SPARE_LEVELS // self._d, tuning.FINEST_LEVEL)
-        for level in range(self._level + stride, finest + 1, stride):
-            finer = patch(corners, level)
-            if not self._is_affordable(finer, budget):
-                break
-            best = finer
-        return best
+        levels = range(self._level + stride, finest + 1, stride)
+
+        def is_too_fine(level: int) -> bool:
+            return not self._is_affordable(patch(corners, level), budget)
+
+        if not levels or is_too_fine(levels[0]):  # which spares making the finer ones' filters
+            return best
+        return patch(corners, levels[bisect.bisect_left(levels, True, lo=1, key=is_too_fine) - 1])
 
     def _split(self, members: Array, filter_radius: float, may_halve: bool) -> list[Array]:
         """At each gap that no filter bridges, along the axis with most; or else in the middle."""

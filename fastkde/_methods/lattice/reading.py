@@ -8,7 +8,7 @@ import numpy as np
 
 from fastkde._backends.lattice_loops import Field, Reading
 from fastkde._methods.lattice.patches import Patch
-from fastkde._methods.lattice.spreading import in_frame
+from fastkde._methods.lattice.spreading import in_frame, taken
 from fastkde._methods.lattice.tiles import tile_order
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import Coordinates
@@ -22,15 +22,17 @@ Result = TypeVar("Result")
 
 
 def in_blocks(
-    workspace: Workspace, job: PointsJob, read: Callable[[slice], Result], most: float = math.inf
+    workspace: Workspace, count: int, read: Callable[[slice], Result], most: float = math.inf
 ) -> list[Result]:
-    """Calls `read` on all cores, for each block of the job's points."""
+    """Calls `read` on all cores, for each block of so many points."""
     backend = workspace.backend
     tasks = 1 if backend.workers == 1 else tuning.READING_TASKS_PER_THREAD * backend.workers
-    for_balance = max(len(job) / tasks, tuning.LEAST_POINTS_PER_BLOCK)
-    interruptible = backend.speeds.task / 2 / backend.speeds.stencil[job.points.d - 1]
+    for_balance = max(count / tasks, tuning.LEAST_POINTS_PER_BLOCK)
+    interruptible = (
+        backend.speeds.task / 2 / backend.speeds.stencil[workspace.kernel_sum.samples.d - 1]
+    )
     size = math.ceil(min(for_balance, interruptible, most))
-    return list(workspace.run(read, list(slices(len(job), size)), "lattice: points"))
+    return list(workspace.run(read, list(slices(count, size)), "lattice: points"))
 
 
 def read_field(workspace: Workspace, field: Field, points: Coordinates, reading: Reading) -> Array:
@@ -44,20 +46,23 @@ def in_whole_job(failed: Array, block: slice) -> Array:
     return failed + block.start if block.start else failed
 
 
-def joined(indices: list[Array]) -> Array:
-    return indices[0] if len(indices) == 1 else namespace(indices[0]).concatenate(indices)
+def reading_order(
+    workspace: Workspace, patch: Patch, points: Coordinates, index: Array | None
+) -> Array | None:
+    """Of some points, or of all: one that keeps a large lattice's nodes in the cache.
 
-
-def reading_order(workspace: Workspace, patch: Patch, points: Coordinates) -> Array | None:
-    """One that keeps a large lattice's nodes in the cache. None if the points' own will do."""
+    It is `index` itself if the order in which they come will do.
+    """
     if workspace.xp is not np or not patch.outgrows_cpu_cache:
-        return None
+        return index
+    points = taken(workspace, points, index)
     tested = workspace.kernel_sum.whitened(points.subsample(tuning.POINTS_TO_TEST_ORDER))
     is_scattered = (np.diff(tested[0]) < 0).any()  # unlike a grid's nodes
     if not is_scattered or len(points) < tuning.FEWEST_SORTED_ROWS:
-        return None
+        return index
     rows, frame = in_frame(points, patch.frame(workspace.kernel_sum))
-    return tile_order(workspace.backend, rows, frame, patch)
+    order = tile_order(workspace.backend, rows, frame, patch)
+    return order if index is None else workspace.take(index, order)
 
 
 def left_out_terms(kernel_sum: KernelSum[KernelSpec], job: PointsJob) -> Array | float:

@@ -2,8 +2,8 @@
 
 import functools
 import math
-import operator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from fastkde._backends.lattice_loops import Frame
 from fastkde._backends.protocol import Speeds
 from fastkde._methods.lattice.patches import Patch
-from fastkde._methods.lattice.tiles import ColouredTiles
+from fastkde._methods.lattice.tiles import ColouredTiles, Window
 from fastkde._methods.workspace import Workspace
 from fastkde._model.coordinates import Coordinates
 from fastkde._tuning import lattice as tuning
-from fastkde._util.arrays import Array, slices
+from fastkde._util.arrays import Array, Namespace, slices
 
 _PROGRESS_LABEL = "lattice: samples"
 
@@ -36,16 +36,27 @@ def in_frame(coordinates: Coordinates, frame: Frame) -> tuple[Array, Frame]:
     return offsets, frame._replace(origin=np.zeros(coordinates.d), prepared=None)
 
 
+def taken(workspace: Workspace, coordinates: Coordinates, index: Array | None) -> Coordinates:
+    """`coordinates[index]`, on all cores. None takes every row."""
+    if index is None:
+        return coordinates
+    residual = coordinates.residual
+    return Coordinates(
+        workspace.take(coordinates.value, index),
+        None if residual is None else workspace.take(residual, index),
+    )
+
+
 def spread_sum(workspace: Workspace, patch: Patch, frame: Frame, near: Array | None) -> Masses:
     """The workspace's samples. If `near` lists some, the others must be off the patch."""
     kernel_sum = workspace.kernel_sum
-    samples = kernel_sum.samples if near is None else kernel_sum.samples[near]
+    samples = taken(workspace, kernel_sum.samples, near)
     weights = kernel_sum.weights
     spreader = Spreader.of(workspace, samples, patch, frame, is_weighted=weights is not None)
     for index in (near, spreader.order):
         if weights is not None and index is not None:
             weights = workspace.take(weights, index)
-    masses = spreader.spread(weights)
+    masses = spreader.spread_with(workspace, weights)
     if near is None:
         return masses
     weight_not_tried = min(len(kernel_sum) - len(near), kernel_sum.total_weight)  # none is above 1
@@ -56,18 +67,17 @@ def spread_sum(workspace: Workspace, patch: Patch, frame: Frame, near: Array | N
 class Spreader:
     """Some samples, ready to be spread onto a patch with any weights.
 
-    Each run of them goes onto a copy of the lattice, and the copies are added in order. But if the
-    runs come in rounds, they all go onto one.
+    The runs of a round go onto the lattice itself, as they share no node. Each window's run goes
+    onto a copy of its nodes, and the copies are added in order.
     """
 
-    workspace: Workspace
     rows: Array
     frame: Frame
     shape: tuple[int, ...]
     additions: int
     order: Array | None  # the rows' indices among the samples, if they have weights and were sorted
-    rounds: list[list[slice]]
-    needs_copies: bool
+    rounds: list[list[slice]]  # if there are none, every window is the whole lattice
+    windows: list[Window]
 
     @classmethod
     def of(
@@ -82,69 +92,89 @@ class Spreader:
         rows, frame = in_frame(samples, frame)
         most_in_a_row = min(patch.batch, _interruptible(speeds, patch.d))
         on_cpu = workspace.xp is np
-        copies = _affordable_copies(speeds, patch, len(rows)) if on_cpu else 1
-        length = max(min(math.ceil(len(rows) / copies), most_in_a_row), 1)
-        runs = list(slices(len(rows), length))
-        on_copies = cls(
-            workspace=workspace,
+        order = None
+        if on_cpu and _gains_from_tiles(speeds, patch, len(rows)):
+            tiles = ColouredTiles(workspace.backend, rows, frame, patch, most_in_a_row)
+            rows, order = tiles.sorted(gives_order=is_weighted)
+            additions = tiles.additions
+            rounds = tiles.rounds()
+            windows = tiles.windows()
+        else:
+            copies = _affordable_copies(speeds, patch, len(rows)) if on_cpu else 1
+            length = max(min(math.ceil(len(rows) / copies), most_in_a_row), 1)
+            every_node = tuple(slice(0, count) for count in patch.shape)
+            windows = [Window(run, every_node) for run in slices(len(rows), length)]
+            additions = length + len(windows)
+            rounds = []
+        return cls(
             rows=rows,
             frame=frame,
             shape=patch.shape,
-            additions=length + len(runs),
-            order=None,
-            rounds=[runs],
-            needs_copies=len(runs) > 1,
+            additions=additions,
+            order=order,
+            rounds=rounds,
+            windows=windows,
         )
-        if not on_cpu or not _gains_from_tiles(speeds, patch, len(rows)):
-            return on_copies
 
-        tiles = ColouredTiles(workspace.backend, rows, frame, patch)
-        is_crowded = copies > 1 and tiles.fullest > tuning.CROWDED_TILE_SHARE * len(rows)
-        needs_copies = is_crowded or max(tiles.additions, tiles.fullest) > most_in_a_row
-        if needs_copies and not patch.outgrows_cpu_cache:
-            return on_copies
-        rows, order = tiles.sorted(gives_order=is_weighted)
-        in_order = replace(on_copies, rows=rows, order=order)
-        if needs_copies:
-            return in_order
-        rounds = tiles.rounds()
-        return replace(in_order, additions=tiles.additions, rounds=rounds, needs_copies=False)
+    def spread_with(self, workspace: Workspace, weights: Array | None) -> Masses:
+        """Onto one lattice. The weights are in the rows' order."""
+        return self.spread(workspace, lambda run: None if weights is None else weights[run])
 
-    def spread(self, weights: Array | None) -> Masses:
-        """The weights are in the rows' order. Several rows of them give a stack."""
-        workspace = self.workspace
-        backend = workspace.backend
-        xp = workspace.xp
-        shape = self.shape if weights is None else weights.shape[:-1] + self.shape
-        size = math.prod(shape) + 1  # the weight outside comes last, and is added up with the nodes
+    def spread(
+        self,
+        workspace: Workspace,
+        weights_of: Callable[[slice], Array | None],
+        layers: tuple[int, ...] = (),
+    ) -> Masses:
+        """`weights_of` gives those of a run of the rows: for a stack, a row for each layer."""
 
-        def onto(copy: Array, run: slice) -> Array:
-            backend.spread(
-                samples=self.rows[run],
-                weights=None if weights is None else _columns(weights, run),
-                frame=self.frame,
-                lattice=copy[:-1].reshape(shape),
-                outside=copy[-1:],
-            )
+        def onto(copy: _Copy, frame: Frame, run: slice) -> _Copy:
+            weights = weights_of(run)
+            workspace.backend.spread(self.rows[run], weights, frame, copy.lattice, copy.outside)
             return copy
 
-        def onto_a_copy(run: slice) -> Array:
-            return onto(xp.zeros(size), run)
+        def onto_a_copy(window: Window) -> _Copy:
+            shape = tuple(nodes.stop - nodes.start for nodes in window.nodes)
+            frame = self.frame
+            if shape != self.shape:
+                corner = [nodes.start for nodes in window.nodes]
+                frame = frame._replace(shift=frame.shift - corner, prepared=None)
+            return onto(_Copy.zeros(workspace.xp, layers + shape), frame, window.rows)
 
-        if self.needs_copies:
-            copies = workspace.run(onto_a_copy, self.rounds[0], _PROGRESS_LABEL)
-            total = functools.reduce(operator.iadd, copies)
+        if self.rounds:
+            total = _Copy.zeros(workspace.xp, layers + self.shape)
+            for runs in filter(None, self.rounds):
+                workspace.each(functools.partial(onto, total, self.frame), runs, _PROGRESS_LABEL)
+            copies = workspace.run(onto_a_copy, self.windows)
+            for window, copy in zip(self.windows, copies, strict=True):
+                total.add_at(window.nodes, copy)
         else:
-            total = xp.zeros(size)
-            for runs in self.rounds:
-                workspace.each(functools.partial(onto, total), runs, _PROGRESS_LABEL)
-        return Masses(total[:-1].reshape(shape), total[-1:], self.additions)
+            copies = workspace.run(onto_a_copy, self.windows, _PROGRESS_LABEL)
+            total = functools.reduce(_Copy.add, copies)
+        return Masses(total.lattice, total.outside, self.additions)
 
 
-def _columns(weights: Array, run: slice) -> Array:
-    """Contiguous, as the loops need them."""
-    part = weights[..., run]
-    return part if part.flags.c_contiguous else part.copy()
+@dataclass
+class _Copy:
+    """Nodes and the weight that is off them, in one array so that one operation serves both."""
+
+    numbers: Array
+    lattice: Array
+    outside: Array
+
+    @classmethod
+    def zeros(cls, xp: Namespace, shape: tuple[int, ...]) -> Self:
+        numbers = xp.zeros(math.prod(shape) + 1)
+        return cls(numbers, lattice=numbers[:-1].reshape(shape), outside=numbers[-1:])
+
+    def add(self, other: "_Copy") -> "_Copy":
+        self.numbers += other.numbers
+        return self
+
+    def add_at(self, nodes: tuple[slice, ...], other: "_Copy") -> None:
+        all_layers = (slice(None),) * (self.lattice.ndim - len(nodes))
+        self.lattice[all_layers + nodes] += other.lattice
+        self.outside += other.outside
 
 
 def _interruptible(speeds: Speeds, d: int) -> int:

@@ -2,16 +2,19 @@
 
 That keeps the nodes in the cache, and lets the cores spread onto a single lattice. The tiles of one
 colour share no node, so a node's additions come in one order however the tiles are shared out.
+A crowded tile would keep the other cores waiting. Its samples go onto copies of its own few nodes.
 """
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from fastkde._backends.cpu.lattice_loops import CpuLatticeLoops
 from fastkde._backends.lattice_loops import Frame
 from fastkde._backends.protocol import Backend
+from fastkde._backends.splines import STENCIL
 from fastkde._methods.lattice.patches import Patch
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array
@@ -24,18 +27,43 @@ def tile_order(backend: Backend, rows: Array, frame: Frame, patch: Patch) -> Arr
     return order
 
 
-class ColouredTiles:
-    """Samples that are counted by tile, but not yet sorted."""
+class Window(NamedTuple):
+    """A run of the sorted rows, and a box of nodes that holds all their stencils."""
 
-    def __init__(self, backend: Backend, rows: Array, frame: Frame, patch: Patch) -> None:
+    rows: slice
+    nodes: tuple[slice, ...]
+
+
+class ColouredTiles:
+    """Samples that are counted by tile. No node gets over `most_in_a_row` of them directly."""
+
+    def __init__(
+        self, backend: Backend, rows: Array, frame: Frame, patch: Patch, most_in_a_row: int
+    ) -> None:
         assert isinstance(backend, CpuLatticeLoops)
         self._backend = backend
         self._rows = rows
+        self._shape = patch.shape
         self._tiles = backend.tiles(rows, frame, patch.shape, coloured=True)
-        counts = np.diff(self._tiles.edges)
-        self.fullest = int(counts.max())  # all the samples outside the patch count as one tile
-        # The most that any one node can see, as it is within reach of one tile of each colour.
-        self.additions = int(counts[:-1].reshape(self._tiles.colours, -1).max(axis=1).sum())
+        grid = self._tiles.grid
+
+        window_nodes = math.prod(np.minimum(grid.sides + STENCIL, patch.shape).tolist())
+        per_window = backend.speeds.call + backend.speeds.element * window_nodes
+        worth_a_window = tuning.WINDOW_PAYBACK * per_window / backend.speeds.stencil[patch.d - 1]
+        for_balance = math.ceil(max(len(rows) * tuning.CROWDED_TILE_SHARE, worth_a_window))
+        self._run_length = min(for_balance, most_in_a_row)
+        counts = np.diff(self._tiles.edges[:-1])
+        is_crowded = counts > min(for_balance, most_in_a_row // grid.colours)
+        self._crowded = np.flatnonzero(is_crowded)
+
+        def at_one_node(per_tile: Array) -> int:
+            """At most, as it is within reach of one tile of each colour."""
+            return int(per_tile.reshape(grid.colours, -1).max(axis=1).sum())
+
+        self.additions = at_one_node(np.where(is_crowded, 0, counts))
+        if len(self._crowded):
+            windows = at_one_node(np.where(is_crowded, np.ceil(counts / self._run_length), 0))
+            self.additions = max(self.additions, self._run_length) + windows
 
     def sorted(self, gives_order: bool) -> tuple[Array, Array | None]:
         """The rows, and their indices if those are wanted."""
@@ -45,17 +73,39 @@ class ColouredTiles:
         return rows, order if gives_order else None
 
     def rounds(self) -> list[list[slice]]:
-        """Runs of the sorted rows: a round for each colour, and one for those outside the patch."""
+        """Runs of the rows in no window: a round for each colour, and one off the patch."""
         edges = self._tiles.edges
-        count = len(edges) - 2
-        each = count // self._tiles.colours
-        by_round = [edges[first : first + each + 1] for first in range(0, count, each)]
-        by_round.append(edges[-2:])
-        return [_even_runs(self._backend, its, self._rows.shape[1]) for its in by_round]
+        count = self._tiles.grid.tile_count
+        each = count // self._tiles.grid.colours
+        crowded_starts = set(edges[self._crowded].tolist())
+        crowded_edges = crowded_starts.union(edges[self._crowded + 1].tolist())
+        rounds = []
+        for first in range(0, count + 1, each):
+            cuts = _even_cuts(self._backend, edges[first : first + each + 1], len(self._shape))
+            cuts += [edge for edge in crowded_edges if cuts[0] < edge < cuts[-1]]
+            runs = itertools.starmap(slice, itertools.pairwise(sorted(set(cuts))))
+            rounds.append([run for run in runs if run.start not in crowded_starts])
+        return rounds
+
+    def windows(self) -> list[Window]:
+        """For the crowded tiles. Each has a cell to spare, as positions round otherwise in it."""
+        if not len(self._crowded):
+            return []
+        corners = self._tiles.grid.first_cells(self._crowded)
+        starts = np.maximum(corners - 1, 0).tolist()
+        stops = np.minimum(corners + self._tiles.grid.sides + STENCIL, self._shape).tolist()
+        windows = []
+        for tile, lower, upper in zip(self._crowded, starts, stops, strict=True):
+            first, last = self._tiles.edges[tile : tile + 2].tolist()
+            runs = math.ceil((last - first) / self._run_length)
+            cuts = [first + (last - first) * number // runs for number in range(runs + 1)]
+            nodes = tuple(map(slice, lower, upper))
+            windows += [Window(slice(*ends), nodes) for ends in itertools.pairwise(cuts)]
+        return windows
 
 
-def _even_runs(backend: Backend, edges: Array, d: int) -> list[slice]:
-    """Of whole tiles, with about as many samples in each run."""
+def _even_cuts(backend: Backend, edges: Array, d: int) -> list[int]:
+    """Some of the tiles' edges, from the first to the last, about evenly spaced."""
     speeds = backend.speeds
     count = int(edges[-1] - edges[0])
     seconds = count * speeds.stencil[d - 1]
@@ -63,5 +113,5 @@ def _even_runs(backend: Backend, edges: Array, d: int) -> list[slice]:
     for_balance = min(worthwhile, tuning.TILE_TASKS_PER_THREAD * backend.workers)
     tasks = math.ceil(max(for_balance, seconds / speeds.task, 1))
     even_cuts = edges[0] + np.arange(tasks + 1) * count // tasks
-    cuts = edges[edges.searchsorted(even_cuts)].tolist()
-    return [slice(start, stop) for start, stop in itertools.pairwise(cuts) if start < stop]
+    cuts: list[int] = edges[edges.searchsorted(even_cuts)].tolist()
+    return cuts

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastkde._methods.cache import Cache
 from fastkde._methods.lattice.filters import cell_size_at
 from fastkde._methods.lattice.layouts import Layout, LayoutKey, Option, cheapest, operation_seconds
 from fastkde._methods.lattice.patches import Anchor, GroupPatch, most_nodes, whitening_error
+from fastkde._methods.lattice.sharing import joined, long_blocks, mapped
 from fastkde._methods.lattice.width_interpolation import width_interpolation
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernel_sum import KernelSum
@@ -34,14 +36,8 @@ def lay_out_groups(
     """For a plain Gaussian's values. None if no group is worth a patch."""
     scales = kernel_sum.local_scales
     assert scales is not None
-    xp = namespace(scales)
-    octaves = xp.log2(scales / kernel_sum.least_scale)
-    ranks = (octaves / tuning.GROUP_OCTAVES[kernel_sum.samples.d - 1]).astype(np.int16)
-    by_rank = xp.argsort(ranks, kind="stable")
-    edges = [0, *itertools.accumulate(xp.bincount(ranks).tolist())]
     search = _GroupSearch(kernel_sum, scales, key, backend)
-    groups = search.groups([by_rank[start:stop] for start, stop in itertools.pairwise(edges)])
-    best = Option.joined([search.cheapest_patches(group) for group in groups])
+    best = Option.joined([search.cheapest_patches(group) for group in search.by_width()])
     if not best.patches:
         return None
 
@@ -54,27 +50,64 @@ def lay_out_groups(
         building_seconds=building_seconds,
         seconds_per_point=(best.seconds - building_seconds) / key.m,
         fields=Cache(backend.xp),
-        ungrouped=_ungrouped(best.patches, len(kernel_sum)),
+        ungrouped=joined(best.summed_directly) if best.summed_directly else np.arange(0),
     )
-
-
-def _ungrouped(patches: list[GroupPatch], n: int) -> Array:
-    members = [patch.members for patch in patches]
-    if sum(map(len, members)) == n:
-        return np.arange(0)
-    xp = namespace(members[0])
-    is_ungrouped = xp.ones(n, bool)
-    is_ungrouped[xp.concatenate(members)] = False
-    return xp.flatnonzero(is_ungrouped)
 
 
 class _Group(NamedTuple):
     members: Array
-    lower: Array  # the corners of their whitened box, on the host
-    upper: Array
-    least_scale: float
-    greatest_scale: float
+    least: Array  # of each whitened coordinate, and last of the scale; on the host
+    greatest: Array
     first_sample: Array  # as it was given
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(
+            members=joined([part.members for part in parts]),
+            least=np.min([part.least for part in parts], axis=0),
+            greatest=np.max([part.greatest for part in parts], axis=0),
+            first_sample=parts[0].first_sample,
+        )
+
+    @property
+    def lower(self) -> Array:
+        return self.least[:-1]
+
+    @property
+    def upper(self) -> Array:
+        return self.greatest[:-1]
+
+    @property
+    def least_scale(self) -> float:
+        return float(self.least[-1])
+
+    @property
+    def greatest_scale(self) -> float:
+        return float(self.greatest[-1])
+
+
+def _by_label(labels: Array, indices: Array, columns: Array, given: Array) -> dict[int, _Group]:
+    """Of some samples, from one copy of their extremes to the host. Labels are small integers."""
+    xp = namespace(labels)
+    order = xp.argsort(labels, kind="stable")
+    edges = [0, *itertools.accumulate(xp.bincount(labels).tolist())]
+    runs = enumerate(itertools.pairwise(edges))
+    rows_by_label = {label: slice(start, stop) for label, (start, stop) in runs if start < stop}
+    pieces = []
+    for rows in rows_by_label.values():
+        own = columns.take(order[rows], axis=1)
+        pieces += [own.min(axis=1), own.max(axis=1)]
+    starts = xp.asarray([rows.start for rows in rows_by_label.values()])
+    pieces.append(given.take(order.take(starts), axis=0).ravel())
+    record = to_host(xp.concatenate(pieces))
+    extremes = record[: -len(pieces[-1])].reshape(len(starts), 2, len(columns))
+    first_samples = record[extremes.size :].reshape(len(starts), -1)
+    members = indices.take(order)
+    groups = {}
+    for number, (label, rows) in enumerate(rows_by_label.items()):
+        least, greatest = extremes[number]
+        groups[label] = _Group(members[rows], least, greatest, first_samples[number])
+    return groups
 
 
 class _GroupSearch:
@@ -84,44 +117,49 @@ class _GroupSearch:
         self, kernel_sum: KernelSum[KernelSpec], scales: Array, key: LayoutKey, backend: Backend
     ) -> None:
         self._kernel_sum = kernel_sum
+        self._scales = scales
         self._key = key
+        self._backend = backend
         self._speeds = backend.speeds
         self._d = kernel_sum.samples.d
         self._most_nodes = most_nodes(len(kernel_sum), backend)
-        whitened = kernel_sum.whitened(kernel_sum.samples)
-        self._columns = kernel_sum.xp.concatenate([whitened, scales[None]])  # the scales come last
         # A lone wide kernel is as much lighter than a narrow one as its volume is greater.
         log_volume_ratio = self._d * math.log(kernel_sum.greatest_scale / kernel_sum.least_scale)
         depth = math.log(len(kernel_sum)) + min(log_volume_ratio, tuning.MOST_VOLUME_DEPTH)
         self._depth = tuning.DEPTH_STEP * math.ceil(depth / tuning.DEPTH_STEP)
 
-    def groups(self, parts: list[Array]) -> list[_Group]:
-        """One for each set of members that is not empty, from a single copy to the host."""
-        parts = [members for members in parts if len(members)]
-        pieces = []
-        for members in parts:
-            columns = self._columns.take(members, axis=1)
-            first_sample = self._kernel_sum.samples.value.take(members[:1], axis=0)
-            pieces += [columns.min(axis=1), columns.max(axis=1), first_sample[0]]
-        records = to_host(self._kernel_sum.xp.concatenate(pieces)).reshape(len(parts), -1)
-        least, greatest, first_samples = np.hsplit(records, [self._d + 1, 2 * self._d + 2])
-        return [
-            _Group(
-                members=members,
-                lower=least[number, :-1],
-                upper=greatest[number, :-1],
-                least_scale=float(least[number, -1]),
-                greatest_scale=float(greatest[number, -1]),
-                first_sample=first_samples[number],
-            )
-            for number, members in enumerate(parts)
-        ]
+    def by_width(self) -> list[_Group]:
+        least_scale = self._kernel_sum.least_scale
+        octaves = tuning.GROUP_OCTAVES[self._d - 1]
+        xp = self._kernel_sum.xp
+        return self._groups(None, lambda columns: xp.log2(columns[-1] / least_scale) / octaves)
+
+    def _groups(self, members: Array | None, label_of: Callable[[Array], Array]) -> list[_Group]:
+        """Of some samples, or of all: one for each whole part of the labels, in their order.
+
+        `label_of` is given their whitened coordinates, and last their scales, as rows.
+        """
+        kernel_sum = self._kernel_sum
+        xp = kernel_sum.xp
+
+        def in_block(block: slice) -> dict[int, _Group]:
+            chosen = block if members is None else members[block]
+            samples = kernel_sum.samples[chosen]
+            columns = xp.concatenate([kernel_sum.whitened(samples), self._scales[chosen][None]])
+            indices = xp.arange(block.start, block.stop) if members is None else members[block]
+            return _by_label(label_of(columns).astype(np.int16), indices, columns, samples.value)
+
+        count = len(kernel_sum) if members is None else len(members)
+        found = mapped(self._backend, in_block, long_blocks(self._backend, count, self._d))
+        labels = sorted(set().union(*found))
+        parts = [[groups[label] for groups in found if label in groups] for label in labels]
+        return mapped(self._backend, _Group.joined, parts)
 
     def cheapest_patches(
         self, group: _Group, splits_left: int = tuning.MOST_GROUP_SPLITS
     ) -> Option[GroupPatch]:
         """The best of direct sums, one patch, and the same choice for each half of the members."""
-        direct: Option[GroupPatch] = Option(self._direct_seconds(group), [])
+        direct: Option[GroupPatch] = Option(self._direct_seconds(group), [], (group.members,))
         options = [direct]
 
         reading = self._key.m * self._speeds.stencil[self._d - 1]
@@ -141,8 +179,7 @@ class _GroupSearch:
         is_costly = min(each.seconds for each in options) > tuning.GROUP_SPLIT_RATIO * overhead
         if splits_left and is_long and is_costly:
             middle = (group.lower[axis] + group.upper[axis]) / 2
-            is_below = self._columns[axis].take(group.members) < middle
-            halves = self.groups([group.members[is_below], group.members[~is_below]])
+            halves = self._groups(group.members, lambda columns: columns[axis] >= middle)
             parts = [self.cheapest_patches(half, splits_left - 1) for half in halves]
             options.append(Option.joined(parts))
         return cheapest(options, needs_patches=self._key.only_method)

@@ -5,8 +5,8 @@ Widths run from 1 to 2^octaves. The interpolation is in their logarithm, at Cheb
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -48,17 +48,41 @@ class WidthInterpolation:
 
     @cached_property
     def basis(self) -> Array:
-        return _lagrange_table(len(self.taps))
+        return _lagrange_table(len(self.taps), self.octaves)
 
-    def shares(
-        self, widths: Array, weights: Array | None, basis: Array, runs: Sequence[slice]
-    ) -> Iterator[Array]:
-        """For each run of the fixed widths, a row for each one's share of the kernels' weights.
 
-        Some are negative. `basis` is this one's, in the memory that the kernels' widths are in.
-        """
-        x = namespace(widths).log2(widths) * (2 / self.octaves) - 1
-        return _lagrange_basis(x, weights, basis, runs)
+class Shares(NamedTuple):
+    """How some kernels' weights are shared among the fixed widths. Some shares are negative.
+
+    They are Lagrange's polynomials: with x the logarithm of a kernel's width, and x_k those of the
+    fixed widths, the j-th is
+
+        prod_k (x - x_k) / (x - x_j) / prod_(k != j) (x_j - x_k).
+    """
+
+    basis: Array  # `WidthInterpolation.basis`, in the memory that the kernels are in
+    places: Array  # each kernel's x
+    products: Array  # of all its gaps x - x_k
+
+    @classmethod
+    def empty(cls, basis: Array, count: int) -> Self:
+        xp = namespace(basis)
+        return cls(basis, places=xp.empty(count), products=xp.empty(count))
+
+    def place(self, kernels: slice, widths: Array) -> None:
+        namespace(widths).log2(widths, out=self.places[kernels])
+        self._gaps(slice(None), kernels).prod(axis=0, out=self.products[kernels])
+
+    def of(self, widths: slice, kernels: slice) -> Array:
+        """A row for each of a run of the fixed widths."""
+        divisors = self._gaps(widths, kernels)
+        divisors *= self.basis[1, widths, None]
+        return namespace(divisors).divide(self.products[kernels], divisors, out=divisors)
+
+    def _gaps(self, widths: slice, kernels: slice) -> Array:
+        gaps = self.places[kernels] - self.basis[0, widths, None]
+        gaps += _NUDGE
+        return gaps
 
 
 @functools.lru_cache(maxsize=tuning.INTERPOLATIONS_KEPT)
@@ -134,13 +158,17 @@ def _level_needed(outputs: SeparableOutputs, rtol: float, allowed: float) -> int
 def _interpolation_error(octaves: float, count: int, distances: Array) -> Array:
     """A bound over all the widths, which falls with the distance."""
 
-    def gaussians(x: Array) -> Array:
-        widths = np.exp2(_log_widths(x, octaves))
+    def gaussians(widths: Array) -> Array:
         return np.exp(-np.square(distances / widths[:, None]) / 2)
 
-    tabulated = chebyshev.chebpts2(TABULATED_WIDTHS_PER_FIXED * count + 1)
-    (shares,) = _lagrange_basis(tabulated, None, _lagrange_table(count), [slice(count)])
-    interpolated = np.einsum("kx,kr->xr", shares, gaussians(chebyshev.chebpts1(count)))
+    table = _lagrange_table(count, octaves)
+    x = chebyshev.chebpts2(TABULATED_WIDTHS_PER_FIXED * count + 1)
+    tabulated = np.exp2(_log_widths(x, octaves))
+    everything = slice(None)
+    shares = Shares.empty(table, len(tabulated))
+    shares.place(everything, tabulated)
+    fixed = gaussians(np.exp2(table[0]))
+    interpolated = np.einsum("kx,kr->xr", shares.of(everything, everything), fixed)
     errors = np.abs(interpolated - gaussians(tabulated)).max(axis=0)
     return BETWEEN_WIDTHS * running_maximum_from_end(errors)
 
@@ -150,32 +178,8 @@ def _log_widths(x: Array, octaves: float) -> Array:
     return (x + 1) / 2 * octaves
 
 
-def _lagrange_table(count: int) -> Array:
-    """Two rows: Chebyshev's points, and the product of each one's gaps from the others."""
-    nodes = chebyshev.chebpts1(count).tolist()
+def _lagrange_table(count: int, octaves: float) -> Array:
+    """Two rows: the fixed widths' logarithms, and the product of each one's gaps from the rest."""
+    nodes = _log_widths(chebyshev.chebpts1(count), octaves).tolist()
     products = [math.prod(node - other for other in nodes if other != node) for node in nodes]
     return np.array([nodes, products])
-
-
-def _lagrange_basis(
-    x: Array, weights: Array | None, table: Array, runs: Sequence[slice]
-) -> Iterator[Array]:
-    """The weights times the polynomials that are 1 at one of the table's points and 0 at the rest.
-
-    They come a run of the points at a time. The runs must cover them all.
-    """
-
-    def gaps(run: slice) -> Array:
-        differences = x - table[0, run, None]
-        differences += _NUDGE
-        return differences
-
-    all_gaps = gaps(runs[0]).prod(axis=0)
-    for run in runs[1:]:
-        all_gaps *= gaps(run).prod(axis=0)
-    for run in runs:
-        shares = all_gaps / gaps(run)
-        shares /= table[1, run, None]
-        if weights is not None:
-            shares *= weights
-        yield shares
