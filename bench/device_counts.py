@@ -7,18 +7,47 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 STAND_IN = Path(__file__).parents[1] / "tests/cuda_on_cpu"
 H200_MULTIPROCESSORS = 132
-JOBS = [  # the power of ten in n and m, the dimension, and the dtype
-    (3, 2, "float64"),
-    (3, 2, "float32"),
-    (4, 2, "float64"),
-    (6, 1, "float64"),
-    (6, 2, "float64"),
+
+
+class Job(NamedTuple):
+    call: str  # the estimate's method, which is given n points, or asked for n draws
+    power: int  # of ten in n
+    d: int
+    dtype: str = "float64"
+    bandwidth: str | float = "scott"
+    kernel: str = "gaussian"
+    adaptive: bool = False
+    pin: str | None = None  # the method that a GPU takes at 10^6, where the stand-in is too slow
+
+    def __str__(self) -> str:
+        words = [self.call, f"n = m = 10^{self.power}", f"d = {self.d}", self.dtype]
+        if self.kernel != "gaussian":
+            words.append(self.kernel)
+        if self.bandwidth != "scott":
+            words.append(f"h = {self.bandwidth}")
+        return ", ".join([*words, "local scales"] if self.adaptive else words)
+
+
+JOBS = [
+    Job("logpdf", power=3, d=2),
+    Job("logpdf", power=3, d=2, dtype="float32"),
+    Job("logpdf", power=4, d=2),
+    Job("logpdf", power=6, d=1),
+    Job("logpdf", power=6, d=2),
+    *(Job("logpdf", power, d=4, dtype="float32", pin="pruned tiles") for power in (3, 4)),
+    *(
+        Job("logpdf", power, d=2, bandwidth=0.002, kernel="epanechnikov", pin="pruned tiles")
+        for power in (3, 4, 5)
+    ),
+    Job("logpdf", power=4, d=2, adaptive=True, pin="adaptive lattice"),
+    Job("cdf", power=6, d=2),
+    Job("sample", power=6, d=2),
 ]
 HEADINGS = ["Work", "Method", "Construction included", "Host", "Prepared", "Host"]
 
@@ -30,27 +59,37 @@ def cells(call: Callable[[], Any]) -> list[str]:
     return [f"{counts.operations}, {counts.reads}", f"{1000 * host_seconds(call):.2f} ms"]
 
 
-def row(power: int, d: int, dtype: str) -> list[str]:
+def row(job: Job) -> list[str]:
     import cupy
 
     from fastkde import KDE
+    from fastkde._engine import pinned, tracing
 
-    tables = np.random.default_rng(0).standard_normal((2, 10**power, d)).astype(dtype)
+    n = 10**job.power
+    tables = np.random.default_rng(0).standard_normal((2, n, job.d)).astype(job.dtype)
     data, points = map(cupy.asarray, tables)
-    kde = KDE(data)
-    kde.logpdf(points)
-    return [
-        f"logpdf, n = m = 10^{power}, d = {d}, {dtype}",
-        kde.explain(points).method,
-        *cells(lambda: KDE(data).logpdf(points)),
-        *cells(lambda: kde.logpdf(points)),
-    ]
+    options: dict[str, Any] = {"kernel": job.kernel}
+    if job.adaptive:  # Abramson's, from the true density, as the pin would hold for a pilot too
+        options["adaptive"] = cupy.exp((data * data).sum(axis=1) / 4)
+
+    def estimate() -> KDE:
+        return KDE(data, job.bandwidth, **options)
+
+    def use(kde: KDE) -> Any:
+        return getattr(kde, job.call)(n if job.call == "sample" else points)
+
+    with pinned(job.pin):
+        kde = estimate()
+        with tracing() as steps:
+            use(kde)
+        method = steps[0].method if steps else ""
+        return [str(job), method, *cells(lambda: use(estimate())), *cells(lambda: use(kde))]
 
 
 def main() -> None:
     sys.path.insert(0, str(STAND_IN))
     os.environ["CUDA_ON_CPU_MULTIPROCESSORS"] = str(H200_MULTIPROCESSORS)
-    for line in [HEADINGS, ["---"] * len(HEADINGS), *(row(*job) for job in JOBS)]:
+    for line in [HEADINGS, ["---"] * len(HEADINGS), *(row(job) for job in JOBS)]:
         print(f"| {' | '.join(line)} |")
 
 

@@ -1,5 +1,8 @@
 """Prints each job's serial share, and the speed-up that its tasks allow on more cores."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from fastkde import KDE
@@ -7,19 +10,65 @@ from fastkde._backends.cpu.task_times import TaskTimes
 from fastkde._engine import timing_tasks
 
 LATTICE_POWERS = {1: 7, 2: 7, 3: 6}  # of ten in n and m, by dimension
-SMALLER_POWERS = {1: 6, 2: 6}
 CORE_COUNTS = (16, 32)
 REPEATS = 5
+CLUSTERS = 8
 
 
-def fastest_run(d: int, n: int) -> TaskTimes:
+def far_clusters(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    centres = 1000 * rng.standard_normal((CLUSTERS, shape[-1]))
+    return centres[rng.integers(CLUSTERS, size=shape[:-1])] + rng.standard_normal(shape)
+
+
+DRAWS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]] = {
+    "normal": np.random.Generator.standard_normal,
+    "Student t3": lambda rng, shape: rng.standard_t(3, shape),
+    "far clusters": far_clusters,
+}
+
+
+class Job(NamedTuple):
+    d: int
+    power: int  # of ten in n and m
+    data: str = "normal"
+    bandwidth: str | float = "scott"
+    is_weighted: bool = False
+    is_adaptive: bool = False
+
+    def __str__(self) -> str:
+        words = [f"pdf, n = m = 10^{self.power}, d = {self.d}, {self.data}"]
+        if self.is_weighted:
+            words.append("weights")
+        if self.is_adaptive:
+            words.append("adaptive")
+        return ", ".join(words)
+
+
+JOBS = [
+    *(Job(d, power) for d, power in LATTICE_POWERS.items()),
+    Job(d=1, power=6),
+    Job(d=2, power=6),
+    Job(d=2, power=7, is_weighted=True),
+    Job(d=2, power=7, data="Student t3"),
+    Job(d=2, power=7, data="far clusters", bandwidth=0.07),
+    Job(d=2, power=6, is_adaptive=True),
+]
+
+
+def fastest_run(job: Job) -> TaskTimes:
     rng = np.random.default_rng(0)
-    data = rng.standard_normal((n, d))
-    points = rng.standard_normal((n, d))
+    n = 10**job.power
+    data, points = DRAWS[job.data](rng, (2, n, job.d))
+    options: dict[str, Any] = {
+        "weights": rng.random(n) if job.is_weighted else None,
+        "adaptive": job.is_adaptive,
+        "backend": "numba",
+        "threads": max(CORE_COUNTS),
+    }
     runs = []
     for _ in range(REPEATS):
         with timing_tasks() as times:
-            KDE(data, backend="numba", threads=max(CORE_COUNTS)).pdf(points)
+            KDE(data, job.bandwidth, **options).pdf(points)
         runs.append(times)
     return min(runs, key=lambda times: times.seconds)
 
@@ -27,11 +76,11 @@ def fastest_run(d: int, n: int) -> TaskTimes:
 def main() -> None:
     headings = ["Work", "Serial share", *(f"{cores} cores, predicted" for cores in CORE_COUNTS)]
     rows = [headings, ["---"] * len(headings)]
-    for d, power in [*LATTICE_POWERS.items(), *SMALLER_POWERS.items()]:
-        times = fastest_run(d, 10**power)
+    for job in JOBS:
+        times = fastest_run(job)
         serial_share = times.serial_seconds / times.seconds
         gains = [f"{times.seconds / times.seconds_on(cores):.1f}" for cores in CORE_COUNTS]
-        rows.append([f"pdf, n = m = 10^{power}, d = {d}", f"{serial_share:.1%}", *gains])
+        rows.append([str(job), f"{serial_share:.1%}", *gains])
     for row in rows:
         print(f"| {' | '.join(row)} |")
 

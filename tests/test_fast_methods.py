@@ -188,11 +188,11 @@ def test_a_lattice_refuses_a_kernel_or_tolerance_that_is_beyond_it(method, optio
 def test_atol_skips_far_tails_and_nothing_else(compiled, method, ample_atol, rng):
     data = rng.standard_normal(2000)
     points = np.linspace(-12, 12, 500)
-    exact = KDE(data, backend="numpy").pdf(points)
+    exact = KDE(data, "scott", backend="numpy").pdf(points)
     found = {}
     for atol in (1e-9, 1e-3):
         with pinned(method):
-            found[atol] = KDE(data, backend=compiled, atol=atol).pdf(points)
+            found[atol] = KDE(data, "scott", backend=compiled, atol=atol).pdf(points)
         assert (abs(found[atol] - exact) <= 1e-6 * exact + atol).all()
         assert found[atol].min() >= 0
     assert found[ample_atol][0] == 0 < exact[0]

@@ -136,7 +136,7 @@ def test_many_patches_keep_the_rule_and_the_bits(d, rng):
         assert_array_equal(shared.logpdf_loo(), left_out)
         assert_array_equal(shared.gradient(points), slopes)
     assert len(steps[0].built) > 12
-    assert len(steps[0].uncertified) < len(points) / 10
+    assert len(steps[0].served) > 0.7 * len(points)  # the long one may be summed directly
 
     reference = KDE(data, 0.4, backend="numpy", **options)
     assert_allclose(found[::500], reference.logpdf(points[::500]), rtol=0, atol=1e-6)

@@ -187,7 +187,10 @@ def _union(indices: list[Array], length: int) -> Array:
 def _least_seconds(job: PointsJob, context: Context) -> float:
     backend = context.backend
     spreading = len(context.kernel_sum) * backend.speeds.stencil[job.points.d - 1]
-    return max(spreading / context.settings.expected_calls, costs.looking_seconds(backend))
+    attempts = 1 + job.routing.failed.count(METHOD.name)  # by which a plan's time is multiplied
+    return max(
+        attempts * spreading / context.settings.expected_calls, costs.looking_seconds(backend)
+    )
 
 
 def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:

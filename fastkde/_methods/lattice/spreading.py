@@ -143,8 +143,8 @@ class Spreader:
 
         if self.rounds:
             total = _Copy.zeros(workspace.xp, layers + self.shape)
-            for runs in filter(None, self.rounds):
-                workspace.each(functools.partial(onto, total, self.frame), runs, _PROGRESS_LABEL)
+            directly = functools.partial(onto, total, self.frame)
+            workspace.each_in_rounds(directly, self.rounds, _PROGRESS_LABEL)
             copies = workspace.run(onto_a_copy, self.windows)
             for window, copy in zip(self.windows, copies, strict=True):
                 total.add_at(window.nodes, copy)

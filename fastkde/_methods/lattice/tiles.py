@@ -60,7 +60,8 @@ class ColouredTiles:
             """At most, as it is within reach of one tile of each colour."""
             return int(per_tile.reshape(grid.colours, -1).max(axis=1).sum())
 
-        self.additions = at_one_node(np.where(is_crowded, 0, counts))
+        self._direct_counts = np.where(is_crowded, 0, counts)
+        self.additions = at_one_node(self._direct_counts)
         if len(self._crowded):
             windows = at_one_node(np.where(is_crowded, np.ceil(counts / self._run_length), 0))
             self.additions = max(self.additions, self._run_length) + windows
@@ -75,17 +76,33 @@ class ColouredTiles:
     def rounds(self) -> list[list[slice]]:
         """Runs of the rows in no window: a round for each colour, and one off the patch."""
         edges = self._tiles.edges
-        count = self._tiles.grid.tile_count
-        each = count // self._tiles.grid.colours
-        crowded_starts = set(edges[self._crowded].tolist())
-        crowded_edges = crowded_starts.union(edges[self._crowded + 1].tolist())
-        rounds = []
-        for first in range(0, count + 1, each):
-            cuts = _even_cuts(self._backend, edges[first : first + each + 1], len(self._shape))
-            cuts += [edge for edge in crowded_edges if cuts[0] < edge < cuts[-1]]
-            runs = itertools.starmap(slice, itertools.pairwise(sorted(set(cuts))))
-            rounds.append([run for run in runs if run.start not in crowded_starts])
+        grid = self._tiles.grid
+        colour_size = grid.tile_count // grid.colours
+        # A run ends with its colour, around a crowded tile, and at each multiple of its length.
+        is_cut = np.zeros(len(edges), bool)
+        is_cut[::colour_size] = True
+        is_cut[-1] = True
+        is_cut[self._crowded] = True
+        is_cut[self._crowded + 1] = True
+        runs_so_far = self._direct_counts.cumsum() // self._direct_run_length()
+        is_cut[1:-2] |= runs_so_far[1:] > runs_so_far[:-1]
+
+        crowded = set(self._crowded.tolist())
+        tiles = np.flatnonzero(is_cut).tolist()
+        rows = itertools.starmap(slice, itertools.pairwise(edges[is_cut].tolist()))
+        rounds: list[list[slice]] = [[] for _ in range(grid.colours + 1)]
+        for tile, run in zip(tiles[:-1], rows, strict=True):
+            if run.start < run.stop and tile not in crowded:
+                rounds[tile // colour_size].append(run)
         return rounds
+
+    def _direct_run_length(self) -> int:
+        speeds = self._backend.speeds
+        per_sample = speeds.stencil[len(self._shape) - 1]
+        tasks = tuning.TILE_TASKS_PER_THREAD * self._backend.workers * self._tiles.grid.colours
+        worthwhile = tuning.LEAST_TILE_TASK_CALLS * speeds.call / per_sample
+        for_balance = max(self._direct_counts.sum() / tasks, worthwhile)
+        return math.ceil(min(for_balance, speeds.task / per_sample))
 
     def windows(self) -> list[Window]:
         """For the crowded tiles. Each has a cell to spare, as positions round otherwise in it."""
@@ -102,16 +119,3 @@ class ColouredTiles:
             nodes = tuple(map(slice, lower, upper))
             windows += [Window(slice(*ends), nodes) for ends in itertools.pairwise(cuts)]
         return windows
-
-
-def _even_cuts(backend: Backend, edges: Array, d: int) -> list[int]:
-    """Some of the tiles' edges, from the first to the last, about evenly spaced."""
-    speeds = backend.speeds
-    count = int(edges[-1] - edges[0])
-    seconds = count * speeds.stencil[d - 1]
-    worthwhile = seconds / (tuning.LEAST_TILE_TASK_CALLS * speeds.call)
-    for_balance = min(worthwhile, tuning.TILE_TASKS_PER_THREAD * backend.workers)
-    tasks = math.ceil(max(for_balance, seconds / speeds.task, 1))
-    even_cuts = edges[0] + np.arange(tasks + 1) * count // tasks
-    cuts: list[int] = edges[edges.searchsorted(even_cuts)].tolist()
-    return cuts
