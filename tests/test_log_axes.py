@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from fastkde import KDE, Kernel, select_bandwidth
+from fastkde import KDE, Kernel, load, select_bandwidth
 
 H = np.array([[0.3, 0.1, 0.05], [0.1, 0.4, 0.0], [0.05, 0.0, 0.2]])
 IN_LOGS = np.array([True, False, True])
@@ -201,6 +201,16 @@ def test_rules_see_the_logs_and_columns_are_named(data):
     expected = select_bandwidth(logged(data), "scott")
     assert_allclose(KDE(frame, "scott", log=["age", "mass"]).H, expected)
     assert_allclose(select_bandwidth(frame, "scott", log=["mass", "age"]), expected)
+
+
+def test_debiasing_works_on_the_logs(rng, tmp_path):
+    data = np.exp(rng.standard_normal(100) / 4)
+    expected = KDE(np.log(data), 0.1, backend="numpy").debiased().pdf(np.log(data)) / data
+    KDE(data, 0.1, log=0, backend="numpy").debiased().save(tmp_path / "model")
+    debiased = load(tmp_path / "model")
+    assert_allclose(debiased.pdf(data), expected)
+    with pytest.raises(ValueError, match="stderr needs kernels that are centred"):
+        debiased.stderr(data)
 
 
 def test_float32_stays_so():

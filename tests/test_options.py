@@ -95,6 +95,11 @@ def test_select_bandwidth_and_refitted_columns_take_every_option(data, rng):
     assert_allclose(refitted(kde, [1]).pdf(data[:, 1]), alone.pdf(data[:, 1]))
 
 
+def test_a_debiased_estimate_is_not_refitted(data):
+    with pytest.raises(ValueError, match=r"bandwidth: .* debiased\(\) has moved them"):
+        refitted(KDE(data, backend="numpy").debiased(), [0], "scott")
+
+
 # counts
 
 

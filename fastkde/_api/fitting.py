@@ -16,7 +16,7 @@ from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import BackendName, Settings
-from fastkde._statistics import leave_one_out
+from fastkde._statistics import capabilities, leave_one_out
 from fastkde._statistics.boundary.bounds import as_domain
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.log_axes import as_log_axes
@@ -146,6 +146,8 @@ def fitted_to_columns(
 
     A `bandwidth` or a `form` of None stands for the whole estimate's own. Its `adjust` is kept.
     """
+    if bandwidth is not None:
+        capabilities.centred_on_observations(whole, "bandwidth: a new one")
     part = whole.of_columns(axes)
     choice = whole.rule if bandwidth is None else bandwidth
     rule = choice if isinstance(choice, str) else None

@@ -77,7 +77,7 @@ def smooth(estimate: Smoothing, action: str, order: int = 1) -> None:
         )
 
 
-def _centred_on_observations(estimate: Smoothing, action: str) -> None:
+def centred_on_observations(estimate: Smoothing, action: str) -> None:
     if estimate.is_debiased:
         raise ValueError(
             f"{action} needs kernels that are centred on the observations, and debiased() has "
@@ -140,10 +140,10 @@ def _not_a_kernel_sum(action: str) -> ValueError:
 NEEDS: dict[str, tuple[Need, ...]] = {
     "pdf": (),
     "grid": (),
-    "stderr": (_centred_on_observations,),
+    "stderr": (centred_on_observations,),
     "logpdf": (non_negative,),
-    "logpdf_loo": (non_negative, _centred_on_observations),
-    "entropy": (non_negative, _centred_on_observations),
+    "logpdf_loo": (non_negative, centred_on_observations),
+    "entropy": (non_negative, centred_on_observations),
     "gradient": (smooth,),
     "log_gradient": (non_negative, smooth),
     "modes": (non_negative, smooth),
@@ -156,7 +156,7 @@ NEEDS: dict[str, tuple[Need, ...]] = {
     "sample": (non_negative, built_in),
     "marginal": (_closed_under_projection,),
     "conditional": (non_negative, _closed_under_slicing),
-    "debiased": (non_negative, built_in, _centred_on_observations),
+    "debiased": (non_negative, built_in, centred_on_observations),
 }
 
 
