@@ -48,6 +48,26 @@ def test_a_column_of_two_values_leaves_the_other_alone(method, rng):
     assert 5.9 < binary < 8
 
 
+@pytest.mark.parametrize("method", ["plugin", "lscv", "isj"])
+def test_values_heaped_on_round_numbers(method, rng):
+    ages = 15 * rng.standard_normal(2000)
+    ages = np.append(5 * np.round(ages[:1000] / 5), np.round(ages[1000:]))
+    assert 2.5 < np.sqrt(selected(ages, method).item()) < 6
+
+
+@pytest.mark.parametrize("method", ["plugin", "lscv", "isj"])
+def test_a_few_irregular_values(method, rng):
+    assert selected(rng.choice([1, 2, 5, 10, 20], 1000), method).item() > 1
+
+
+@pytest.mark.slow
+def test_a_kernel_that_flattens_onto_a_line_is_refused(rng):
+    data = rng.standard_normal((300, 2))
+    data[:100, 1] = data[:100, 0]
+    with pytest.raises(ValueError, match=r'no solution.*Use "auto"'):
+        selected(data, "lscv")
+
+
 @each_selector
 def test_fine_rounding_changes_little(method, d, rng):
     data = rng.standard_normal((400, d))
@@ -142,7 +162,7 @@ def test_n_eff_replaces_the_sample_size(method, d, share, rng):
     assert ratio(selected(data, method, n_eff=150 * share), expected) < 1.001
 
 
-@pytest.mark.parametrize("method", ["plugin", "scv", "lscv", "sj", "isj"])
+@pytest.mark.parametrize("method", MULTIVARIATE + UNIVARIATE)
 def test_one_width_ignores_constant_columns(method, rng):
     column = rng.standard_normal(200)
     table = np.column_stack([np.full(200, 0.1), column, np.zeros(200)])

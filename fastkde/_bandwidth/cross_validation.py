@@ -6,7 +6,6 @@ largest bandwidth, or None if the way down ends in a spike.
 
 import functools
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -27,11 +26,6 @@ def least_squares(data: StandardisedData, form: Form) -> Array | None:
 
 
 def likelihood(data: StandardisedData, form: Form) -> Array | None:
-    if form == "scalar":
-        # The likelihood of one width cannot collapse while any column that varies is free of ties.
-        varies = np.isfinite(data.spike_widths)
-        least = (data.limits.least * data.units)[varies].min() / data.units
-        data = replace(data, limits=replace(data.limits, least=least))
     return _widest_optimum(functools.partial(_log_loss, data), data, form)
 
 
@@ -105,6 +99,9 @@ def _widest_optimum(criterion: Criterion, data: StandardisedData, form: Form) ->
 
 def _is_spike(matrix: Array, data: StandardisedData, form: Form) -> bool:
     finest_widths = np.linalg.inv(matrix).diagonal() ** -0.5
-    too_narrow = finest_widths < data.spike_widths
+    # A kernel may also flatten onto a slanted line that holds some of the samples.
+    flattest = margins.FLATTEST_SHARE / data.estimate.bandwidth.conditioning
+    least_widths = flattest * np.sqrt(matrix.diagonal())
+    too_narrow = finest_widths < np.maximum(data.spike_widths, least_widths)
     # A scalar H cannot collapse along one axis alone.
     return bool(too_narrow.all() if form == "scalar" else too_narrow.any())

@@ -33,10 +33,11 @@ class Limits:
         return bool(self.least.any() or np.isfinite(self.greatest).any())
 
     def of_form(self, form: Form, units: Array) -> Self:
-        """A scalar H has one width in the data's own units, which must hide all the rounding."""
+        """A scalar H has one width in the data's own units, to hide nearly all the rounding."""
         if form != "scalar":
             return self
-        return type(self)((self.least * units).max() / units, (self.greatest * units).max() / units)
+        least = np.quantile(self.least * units, margins.SHARE_OF_COLUMNS_HIDDEN, method="higher")
+        return type(self)(least / units, (self.greatest * units).max() / units)
 
     def for_pilot(self, order: int) -> Self:
         """Derivatives magnify the ripple of rounding, so its frequency must be past the cutoff."""

@@ -17,11 +17,10 @@ from fastkde._bandwidth.pair_sums import normal_peak
 from fastkde._bandwidth.rules import RULES, by_rule, matching_variance
 from fastkde._bandwidth.ties import untied
 from fastkde._bandwidth.walls import default_form, suited_to_walls
-from fastkde._inputs.parsing import column_label
 from fastkde._margins.selectors import BIAS_ORDER
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel, KernelSpec
-from fastkde._util.arrays import Array, to_host
+from fastkde._util.arrays import Array
 
 
 class Selector(NamedTuple):
@@ -30,7 +29,6 @@ class Selector(NamedTuple):
     most_axes: int  # for a full or diagonal H
     most_scalar_axes: float  # for a scalar one
     has_pilot: bool = True  # which uses the correlations, whatever H's form
-    keeps_constant_columns: bool = False  # for a scalar H; in others' criteria they are all ties
 
 
 SELECTORS = {
@@ -40,11 +38,7 @@ SELECTORS = {
         cross_validation.least_squares, most_axes=32, most_scalar_axes=128, has_pilot=False
     ),
     "mlcv": Selector(
-        cross_validation.likelihood,
-        most_axes=32,
-        most_scalar_axes=math.inf,
-        has_pilot=False,
-        keeps_constant_columns=True,
+        cross_validation.likelihood, most_axes=32, most_scalar_axes=math.inf, has_pilot=False
     ),
     "sj": Selector(univariate.sheather_jones, most_axes=1, most_scalar_axes=1),
     "isj": Selector(univariate.improved_sheather_jones, most_axes=1, most_scalar_axes=1),
@@ -91,11 +85,10 @@ def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
 
 
 def _by_selector(observations: Observations, method: str, form: Form) -> BandwidthMatrix:
-    selector = SELECTORS[method]
     d = observations.samples.coordinates.d
     spec = observations.kernel.spec(d)
     assert isinstance(spec, KernelSpec)
-    if form == "scalar" and not selector.keeps_constant_columns:
+    if form == "scalar":
         observations = _of_varying_columns(observations)
     _check_dimensions(observations, method, form)
 
@@ -122,7 +115,10 @@ def _selected(
         matrix = selector.select(data, form)
         if matrix is not None:
             return data, matrix
-    raise _no_solution(observations, method)
+    raise ValueError(
+        f'bandwidth: "{method}" has no solution for these {len(observations.samples.coordinates)} '
+        f"samples, even with ties set aside. Use {_what_works(observations)}."
+    )
 
 
 def _widening(data: StandardisedData, matrix: Array, spec: KernelSpec, d: int) -> float:
@@ -146,7 +142,7 @@ def _resized(
 
 
 def _of_varying_columns(observations: Observations) -> Observations:
-    """Raises if there are none."""
+    """To a selector, a constant column is all ties. Raises if there is no other."""
     moments = observations.moments(diagonal=True)
     pooled_covariance(moments)
     samples = observations.samples
@@ -167,18 +163,14 @@ def _of_varying_columns(observations: Observations) -> Observations:
 def _covariance_for(selector: Selector, form: Form, observations: Observations) -> BandwidthMatrix:
     """No more of it than is needed, so that the rest may be singular."""
     samples = observations.samples
-    diagonal = form != "full" and not selector.has_pilot
-    moments = observations.moments(diagonal)
     if form == "full":
-        return checked_covariance(moments, samples, diagonal=False)
+        return checked_covariance(observations.moments(), samples, diagonal=False)
     if selector.has_pilot:
         with contextlib.suppress(ValueError):
-            return checked_covariance(moments, samples, diagonal=False)
+            return checked_covariance(observations.moments(), samples, diagonal=False)
+    moments = observations.moments(diagonal=True)
     if form == "diagonal":
         return checked_covariance(moments, samples, diagonal=True)
-    if not selector.keeps_constant_columns:
-        with contextlib.suppress(ValueError):
-            return checked_covariance(moments, samples, diagonal=True)
     return pooled_covariance(moments)
 
 
@@ -192,24 +184,6 @@ def _check_dimensions(observations: Observations, method: str, form: Form) -> No
             f'bandwidth: "{method}" serves at most {most} {dimensions} here, and the data have '
             f"{d}. Use {_what_works(observations)}."
         )
-
-
-def _no_solution(observations: Observations, method: str) -> ValueError:
-    """Names the column with the most ties, if there is one."""
-    samples = observations.samples
-    n = len(samples.coordinates)
-    distinct_counts = [len(np.unique(column)) for column in to_host(samples.coordinates.value).T]
-    varying_axes = [axis for axis, count in enumerate(distinct_counts) if count > 1]
-    worst = min(varying_axes, key=distinct_counts.__getitem__, default=0)
-    way_out = _what_works(observations)
-    if distinct_counts[worst] == n:
-        return ValueError(
-            f'bandwidth: "{method}" has no solution for these {n} samples. Use {way_out}.'
-        )
-    return ValueError(
-        f'bandwidth: "{method}" collapses onto ties: column {column_label(worst, samples.names)} '
-        f"has only {distinct_counts[worst]} distinct values in {n} rows. Use {way_out}."
-    )
 
 
 def _what_works(observations: Observations) -> str:

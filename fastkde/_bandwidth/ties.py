@@ -42,7 +42,7 @@ def untied(observations: Observations, *, wary: bool = False) -> Untied:
     observations = _with_weight(observations)
     samples = observations.samples.coordinates
     spreads = _spreads(samples)
-    spike_widths = np.where(spreads > 0, margins.SPIKE_SHARE * spreads / len(samples), np.inf)
+    spike_widths = margins.SPIKE_SHARE * spreads / len(samples)
     if observations.counts is None and not wary and _is_hardly_tied(samples, spreads):
         return Untied(observations, np.zeros(samples.d), spike_widths)
 
@@ -58,18 +58,16 @@ def untied(observations: Observations, *, wary: bool = False) -> Untied:
     sizes = 1 / (repeated_share + (1 - repeated_share) / rows.sizes)
     least_widths = np.zeros(samples.d)
     for axis, column in enumerate(rows.columns):
-        is_rounded = column.is_rounded(rows.counts)
-        if is_rounded:
-            least_widths[axis] = column.hiding_width(rows.counts)
-        if column.is_shared and (is_spiked[axis] or (wary and not is_rounded)):
-            least_widths[axis] = max(least_widths[axis], column.cautious_width(samples.d))
-        elif not is_rounded and column.is_mostly_tied(np.minimum(rows.counts, 1)):
-            # Irregular values have no one gap to hide, so to end up here is to collapse.
-            least_widths[axis] = column.hiding_width(rows.counts)
-            spike_widths[axis] = margins.NEARLY_ON_THE_LIMIT * least_widths[axis]
-    return Untied(
-        _of_rows(observations, rows.firsts, rows.shares, sizes), least_widths, spike_widths
-    )
+        hiding_width = column.hiding_width(rows.counts)
+        is_irregular = column.is_shared and not column.is_rounded(rows.counts)
+        least_widths[axis] = hiding_width
+        if is_spiked[axis] or (wary and is_irregular):
+            least_widths[axis] = max(hiding_width, column.cautious_width(rows.counts, samples.d))
+        elif is_irregular and hiding_width:
+            # Irregular values have no one gap to hide, so to end up there is to collapse.
+            spike_widths[axis] = margins.NEARLY_ON_THE_LIMIT * hiding_width
+    distinct = _of_rows(observations, rows.firsts, rows.shares, sizes)
+    return Untied(distinct, least_widths, spike_widths)
 
 
 def _with_weight(observations: Observations) -> Observations:
@@ -191,13 +189,18 @@ class _Column:
         return effective_values < margins.FEWEST_VALUES_TO_SHOW_NOISE and self.is_rounded(counts)
 
     def hiding_width(self, counts: Array) -> float:
+        """0 unless most observations are tied."""
+        if not self.is_mostly_tied(counts):
+            return 0.0
         return margins.HIDING_SHARE_OF_GAP * step(self.values, self.tallies(counts))
 
-    def cautious_width(self, d: int) -> float:
+    def cautious_width(self, counts: Array, d: int) -> float:
         """A rule of thumb for the distinct values, where nothing else keeps a kernel off ties."""
         lower, upper = np.quantile(self.values, _QUARTILES)
+        spread = upper - lower
+        deviation = math.sqrt(np.cov(self.values / spread, aweights=self.tallies(counts), ddof=0))
         shrinkage = len(self.values) ** (-1 / (d + margins.BIAS_ORDER))
-        return float(margins.CAUTIOUS_SHARE_OF_QUARTILE_RANGE * (upper - lower) * shrinkage)
+        return float(min(margins.CAUTIOUS_SHARE_OF_QUARTILE_RANGE, deviation) * spread * shrinkage)
 
     def point_mass_cuts(self, counts: Array) -> Array:
         """For each row, the factor that brings its value down to the commonest one nearby."""
@@ -209,7 +212,9 @@ class _Column:
         shifts = [shift for shift in range(2 * reach + 1) if shift != reach]
         levels = np.max([padded[shift : shift + len(tallies)] for shift in shifts], axis=0)
         stands_out = tallies > margins.POINT_MASS_RATIO * levels
-        other_pairs = np.sum(tallies * np.minimum(tallies, levels))
+        # Among rounded values, only the own pairs are noise. Elsewhere, those of copies are too.
+        copies = 1 if self.is_rounded(counts) else np.minimum(tallies, levels)
+        other_pairs = np.sum(tallies * copies)
         matters = tallies - levels >= _point_mass_excess(other_pairs)
         return np.where(stands_out & matters, levels / tallies, 1.0)[self.ranks]
 

@@ -70,6 +70,14 @@ NEARLY_ON_THE_LIMIT = 1.1
 # the mean gap between the values.
 SPIKE_SHARE = 1e-6
 
+# Or at a kernel whose width across is this share of its width along an axis, beyond what the data's
+# own correlations explain. Its inverse then still has six digits.
+FLATTEST_SHARE = 1e-5
+
+# A scalar H hides the rounding of this share of the columns: of all, up to ten. A few tied columns
+# among many cannot pull it far down, and it would be spoilt for the rest if it had to hide them.
+SHARE_OF_COLUMNS_HIDDEN = 0.9
+
 # Of the length of a closed axis. A kernel so wide leaves 11% of a period's first harmonic and 58%
 # of the slope between two walls. A wider one gains little on flat data, and has many more images.
 WIDEST_SHARE = 1 / 3
