@@ -68,8 +68,8 @@ class Images(NamedTuple):
         count = len(points)
         images = cls(points, xp.arange(count), xp.ones(points.shape, np.int8), xp.zeros(count))
         reaches = np.sqrt(reach.diagonal())
-        # No mirror gives the correlations a greater eigenvalue.
-        squared_radius = float(np.abs(reach / reaches / reaches[:, None]).sum(axis=0).max())
+        # A mirror leaves the correlations' eigenvalues as they are.
+        squared_radius = float(np.linalg.eigvalsh(reach / reaches / reaches[:, None]).max())
         for axis in domain.bounded:
             parts = [images]
             for cell in _other_cells(domain, axis, float(reaches[axis])):

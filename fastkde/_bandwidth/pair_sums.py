@@ -106,6 +106,8 @@ class PairSums:
         estimate = self._estimate
         assert estimate.domain is not None
         squared_reach = margins.SQUARED_IMAGE_REACH + margins.SQUARED_IMAGE_REACH_PER_ORDER * order
+        if self._spectra is None:
+            squared_reach *= margins.SQUARED_IMAGE_REACH_SHARE_IN_MANY_AXES
         box = estimate.samples.extremes
         return Images.near(points.value, estimate.domain, box, squared_reach * covariance)
 

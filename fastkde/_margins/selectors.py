@@ -141,6 +141,10 @@ SQUARED_CUTOFF_PER_ORDER = 5
 SQUARED_IMAGE_REACH = 25
 SQUARED_IMAGE_REACH_PER_ORDER = 2
 
+# Above three dimensions the own pairs are so large a part of a criterion that it can spare the
+# 0.1% of a kernel's mass that lies beyond this shorter reach.
+SQUARED_IMAGE_REACH_SHARE_IN_MANY_AXES = 0.4
+
 # The pairs of a sample with its own images are a few percent of the own pairs, so this many rows
 # give them closely enough.
 ROWS_FOR_OWN_IMAGES = 2048

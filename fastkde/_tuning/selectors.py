@@ -1,4 +1,4 @@
-"""The sample covariance and the bandwidth selectors."""
+"""The bandwidth selectors."""
 
 NUMBERS_PER_FUNCTIONAL_JOB = 2**24  # points times partial derivatives
 CONDENSED_FROM = 2**15  # samples in one dimension, for merging close ones to pay
@@ -6,7 +6,7 @@ CONDENSED_FROM = 2**15  # samples in one dimension, for merging close ones to pa
 # The spectrum of a lattice. Its nodes are counted once for each mirror image.
 MOST_SPECTRUM_AXES = 3  # the loops that spread have no more
 NODES_ALWAYS_ALLOWED = 2**21
-NODES_PER_SAMPLE = 16
+NODES_PER_SAMPLE = 96
 MOST_NODES = 2**25
 PAIRS_PER_NODE = 2  # with fewer, and no images, it is quicker to sum the pairs
 MOST_NODES_READ_TO_HOST = 2**19  # the host then works faster than it could launch
