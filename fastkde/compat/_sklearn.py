@@ -130,7 +130,7 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
             backend=self.backend,
             threads=self.threads,
         )
-        vars(self).pop("bandwidth_", None)
+        self.__dict__.pop("bandwidth_", None)
         if isinstance(bandwidth, Real):
             self.bandwidth_ = bandwidth
         return self
