@@ -125,6 +125,16 @@ def test_hard_data(compiled, draw, d, rtol, rng):
     assert excess <= 1
 
 
+def test_points_on_their_samples_keep_the_second_product(compiled, rng):
+    data = rng.standard_normal((sizes(compiled)[0], 70))
+    log_weights = -rng.random(len(data))
+    log_weights[3] = -np.inf
+    points = np.vstack([data[:200], rng.standard_normal((5, 70))])
+    excess, loops = excess_error(data, points, compiled, 1e-6, log_weights=log_weights)
+    assert excess <= 1
+    assert len(loops) == 1
+
+
 def test_weights_that_keep_raising_the_offsets(compiled, rng):
     n, m = sizes(compiled)
     data = rng.standard_normal((n, 13))

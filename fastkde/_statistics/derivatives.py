@@ -14,6 +14,7 @@ from fastkde._model.reference import pair_terms, sum_in_blocks
 from fastkde._model.tensors import unwhitened_tensor
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
+from fastkde._tuning.model import LONG_ROW
 from fastkde._tuning.statistics import MOST_PARTIALS_AS_A_MATRIX
 from fastkde._util.arrays import Array, namespace
 
@@ -132,8 +133,11 @@ def _is_shared(scale: Array) -> bool:
 def _ratios(estimate: Estimate, gradient: LogSum, density: LogSum) -> Array:
     xp = namespace(density.total)
     ratios = xp.empty(gradient.total.shape)
-    for axis in range(estimate.samples.d):  # short rows would not vectorise
-        xp.divide(gradient.total[:, axis], density.total, out=ratios[:, axis])
+    if xp is np and estimate.samples.d <= LONG_ROW:  # short rows would not vectorise
+        for axis in range(estimate.samples.d):
+            xp.divide(gradient.total[:, axis], density.total, out=ratios[:, axis])
+    else:
+        xp.divide(gradient.total, density.total[:, None], out=ratios)
     ratios /= math.exp(_log_unit(estimate))
     scales_cancel = estimate.local_scales is None and _is_shared(gradient.scale)
     if not scales_cancel:

@@ -54,19 +54,20 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
         polynomials=sources.polynomials,
         moments=sources.moments,
     )
-    out = np.empty((FIRST_MOMENT_ROW + len(sources.moments), m))
+    out = np.empty((FIRST_MOMENT_ROW, m))
+    moments = np.empty((m, len(sources.moments)))
     group = _empty_group(loop, constants, columns, len(sources.moments))
     row = aligned(constants.values["width"], loop.dtype)
     stack = np.empty(_DEEPEST, np.int64)
 
     run = compiled(sum_groups, constants)
-    run(samples, span.start, span.stop, targets, pruning, group, row, stack, out)
+    run(samples, span.start, span.stop, targets, pruning, group, row, stack, out, moments)
 
     scale = out[OFFSET_ROW] * math.log(2)
     if targets.log_per_norm:
         scale += targets.log_per_norm * squared_norms(targets.coordinates)
     if loop.derivatives:
-        return LogSum(scale[:, None], out[FIRST_MOMENT_ROW:].T)
+        return LogSum(scale[:, None], moments)
     return LogSum(scale, out[TOTAL_ROW])
 
 
@@ -125,10 +126,11 @@ def sum_groups(
     row: Array,
     stack: Array,
     out: Array,
+    moments: Array,
 ) -> None:
-    """Fills a column of `out` for each point. `pruning` is None unless `c.pruned`.
+    """Fills a column of `out` and a row of `moments` for each point.
 
-    `group`, `row` and `stack` are scratch space.
+    `pruning` is None unless `c.pruned`. `group`, `row` and `stack` are scratch space.
     """
     points = targets.coordinates
     zero = full(c.row, 0.0)
@@ -159,10 +161,10 @@ def sum_groups(
         store(row, 0, 0, sums.total)
         for lane in range(size):
             out[TOTAL_ROW, first + lane] = row[lane]
-        moments = group.earlier_moments if c.compensates_moments else group.moments
-        for moment in range(len(samples.moments)):
-            for lane in range(size):
-                out[FIRST_MOMENT_ROW + moment, first + lane] = moments[moment * c.width + lane]
+        found = group.earlier_moments if c.compensates_moments else group.moments
+        for lane in range(size):
+            for moment in range(moments.shape[1]):
+                moments[first + lane, moment] = found[moment * c.width + lane]
 
 
 @inline

@@ -6,7 +6,7 @@ from fastkde._methods import costs
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.direct import precision
 from fastkde._methods.direct.light_samples import with_light_samples
-from fastkde._methods.direct.loops import direct_sum, worthwhile
+from fastkde._methods.direct.loops import direct_sum, likely_loop, worthwhile
 from fastkde._methods.features import COMPILED, PAIR_BY_PAIR, Feature
 from fastkde._model.jobs import PointsJob
 from fastkde._tuning.direct import FEWEST_TASK_CALLS
@@ -39,7 +39,8 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob]:
         sums = direct_sum(context.workspace, job, loops, pruned=None)
         return Result(with_light_samples(sums, job, context))
 
-    seconds = costs.all_pairs_seconds(kernel_sum, loops[0], backend, len(job))
+    likely = likely_loop(kernel_sum, job, loops, backend)
+    seconds = costs.all_pairs_seconds(kernel_sum, likely, backend, len(job))
     return Plan(run=run, seconds=_with_idle_cores(seconds, context), dtype=loops[0].dtype)
 
 

@@ -10,6 +10,7 @@ from fastkde._margins import direct as margins
 from fastkde._methods.costs import PrunedEstimate, all_pairs_seconds, whitening_seconds
 from fastkde._methods.direct import operands, precision
 from fastkde._methods.direct.tasks import empty_sums, run_loop
+from fastkde._methods.direct.twins import twins_of, with_twins
 from fastkde._methods.ordering import spatial_order
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob
@@ -17,8 +18,8 @@ from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.reference import reference_sum
-from fastkde._tuning.direct import TOLERATED_HOPELESS_SHARE
-from fastkde._util.arrays import namespace
+from fastkde._tuning import direct as tuning
+from fastkde._util.arrays import Array, namespace
 
 
 def worthwhile(
@@ -28,6 +29,22 @@ def worthwhile(
     seconds = [all_pairs_seconds(kernel_sum, loop, backend, m) for loop in loops]
     fastest = seconds.index(min(seconds))
     return loops[fastest:]
+
+
+def likely_loop(
+    kernel_sum: KernelSum[KernelSpec], job: PointsJob, loops: list[PairLoopSpec], backend: Backend
+) -> PairLoopSpec:
+    """The one that should serve most points. In many dimensions it is often not the first."""
+    if job.points.d < tuning.SPARSE_DIMENSIONS or len(loops) == 1:
+        return loops[0]
+    columns = kernel_sum.whitened(job.points.subsample(tuning.SUBSAMPLE_POINTS))
+    squared_distance = np.median(np.square(columns).sum(axis=0), keepdims=True)
+    while len(loops) > 1:
+        bound = precision.rounding_bound(loops[0], kernel_sum, job.rtol)
+        if bound.holds(squared_distance * bound.unit**2, None, -np.inf).all():
+            break
+        loops = worthwhile(kernel_sum, loops[1:], backend, len(job))
+    return loops[0]
 
 
 def direct_sum(
@@ -83,7 +100,7 @@ def _escalate(
     rest = backend.inaccurate(bound, whitened, None, job.log_atol)
     if len(rest) == len(job):
         return _passed_on(workspace, job, later, pruned)
-    if len(rest) > TOLERATED_HOPELESS_SHARE * len(job):
+    if len(rest) > tuning.TOLERATED_HOPELESS_SHARE * len(job):
         has_chance = workspace.xp.ones(len(job), bool)
         has_chance[rest] = False
         tried = workspace.xp.flatnonzero(has_chance)
@@ -94,12 +111,29 @@ def _escalate(
         if loop.checks_gradient:
             sizes = precision.checked_sizes(loop, workspace.kernel_sum, job.rtol, whitened, sums)
             rest = backend.inaccurate(bound, whitened, sizes, -np.inf)
+            if loop.second_product and job.leave_out is None and len(rest):
+                rest = _retry_without_twins(workspace, job, loops, rest, out=sums)
         elif loop.positive:  # its bound depends on the depth, which is known only now
             rest = backend.inaccurate(bound, whitened, sums, job.log_atol)
 
     if len(rest):
         sums[rest] = _passed_on(workspace, job[rest], later, pruned)
     return sums
+
+
+def _retry_without_twins(
+    workspace: Workspace, job: PointsJob, loops: list[PairLoopSpec], failed: Array, out: LogSum
+) -> Array:
+    """Redoes those of the failed points that sit on a sample, and returns the others."""
+    twins = twins_of(workspace, job.points[failed])
+    has_twin = twins >= 0
+    chosen = failed[has_twin]
+    if not len(chosen):
+        return failed
+    twins = twins[has_twin]
+    others = _passed_on(workspace, replace(job[chosen], leave_out=twins), loops, None)
+    out[chosen] = with_twins(workspace, others, twins)
+    return failed[~has_twin]
 
 
 def _passed_on(

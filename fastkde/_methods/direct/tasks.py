@@ -106,10 +106,12 @@ def _merged_in_order(parts: list[LogSum]) -> LogSum:
     """One after another, as `sum` would pair them up for a lone point, and change its bits."""
     xp = namespace(parts[0].total)
     scales = xp.stack([part.scale for part in parts])
-    totals = xp.stack([part.total for part in parts])
     scale = scales.max(axis=0)
-    running_totals = xp.cumsum(totals * xp.exp(scales - scale), axis=0)
-    return LogSum(scale, running_totals[-1])
+    shrinks = xp.exp(scales - scale)
+    total = parts[0].total * shrinks[0]
+    for part, shrink in zip(parts[1:], shrinks[1:], strict=True):
+        total += part.total * shrink
+    return LogSum(scale, total)
 
 
 def _tasks(
