@@ -97,7 +97,8 @@ def keops_logpdf(points, data, h):
 def backward(name, logpdf, device):
     def set_up(workload):
         torch = pytest.importorskip("torch")
-        arrays = (workload.points, workload.data, np.float32(0.5))
+        h = np.float32(workload.options.get("bandwidth", 0.5))
+        arrays = (workload.points, workload.data, h)
         tensors = [torch.tensor(array, device=device, requires_grad=True) for array in arrays]
 
         def call():

@@ -108,7 +108,7 @@ class GpuPairLoops(Gpu):
         tiles = (span.stop - span.start) // (GPU_TILE * shape.slices)
         splits = 1 if pruned else self._splits(blocks, tiles, shape.slices * rows * m)
         out = cupy.empty((splits * shape.slices, rows, m))
-        points = targets.coordinates
+        points = targets.coordinates.astype(sources.loop.dtype, copy=False)
         if not pair_programs.holds_points(sources.loop):
             points = points.T.copy()
         launch(

@@ -145,7 +145,7 @@ def targets(job: PointsJob, whitened: Array | None, loop: PairLoopSpec, pruned: 
     """`whitened` are the points, in `point_unit`. All pairs that subtract first do without."""
     xp = job.xp
     if whitened is None:
-        coordinates = _in_dtype(given_coordinates(job.points, loop), loop.dtype)
+        coordinates = given_coordinates(job.points, loop)
     elif loop.subtracts_first:  # the tree's boxes are whitened all the same
         coordinates = xp.hstack([given_coordinates(job.points, loop), whitened])
     else:

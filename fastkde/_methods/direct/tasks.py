@@ -147,6 +147,8 @@ def _chunk_size(backend: Backend, loop: PairLoopSpec, m: int, visits: int, spans
     """Points per task: whole groups, so that the thread count changes no result."""
     speeds = backend.speeds
     per_point = visits * pair_seconds(loop, backend)
+    if backend.xp is np:  # where samples are few, the points' own cost must be shared out too
+        per_point += tuning.POINT_PASSES * speeds.element
     # The last bits of a matrix product, such as ends a Hessian, may depend on its number of rows.
     is_fixed = loop.expansion is not None and loop.expansion.mixing.ndim > 1 and backend.xp is np
     workers = tuning.DERIVATIVE_WORKERS if is_fixed else backend.workers
