@@ -174,6 +174,13 @@ def test_float32_samples_are_summed_without_a_float64_copy(method, m, embeddings
     assert found[0] == pytest.approx(logsumexp(terms) - np.log(len(embeddings)), rel=1e-6)
 
 
+def test_float32_points_are_summed_without_a_float64_copy(embeddings):
+    kde = KDE(embeddings[:50], 20.0, backend="numba", threads=1)
+    kde.logpdf(embeddings[:5000])  # compiles
+    _, peak = with_peak(kde.logpdf, embeddings)
+    assert peak < 1.5 * embeddings.nbytes
+
+
 WALLS = [(999.0, 1002.0)] + [(None, None)] * 16
 STATISTICS = {
     "H": lambda make, _: make("scott", weights=np.arange(60)).H,
