@@ -142,9 +142,11 @@ def _dialect(text: str, delimiter: str | None, decimal: str | None) -> tuple[str
         dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
     except clevercsv.Error:
         dialect = None
-    if dialect is None and not delimiter:
+    if dialect is None:
+        if delimiter:
+            return delimiter, '"'
         raise ValueError("its delimiter is in doubt. Pass --delimiter.")
-    escape = "\\" if dialect and dialect.escapechar == "\\" else '"'
+    escape = "\\" if dialect.escapechar == "\\" else '"'
     return delimiter or dialect.delimiter or marks[0], escape  # a lone column has no delimiter
 
 
