@@ -103,6 +103,13 @@ def test_a_long_comb_is_resolved(n, count, rng):
     assert_alike(widths(data), 0.1 * (n / count) ** -0.2, factor=1.5)
 
 
+@pytest.mark.parametrize("d", [2, 3])
+def test_it_does_not_close_in_on_a_spike_that_holds_a_minority(d, rng):
+    slab = rng.standard_normal((1200, d))
+    spike = 1e-3 * rng.standard_normal((800, d))
+    assert_alike(widths(np.vstack([slab, spike])), widths(slab), factor=2.2)
+
+
 def test_the_kernel_lies_along_the_clusters_and_not_across_them(rng):
     ridges = rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 1000)
     H = chosen(ridges + np.outer(rng.integers(2, size=1000), [8, -8]))
@@ -129,6 +136,12 @@ def test_coarse_rounding_is_hidden_and_fine_rounding_ignored(d, n, rng):
         assert_alike(widths(data.round(decimals)), widths(data), factor=1.2)
 
 
+def test_a_tilted_kernel_need_only_span_the_steps_of_one_rounded_column(rng):
+    data = rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 2000)
+    rounded = np.column_stack([(2 * data[:, 0]).round() / 2, data[:, 1]])
+    assert_alike(widths(rounded), widths(data), factor=1.15)
+
+
 def test_ratings_give_no_spikes(rng):
     ratings = rng.choice(5, 5000, p=[0.1, 0.2, 0.4, 0.2, 0.1]) + 1
     assert_allclose(KDE(ratings).pdf([2.5, 3]), [0.3, 0.35], rtol=0.15)
@@ -152,6 +165,11 @@ def test_repeated_rows_are_no_new_evidence(d, decimals, copies, rng):
 def test_it_does_not_close_in_on_exact_zeros(d, rng):
     data = rng.standard_normal((2000, d))
     assert_alike(widths(data * rng.integers(2, size=data.shape)), widths(data), factor=2)
+
+
+def test_an_outlier_among_mostly_zeros_changes_little(rng):
+    data = np.append(np.zeros(2000), rng.standard_normal(1000))
+    assert_alike(widths(np.append(data, 1e30)), widths(data), factor=1.1)
 
 
 # Weights, counts and the effective size
@@ -257,6 +275,11 @@ def test_a_scalar_form_ignores_constant_columns(varying, rng):
     assert_allclose(H, chosen(data, form="scalar")[0, 0] * np.eye(varying + 1))
 
 
+def test_a_scalar_form_ignores_a_column_of_negligible_scale(rng):
+    data = rng.standard_cauchy((500, 3)) * [1, 1, 1e-20]
+    assert_allclose(widths(data, form="scalar"), widths(data[:, :2], form="scalar")[0])
+
+
 def test_a_scalar_form_sees_clusters_among_few_long_rows_in_little_memory(rng):
     d = 4000
     centres = 10 * rng.standard_normal((3, d))
@@ -291,8 +314,9 @@ def test_a_higher_order_kernel_beats_the_plain_one_on_a_smooth_density(name, rng
 
 def awkward_column(rng, n):
     x = rng.standard_normal(n)
+    sparse = np.where(rng.random(n) < 0.2, x, 0)
     far = 1e8 * rng.integers(2, size=n)
-    kinds = [x, x.round(), x > 1, np.exp(20 * x), x * (rng.random(n) < 0.2), x + far, np.arange(n)]
+    kinds = [x, x.round(), x > 1, np.exp(20 * x), sparse, x + far, np.arange(n)]
     return kinds[rng.integers(len(kinds))] * 10.0 ** rng.choice([-100, 0, 100])
 
 

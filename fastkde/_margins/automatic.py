@@ -41,13 +41,23 @@ STEP_QUANTILE = 0.8
 # Under kernels this many steps wide, the ripple that rounding leaves is 2 exp(-pi^2 / 2), or 1.4%.
 LEAST_WIDTH_IN_STEPS = 0.5
 
+# The Gaussian's kin of orders 2, 4 and 8 leave that ripple if they are about 1.2, 1.5 and 1.8 times
+# as wide: the order to this power.
+LEAST_WIDTH_ORDER_POWER = 0.28
+
 # A value that is so many times as common as both its neighbours is an atom, and no part of a
 # density. The repeats of a Markov chain seldom differ so much.
 ATOM_RATIO = 16
 
 # Repeats among the draws are a rough count, so they are believed only if there are this many times
-# as many as chance would give.
+# as many as chance would give, even after so many standard errors are taken off.
 REPEATS_EVIDENCE = 2
+REPEATS_STANDARD_ERRORS = 2
+
+# Kernels of higher order
+
+# The share of their widening on normal data that they get: all of it oversmooths peaks. By trial.
+SHARE_OF_WIDENING = 0.85
 
 # One dimension
 
@@ -108,10 +118,13 @@ FEATURELESS_VARIANCE = 0.8
 
 # A probe's covariance is taken over at least about so many neighbours.
 FEWEST_NEIGHBOURS = 8.0
-FEWEST_DEGREES_OF_FREEDOM = 1e-3  # keeps it finite if no probe has a second neighbour
+LEAST_FREEDOM = 1e-3  # keeps it finite if a probe has no second neighbour
 
 # A probe with under this share of the median probe's mass is a stray, and has less of a say.
 STRAY_MASS = 0.05
+
+# So has one whose neighbours have under this share of the median probe's variance. By trial.
+SPIKE_VARIANCE = 0.1
 
 LEAST_OTHERS = 1e-6  # a smaller share of a row, once its probe is left out, is rounding
 DEEPEST_NEIGHBOUR = 40.0  # exp(-this) adds nothing, and is spared the slow path of an underflow

@@ -15,6 +15,7 @@ import numpy as np
 from fastkde._bandwidth.automatic import probes
 from fastkde._bandwidth.automatic.columns import Columns, columns_of
 from fastkde._bandwidth.automatic.sample import Sample
+from fastkde._bandwidth.automatic.shapes import Proposal, as_bandwidth, narrowed, widened
 from fastkde._bandwidth.forms import Form
 from fastkde._margins import automatic as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -28,38 +29,37 @@ class Blob(NamedTuple):
     covariance: Array  # (d, d), or (d,) if it is diagonal
     share: float  # 1 / K
 
+    def kernel(self, n: float) -> Array:
+        """The covariance that misplaces the least mass, with n samples in all the blobs."""
+        d = len(self.covariance)
+        for_mass = margins.MASS_FACTOR_LIMIT - margins.MASS_FACTOR_SHORTFALL / d
+        return for_mass * _normal_rule(self.share * n, d) * self.covariance
 
-def best_bandwidth(sample: Sample, form: Form, covariance: Array) -> tuple[BandwidthMatrix, float]:
-    """H for all the observations, and how many of them a blob holds.
 
-    `covariance` is that of all the rows: (d, d) if the form is full, and otherwise (d,).
-    """
-    d = sample.d
+def proposal(sample: Sample, form: Form, covariance: Array) -> Proposal:
+    """`covariance` is that of all the rows: (d, d) if the form is full, and otherwise (d,)."""
     sample = sample.thinned(margins.MOST_NEIGHBOURS)
     columns = _held_to(form, columns_of(sample))
+    blob = _best_blob(sample, columns, form, plain=Blob(covariance, 1.0))
+    n = sample.full_size
+    return Proposal(blob.kernel(n), columns.least_widths, blob.share * n)
+
+
+def _best_blob(sample: Sample, columns: Columns, form: Form, plain: Blob) -> Blob:
+    n = sample.size
+    if n < margins.FEWEST_ROWS_FOR_BLOBS:
+        return plain
     probe_rows = sample.quantile_rows(probes.probe_count(sample))
-    for_mass = margins.MASS_FACTOR_LIMIT - margins.MASS_FACTOR_SHORTFALL / d
+    blob = _settled_blob(sample, probe_rows, columns, form)
+    if sample.d < margins.FEWEST_AXES_FOR_CONTEST and n > margins.MOST_ROWS_FOR_CONTEST:
+        return blob
 
-    def kernel(blob: Blob, n: float) -> BandwidthMatrix:
-        factor = for_mass * _normal_rule(blob.share * n, d)
-        return _as_bandwidth(_widened(factor * blob.covariance, columns.least_widths))
+    def log_likelihood(contender: Blob) -> float:
+        kernel = as_bandwidth(widened(contender.kernel(n), columns.least_widths))
+        return n * probes.log_likelihood(sample, probe_rows, kernel)
 
-    def log_likelihood(blob: Blob) -> float:
-        return sample.size * probes.log_likelihood(sample, probe_rows, kernel(blob, sample.size))
-
-    plain = Blob(covariance, 1.0)
-    blob = plain
-    if sample.size >= margins.FEWEST_ROWS_FOR_BLOBS:
-        blob = _settled_blob(sample, probe_rows, columns, form)
-        is_rough = (
-            d >= margins.FEWEST_AXES_FOR_CONTEST or sample.size <= margins.MOST_ROWS_FOR_CONTEST
-        )
-        if (
-            is_rough
-            and log_likelihood(blob) < log_likelihood(plain) + margins.WINNING_LOG_LIKELIHOOD
-        ):
-            blob = plain
-    return kernel(blob, sample.full_size), blob.share * sample.full_size
+    lead = log_likelihood(blob) - log_likelihood(plain)
+    return blob if lead > margins.WINNING_LOG_LIKELIHOOD else plain
 
 
 def _held_to(form: Form, columns: Columns) -> Columns:
@@ -84,7 +84,7 @@ def _settled_blob(sample: Sample, probe_rows: Array, columns: Columns, form: For
     least_pilot = math.sqrt(margins.PILOT_RATIO) * columns.least_widths
 
     def as_pilot(covariance: Array) -> BandwidthMatrix:
-        return _as_bandwidth(_widened(covariance, least_pilot))
+        return as_bandwidth(widened(covariance, least_pilot))
 
     first = _pilot_holding(margins.FIRST_NEIGHBOURS, n, d)
     pilot = as_pilot(first * np.square(columns.spreads))
@@ -94,7 +94,7 @@ def _settled_blob(sample: Sample, probe_rows: Array, columns: Columns, form: For
     for _ in range(margins.MOST_ROUNDS):
         view = probes.view(sample, probe_rows, pilot, diagonal=form != "full")
         covariance, share = _blob_seen(view, pilot, form)
-        covariance = _widened(_narrowed(covariance, widest), columns.least_blobs)
+        covariance = widened(narrowed(covariance, widest), columns.least_blobs)
         blob = Blob(covariance, min(max(share, 2 / n), margins.GREATEST_BLOB_SHARE))
         better = as_pilot(_pilot_rule(blob.share * n, d) * covariance)
         if _are_close(pilot, better):
@@ -163,30 +163,6 @@ def _log_neighbour_shares(d: int) -> Array:
         return d / 2 * (np.log(variances / (1 + variances)) - 1 / (1 + variances))
 
     return 2 * log_mass(_PILOTS) - log_mass(_PILOTS / 2)
-
-
-def _narrowed(covariance: Array, widest: Array) -> Array:
-    if covariance.ndim == 1:
-        return np.minimum(covariance, np.square(widest))
-    factors = np.minimum(widest / np.sqrt(covariance.diagonal()), 1)
-    return covariance * factors * factors[:, None]
-
-
-def _widened(covariance: Array, least: Array) -> Array:
-    """At least so wide along each axis, with the other coordinates held fixed."""
-    if covariance.ndim == 1:
-        return np.maximum(covariance, np.square(least))
-    additions = margins.LEAST_CORRELATION_EIGENVALUE * covariance.diagonal()
-    if least.any():
-        finest = _as_bandwidth(covariance + np.diag(additions)).finest_widths()
-        additions = np.maximum(additions, np.square(least) - np.square(finest))
-    return covariance + np.diag(additions)
-
-
-def _as_bandwidth(covariance: Array) -> BandwidthMatrix:
-    if covariance.ndim == 1:
-        return BandwidthMatrix(np.sqrt(covariance))
-    return BandwidthMatrix.of_matrix(covariance)
 
 
 def _are_close(first: BandwidthMatrix, second: BandwidthMatrix) -> bool:

@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastkde._bandwidth.automatic import blobs, line, orders
+from fastkde._bandwidth import kernel_order
+from fastkde._bandwidth.automatic import blobs, line
 from fastkde._bandwidth.automatic.draws import Draws, drawn
 from fastkde._bandwidth.automatic.sample import Sample
+from fastkde._bandwidth.automatic.shapes import Proposal, as_bandwidth, widened
 from fastkde._bandwidth.covariance import checked_covariance, pooled_covariance
 from fastkde._bandwidth.forms import Form
 from fastkde._bandwidth.moments import sample_moments
 from fastkde._bandwidth.observations import Observations
-from fastkde._bandwidth.rules import by_rule, matching_variance
+from fastkde._bandwidth.rules import by_rule
 from fastkde._margins import automatic as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -47,24 +49,33 @@ def from_draws(
         return None
 
     if sample.d == 1:
-        gaussian, blob_size = line.best_bandwidth(sample)
+        proposal = line.proposal(sample)
     else:
         covariance = _covariance(sample, observations, form)
         if covariance is None:
             return None
-        gaussian, blob_size = blobs.best_bandwidth(sample, form, covariance)
-    scales = gaussian.scales * sample.units
+        proposal = blobs.proposal(sample, form, covariance)
+
+    spec = observations.kernel.spec(d)
+    assert isinstance(spec, KernelSpec)
+    bandwidth = _for_kernel(proposal, spec, sample.full_size, d)
+    scales = bandwidth.scales * sample.units
     if is_scalar:
         scales = np.full(d, scales[0])
     if not np.isfinite(scales).all() or not scales.all():
         return None
-    gaussian = replace(gaussian, scales=scales)
-    spec = observations.kernel.spec(d)
-    assert isinstance(spec, KernelSpec)
-    if spec.order == 1:
-        return matching_variance(gaussian, form, observations.kernel)
-    size = max(min(blob_size, sample.full_size), 1)
-    return gaussian.scaled(orders.widening(spec, size, d))
+    return BandwidthMatrix(scales, bandwidth.core)
+
+
+def _for_kernel(proposal: Proposal, spec: KernelSpec, n: float, d: int) -> BandwidthMatrix:
+    """A kernel of higher order does best when wider, and the more so the more samples it has."""
+    same_variance = spec.variance**-0.5
+    widening = same_variance
+    if spec.order > 1:
+        size = max(min(proposal.blob_size, n), 1)
+        widening = margins.SHARE_OF_WIDENING * kernel_order.widening(spec, size, d)
+    least = same_variance * spec.order**margins.LEAST_WIDTH_ORDER_POWER * proposal.least_widths
+    return as_bandwidth(widened(widening**2 * proposal.covariance, least))
 
 
 def _shows_shape(sample: Sample, draws: Draws, form: Form) -> bool:

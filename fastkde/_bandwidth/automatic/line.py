@@ -13,8 +13,8 @@ import numpy as np
 
 from fastkde._bandwidth.automatic import ties
 from fastkde._bandwidth.automatic.sample import Sample
+from fastkde._bandwidth.automatic.shapes import Proposal
 from fastkde._margins import automatic as margins
-from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._util.arrays import Array
 
 _RATE = 1 / 5  # the best width goes as n to minus this power
@@ -50,8 +50,7 @@ class _Rungs(NamedTuple):
         return _Rungs(*(part[first : max(first, last) + margins.SPARE_RUNGS] for part in self))
 
 
-def best_bandwidth(sample: Sample) -> tuple[BandwidthMatrix, float]:
-    """H for all the observations, and the number of normal samples that would be as noisy."""
+def proposal(sample: Sample) -> Proposal:
     values = sample.rows[:, 0]
     least = 0.0
     if sample.has_ties:
@@ -62,12 +61,14 @@ def best_bandwidth(sample: Sample) -> tuple[BandwidthMatrix, float]:
     rungs = _rungs(circle, sample, 2 * cells if circle.is_mirrored else cells)
     rungs = rungs.between(least, widest)
 
-    errors = _bias(rungs) ** margins.ERROR_NORM + rungs.noise**margins.ERROR_NORM
-    width = min(_lowest(errors, rungs.widths), widest)
+    width = min(_best_width(rungs), widest)
     gain = sample.full_size / sample.size
     noise = float(np.interp(width, rungs.widths, rungs.noise))
-    bandwidth = BandwidthMatrix(np.array([max(width * gain**-_RATE, least)]))
-    return bandwidth, gain * noise ** (-1 / (2 * _RATE))
+    return Proposal(
+        covariance=np.square([width * gain**-_RATE]),
+        least_widths=np.array([least]),
+        blob_size=gain * noise ** (-1 / (2 * _RATE)),
+    )
 
 
 def _bulk(sample: Sample, quantiles: int) -> float:
@@ -171,10 +172,18 @@ def _bias(rungs: _Rungs) -> Array:
     return np.maximum.accumulate(bias)
 
 
-def _lowest(errors: Array, widths: Array) -> float:
-    """The width at the foot of a parabola through the least error and its neighbours."""
+def _best_width(rungs: _Rungs) -> float:
+    power = margins.ERROR_NORM
+    bias = _bias(rungs)
+    errors = bias**power + rungs.noise**power
     best = int(errors.argmin())
-    if best in (0, len(errors) - 1):
-        return float(widths[best])
+    width = float(rungs.widths[best])
+    if best == len(errors) - 1:
+        return width
+    if best == 0:
+        # Below the ladder, bias goes as h^2 and noise as h^(-1/2).
+        balance = 2 ** (-2 / power) * rungs.noise[0] / bias[0]
+        return width * float(balance ** (2 * _RATE))
+    # The foot of a parabola through the least error and its neighbours.
     below, least, above = errors[best - 1 : best + 2].tolist()
-    return float(widths[best] * _RUNG ** ((below - above) / (below - 2 * least + above) / 2))
+    return width * float(_RUNG ** ((below - above) / (below - 2 * least + above) / 2))

@@ -37,34 +37,52 @@ def probe_count(sample: Sample) -> int:
 
 def view(sample: Sample, probes: Array, pilot: BandwidthMatrix, *, diagonal: bool) -> View:
     points, shares, totals, log_masses, lumpiness = _neighbours(sample, probes, pilot)
-    says = np.exp(log_masses - np.logaddexp(log_masses, _stray_level(log_masses)))
     means = _product(shares, points) / totals[:, None]
+    mean_squares = np.einsum("ij,j->i", shares, np.einsum("ij,ij->i", points, points)) / totals
+    # Like (n - 1) / n in a sample variance, this allows for each probe's own mean.
+    freedoms = 1 - np.einsum("ij,ij,j->i", shares, shares, lumpiness) / totals**2
+    freedoms = freedoms.clip(margins.LEAST_FREEDOM)
+    variances = (mean_squares - np.einsum("ij,ij->i", means, means)) / sample.d
+    off_spikes = _off_spikes(
+        variances + 1 - freedoms
+    )  # the pilot's own makes up for few neighbours
+    says = off_spikes * np.exp(log_masses - np.logaddexp(log_masses, _stray_level(log_masses)))
+
     uses = np.einsum("i,ij->j", says / totals, shares)
     scatter = _second_moments(points, uses, diagonal) - _second_moments(means, says, diagonal)
-
-    # Like n - 1 in a sample variance, this allows for each probe's own mean.
-    concentrations = np.einsum("ij,j->i", np.square(shares, out=shares), lumpiness) / totals**2
-    degrees_of_freedom = max(says @ (1 - concentrations), margins.FEWEST_DEGREES_OF_FREEDOM)
     return View(
-        covariance=scatter / degrees_of_freedom,
+        covariance=scatter / (says @ freedoms),
         witnesses=uses.sum() ** 2 / (np.square(uses) * lumpiness).sum(),
-        log_mass=_mean_without_strays(log_masses, sample.d),
+        log_mass=off_spikes @ _without_strays(log_masses, sample.d) / off_spikes.sum(),
     )
 
 
 def log_likelihood(sample: Sample, probes: Array, bandwidth: BandwidthMatrix) -> float:
     """The mean log-density at the probes, each without itself, up to a constant."""
     log_masses = _neighbours(sample, probes, bandwidth).log_masses
-    return _mean_without_strays(log_masses, sample.d) - bandwidth.log_volume
+    return float(_without_strays(log_masses, sample.d).mean()) - bandwidth.log_volume
+
+
+def _off_spikes(variances: Array) -> Array:
+    """Near 0 for a probe whose neighbours are far closer together than most probes' are.
+
+    No kernel that suits the others can resolve such a spike, so it must not narrow the kernel.
+    """
+    squares = np.square(variances.clip(margins.LEAST_SEEN_VARIANCE))
+    return squares / (squares + margins.SPIKE_VARIANCE**2 * _median(squares))
 
 
 def _stray_level(log_masses: Array) -> float:
-    return float(np.sort(log_masses)[len(log_masses) // 2]) + math.log(margins.STRAY_MASS)
+    return _median(log_masses) + math.log(margins.STRAY_MASS)
 
 
-def _mean_without_strays(log_masses: Array, d: int) -> float:
+def _without_strays(log_masses: Array, d: int) -> Array:
     """The more dimensions, the more the log-density varies even among typical samples."""
-    return float(np.logaddexp(log_masses, _stray_level(log_masses) + 1 - d / 2).mean())
+    return np.logaddexp(log_masses, _stray_level(log_masses) + 1 - d / 2)
+
+
+def _median(values: Array) -> float:
+    return float(np.sort(values)[len(values) // 2])
 
 
 def _second_moments(points: Array, weights: Array, diagonal: bool) -> Array:

@@ -40,7 +40,8 @@ class Sample:
         draws = _without_light_rows(draws)
         origin, offsets = _offsets(draws)
         units = _units(offsets)
-        axes = np.flatnonzero(units)
+        negligible = margins.FINEST_DIFFERENCE * units.max() if one_unit else 0
+        axes = np.flatnonzero(units > negligible)
         if not len(axes):
             return None
         if len(axes) < len(units):
@@ -51,14 +52,14 @@ class Sample:
             return None
 
         has_ties = bool(tally.counts.max() > 1)
-        copies = 1.0
+        repeat_rate = 0.0
         if has_ties:
-            tally, copies = with_repeats_as_noise(tally)
+            tally, repeat_rate = with_repeats_as_noise(tally)
         total = tally.weights.sum()
         noise = tally.noise / total**2
         size = 1 / float(noise.sum())
         if not is_stated:
-            n = size if draws.is_whole else size * _gain(len(offsets) / n, copies - 1)
+            n = size if draws.is_whole else size * _gain(len(offsets) / n, repeat_rate)
         lower, upper, periodic = _ends(domain, origin, axes)
         return cls(
             rows=tally.rows,
@@ -127,7 +128,11 @@ def _units(offsets: Array) -> Array:
     """A typical offset in each column; 0 only if it is constant."""
     sizes = np.abs(offsets)
     typical = _medians(sizes)
-    return typical if typical.all() else np.where(typical > 0, typical, sizes.max(axis=0))
+    for axis in np.flatnonzero(typical == 0).tolist():
+        beyond_the_median = sizes[sizes[:, axis] > 0, axis, None]
+        if len(beyond_the_median):
+            (typical[axis],) = _medians(beyond_the_median)
+    return typical
 
 
 def _medians(rows: Array) -> Array:

@@ -3,6 +3,7 @@
 Rounding fills a cell of its lattice about as well as the next. A repeated row stands alone.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,9 @@ class Tally(NamedTuple):
 
 
 def with_repeats_as_noise(tally: Tally) -> tuple[Tally, float]:
-    """The tally with the noise that its ties imply, and the typical number of copies of a row.
+    """The tally with the noise that its ties imply, and a rate of repeats.
 
+    The rate is how many further copies of itself a typical observation has in the tally.
     Atoms are cut down first, as no bandwidth can serve them.
     """
     order, gaps = _along_finest_axis(tally.rows)
@@ -37,15 +39,22 @@ def with_repeats_as_noise(tally: Tally) -> tuple[Tally, float]:
     is_on_lattice = np.append(is_step, False) | np.append(False, is_step)
     noise = np.square(tally.weights)
     noise = np.where(is_on_lattice, np.minimum(dispersion * tally.noise, noise), noise)
-    copies = dispersion
+    rate = 0.0
     if 2 * np.count_nonzero(is_step) < np.count_nonzero(is_tied):
-        # Where each row is drawn c times on average, c / 2 as many are met twice as once.
-        once = np.count_nonzero(tally.counts == 1)
-        twice = np.count_nonzero(tally.counts == 2)
-        copies = 1 + (2 * twice + 1) / (once + 1) if once else np.inf
-    elif dispersion < margins.REPEATS_EVIDENCE:
-        copies = 1.0
-    return tally._replace(noise=noise).taken(order.argsort()), copies
+        rate = _rate_of_meeting(tally.counts)
+    elif dispersion > margins.REPEATS_EVIDENCE:
+        rate = dispersion - 1
+    return tally._replace(noise=noise).taken(order.argsort()), rate
+
+
+def _rate_of_meeting(counts: Array) -> float:
+    """If each row is drawn c times on average, a share exp(-c) of the draws have no twin."""
+    single = np.count_nonzero(counts == 1)
+    if not single:
+        return math.inf
+    twinned = float(counts.sum()) - single
+    surely_twinned = twinned - margins.REPEATS_STANDARD_ERRORS * math.sqrt(2 * twinned)
+    return math.log1p(max(surely_twinned, 0) / single)
 
 
 def _along_finest_axis(rows: Array) -> tuple[Array, Array]:
