@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkde._debiasing.fit import Fitter, Step
+from fastkde._debiasing.folds import without_fold
 from fastkde._debiasing.mixture import Mixture, blended
 from fastkde._debiasing.starts import Sample
-from fastkde._debiasing.table import without_fold
 from fastkde._margins import debiasing as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._util.arrays import Array
@@ -24,17 +24,17 @@ class Lead(NamedTuple):
 
     @classmethod
     def of(cls, logs: Array, rival_logs: Array, fitter: Fitter) -> "Lead":
-        """For (m, folds) log-densities, each from a fit that left its fold out."""
+        """For (folds, m) log-densities, each from a fit that left its fold out."""
         held_out = fitter.table.held_out
         ratios = np.nan_to_num(logs - rival_logs)
         ratios = ratios.clip(-margins.MOST_LOG_RATIO, margins.MOST_LOG_RATIO)
-        mean = float((held_out * ratios).sum())
-        variance = float((held_out * np.square(ratios - mean)).sum())
-        return cls(fitter.size * mean, (fitter.size * variance) ** 0.5)
+        total = float((held_out * ratios).sum())
+        variance = float((held_out * np.square(ratios - total / held_out.sum())).sum())
+        return cls(fitter.size * total, (fitter.size * variance) ** 0.5)
 
     @property
     def is_clear(self) -> bool:
-        return self.total > margins.LEAST_GAIN + margins.CLEAR_ERRORS * self.standard_error
+        return self.total > margins.CLEAR_ERRORS * self.standard_error
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,14 @@ class Trial:
     width: float
     start: Mixture  # for all the folds
     steps: int
-    logs: Array  # (m, folds)
+    logs: Array  # (folds, m)
 
     def lead_over(self, rival: "Trial") -> Lead:
         return Lead.of(self.logs, rival.logs, self.fitter)
 
     def refitted(self) -> Mixture:
         """To all the folds, for as many of its steps as can be afforded."""
-        path = self.fitter.steps(self.start, self.fitter.table.fitted.sum(axis=1))
+        path = self.fitter.steps(self.start, self.fitter.table.shares)
         mixture = self.fitter.allowed(self.start)
         for step in itertools.islice(path, self.steps + 1):
             mixture = step.mixture
@@ -102,9 +102,9 @@ def _search(fitters: list[Fitter], own_logs: Array) -> list[Trial]:
     """From the widest start to the narrowest, while there is hope."""
     fitter = fitters[0]
     fitted = fitter.table.fitted
-    whole = Sample.of(fitted.sum(axis=1), np.logaddexp.reduce(own_logs, axis=1), fitter)
+    whole = Sample.of(fitter.table.shares, np.logaddexp.reduce(own_logs), fitter)
     parts = [
-        Sample.of(without_fold(fitted, fold), logs, fitter) for fold, logs in enumerate(own_logs.T)
+        Sample.of(without_fold(fitted, fold), logs, fitter) for fold, logs in enumerate(own_logs)
     ]
     trials: list[Trial] = []
     for width in margins.START_WIDTHS:
@@ -140,10 +140,11 @@ def _best_stop(
     fitter: Fitter, width: float, start: Mixture, paths: list[Iterator[Step]]
 ) -> Trial | None:
     """The folds' fits go in step, until they have stopped gaining."""
+    least_gain = margins.LEAST_GAIN * fitter.size**0.5
     best = None
     for count, steps in enumerate(zip(*paths, strict=False)):
-        trial = Trial(fitter, width, start, count, np.column_stack([step.logs for step in steps]))
-        if best is None or trial.lead_over(best).total > margins.LEAST_GAIN:
+        trial = Trial(fitter, width, start, count, np.array([step.logs for step in steps]))
+        if best is None or trial.lead_over(best).total > least_gain:
             best = trial
         elif count - best.steps >= max(margins.PATIENCE, best.steps / 2):
             break

@@ -8,9 +8,9 @@ import numpy as np
 from fastkde._debiasing.choice import best_mixture
 from fastkde._debiasing.cuts import Cuts
 from fastkde._debiasing.fit import Fitter, Freedom
-from fastkde._debiasing.folds import Folds, dealt
+from fastkde._debiasing.folds import Folds, dealt, without_fold
 from fastkde._debiasing.mixture import Mixture
-from fastkde._debiasing.table import Table, without_fold
+from fastkde._debiasing.table import Table
 from fastkde._inputs.parsing import LOCAL_SCALE_RANGE
 from fastkde._margins import debiasing as margins
 from fastkde._model.coordinates import Coordinates
@@ -36,7 +36,7 @@ def debiased(estimate: Estimate) -> Estimate:
 def _fitted_mixture(estimate: Estimate) -> Mixture | None:
     on_host = estimate.on_host()
     folds = dealt(on_host)
-    if not folds.shares.any(axis=0).all():
+    if not folds.shares.any(axis=1).all():
         return None
     fitter = _fitter(on_host, folds)
     fitters = [fitter]
@@ -44,8 +44,7 @@ def _fitted_mixture(estimate: Estimate) -> Mixture | None:
     if cuts is not None:
         fitters.append(replace(fitter, domain=cuts.other_bounds, cuts=cuts))
 
-    rows = _in_coordinates(estimate, fitter.table.points)
-    return best_mixture(fitters, _own_logs(estimate, rows, folds))
+    return best_mixture(fitters, _own_logs(estimate, folds, fitter.table))
 
 
 def _fitter(estimate: Estimate, folds: Folds) -> Fitter:
@@ -85,21 +84,24 @@ def _cuts(fitter: Fitter) -> Cuts | None:
     points = fitter.table.points
     clearances = np.minimum(points - domain.lower, domain.upper - points)
     is_near = clearances < margins.WALL_WIDTHS * fitter.base.widths
-    counts = fitter.size * fitter.table.fitted.sum(axis=1) @ is_near
+    counts = fitter.size * fitter.table.shares @ is_near
     axes = np.flatnonzero(domain.hard & (counts >= margins.FEWEST_AT_WALL)).tolist()
     return Cuts(domain, axes) if 0 < len(axes) <= margins.MOST_CUT_AXES else None
 
 
-def _own_logs(estimate: Estimate, rows: Coordinates, folds: Folds) -> Array:
-    """(m, folds): the estimate's own log-densities at the rows, with each fold left out."""
-    columns = []
-    for fold in range(margins.FOLDS):
-        weights = to_device(without_fold(folds.shares, fold), estimate.xp)
-        others = replace(
-            estimate, weights=weights, wide_log_weights=None, rtol=margins.RTOL, atol=0.0
-        )
-        columns.append(to_host(others.logpdf(rows)))
-    return np.column_stack(columns)
+def _own_logs(estimate: Estimate, folds: Folds, table: Table) -> Array:
+    """(folds, m): the estimate's own log-densities at the rows, without each held-out fold."""
+    rows = _in_coordinates(estimate, table.points)
+    own = replace(estimate, rtol=margins.RTOL, atol=0.0, counts=None, wide_log_weights=None)
+    shares = folds.shares
+    if table.is_whole and estimate.local_scales is None:
+        own = replace(own, samples=rows)
+        shares = table.fitted
+    logs = []
+    for fold in range(len(table.held_out)):
+        weights = to_device(without_fold(shares, fold), estimate.xp)
+        logs.append(to_host(replace(own, weights=weights).logpdf(rows)))
+    return np.array(logs)
 
 
 def _in_coordinates(estimate: Estimate, offsets: Array) -> Coordinates:

@@ -24,35 +24,35 @@ class Block(NamedTuple):
 
     rows: slice
     edges: Array  # of each row's run of images, among the points
-    points: Array
+    points: Array  # (d, count), as short rows would not vectorise
     kernels: Array  # their indices
     centres: Array
 
     @property
     def pairs(self) -> int:
-        return len(self.points) * len(self.kernels)
+        return self.points.shape[1] * len(self.kernels)
 
 
 def blocks_near(
     mixture: Mixture, images: RowImages, block_edges: Array, most_pairs: float
 ) -> list[Block] | None:
     """Each has a kernel, however far. None if they would have too many pairs."""
-    all_points = mixture.whitened(images.points)
+    all_points = mixture.whitened(images.points).T.copy()
     all_centres = mixture.whitened(mixture.centres)
     blocks = []
     pairs = 0
     for start, stop in itertools.pairwise(block_edges.tolist()):
         edges = images.edges[start : stop + 1]
-        points = all_points[edges[0] : edges[-1]]
-        gaps = all_centres - all_centres.clip(points.min(axis=0), points.max(axis=0))
+        points = all_points[:, edges[0] : edges[-1]]
+        gaps = all_centres - all_centres.clip(points.min(axis=1), points.max(axis=1))
         distances = np.sqrt(np.einsum("ij,ij->i", gaps, gaps)) / mixture.scales
         kernels = np.flatnonzero(distances <= distances.min() + margins.BLOCK_RADIUS)
         block = Block(
             rows=slice(start, stop),
             edges=edges - edges[0],
-            points=points - points[0],
+            points=points - points[:, :1],
             kernels=kernels,
-            centres=all_centres[kernels] - points[0],
+            centres=all_centres[kernels] - points[:, 0],
         )
         pairs += block.pairs
         if pairs > most_pairs:
@@ -82,16 +82,16 @@ class Expectation:
     def add(self, block: Block, shares: Array) -> Array:
         """Shares out the block's rows among its kernels, and returns their log-densities."""
         points = block.points
-        squares = np.einsum("ij,ij->i", points, points)
-        powers = np.column_stack([np.ones(len(points)), points, squares])
+        squares = np.einsum("ij,ij->j", points, points)
+        powers = np.vstack([np.ones(len(squares)), points, squares])
         logs = self._log_terms(block, powers)
 
         firsts = block.edges[:-1]
-        counts = np.diff(block.edges)
-        tops = np.maximum.reduceat(logs.max(axis=1, initial=_LOWEST_LOG), firsts)
-        logs -= tops.repeat(counts)[:, None]
+        counts = block.edges[1:] - firsts
+        tops = np.maximum.reduceat(logs.max(axis=0, initial=_LOWEST_LOG), firsts)
+        logs -= tops.repeat(counts)
         terms = np.exp(np.maximum(logs, _LOWEST_EXPONENT, out=logs), out=logs)
-        totals = np.add.reduceat(terms.sum(axis=1), firsts)
+        totals = np.add.reduceat(terms.sum(axis=0), firsts)
 
         # A row that is beyond every compact kernel is no kernel's.
         factors = np.where(tops > _LOWEST_LOG, shares / totals, 0.0).repeat(counts)
@@ -108,23 +108,23 @@ class Expectation:
         return Claims(self._shares, shifts, variances, scatter)
 
     def _log_terms(self, block: Block, powers: Array) -> Array:
-        """(points, kernels)."""
+        """(kernels, points)."""
         centres = block.centres
         precisions = self._precisions[block.kernels]
         log_peaks = self._log_peaks[block.kernels]
         if self._spec.is_gaussian:
             constants = log_peaks - precisions * np.einsum("ij,ij->i", centres, centres) / 2
-            return powers @ np.vstack([constants, precisions * centres.T, -precisions / 2])
-        offsets = block.points[:, None] - centres
-        offsets *= np.sqrt(precisions * self._spec.variance)[:, None]
+            return np.vstack([constants, precisions * centres.T, -precisions / 2]).T @ powers
+        offsets = block.points.T - centres[:, None]
+        offsets *= np.sqrt(precisions * self._spec.variance)[:, None, None]
         terms = self._spec.terms(offsets.reshape(-1, centres.shape[1]))
-        return terms.log().reshape(len(powers), -1) + log_peaks
+        return terms.log().reshape(len(centres), -1) + log_peaks[:, None]
 
     def _add_moments(self, block: Block, terms: Array, factors: Array, powers: Array) -> None:
         """A point gives a kernel its term times its factor."""
         kernels = block.kernels
         centres = block.centres
-        moments = terms.T @ (powers * factors[:, None])
+        moments = terms @ (powers * factors).T
         shares = moments[:, 0]
         sums = moments[:, 1:-1]
         offsets = sums - shares[:, None] * centres
@@ -133,7 +133,7 @@ class Expectation:
         self._squares[kernels] += moments[:, -1] - np.einsum("ij,ij->i", centres, sums + offsets)
         if self._products is not None:
             precisions = self._precisions[kernels]
-            weighted_points = block.points.T * (factors * (terms @ precisions))
+            weighted_points = block.points * (factors * (precisions @ terms))
             weighted_centres = centres.T * precisions
-            self._products += weighted_points @ block.points
+            self._products += weighted_points @ block.points.T
             self._products -= weighted_centres @ sums + (weighted_centres @ offsets).T

@@ -14,7 +14,7 @@ from fastkde._util.arrays import Array
 
 
 class Folds(NamedTuple):
-    shares: Array  # (n, folds): how much of the whole weight each row has in each fold
+    shares: Array  # (folds, n): how much of the whole weight each row has in each fold
     size: float  # of an independent sample that is worth as much
 
 
@@ -25,19 +25,33 @@ def dealt(estimate: Estimate) -> Folds:
     independent_size = 1 / estimate.concentration
     time = _autocorrelation_time(estimate)
     size = independent_size / time
-    if time < margins.LEAST_CHAIN_TIME and counts is not None:
+    is_chain = time >= margins.LEAST_CHAIN_TIME
+    if counts is not None and not is_chain:
         chances = np.full(margins.FOLDS, 1 / margins.FOLDS)
-        dealt_counts = rng.multinomial(counts.astype(np.int64), chances)
-        return Folds(dealt_counts * estimate.observation_shares[:, None], size)
+        dealt_counts = rng.multinomial(counts.astype(np.int64), chances).T
+        return Folds(dealt_counts * estimate.observation_shares, size)
 
     n = len(estimate.samples)
-    steps = np.arange(n) if counts is None else counts.cumsum() - counts
-    run_length = 1 if time < margins.LEAST_CHAIN_TIME else math.ceil(margins.TIMES_PER_RUN * time)
-    runs = np.append(0, np.diff(steps // run_length) > 0).cumsum()
-    fold_of_run = rng.permutation(np.arange(runs[-1] + 1, dtype=np.int32) % margins.FOLDS)
-    shares = np.zeros((n, margins.FOLDS))
-    shares[np.arange(n), fold_of_run[runs]] = estimate.shares
-    return Folds(shares, size)
+    if is_chain:
+        steps = np.arange(n) if counts is None else counts.cumsum() - counts
+        stretches = steps // math.ceil(margins.TIMES_PER_RUN * time)
+        runs = np.append(0, np.diff(stretches) > 0).cumsum()
+        fold_of_row = _evenly_dealt(runs[-1] + 1, rng)[runs]
+    else:
+        fold_of_row = _evenly_dealt(n, rng)
+    is_in_fold = fold_of_row == np.arange(margins.FOLDS)[:, None]
+    return Folds(is_in_fold * estimate.shares, size)
+
+
+def without_fold(shares: Array, fold: int) -> Array:
+    """Each row's share of the other folds."""
+    others = np.delete(shares, fold, axis=0).sum(axis=0)
+    return others / others.sum()
+
+
+def _evenly_dealt(count: int, rng: np.random.Generator) -> Array:
+    turns = np.tile(np.arange(margins.FOLDS), count // margins.FOLDS + 1)
+    return rng.permutation(turns[:count])
 
 
 def _autocorrelation_time(estimate: Estimate) -> float:

@@ -23,58 +23,74 @@ class Table:
     """Its rows are in blocks of neighbours."""
 
     points: Array  # (m, d), from the samples' middle
-    fitted: Array  # (m, folds): the shares to which the kernels are fitted
-    held_out: Array  # (m, folds): the shares on which a fit to the other folds is judged
+    fitted: Array  # (folds, m): the shares to which the kernels are fitted
     block_edges: Array
+    is_whole: bool  # whether every sample is in a row
+
+    # The shares on which a fit to the other folds is judged: in each fold or, if the rows are many,
+    # in the first alone.
+    held_out: Array
 
     @classmethod
     def of(cls, estimate: Estimate, folds: Folds, base: BandwidthMatrix) -> Self:
         """For an estimate on the host, whose kernel has the covariance `base`."""
-        points = estimate.samples.columns_from(estimate.samples.middle).T
+        columns = estimate.samples.columns_from(estimate.samples.middle)
         shares = folds.shares
         if base.d <= margins.MOST_BINNED_AXES:
-            points, shares = _binned(points, shares, base)
-        totals = shares.sum(axis=1)
+            columns, shares = _binned(columns, shares, base)
+        totals = shares.sum(axis=0)
         kept, kept_totals = thinned(totals, margins.MOST_ROWS)
-        points = points[kept]
-        fitted = shares[kept] * (kept_totals / totals[kept])[:, None]
-        held_out = fitted
+        points = columns.T[kept]
+        fitted = shares[:, kept] * (kept_totals / totals[kept])
+        held_out = fitted if len(kept) <= margins.MOST_ROWS_FOR_EVERY_FOLD else fitted[:1]
 
         gaps = _rounding_gaps(estimate, points, base.widths)
         if gaps.any():
             spread = _spread(estimate, points, gaps)
-            spread_shares = np.tile(fitted, (margins.SPREAD_POINTS, 1)) / margins.SPREAD_POINTS
+            spread_shares = np.tile(held_out, margins.SPREAD_POINTS) / margins.SPREAD_POINTS
             points = np.vstack([points, spread])
-            held_out = np.vstack([np.zeros_like(fitted), spread_shares])
-            fitted = np.vstack([fitted, np.zeros_like(spread_shares)])
+            held_out = np.hstack([np.zeros_like(held_out), spread_shares])
+            fitted = np.pad(fitted, [(0, 0), (0, len(spread))])
 
         blocks = halved(times(points, base.compact_whitening.T), _is_too_big_for_a_block)
         return cls(
             points=points[blocks.order],
-            fitted=fitted[blocks.order],
-            held_out=held_out[blocks.order],
+            fitted=fitted[:, blocks.order],
+            held_out=held_out[:, blocks.order],
             block_edges=np.append(blocks.starts, len(points)),
+            is_whole=len(kept) == len(totals),
         )
 
+    @property
+    def shares(self) -> Array:
+        """Each row's, in all the folds."""
+        return self.fitted.sum(axis=0)
 
-def without_fold(shares: Array, fold: int) -> Array:
-    """Each row's share of the other folds."""
-    others = np.delete(shares, fold, axis=1).sum(axis=1)
-    return others / others.sum()
+
+def _binned(columns: Array, shares: Array, base: BandwidthMatrix) -> tuple[Array, Array]:
+    """The (d, n) samples in each small cell become one, at their mean."""
+    places = base.scaled(margins.CELL_WIDTHS).whitened(columns)
+    cells = _cell_numbers(np.floor(places, out=places))
+    weights = shares.sum(axis=0)
+    binned_shares = np.array([np.bincount(cells, fold) for fold in shares])
+    moments = np.array([np.bincount(cells, weights * column) for column in columns])
+    totals = binned_shares.sum(axis=0)
+    occupied = np.flatnonzero(totals)
+    return moments[:, occupied] / totals[occupied], binned_shares[:, occupied]
 
 
-def _binned(points: Array, shares: Array, base: BandwidthMatrix) -> tuple[Array, Array]:
-    """The samples in each small cell become one row, at their mean."""
-    places = np.floor(times(points, base.compact_whitening.T / margins.CELL_WIDTHS))
-    keys = np.zeros(len(points), np.int64)
-    for column in places.clip(-_FARTHEST_CELL, _FARTHEST_CELL).T:
-        keys = keys * _HASH_MULTIPLIER + column.astype(np.int64)
-    _, cells = np.unique(keys, return_inverse=True)
-
-    weights = shares @ np.ones(margins.FOLDS)
-    binned_shares = np.column_stack([np.bincount(cells, column) for column in shares.T])
-    moments = np.column_stack([np.bincount(cells, weights * column) for column in points.T])
-    return moments / binned_shares.sum(axis=1, keepdims=True), binned_shares
+def _cell_numbers(places: Array) -> Array:
+    """Small integers, which are equal where the (d, n) whole numbers are."""
+    least = places.min(axis=1)
+    lengths = places.max(axis=1) - least + 1
+    if lengths.prod() <= places.size:  # then no sort is needed
+        strides = lengths.cumprod() / lengths
+        return (strides @ places - strides @ least).astype(np.intp)
+    keys = np.zeros(places.shape[1], np.int64)
+    for along_axis in places.clip(-_FARTHEST_CELL, _FARTHEST_CELL):
+        keys = keys * _HASH_MULTIPLIER + along_axis.astype(np.int64)
+    _, numbers = np.unique(keys, return_inverse=True)
+    return numbers
 
 
 def _rounding_gaps(estimate: Estimate, points: Array, widths: Array) -> Array:

@@ -20,6 +20,9 @@ MOST_ROWS = 2**16
 FOLDS = 3
 FOLD_SEED = 0
 
+# With more rows than this, one held-out fold is judge enough.
+MOST_ROWS_FOR_EVERY_FOLD = 4096
+
 # How many of the first rows tell whether the data are a chain.
 CHAIN_ROWS = 2**14
 
@@ -112,8 +115,8 @@ MOST_LOG_RATIO = 3.0
 # For the estimate's own held-out densities, whose noise is far greater.
 RTOL = 1e-4
 
-# In log-likelihood over all the observations. A lead of less counts for nothing.
-LEAST_GAIN = 0.1
+# In log-likelihood, over the root of the number of observations. A step must gain more than this.
+LEAST_GAIN = 0.002
 
 # A fit is clearly behind another by this many standard errors. No narrower start is then tried.
 CLEAR_ERRORS = 2.0
