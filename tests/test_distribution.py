@@ -255,6 +255,7 @@ CALLS = {
     "cdf": methodcaller("cdf", POINTS),
     "mass": methodcaller("mass", [0.02, 0.1], [0.4, 0.5]),
     "ppf": methodcaller("ppf", 0.3),
+    "interval": methodcaller("interval", 0.8),
     "levels": methodcaller("levels", [0.5]),
     "sample": methodcaller("sample", 5, 0),
     "logpdf_loo": methodcaller("logpdf_loo"),
@@ -263,6 +264,7 @@ CALLS = {
     "grid": lambda kde: kde.grid(4, [(0, 1)] * 2)[1],
     "marginal": lambda kde: kde.marginal([0]).pdf(0.4),
     "conditional": lambda kde: kde.conditional({0: 0.3}).pdf(0.4),
+    "debiased": lambda kde: kde.debiased().pdf(POINTS),
 }
 COLUMNS = {
     "Gaussian": ["gaussian"],
@@ -290,7 +292,7 @@ def documented_combinations():
 
 
 def dimension_for(method):
-    return 1 if method == "ppf" else 2
+    return 1 if method in ("ppf", "interval") else 2
 
 
 def bandwidth_for(kernel):
@@ -304,7 +306,9 @@ def is_allowed(method, kernel):
     """By the code's table, with a diagonal H."""
     d = dimension_for(method)
     bandwidth = BandwidthMatrix(np.ones(d))
-    smoothing = SimpleNamespace(kernel=kernel, spec=kernel.spec(d), bandwidth=bandwidth)
+    smoothing = SimpleNamespace(
+        kernel=kernel, spec=kernel.spec(d), bandwidth=bandwidth, is_debiased=False
+    )
     try:
         capabilities.require(smoothing, method)
     except ValueError:

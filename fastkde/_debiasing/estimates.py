@@ -17,7 +17,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.leave_one_out import weighted_mean
-from fastkde._util.arrays import Array, to_device, to_host
+from fastkde._util.arrays import Array, Namespace, to_device
 
 
 def debiased(estimate: Estimate) -> Estimate:
@@ -25,29 +25,29 @@ def debiased(estimate: Estimate) -> Estimate:
     capabilities.require(estimate, "debiased")
     if estimate.weights is not None:
         estimate = estimate.of_samples(estimate.xp.flatnonzero(estimate.shares))
-    mixture = _fitted_mixture(estimate)
+    folds = dealt(estimate.on_host())
+    mixture = _fitted_mixture(folds)
     if mixture is not None:
-        estimate = _with_kernels(estimate, mixture)
+        estimate = _with_kernels(folds.estimate, mixture, estimate.xp)
     return replace(
         estimate, counts=None, given_n_eff=None, is_debiased=True, rule=None, form=None, adjust=1.0
     )
 
 
-def _fitted_mixture(estimate: Estimate) -> Mixture | None:
-    on_host = estimate.on_host()
-    folds = dealt(on_host)
+def _fitted_mixture(folds: Folds) -> Mixture | None:
     if not folds.shares.any(axis=1).all():
         return None
-    fitter = _fitter(on_host, folds)
+    fitter = _fitter(folds)
     fitters = [fitter]
     cuts = _cuts(fitter)
     if cuts is not None:
         fitters.append(replace(fitter, domain=cuts.other_bounds, cuts=cuts))
 
-    return best_mixture(fitters, _own_logs(estimate, folds, fitter.table))
+    return best_mixture(fitters, _own_logs(folds, fitter.table))
 
 
-def _fitter(estimate: Estimate, folds: Folds) -> Fitter:
+def _fitter(folds: Folds) -> Fitter:
+    estimate = folds.estimate
     spec = estimate.built_in_spec("debiased")
     typical_scale = 1.0
     if estimate.local_scales is not None:
@@ -55,7 +55,7 @@ def _fitter(estimate: Estimate, folds: Folds) -> Fitter:
     base = estimate.bandwidth.scaled(typical_scale * spec.variance**0.5)
     domain = estimate.domain
     return Fitter(
-        table=Table.of(estimate, folds, base),
+        table=Table.of(folds, base),
         size=folds.size,
         base=base,
         spec=spec,
@@ -89,8 +89,9 @@ def _cuts(fitter: Fitter) -> Cuts | None:
     return Cuts(domain, axes) if 0 < len(axes) <= margins.MOST_CUT_AXES else None
 
 
-def _own_logs(estimate: Estimate, folds: Folds, table: Table) -> Array:
+def _own_logs(folds: Folds, table: Table) -> Array:
     """(folds, m): the estimate's own log-densities at the rows, without each held-out fold."""
+    estimate = folds.estimate
     rows = _in_coordinates(estimate, table.points)
     own = replace(estimate, rtol=margins.RTOL, atol=0.0, counts=None, wide_log_weights=None)
     shares = folds.shares
@@ -99,13 +100,12 @@ def _own_logs(estimate: Estimate, folds: Folds, table: Table) -> Array:
         shares = table.fitted
     logs = []
     for fold in range(len(table.held_out)):
-        weights = to_device(without_fold(shares, fold), estimate.xp)
-        logs.append(to_host(replace(own, weights=weights).logpdf(rows)))
+        logs.append(replace(own, weights=without_fold(shares, fold)).logpdf(rows))
     return np.array(logs)
 
 
 def _in_coordinates(estimate: Estimate, offsets: Array) -> Coordinates:
-    """Host points from the samples' middle, as points of the domain in the samples' memory."""
+    """Offsets from the samples' middle, as points of the domain."""
     middles = Coordinates(np.tile(estimate.samples.middle, (len(offsets), 1)))
     points = middles.shifted(offsets).simplified(estimate.negligible_lengths)
     domain = estimate.domain
@@ -115,10 +115,10 @@ def _in_coordinates(estimate: Estimate, offsets: Array) -> Coordinates:
         values = np.where(is_beyond, points.value.clip(*domain.inner_ends), points.value)
         residuals = None if points.residual is None else np.where(is_beyond, 0.0, points.residual)
         points = Coordinates(values, residuals)
-    return estimate.wrapped(points).to_device(estimate.xp)
+    return estimate.wrapped(points)
 
 
-def _with_kernels(estimate: Estimate, mixture: Mixture) -> Estimate:
+def _with_kernels(estimate: Estimate, mixture: Mixture, xp: Namespace) -> Estimate:
     """H is that of the typical kernel."""
     spec = estimate.built_in_spec("debiased")
     typical_scale = math.exp(mixture.shares @ np.log(mixture.scales))
@@ -126,10 +126,10 @@ def _with_kernels(estimate: Estimate, mixture: Mixture) -> Estimate:
     local_scales = (mixture.scales / typical_scale).clip(*LOCAL_SCALE_RANGE)
     return replace(
         estimate,
-        samples=_in_coordinates(estimate, mixture.centres),
-        weights=to_device(mixture.shares, estimate.xp),
+        samples=_in_coordinates(estimate, mixture.centres).to_device(xp),
+        weights=to_device(mixture.shares, xp),
         wide_log_weights=None,
         counts=None,
         bandwidth=bandwidth.for_kernel(spec),
-        local_scales=to_device(local_scales, estimate.xp),
+        local_scales=to_device(local_scales, xp),
     )

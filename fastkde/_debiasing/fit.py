@@ -41,6 +41,11 @@ class Fitter:
     cuts: Cuts | None = None
     _images: dict[bytes, RowImages | None] = field(default_factory=dict, init=False)
 
+    @property
+    def data_scale(self) -> float:
+        """That of a kernel as wide as the data. Only its rows can make one wider."""
+        return max(float((self.table.deviations / self.base.widths).min()), 1.0)
+
     def can_hold(self, start: Mixture) -> bool:
         """Whether the estimate that is made from it would be small enough."""
         return self.cuts is None or self.cuts.most_slats(len(start.scales)) <= margins.MOST_SLATS
@@ -51,7 +56,7 @@ class Fitter:
         It ends before a step that would cost too much.
         """
         mixture = start
-        first_scales = start.scales
+        first_scales = start.scales.clip(0, self.data_scale)
         for _ in range(margins.MOST_STEPS + 1):
             mixture = self.allowed(mixture)
             expected = self._expected(mixture, shares)

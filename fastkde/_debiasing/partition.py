@@ -7,6 +7,9 @@ import numpy as np
 
 from fastkde._util.arrays import Array
 
+_HASH_MULTIPLIER = np.uint64(0x2545F4914F6CDD1D)  # odd, so that no bit is lost
+_HALF_WORD = np.uint64(32)
+
 
 class Groups(NamedTuple):
     """Group k is the rows `order[starts[k] : starts[k + 1]]`."""
@@ -54,6 +57,16 @@ def halved(points: Array, is_too_big: Callable[[Groups, Array], Array]) -> Group
         if len(halves.starts) == len(sizes):
             return groups
         groups = Groups(groups.order[halves.order], halves.starts)
+
+
+def hashed(columns: Array) -> Array:
+    """(n,) keys for (d, n) floats. Unequal columns have the same key with a chance of 2^-64."""
+    keys = np.zeros(columns.shape[1], np.uint64)
+    for along_axis in columns:
+        keys += (along_axis + 0.0).view(np.uint64)  # adding 0 takes the sign from -0
+        keys ^= keys >> _HALF_WORD
+        keys *= _HASH_MULTIPLIER
+    return keys
 
 
 def _starts_of_runs(values: Array) -> Array:

@@ -56,6 +56,6 @@ class Sample:
         return Mixture(
             centres=groups.means(fitter.table.points, self.shares)[kept],
             shares=shares[kept],
-            scales=width * np.exp(log_scales),
+            scales=(width * np.exp(log_scales)).clip(0, max(width, fitter.data_scale)),
             shape=fitter.base,
         )

@@ -6,16 +6,16 @@ from typing import Self
 import numpy as np
 
 from fastkde._debiasing.folds import Folds
-from fastkde._debiasing.partition import Groups, halved
+from fastkde._debiasing.partition import Groups, halved, hashed
 from fastkde._margins import debiasing as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix, times
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.thinning import thinned
 from fastkde._tuning.debiasing import BLOCK_ROWS
 from fastkde._util.arrays import Array
+from fastkde._util.caching import cached_property
 
-_FARTHEST_CELL = 2.0**62
-_HASH_MULTIPLIER = 0x2545F4914F6CDD1D  # odd, so that no bit of a cell's place is lost
+_TINY = np.finfo(np.float64).tiny
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +32,12 @@ class Table:
     held_out: Array
 
     @classmethod
-    def of(cls, estimate: Estimate, folds: Folds, base: BandwidthMatrix) -> Self:
-        """For an estimate on the host, whose kernel has the covariance `base`."""
+    def of(cls, folds: Folds, base: BandwidthMatrix) -> Self:
+        """For an estimate whose kernel has the covariance `base`."""
+        estimate = folds.estimate
         columns = estimate.samples.columns_from(estimate.samples.middle)
         shares = folds.shares
-        if base.d <= margins.MOST_BINNED_AXES:
+        if base.d in margins.CELL_WIDTHS:
             columns, shares = _binned(columns, shares, base)
         totals = shares.sum(axis=0)
         kept, kept_totals = thinned(totals, margins.MOST_ROWS)
@@ -61,7 +62,14 @@ class Table:
             is_whole=len(kept) == len(totals),
         )
 
-    @property
+    @cached_property
+    def deviations(self) -> Array:
+        """(d,): the standard deviations."""
+        offsets = self.points - self.shares @ self.points
+        units = np.abs(offsets).max(axis=0).clip(_TINY)  # so that no square overflows
+        return units * np.sqrt(self.shares @ np.square(offsets / units))
+
+    @cached_property
     def shares(self) -> Array:
         """Each row's, in all the folds."""
         return self.fitted.sum(axis=0)
@@ -69,7 +77,7 @@ class Table:
 
 def _binned(columns: Array, shares: Array, base: BandwidthMatrix) -> tuple[Array, Array]:
     """The (d, n) samples in each small cell become one, at their mean."""
-    places = base.scaled(margins.CELL_WIDTHS).whitened(columns)
+    places = base.scaled(margins.CELL_WIDTHS[base.d]).whitened(columns)
     cells = _cell_numbers(np.floor(places, out=places))
     weights = shares.sum(axis=0)
     binned_shares = np.array([np.bincount(cells, fold) for fold in shares])
@@ -86,10 +94,7 @@ def _cell_numbers(places: Array) -> Array:
     if lengths.prod() <= places.size:  # then no sort is needed
         strides = lengths.cumprod() / lengths
         return (strides @ places - strides @ least).astype(np.intp)
-    keys = np.zeros(places.shape[1], np.int64)
-    for along_axis in places.clip(-_FARTHEST_CELL, _FARTHEST_CELL):
-        keys = keys * _HASH_MULTIPLIER + along_axis.astype(np.int64)
-    _, numbers = np.unique(keys, return_inverse=True)
+    _, numbers = np.unique(hashed(places), return_inverse=True)
     return numbers
 
 

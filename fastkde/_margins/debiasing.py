@@ -7,10 +7,10 @@ and on as many others.
 
 # The table
 
-# In up to so many dimensions, the samples in a cell of so many widths become one row. That takes
-# 4% of the estimate's own smoothing from the data's variance, which is far below their noise.
-MOST_BINNED_AXES = 4
-CELL_WIDTHS = 0.7
+# By dimension, the samples in a cell of so many widths become one row. At 0.7, that takes 4% of the
+# estimate's own smoothing from the data's variance. It also moves them off a wall, so cells are
+# finer where that costs nothing.
+CELL_WIDTHS = {1: 0.1, 2: 0.7, 3: 0.7, 4: 0.7}
 
 # More rows than this are thinned.
 MOST_ROWS = 2**16
