@@ -45,8 +45,8 @@ JOBS = [
         Job("logpdf", power, d=2, bandwidth=0.002, kernel="epanechnikov", pin="pruned tiles")
         for power in (3, 4, 5)
     ),
-    Job("logpdf", power=4, d=2, adaptive=True, pin="adaptive lattice"),
-    Job("cdf", power=6, d=2),
+    Job("logpdf", power=3, d=2, bandwidth=1.0, adaptive=True, pin="adaptive lattice"),
+    Job("cdf", power=5, d=2),
     Job("sample", power=6, d=2),
 ]
 HEADINGS = ["Work", "Method", "Construction included", "Host", "Prepared", "Host"]
