@@ -73,6 +73,15 @@ def test_pruned_tiles_leave_room_for_a_million_points(d, dtype, kernel):
     assert_within(first, operations=80 - ordering - climbing - summing, reads=6 - (tasks - 2))
 
 
+def test_the_host_waits_after_neither_the_first_task_nor_the_last():
+    code = """
+        from count import count
+        from fastkde._backends.gpu.device import Gpu
+        print([count(list, Gpu(0).map(str, range(tasks))).reads for tasks in (1, 2, 3, 4)])
+    """
+    assert json.loads(run_under_stand_in(code)) == [0, 0, 1, 2]
+
+
 @pytest.mark.slow
 def test_pruned_tiles_with_long_segments():
     options = "0.002, kernel='epanechnikov'"

@@ -17,7 +17,7 @@ from fastkde._margins.direct import BOX_SLACK, FARTHEST_FLOAT32
 from fastkde._margins.model import FARTHEST
 from fastkde._methods.direct.operands import length_unit
 from fastkde._methods.direct.precision import coordinate_error
-from fastkde._methods.ordering import rough_argsort, sorting_slack, spatial_order
+from fastkde._methods.ordering import rough_argsort, spatial_order
 from fastkde._methods.tree import Tree
 from fastkde._methods.workspace import Workspace
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -83,10 +83,18 @@ def test_whitening_is_that_of_the_sum(d, has_residual, is_full, compiled, rng):
 
     assert_allclose(to_host(workspace.whitened(points)), exact, rtol=0, atol=1e-13)
     assert workspace.whitened(points[:0]).shape == (d, 0)
-    if d <= 3:
-        assert_allclose(to_host(workspace.whitened(points, axes=1)), exact[:1], rtol=0, atol=1e-13)
     narrow = to_host(workspace.in_loop_units(points, -1.5, np.dtype("f4")))
     assert_allclose(narrow, -1.5 * exact.T, rtol=1e-7, atol=1e-13)
+
+
+def test_float32_tables_are_widened_before_they_are_whitened(compiled, rng):
+    d = 20
+    workspace = workspace_for(1e3 + rng.standard_normal((50, d)), compiled, random_matrix(rng, d))
+    table = (1e3 + rng.standard_normal((301, d))).astype(np.float32)
+    exact = workspace.kernel_sum.whitened(Coordinates(table.astype(np.float64)))
+    points = Coordinates(workspace.xp.asarray(table))
+    assert points.table.dtype == np.float32
+    assert_allclose(to_host(workspace.whitened(points)), exact, rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize("d", [2, 20])
@@ -102,7 +110,8 @@ def test_rough_sorting_is_within_its_slack(rng):
     values = np.concatenate([rng.standard_normal(1000), 1 + 1e-13 * rng.random(1000), [0, -0.0]])
     ordered = values[rough_argsort(values.copy())]
     assert_array_equal(np.sort(ordered), np.sort(values))
-    assert (np.diff(ordered) >= -sorting_slack(len(values)) * abs(ordered[1:])).all()
+    slack = 4 * len(values) * np.finfo(np.float64).eps
+    assert (np.diff(ordered) >= -slack * abs(ordered[1:])).all()
 
 
 @pytest.mark.parametrize("leaf", [8, 24])

@@ -2,20 +2,16 @@
 
 import math
 
-import numpy as np
-
 from fastkde._backends.tree_loops import index_mask, sorting_keys
 from fastkde._methods.workspace import Workspace
 from fastkde._tuning import tree as tuning
 from fastkde._util.arrays import Array, namespace
 
-_MANTISSA_BITS = np.finfo(np.float64).nmant
-
 
 def rough_argsort(values: Array) -> Array:
-    """Sorts each row to within `sorting_slack`, three times as fast as `argsort`.
+    """Sorts each row, three times as fast as `argsort`. It overwrites `values`.
 
-    It overwrites `values`.
+    Their lowest bits make way for an index, so values that differ only there may be out of order.
     """
     length = values.shape[-1]
     mask = index_mask(length)
@@ -23,11 +19,6 @@ def rough_argsort(values: Array) -> Array:
     keys.sort(axis=-1)
     keys &= mask
     return keys
-
-
-def sorting_slack(length: int) -> float:
-    """By how much, relative to their size, two values may be out of order."""
-    return 2 * 2.0 ** (length.bit_length() - _MANTISSA_BITS)
 
 
 def segment_sizes(n: int, d: int, leaf: int) -> list[int]:
