@@ -178,7 +178,9 @@ def estimate_pruned(
             worst_share=visited.max() / n,
         )
 
-    return min(map(with_leaf, tuning.LEAF_SIZES), key=lambda estimate: estimate.seconds(m))
+    has_far_tiles_on_cpu = loop.far_tiles and backend.xp is np
+    leaves = tuning.CPU_FAR_LEAF_SIZES if has_far_tiles_on_cpu else tuning.LEAF_SIZES
+    return min(map(with_leaf, leaves), key=lambda estimate: estimate.seconds(m))
 
 
 class _Neighbourhoods:

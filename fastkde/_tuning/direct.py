@@ -63,6 +63,7 @@ ROUND_CALLS = 2
 
 # Estimating pruned tiles
 LEAF_SIZES = (32, 128, 512, 4096)
+CPU_FAR_LEAF_SIZES = (32, 128)  # with far tiles, as fewer of the larger leaves are far
 SUBSAMPLE_POINTS = 33
 SUBSAMPLE_SAMPLES = 512
 ESTIMATING_AXIS_SECONDS = 2e-9  # one axis of one pair in those subsamples, on the host
