@@ -39,7 +39,7 @@ def shells(rng, n, m):
 @pytest.mark.parametrize("rtol", [5e-8, pytest.param(1e-10, marks=slow)])
 def test_only_leaves_that_fit_the_budget_are_rounded(compiled, rtol, rng):
     """In float32, these leaves would be off by many times the tolerance."""
-    data, points = shells(rng, *sizes(compiled))
+    data, points = shells(rng, n=20_000, m=70)
     assert_meets_rules(data, points, 1.0, compiled, ["pruned tiles"], [rtol])
 
 

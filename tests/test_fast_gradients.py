@@ -184,3 +184,24 @@ def test_the_bits_do_not_depend_on_the_threads(rng):
         alone = KDE(data, 3.0, backend="numba", threads=1).log_gradient(points)
         shared = KDE(data, 3.0, backend="numba", threads=7).log_gradient(points)
     assert alone.tobytes() == shared.tobytes()
+
+
+@pytest.mark.parametrize(("d", "rtol"), [(13, FLOAT32_RTOL), (70, 1e-6)])
+@pytest.mark.parametrize("shape", ["h", "each axis"])
+def test_the_backward_pass_against_plain_pytorch(d, rtol, shape, rng):
+    torch = pytest.importorskip("torch")
+    from fastkde.torch import logpdf  # which imports PyTorch
+
+    h = np.array(1.2) if shape == "h" else rng.uniform(1, 1.5, d)
+    arrays = (rng.standard_normal((400, d)), rng.standard_normal((700, d)), h, rng.random(700))
+    tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
+    points, data, h, weights = tensors
+    by_logs = torch.tensor(rng.standard_normal(len(points)))
+
+    exponents = -torch.cdist(points / h, data / h).square() / 2 + (weights / weights.sum()).log()
+    plain = exponents.logsumexp(1) - h.expand(d).log().sum()
+    with pinned("all pairs"):
+        ours = logpdf(*tensors, rtol=rtol, backend="numba")
+        found = torch.autograd.grad(ours, tensors, by_logs)
+    for gradient, exact in zip(found, torch.autograd.grad(plain, tensors, by_logs), strict=True):
+        assert (gradient - exact).abs().max() <= rtol * exact.abs().max()
