@@ -32,6 +32,9 @@ FEWEST_DRAWS_PER_AXIS = 8
 # In typical offsets. Rows are rounded to this, so that 0.1 + 0.2 ties with 0.3.
 FINEST_DIFFERENCE = 2.0**-40
 
+# With fewer observations than this for each distinct row, a step is too short to bound a kernel.
+COPIES_THAT_MATTER = 1.1
+
 # Steps of one lattice differ by less than this share, even in float32 or after a logarithm.
 STEP_TOLERANCE = 0.1
 

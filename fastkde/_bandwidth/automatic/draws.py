@@ -1,5 +1,6 @@
 """A bounded number of rows on the host, which stand for all of the observations."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -43,6 +44,7 @@ def draw_count(d: int) -> int:
     return min(count, margins.MOST_DRAWS)
 
 
+@functools.lru_cache(maxsize=1)
 def fractions(count: int) -> Array:
     """Ascending places in the total weight, the same in every call.
 

@@ -21,7 +21,7 @@ class Sample:
     units: Array
     shares: Array
     noise: Array  # each share's variance
-    has_ties: bool  # whether a row stands for more than one observation
+    has_ties: bool  # whether many rows stand for more than one observation
     full_size: float  # the effective size of all the observations
 
     # The domain, in the rows' terms.
@@ -51,9 +51,9 @@ class Sample:
         if len(tally.rows) == 1:
             return None
 
-        has_ties = bool(tally.counts.max() > 1)
+        has_ties = bool(tally.counts.sum() > margins.COPIES_THAT_MATTER * len(tally.rows))
         repeat_rate = 0.0
-        if has_ties:
+        if tally.counts.max() > 1:
             tally, repeat_rate = with_repeats_as_noise(tally)
         total = tally.weights.sum()
         noise = tally.noise / total**2

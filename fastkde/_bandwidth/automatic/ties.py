@@ -31,7 +31,7 @@ def with_repeats_as_noise(tally: Tally) -> tuple[Tally, float]:
     Atoms are cut down first, as no bandwidth can serve them.
     """
     order, gaps = _along_finest_axis(tally.rows)
-    tally = _without_atoms(tally.taken(order))
+    tally = _without_atoms(tally if order is None else tally.taken(order))
     is_tied = tally.counts > 1
     is_step = _are_steps(gaps, is_tied)
     dispersion = _dispersion(tally, is_step)
@@ -44,7 +44,8 @@ def with_repeats_as_noise(tally: Tally) -> tuple[Tally, float]:
         rate = _rate_of_meeting(tally.counts)
     elif dispersion > margins.REPEATS_EVIDENCE:
         rate = dispersion - 1
-    return tally._replace(noise=noise).taken(order.argsort()), rate
+    tally = tally._replace(noise=noise)
+    return (tally if order is None else tally.taken(order.argsort())), rate
 
 
 def _rate_of_meeting(counts: Array) -> float:
@@ -57,13 +58,16 @@ def _rate_of_meeting(counts: Array) -> float:
     return math.log1p(max(surely_twinned, 0) / single)
 
 
-def _along_finest_axis(rows: Array) -> tuple[Array, Array]:
-    """An order that runs along the axis with most values, and the gaps: inf from line to line."""
+def _along_finest_axis(rows: Array) -> tuple[Array | None, Array]:
+    """An order that runs along the axis with most values, or None if the rows are in it already.
+
+    With it come the gaps between the rows, which are infinite from one line to the next.
+    """
     gaps = np.diff(rows[:, 0])
     if gaps.all():
         for column in rows.T[1:]:
             gaps[column[1:] != column[:-1]] = np.inf
-        return np.arange(len(rows)), gaps
+        return None, gaps
     value_counts = np.count_nonzero(np.diff(np.sort(rows.T, axis=1), axis=1), axis=1)
     keys = rows.T[value_counts.argsort(kind="stable")[::-1]]
     order = np.lexsort(keys)
@@ -72,8 +76,10 @@ def _along_finest_axis(rows: Array) -> tuple[Array, Array]:
 
 
 def _without_atoms(tally: Tally) -> Tally:
-    neighbours = _greater_neighbours(tally.counts)
-    kept = np.where(are_atoms(tally.counts), neighbours / tally.counts, 1.0)
+    is_atom = are_atoms(tally.counts)
+    if not is_atom.any():
+        return tally
+    kept = np.where(is_atom, _greater_neighbours(tally.counts) / tally.counts, 1.0)
     return Tally(tally.rows, tally.counts * kept, tally.weights * kept, tally.noise * kept)
 
 
