@@ -264,6 +264,34 @@ def test_other_kernels_gradients(compiled, kernel, rng):
     assert served >= (len(points) - 2) / len(points)  # two are on a tip
 
 
+def test_the_backward_pass_is_screened(rng):
+    torch = pytest.importorskip("torch")
+    from fastkde.torch import logpdf
+
+    data, points = np.split(embeddings(rng, 500), [400])
+    arrays = (points, data, 0.7, rng.random(400))
+    by_logs = torch.tensor(rng.standard_normal(100))
+
+    def gradients(backend):
+        tensors = [torch.tensor(a, dtype=torch.float64, requires_grad=True) for a in arrays]
+        return torch.autograd.grad(logpdf(*tensors, rtol=1e-6, backend=backend), tensors, by_logs)
+
+    with pinned("screen"), tracing() as steps:
+        found = gradients("numba")
+    assert {step.method for step in steps} == {"screen"}
+    assert sum(len(step.served) == len(data) for step in steps) == 2  # one for each sign
+    for ours, exact in zip(found, gradients("numpy"), strict=True):
+        assert_allclose(ours, exact, rtol=0, atol=1e-6 * float(exact.abs().max()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", ["mlcv", "lscv"])
+def test_cross_validation_is_screened(rule, rng):
+    with tracing() as steps:
+        KDE(embeddings(rng, 5000, d=128), rule, form="scalar", backend="numba")
+    assert sum(step.method == "screen" for step in steps) > len(steps) / 2
+
+
 def test_more_samples_and_points_than_one_task_takes(compiled, rng):
     d = 16 if compiled == "cupy" else 400
     n = 33_000 if compiled == "cupy" else 6000

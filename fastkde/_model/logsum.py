@@ -44,6 +44,11 @@ class LogSum:
         """Numbers that share a scale, which then takes no memory and no time."""
         return cls(None, values, scale)
 
+    @classmethod
+    def of_rows(cls, scales: Array, total: Array) -> Self:
+        """A table with one scale for each row, which spares most passes over the scales."""
+        return cls(namespace(total).broadcast_to(scales[:, None], total.shape), total)
+
     @property
     def xp(self) -> Namespace:
         return namespace(self._total)
@@ -87,6 +92,15 @@ class LogSum:
         first = (0,) * scales.ndim
         return float(scales[first]) + shift
 
+    @property
+    def _row_scales(self) -> Array | None:
+        """Those of a table that is still as `of_rows` made it."""
+        scales, shift = self.split_scale()
+        if scales is None or scales.ndim != 2 or not scales.size:
+            return None
+        down, across = scales.strides
+        return scales[:, 0] + shift if down and not across else None
+
     def amended(self, index: Array, other: "LogSum") -> Self:
         """With other numbers at an index. It takes over the memory of these."""
         amendment = Amendment(index, other.to_device(self.xp).times_exp(-self._shift))
@@ -120,6 +134,8 @@ class LogSum:
                 self._total[index] = other.times_exp(-shared).value()
                 return
         scales = self.scale if shared is None else self.xp.full(self._total.shape, float(shared))
+        if 0 in scales.strides:  # broadcast
+            scales = scales.copy()
         scales[index] = other.scale
         self._total[index] = other.total
         self._scales = scales
@@ -160,6 +176,9 @@ class LogSum:
 
     def on_row_scales(self) -> Self:
         """The same numbers, with one scale for each row, so that a row's totals can be combined."""
+        row_scales = self._row_scales
+        if row_scales is not None:
+            return type(self)(row_scales[:, None], self.total)
         return self if self._shared_scale is not None else self._aligned(axis=1)
 
     def _aligned(self, axis: int) -> Self:
@@ -176,6 +195,9 @@ class LogSum:
     def times_exp(self, exponents: float | Array) -> Self:
         """Times the exponential of a number, or of an array whose axes are the leading ones."""
         if not isinstance(exponents, int | float):
+            row_scales = self._row_scales
+            if row_scales is not None and exponents.ndim == 1:
+                return self.of_rows(row_scales + exponents, self.total)
             return type(self)((self.scale.T + exponents.T).T, self.total)
         sums = type(self)(self._scales, self._total, self._shift + exponents)
         sums._amendments = self._amendments
@@ -219,5 +241,7 @@ class LogSum:
                 return self.total
             return xp.multiply(self.total, math.exp(shared + log_factor), out=out)
         # In two steps, so that only the result itself can leave the range.
-        root = xp.exp(xp.minimum((self.scale + log_factor) / 2, LARGEST_EXPONENT))
+        row_scales = self._row_scales
+        scale = self.scale if row_scales is None else row_scales[:, None]
+        root = xp.exp(xp.minimum((scale + log_factor) / 2, LARGEST_EXPONENT))
         return xp.multiply(self.total * root, root, out=out)

@@ -79,8 +79,7 @@ def _run(context: Context, forecast: estimate.Forecast, job: PointsJob) -> Resul
     uncertified = certificate.uncertified(workspace, job, rule, points, sums, whitened)
     if not job.derivatives:
         return Result(LogSum(sums.offsets, sums.totals.ravel()), uncertified)
-    scales = sums.offsets[:, None].repeat(sums.totals.shape[1], axis=1)
-    return Result(LogSum(scales, sums.totals), uncertified)
+    return Result(LogSum.of_rows(sums.offsets, sums.totals), uncertified)
 
 
 def _rounds(backend: Backend, samples: Rows, points: Rows) -> list[list[_Task]]:
