@@ -171,7 +171,7 @@ def test_every_option_is_a_feature():
     """A new field fails here until it has a feature, or is shown to be safe to overlook."""
     samples = Coordinates(PLANE)
     kernel_sum = KernelSum(samples, BandwidthMatrix(np.ones(2)), Kernel("gaussian").spec(2))
-    for name in optional_fields(KernelSum):
+    for name in optional_fields(KernelSum) - {"known_weights"}:  # which only saves a pass
         changed = dataclasses.replace(kernel_sum, **{name: SCALES})
         assert features_of_sum(changed) != features_of_sum(kernel_sum)
 

@@ -93,9 +93,9 @@ class Workspace:
         self.each(fill, blocks)
         return result
 
-    def whitened(self, coordinates: Coordinates, axes: int | None = None) -> Array:
-        """`KernelSum.whitened`: (d, n), or only so many leading axes."""
-        columns = empty_columns(self.xp, axes or coordinates.d, len(coordinates))
+    def whitened(self, coordinates: Coordinates) -> Array:
+        """`KernelSum.whitened`: (d, n)."""
+        columns = empty_columns(self.xp, coordinates.d, len(coordinates))
         self._whiten(coordinates, 1.0, out=columns)
         return columns
 
@@ -106,14 +106,14 @@ class Workspace:
         return result
 
     def _whiten(self, coordinates: Coordinates, unit: float, out: Array) -> None:
-        """Fills (axes, n) `out` with the whitened coordinates times `unit`."""
+        """Fills (d, n) `out` with the whitened coordinates times `unit`."""
         if self._whitener is not None:
             self._whitener(coordinates, unit, farthest(unit, out.dtype), out)
             return
 
         def fill(block: slice) -> None:
             columns = self.kernel_sum.whitened(coordinates[block])
-            store_in_loop_units(columns[: len(out)], unit, out[:, block])
+            store_in_loop_units(columns, unit, out[:, block])
 
         # On the host, larger products would wake BLAS's threads, which then spin on the cores.
         d = coordinates.d
