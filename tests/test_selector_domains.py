@@ -133,3 +133,11 @@ def test_a_higher_order_kernel_widens_less_for_a_narrow_peak(rng):
         for data in (smooth, peaked)
     )
     assert 1 < for_peaked < 0.7 * for_smooth
+
+
+@pytest.mark.parametrize("d", [100, slow(1000)])
+def test_a_higher_order_kernel_in_many_dimensions(d, rng):
+    data = rng.standard_normal((20, d))
+    kernel = Kernel("gaussian", vanishing_moments=3)
+    wider = selected(data, "mlcv", kernel=kernel, form="scalar")
+    assert 1 < wider[0, 0] / selected(data, "mlcv", form="scalar")[0, 0] < 2

@@ -62,6 +62,7 @@ def _normal_optimum(n: float, d: int, loss: _Loss) -> float:
     from scipy.optimize import minimize_scalar
     from scipy.special import logsumexp
 
+    d = min(d, margins.MOST_AXES_FOR_NORMAL_ERROR)
     q = np.geomspace(*margins.SQUARED_FREQUENCY_RANGE, margins.SQUARED_FREQUENCIES)
 
     def log_error(log_h: float) -> float:

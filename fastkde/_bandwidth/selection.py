@@ -14,7 +14,7 @@ from fastkde._bandwidth.forms import FORMS, Form
 from fastkde._bandwidth.functionals import StandardisedData
 from fastkde._bandwidth.observations import Observations
 from fastkde._bandwidth.pair_sums import normal_peak
-from fastkde._bandwidth.rules import RULES, by_rule, matching_variance
+from fastkde._bandwidth.rules import RULES, by_rule
 from fastkde._bandwidth.ties import untied
 from fastkde._bandwidth.walls import default_form, suited_to_walls
 from fastkde._margins.selectors import BIAS_ORDER
@@ -93,14 +93,12 @@ def _by_selector(observations: Observations, method: str, form: Form) -> Bandwid
     _check_dimensions(observations, method, form)
 
     data, matrix = _selected(observations, method, form)
-    factor = 1.0 if spec.order == 1 else _widening(data, matrix, spec, d)
+    factor = spec.variance**-0.5 if spec.order == 1 else _widening(data, matrix, spec, d)
     if observations.n_eff is not None:
         matrix = _resized(data, matrix, form, spec, observations.n_eff)
     bandwidth = BandwidthMatrix.of_matrix(matrix, data.units)
     if form == "scalar":
         bandwidth = BandwidthMatrix(np.full(d, bandwidth.scales[0]))
-    if spec.order == 1:
-        return matching_variance(bandwidth, form, observations.kernel)
     return bandwidth.scaled(factor)
 
 
@@ -123,6 +121,8 @@ def _selected(
 
 def _widening(data: StandardisedData, matrix: Array, spec: KernelSpec, d: int) -> float:
     """From the Gaussian's widths to those of a higher-order kernel in d dimensions."""
+    if data.d > SELECTORS["lscv"].most_scalar_axes:
+        return kernel_order.widening(spec, data.n_eff, d)  # the sums below would underflow
     share_near = data.mean_over_others(matrix, with_slope=False).value / normal_peak(matrix)
     n = kernel_order.equivalent_size(data.n_eff * share_near, data.d, most=data.n_eff)
     return kernel_order.widening(spec, n, d) * cross_validation.share_of_widening(data, matrix, n)

@@ -138,7 +138,7 @@ SQUARED_CUTOFF_PER_ORDER = 5
 
 # Images are a small part of a sum, and their number grows as a power of their reach. At the root of
 # 25 + 2 r widths, the derivatives up to order 6 are below 1e-4 of their peak.
-SQUARED_IMAGE_REACH = 25
+SQUARED_IMAGE_REACH = 25.0
 SQUARED_IMAGE_REACH_PER_ORDER = 2
 
 # Above three dimensions the own pairs are so large a part of a criterion that it can spare the
@@ -202,6 +202,10 @@ EQUIVALENT_SIZES = 64
 NORMAL_WIDTH_RANGE = (0.005, 10.0)
 SQUARED_FREQUENCY_RANGE = (1e-4, 1e8)
 SQUARED_FREQUENCIES = 1024
+
+# With more, the variance comes from frequencies at which 1 - L is lost to rounding. The widening is
+# by then small, and changes slowly.
+MOST_AXES_FOR_NORMAL_ERROR = 64
 
 # At this many times the Gaussian's width, 2 phi_H - phi_2H hides rounding better than the Gaussian
 # did. By trial, it is also about the best for a density with a kink. The search's end is in log h.
