@@ -38,7 +38,7 @@ class Table:
         columns = estimate.samples.columns_from(estimate.samples.middle)
         shares = folds.shares
         if base.d in margins.CELL_WIDTHS:
-            columns, shares = _binned(columns, shares, base)
+            columns, shares = _binned(columns, shares, _places(estimate, columns, base))
         totals = shares.sum(axis=0)
         kept, kept_totals = thinned(totals, margins.MOST_ROWS)
         points = columns.T[kept]
@@ -75,10 +75,21 @@ class Table:
         return self.fitted.sum(axis=0)
 
 
-def _binned(columns: Array, shares: Array, base: BandwidthMatrix) -> tuple[Array, Array]:
+def _places(estimate: Estimate, columns: Array, base: BandwidthMatrix) -> Array:
+    """Whole numbers that tell each sample's cell: one for each axis, and its layer by each wall."""
+    places = [*base.scaled(margins.CELL_WIDTHS[base.d]).whitened(columns)]
+    domain = estimate.domain
+    if domain is not None and base.d > 1:
+        for axis in np.flatnonzero(domain.hard).tolist():
+            clearances = np.minimum(*domain.clearances(estimate.samples, axis))
+            layers = clearances / (margins.LAYER_WIDTHS * base.widths[axis])
+            places.append(layers.clip(0, margins.WALL_LAYERS))
+    return np.floor(places)
+
+
+def _binned(columns: Array, shares: Array, places: Array) -> tuple[Array, Array]:
     """The (d, n) samples in each small cell become one, at their mean."""
-    places = base.scaled(margins.CELL_WIDTHS[base.d]).whitened(columns)
-    cells = _cell_numbers(np.floor(places, out=places))
+    cells = _cell_numbers(places)
     weights = shares.sum(axis=0)
     binned_shares = np.array([np.bincount(cells, fold) for fold in shares])
     moments = np.array([np.bincount(cells, weights * column) for column in columns])

@@ -12,6 +12,10 @@ and on as many others.
 # finer where that costs nothing.
 CELL_WIDTHS = {1: 0.1, 2: 0.7, 3: 0.7, 4: 0.7}
 
+# In more dimensions, the cells by a wall are cut into so many layers of so many widths.
+WALL_LAYERS = 7
+LAYER_WIDTHS = 0.15
+
 # More rows than this are thinned.
 MOST_ROWS = 2**16
 
