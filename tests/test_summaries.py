@@ -41,6 +41,16 @@ def test_an_interval_holds_its_mass_above_one_level(options, rng, backend):
     np.testing.assert_array_equal(is_inside, kde.pdf(x) >= level)
 
 
+@pytest.mark.parametrize(("kernel", "bandwidth"), [("gaussian", 1.0), ("biweight", 2.5)])
+def test_an_interval_holds_its_mass_where_its_level_grazes_a_trough(kernel, bandwidth):
+    kde = KDE([0.0, 3.0], bandwidth, kernel=kernel, backend="numpy")
+    x = np.linspace(-3, 1.4, 10_000)
+    as_high_as_trough = x[np.argmax(kde.pdf(x) >= kde.pdf(1.5))]
+    probs = kde.mass(as_high_as_trough, 3 - as_high_as_trough) + np.array([-0.03, -0.01, 0.01])
+    masses = [kde.mass(*kde.interval(prob).T).sum() for prob in probs]
+    assert_allclose(masses, probs, atol=1e-5)
+
+
 def test_an_interval_starts_at_a_wall():
     assert_allclose(KDE([0.0], 1.0, bounds=(0, None)).interval(0.95), [[0, 1.959964]], atol=1e-6)
 
@@ -98,6 +108,11 @@ def test_the_entropy_of_heavy_tails_in_two_dimensions(rng):
 def test_the_entropy_of_crowded_samples_is_their_mean_score(rng):
     kde = KDE(rng.random(500), 0.1)
     assert kde.entropy() == pytest.approx(-kde.logpdf_loo().mean())
+
+
+def test_the_entropy_is_finite_where_a_score_overflows(rng):
+    data = np.append(rng.standard_normal(1000), 1e200)
+    assert 1.3 < KDE(data, 0.3, backend="numpy").entropy() < 2.0
 
 
 def test_a_typing_error_barely_moves_the_entropy(rng):

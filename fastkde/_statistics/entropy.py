@@ -1,6 +1,7 @@
 """The differential entropy, from the leave-one-out scores."""
 
 import math
+import sys
 from dataclasses import replace
 
 from fastkde._model.kernels import Kernel, KernelSpec
@@ -10,6 +11,7 @@ from fastkde._statistics.leave_one_out import logpdf_loo, weighted_mean
 from fastkde._util.arrays import Array
 
 _GAUSSIAN = Kernel("gaussian")
+_GREATEST_DEPTH = sys.float_info.max / 2  # for a sample so far out that its score overflows
 
 
 def entropy(estimate: Estimate) -> float:
@@ -30,7 +32,7 @@ def entropy(estimate: Estimate) -> float:
     if gaussian is not estimate and is_lone.any():
         # Other kernels say little of a distance, and a compact one nothing.
         scores = xp.where(is_lone, logpdf_loo(gaussian), scores)
-    depths = peaks - scores
+    depths = xp.minimum(peaks - scores, _GREATEST_DEPTH)
     widened = peaks - half_d * (1 + xp.log(xp.maximum(depths, half_d) / half_d))
     return -weighted_mean(estimate, xp.where(depths > half_d, widened, scores))
 

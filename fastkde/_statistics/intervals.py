@@ -1,7 +1,7 @@
 """The highest-density region in one dimension.
 
 The line is cut into cells, which are taken from the densest down until they hold the mass. Those
-at the ends of a stretch are then cut finer, and the choice is made again.
+in which the density may cross the region's level are then cut finer, and the choice is made again.
 """
 
 import math
@@ -29,7 +29,7 @@ def interval(estimate: Estimate, probability: float) -> Array:
     cells = line.cells(line.first_nodes())
     while True:
         is_inside = cells.densest(probability)
-        coarse = cells.at_ends(is_inside, margins.LAST_CELL * line.deviation)
+        coarse = cells.in_doubt(is_inside, margins.LAST_CELL * line.deviation)
         if not len(coarse):
             return line.stretches(cells.ends_of(is_inside))
         cuts = np.linspace(cells.starts[coarse], cells.ends[coarse], margins.CUTS_PER_CELL + 1)
@@ -52,13 +52,25 @@ class _Cells:
         last = descending[np.argmax(held >= min(probability, held[-1]))]
         return self.heights >= self.heights[last] - margins.PLATEAU_DEPTH
 
-    def at_ends(self, is_inside: Array, shortest: float) -> Array:
-        """The indices of those on either side of a stretch's end that can still be cut."""
+    def in_doubt(self, is_inside: Array, shortest: float) -> Array:
+        """The indices of those that may lie on both sides of the level, and can still be cut."""
         is_change = np.diff(is_inside, prepend=False, append=False)
+        is_at_end = is_change[:-1] | is_change[1:]
+        may_cross = is_at_end | self._turning_near(self.heights[is_inside].min())
         lengths = self.ends - self.starts
         resolution = margins.CUTS_PER_CELL * np.spacing(np.abs(self.starts) + lengths)
         can_be_cut = lengths > np.maximum(shortest, resolution)
-        return np.flatnonzero((is_change[:-1] | is_change[1:]) & can_be_cut)
+        return np.flatnonzero(may_cross & can_be_cut)
+
+    def _turning_near(self, level: float) -> Array:
+        """Marks the peaks and the troughs that could cross the level away from their middles."""
+        rises = np.diff(self.heights, prepend=self.heights[0], append=self.heights[-1])
+        # This also clears the NaN between two cells with no density.
+        rises = np.where(np.abs(rises) > margins.PLATEAU_DEPTH, rises, 0.0)
+        turns = np.sign(rises[:-1]) != np.sign(rises[1:])
+        relief = np.maximum(np.abs(rises[:-1]), np.abs(rises[1:]))
+        marked: Array = turns & (np.abs(self.heights - level) < relief)
+        return marked
 
     def replaced(self, index: Array, pieces: "_Cells") -> "_Cells":
         order = np.append(np.delete(self.starts, index), pieces.starts).argsort(kind="stable")
