@@ -192,11 +192,11 @@ class DistributionInLogs(Distribution):
         )
 
     def logpdf_loo(self) -> Array:
-        log_jacobians = self.log_axes.log_jacobians(self.estimate.samples)
+        log_jacobians = self.log_axes.log_jacobians(self.estimate.folded_centres)
         return leave_one_out.logpdf_loo(self._within_atol(log_jacobians)) - log_jacobians
 
     def entropy(self) -> float:
-        log_jacobians = self.log_axes.log_jacobians(self.estimate.samples)
+        log_jacobians = self.log_axes.log_jacobians(self.estimate.folded_centres)
         of_logs = entropy(self._within_atol(log_jacobians))
         return of_logs + float((self.estimate.shares * log_jacobians).sum())
 

@@ -159,6 +159,13 @@ class Estimate(WeightedSamples):
             return points
         return self.domain.wrapped(points, self.negligible_lengths)
 
+    @property
+    def folded_centres(self) -> Coordinates:
+        """The samples, mirrored if they are beyond a wall, as a conditional's can be."""
+        if self.domain is None or not self.domain.outside(self.samples).any():
+            return self.samples
+        return Coordinates(self.domain.folded(self.samples.rounded))
+
     def extent(self, radius: float | None = None) -> Array:
         """A (d, 2) box with the mass within `radius` bandwidths of a sample, or nearly all."""
         kernel_sum = self.scaled_sum().solver.kernel_sum

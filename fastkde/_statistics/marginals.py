@@ -10,6 +10,7 @@ from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import Kernel, Projection
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.weights import effective_size
 from fastkde._util.arrays import Array
 
 
@@ -60,10 +61,20 @@ def conditional(estimate: Estimate, given: list[int], values: Coordinates) -> Es
         centres = sliced.samples.shifted(shifts).simplified(sliced.negligible_lengths)
         sliced = replace(sliced, samples=sliced.wrapped(centres))
     sliced = sliced.of_samples(xp.flatnonzero(log_weights > -np.inf))
-    if estimate.given_n_eff is None:
-        return sliced
-    # The slices are taken to depend on each other as much as the whole kernels do.
-    return replace(sliced, given_n_eff=max(sliced.n_eff / estimate.variance_inflation, 1.0))
+    return replace(sliced, given_n_eff=_size_of_slices(estimate, log_weights))
+
+
+def _size_of_slices(estimate: Estimate, log_weights: Array) -> float | None:
+    """Their effective size, from their log-weights; None if they are independent.
+
+    The slices of one kernel at several images are one observation between them. Those of different
+    kernels are taken to depend on each other as much as the whole kernels do.
+    """
+    n = len(estimate.samples)
+    if len(log_weights) == n and estimate.given_n_eff is None:
+        return None
+    weights = estimate.xp.exp(log_weights - log_weights.max()).reshape(-1, n).sum(axis=0)
+    return max(effective_size(weights, n, estimate.counts) / estimate.variance_inflation, 1.0)
 
 
 def _offsets_from_slices(
