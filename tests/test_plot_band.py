@@ -81,3 +81,19 @@ def test_dots_with_a_log_axis_are_in_the_datas_units(rng):
 def test_regions_refuse_a_log_axis(picture, rng):
     with pytest.raises(ValueError, match=f"log: {picture.__name__}"):
         picture(KDE(rng.lognormal(size=(50, 2)), log=[1]))
+
+
+def test_a_band_in_logs_does_not_flatten_the_curve(rng):
+    ax = Figure().subplots()
+    ax.set_xscale("log")
+    kde = KDE(rng.lognormal(sigma=2, size=500), log=0, backend="numpy")
+    peak = plot.curve(kde, ax=ax).line.get_ydata().max()
+    assert 1.2 * peak < ax.get_ylim()[1] < 2.5 * peak
+
+
+def test_a_band_in_logs_stays_within_the_walls(rng):
+    ax = Figure().subplots()
+    ax.set_xlim(0, 9)
+    kde = KDE(rng.uniform(1, 2, 100), log=0, bounds=(1, 2), backend="numpy")
+    (outline,) = plot.curve(kde, ax=ax).band.get_paths()
+    assert outline.get_extents().intervalx.tolist() == [1, 2]

@@ -45,6 +45,8 @@ from fastkde.plot._scales import LINEAR, AxisScale, axis_scales_of
 from fastkde.plot._views import View, log_start_of, subsample_for, tail_for, view_of
 
 _BAND_STYLE: Style = {"alpha": 0.25, "linewidth": 0}
+# Kernels in logs narrow towards 0, where the band grows without end and would flatten the curve.
+_LOG_BAND_HEADROOM = 2  # times the curve's peak
 
 _MOST_MARKS = 5000  # samples in a rug or under contours
 _RUG_HEIGHT = 0.03  # of the axes
@@ -130,6 +132,8 @@ def curve(
             ticks = _add_rug(ax, estimate, line.get_color())
 
     keep_in_view(appearances_of(view, ax, line), log_start)
+    if estimate.log_axes is not None:
+        upper = np.minimum(upper, _LOG_BAND_HEADROOM * density.max())
     keep_density_in_view(ax, line, lower, upper)
     ax.autoscale_view()
     record_variables(line, kde, x=0)
@@ -267,7 +271,8 @@ def _curve_layout(estimate: Estimate, ax: Axes, size: int) -> tuple[View, float,
     view = replace(in_logs, box=box, outer_box=box, axis_scales=[axis_scale])
     nodes = log_axes.along(0, curve_nodes(estimate, in_logs, size, None, log_start=0.0))
     shown = axis_scale.spaced(box[0] if limits is None else limits, size)
-    return view, float(box[0, 0]), np.union1d(nodes, shown)
+    support = log_axes.by_axis[0]
+    return view, float(box[0, 0]), np.union1d(nodes, shown.clip(support.lower, support.upper))
 
 
 def _add_rug(ax: Axes, estimate: Estimate, colour: ColorType) -> LineCollection:
