@@ -65,6 +65,19 @@ def test_wide_data_take_no_square_matrix(rule, form, rng):
     assert peak < np.dtype(np.float32).itemsize * 3000**2
 
 
+def test_plain_peaks_of_wide_data_take_no_square_matrix(rng):
+    KDE([0.0, 9.0], 1.0, backend="numpy").modes()  # so that its imports are not counted
+    data = rng.standard_normal((2, 2000))
+    tracemalloc.start()
+    try:
+        modes = KDE(data, 1.0, weights=[2, 1], backend="numpy").modes()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert_allclose(modes, data, atol=1e-3)
+    assert peak < np.dtype(np.float32).itemsize * 2000**2
+
+
 def test_variances_alone_add_up(data):
     halves = [
         sample_moments(Coordinates(half), None, diagonal=True) for half in (data[:9], data[9:])
@@ -93,6 +106,16 @@ def test_select_bandwidth_and_refitted_columns_take_every_option(data, rng):
     assert_allclose(select_bandwidth(data, "silverman", **options, **support), kde.H)
     alone = KDE(data[:, 1], "silverman", log=0, **options)
     assert_allclose(refitted(kde, [1]).pdf(data[:, 1]), alone.pdf(data[:, 1]))
+
+
+def test_numbers_are_not_refitted_with_a_form(data):
+    with pytest.raises(ValueError, match="form: is for a named rule"):
+        refitted(KDE(data, 0.5), [0, 1], form="diagonal")
+
+
+def test_a_scalar_is_not_offered_for_identical_samples():
+    with pytest.raises(ValueError, match=r"no variance\. Pass a numeric bandwidth\.$"):
+        KDE([2.0, 2.0, 2.0], "scott")
 
 
 def test_a_debiased_estimate_is_not_refitted(data):

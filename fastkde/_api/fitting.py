@@ -86,13 +86,17 @@ def chosen_bandwidth(
     """From a rule's name, or from numbers."""
     if isinstance(bandwidth, str):
         return adjusted(_bandwidth.select(observations, bandwidth, form), adjust)
+    _check_no_form(form)
+    samples = observations.samples
+    return adjusted(as_bandwidth(bandwidth, samples.coordinates.d, samples.names), adjust)
+
+
+def _check_no_form(form: Form | None) -> None:
     if form is not None:
         raise ValueError(
             "form: is for a named rule, and this bandwidth is numbers, which have their own form. "
             "Leave out one of the two."
         )
-    samples = observations.samples
-    return adjusted(as_bandwidth(bandwidth, samples.coordinates.d, samples.names), adjust)
 
 
 def fitted(
@@ -158,6 +162,7 @@ def fitted_to_columns(
         form = form or whole.form
         matrix = chosen_bandwidth(_observations_of(part, columns), rule, form, whole.adjust)
     elif choice is None:
+        _check_no_form(form)
         matrix = part.bandwidth
     else:
         observations = _observations_of(whole, samples)

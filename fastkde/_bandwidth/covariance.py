@@ -24,7 +24,8 @@ def checked_covariance(moments: Moments, samples: ParsedArray, diagonal: bool) -
     noise = _rounding_noise(moments, variances, samples)
     if max(noise) >= 1:
         constant = _name_columns(np.array(noise) >= 1, samples.names)
-        raise ValueError(f"data: {constant} constant, with no variance. Drop it, {_WAY_OUT}")
+        way_out = "Pass a numeric bandwidth." if min(noise) >= 1 else f"Drop it, {_WAY_OUT}"
+        raise ValueError(f"data: {constant} constant, with no variance. {way_out}")
     if matrix is None:
         return BandwidthMatrix(np.sqrt(variances) * moments.units)
     covariance = BandwidthMatrix.of_matrix(matrix, moments.units)

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from fastkde._margins.modes import HARMLESS_SLIP_AT_AN_EDGE
+from fastkde._model.bandwidth_matrix import times
 from fastkde._model.coordinates import Coordinates, exact_sum
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import KernelSpec
@@ -83,12 +84,12 @@ class Terrain:
 
     @cached_property
     def root(self) -> Array:
-        """Turns offsets into the data's units."""
-        return self.estimate.summed_bandwidth.root * self.deviation
+        """Turns offsets into the data's units. It is compact, as `times` takes it."""
+        return self.estimate.summed_bandwidth.compact_root * self.deviation
 
-    @cached_property
-    def whitening(self) -> Array:
-        return self.estimate.summed_bandwidth.whitening / self.deviation
+    def whitened(self, columns: Array) -> Array:
+        """(d, m) offsets, from lengths in the data's units."""
+        return self.estimate.summed_bandwidth.whitened(columns) / self.deviation
 
     @cached_property
     def part_with_weight(self) -> Estimate:
@@ -133,7 +134,7 @@ class Terrain:
         if domain is not None:
             periods = domain.length[domain.periodic]
             gaps[:, domain.periodic] -= periods * np.round(gaps[:, domain.periodic] / periods)
-        return gaps @ self.whitening.T
+        return self.whitened(gaps.T).T
 
     def heights(self, anchors: Coordinates, offsets: Array) -> Array:
         return self.heights_at(self.located(anchors, offsets))
@@ -153,7 +154,7 @@ class Terrain:
         if self.tilt is not None:
             slopes -= self.tilt.slopes
         slopes[mirrored] *= -1
-        return self.tilted(to_host(heights), points), np.nan_to_num(slopes @ self.root)
+        return self.tilted(to_host(heights), points), np.nan_to_num(times(slopes, self.root))
 
     def typical_scales(self, points: Coordinates) -> Array:
         """The local scale of the kernels that shape the density at each point.
@@ -169,7 +170,7 @@ class Terrain:
 
     def _folded(self, anchors: Coordinates, offsets: Array) -> tuple[Coordinates, Array]:
         """The places as points in the domain, with residuals, and where an axis was mirrored."""
-        shifts = offsets @ self.root.T
+        shifts = times(offsets, self.root.T)
         terms = [shifts] if anchors.residual is None else [shifts, anchors.residual]
         value, residual = exact_sum(anchors.value, *terms)
         points = Coordinates(value, residual)

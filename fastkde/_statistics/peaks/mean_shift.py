@@ -29,7 +29,7 @@ def mean_shift(terrain: Terrain) -> Sites:
 
 def _starting_kernels(terrain: Terrain) -> Array:
     centres = terrain.centres
-    columns = terrain.whitening @ centres.columns_from(centres.middle)
+    columns = terrain.whitened(centres.columns_from(centres.middle))
     kernels = _first_in_each_cell(columns, terrain.local_scales)
     return kernels[spread_indices(len(kernels), margins.MOST_STARTS)]
 
@@ -105,7 +105,7 @@ class _Paths:
             return
         order = np.argsort(-self.heights)
         points = terrain.located(self._starts, self.offsets)[order]
-        columns = terrain.whitening @ points.columns_from(points.value[0])
+        columns = terrain.whitened(points.columns_from(points.value[0]))
         highest_in_cells = order[_first_in_each_cell(columns, self._scales[order])]
         self.gave_way[np.setdiff1d(striding, highest_in_cells)] = True
         self.active = self.active[~self.gave_way[self.active]]

@@ -112,7 +112,7 @@ def _search_tree(terrain: Terrain, points: Coordinates) -> "KDTree":
     straight = np.flatnonzero(~periodic).tolist()
     columns: list[Array] = []
     if straight:
-        columns.extend(bandwidth.block(straight).whitening @ points.value[:, straight].T)
+        columns.extend(bandwidth.block(straight).whitened(points.value[:, straight].T))
     if domain is not None:
         for axis in np.flatnonzero(periodic):
             radius = domain.length[axis] / math.tau
