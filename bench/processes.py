@@ -28,7 +28,7 @@ LONG_SCRIPT = """
 import numpy as np, fastkde, signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 x = np.random.rand(10**6, 5)
-kde = fastkde.KDE(x)
+kde = fastkde.KDE(x, "scott")
 kde.pdf(x[:4000])
 try:
     print(flush=True)

@@ -47,7 +47,7 @@ def gpu_race(d, dtype):
 
 def prepared(name, **options):
     def set_up(workload):
-        kde = KDE(workload.data, rtol=0, **options)
+        kde = KDE(workload.data, "scott", rtol=0, **options)
         points = workload.points
         return lambda: kde.pdf(points)
 

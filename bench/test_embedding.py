@@ -14,7 +14,7 @@ import peers
 import pytest
 import scipy.stats
 from processes import FOLDER, INTERRUPTED, in_new_process, limit_of
-from race import Entry, Workload, duel, normal, racing
+from race import Entry, Race, Workload, duel, normal, racing
 
 from fastkde import KDE, compat, plot
 from fastkde.cli import main
@@ -27,7 +27,7 @@ def warm(make_call):
     """A set-up after which "auto" has compiled its loops."""
 
     def set_up(workload):
-        KDE(workload.data, backend="numba").pdf(workload.points)
+        KDE(workload.data, "scott", backend="numba").pdf(workload.points)
         return make_call(workload.data, workload.points)
 
     return set_up
@@ -35,7 +35,7 @@ def warm(make_call):
 
 def small_jobs():
     def one_point(data, points):
-        return functools.partial(KDE(data).logpdf, points[0])
+        return functools.partial(KDE(data, "scott").logpdf, points[0])
 
     def scipys_one_point(data, points):
         return functools.partial(scipy.stats.gaussian_kde(data.T).logpdf, points[0])
@@ -47,12 +47,17 @@ def small_jobs():
     yield duel("logpdf of one point, n = 1,000, d = 4", Workload(normal(4), 1000, 1), entries, 10)
 
     interfaces = {
-        "KDE": lambda data, points: lambda: KDE(data).pdf(points),
+        "KDE": lambda data, points: lambda: KDE(data, "scott").pdf(points),
         "compat.gaussian_kde": lambda data, points: lambda: compat.gaussian_kde(data.T)(points.T),
     }
     for (name, make_call), n in itertools.product(interfaces.items(), (10, 30, 100, 1000)):
         entries = [Entry("fastkde", warm(make_call)), replace(peers.SCIPY, points=None)]
         yield duel(f"{name}, n = m = {n}, d = 2", Workload(normal(2), n, n), entries, 1)
+
+    by_default = warm(lambda data, points: lambda: KDE(data).pdf(points))
+    for n in (10, 100, 1000):
+        entries = [Entry("fastkde", by_default, error=None), replace(peers.SCIPY, points=None)]
+        yield Race(f"KDE by default, n = m = {n}, d = 2", Workload(normal(2), n, n), entries)
 
 
 def start_up():
@@ -64,7 +69,7 @@ def start_up():
     for n in (100, 1000):
         prelude = f"import fastkde, scipy.stats\nx = rng.standard_normal(({n}, 2))"
         entries = [
-            in_new_process("fastkde", "fastkde.KDE(x).pdf(x)", prelude),
+            in_new_process("fastkde", "fastkde.KDE(x, 'scott').pdf(x)", prelude),
             in_new_process("SciPy", "scipy.stats.gaussian_kde(x.T)(x.T)", prelude),
         ]
         yield duel(f"first job, n = m = {n}", NOTHING, entries, 1 / 4)
@@ -150,7 +155,7 @@ def dask_workers(name, count):
         CLUSTER.enter_context(client)
 
         def call():
-            kde = estimator(frames.read_parquet(parquet_folder()), backend="numba")
+            kde = estimator(frames.read_parquet(parquet_folder()), "scott", backend="numba")
             _axes, density = kde.grid(256)
             return density.compute()
 

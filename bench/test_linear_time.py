@@ -1,6 +1,7 @@
 """The plain call at default tolerances, construction included."""
 
 import tracemalloc
+from dataclasses import replace
 
 import peers
 import shapes
@@ -38,6 +39,9 @@ def cpu_races():
             [ours(), peers.FINUFFT, peers.kdepy_interpolated(GRID_SIZES[d])],
             {("FINUFFT",): target, ("KDEpy + interpolation",): 4},
         )
+    by_default = Workload(normal(2), N, N, {"bandwidth": "auto"})
+    entries = [ours(), replace(peers.FINUFFT, workload=PLAIN, error=None)]
+    yield duel("pdf by default, n = m = 10^6, d = 2", by_default, entries, 2)
     for d, size in GRID_SIZES.items():
         entries = [ours_on_grid(size), peers.kdepy(size)]
         target = 1 if d == 1 else 4
@@ -97,7 +101,7 @@ def test_peak_memory_is_under_four_times_the_inputs(capsys):
     data = workload.data
     points = workload.points
     tracemalloc.start()
-    KDE(data, backend="numba").pdf(points)
+    KDE(data, "scott", backend="numba").pdf(points)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     ratio = peak / (data.nbytes + points.nbytes)
