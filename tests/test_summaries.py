@@ -152,3 +152,12 @@ def test_the_default_grid_keeps_a_far_cluster(rng):
     data = np.concatenate([rng.standard_normal(900), 200 + rng.standard_normal(100)])
     (x,), _ = KDE(data).grid()
     assert x[-1] > data.max()
+
+
+def test_the_default_grid_stops_short_of_a_far_bound(rng):
+    data = rng.exponential(0.5, 2000)
+    (x,), density = KDE(data, bounds=(0, 1000)).grid()
+    assert x[0] == 0
+    assert np.trapezoid(density, x) == pytest.approx(1, abs=0.01)
+    (x,), _ = KDE(data, bounds=(0, 10)).grid()
+    assert x[-1] == 10

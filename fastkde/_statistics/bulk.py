@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastkde._margins import summaries as margins
+from fastkde._model.kernels import KernelSpec
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.thinning import thinned
 from fastkde._util.arrays import Array, to_host
@@ -14,14 +15,18 @@ def default_extent(estimate: Estimate, sizes: list[int]) -> Array:
     """A (d, 2) box for a grid with so many nodes along each axis."""
     box = estimate.extent()
     centres, shares, local_scale = _subsample(estimate)
-    cutoffs = local_scale * estimate.spec.radius * estimate.bandwidth.spans(estimate.spec.product)
-    widths = local_scale * estimate.bandwidth.widths
-    lengths = np.ptp(estimate.scaled_sum().solver.kernel_sum.extent(estimate.spec.radius), axis=1)
-    is_periodic = np.zeros(len(box), bool) if estimate.domain is None else estimate.domain.periodic
-    for axis in np.flatnonzero(~is_periodic):
-        bulk = _bulk(centres[:, axis], shares, widths[axis], sizes[axis])
+    spec = estimate.spec
+    cutoffs = local_scale * spec.radius * estimate.bandwidth.spans(spec.product)
+    variance = spec.variance if isinstance(spec, KernelSpec) else 1.0
+    deviations = local_scale * math.sqrt(variance) * estimate.bandwidth.widths
+    node_counts = np.maximum(sizes, margins.USUAL_GRID_SIZE)
+    may_trim = np.ptp(box, axis=1) > node_counts * deviations  # or the grid resolves every kernel
+    if estimate.domain is not None:
+        may_trim &= ~estimate.domain.periodic
+    for axis in np.flatnonzero(may_trim):
+        bulk = _bulk(centres[:, axis], shares, deviations[axis], node_counts[axis])
         ends = np.clip(bulk + cutoffs[axis] * np.array([-1, 1]), *box[axis])
-        if 0 < np.ptp(ends) < margins.MOST_TRIMMED_LENGTH * lengths[axis]:
+        if 0 < np.ptp(ends) < margins.MOST_TRIMMED_LENGTH * np.ptp(box[axis]):
             box[axis] = ends
     return box
 
@@ -41,13 +46,13 @@ def _subsample(estimate: Estimate) -> tuple[Array, Array, float]:
     return estimate.boundary.into_support(centres), to_host(shares), local_scale
 
 
-def _bulk(centres: Array, shares: Array, width: float, size: int) -> Array:
+def _bulk(centres: Array, shares: Array, deviation: float, size: int) -> Array:
     """The ends of the most samples that `size` nodes can span while resolving the densest half."""
     order = centres.argsort()
     centres = centres[order]
     below = np.concatenate([[0], shares[order].cumsum()])
-    densest_half = _shortest_length(centres, below, 0.5) + width
-    resolved = densest_half * max(size, margins.USUAL_GRID_SIZE) / margins.NODES_IN_DENSEST_HALF
+    densest_half = _shortest_length(centres, below, 0.5) + deviation
+    resolved = densest_half * size / margins.NODES_IN_DENSEST_HALF
     length = max(resolved, _shortest_length(centres, below, margins.LEAST_BULK_SHARE))
     stops = centres.searchsorted(centres + length, side="right")
     start = (below[stops] - below[:-1]).argmax()
