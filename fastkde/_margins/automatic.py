@@ -85,7 +85,7 @@ RUNGS_PER_GRID = 6  # even, so that the next grid's cells are a whole number of 
 MOST_NOISE = 0.7
 
 # A band's detail is what it has above its noise and so many standard errors. By trial.
-BAND_STANDARD_ERRORS = 1.5
+BAND_STANDARD_ERRORS = 1.0
 
 # Successive bands partly cancel. A spike of mass w puts w / 3 in every band above its own width,
 # yet its bias is at most 2 w. This factor on the sum so far makes that the limit.

@@ -162,7 +162,8 @@ def _bias(rungs: _Rungs) -> Array:
     widths = rungs.widths
     allowance = 1 + margins.BAND_STANDARD_ERRORS / np.sqrt(rungs.stretches)
     by_chance = _BAND_NOISE * rungs.noise * allowance
-    detail = np.sqrt((np.square(rungs.bands) - np.square(by_chance)).clip(0))
+    power = margins.ERROR_NORM
+    detail = (rungs.bands**power - by_chance**power).clip(0) ** (1 / power)
     # Curvature only grows as the kernel narrows, so a band has at least half the next one's detail.
     curvatures = np.maximum.accumulate((detail / widths**2)[::-1])[::-1]
     detail = curvatures * widths**2
