@@ -100,7 +100,8 @@ def test_many_small_clusters_are_each_resolved(rng):
 @pytest.mark.parametrize(("n", "count"), [(2000, 100), (MANY, 500)])
 def test_a_long_comb_is_resolved(n, count, rng):
     data = rng.integers(count, size=n) + 0.1 * rng.standard_normal(n)
-    assert_alike(widths(data), 0.1 * (n / count) ** -0.2, factor=1.5)
+    for_one_tooth = 1.06 * 0.1 * (n / count) ** -0.2
+    assert_alike(widths(data), for_one_tooth, factor=1.5)
 
 
 @pytest.mark.parametrize("d", [2, 3])
