@@ -137,6 +137,13 @@ struct ExactSums {
         return result;
     }
 
+    // A distance of 0 does not tell, as squares underflow.
+    __device__ __forceinline__ bool is_the_point(int sample) const {
+        bool is_equal = true;
+        for (int k = 0; k < d; k++) is_equal &= along(sample, k) == 0;
+        return is_equal;
+    }
+
     // As `Rule` defines it.
     __device__ __forceinline__ double size(double v) const {
         const double slope = polynomial(1, v);
@@ -205,6 +212,7 @@ struct ExactSums {
                 exponent = log_weights[own] - rate * v;
                 own_threshold = fmax(threshold, exponent + log(size(v)));
             }
+            if (!VALUE && !HESSIAN && v == 0 && is_the_point(own)) exponent = -infinity();
         }
         threshold = warp_max(own_threshold);
         const double highest = warp_max(exponent);

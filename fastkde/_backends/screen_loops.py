@@ -60,6 +60,9 @@ class Rule(NamedTuple):
     row k of `polynomials` at v, the profile's k-th derivative by v is e p_k. The pair raises the
     threshold to log(weight e size), where size is the least of `shares[k]` times the norm of the
     k-th derivative by u over e, among the wanted orders.
+
+    If only the gradient is wanted, a sample at the point itself is passed over. It adds nothing,
+    and its offset could make every other term underflow.
     """
 
     gain: float

@@ -119,3 +119,6 @@ CLEAR_OF_A_FLOOR = 2.0**120
 # A loop that subtracts first has exact distances, but its boxes are of whitened coordinates. They
 # grow by this many times the error of those, which leaves room to round the boxes themselves.
 BOX_SLACK = 2
+
+# A gradient under this, in units of its largest term's envelope, may have lost terms to underflow.
+FAINTEST_GRADIENT = 2.0**-900

@@ -103,6 +103,9 @@ def _add_pair(
         exponent = samples.log_weights[i] + rule.power * math.log1p(-v)
     else:
         exponent = samples.log_weights[i] - rule.rate * v
+    is_gradient_alone = rule.value_column == UNWANTED and rule.hessian_column == UNWANTED
+    if is_gradient_alone and v == 0 and _are_equal(c, samples.rows.table[i], points[j]):
+        return
 
     if exponent > sums.thresholds[j] + rule.window:
         sums.thresholds[j] = max(sums.thresholds[j], exponent + math.log(_size(c, rule, v)))
@@ -131,6 +134,15 @@ def _add_pair(
             batch.offset[k] = difference * rule.factors[k] * 2 * scale
         curvature = envelope * _polynomial(c, rule.polynomials[2], v)
         _add_hessian(c, batch.offset, curvature, 2 * slope, totals[rule.hessian_column :])
+
+
+@inline
+def _are_equal(c: Value, sample: Array, point: Array) -> bool:
+    """A distance of 0 does not tell, as squares underflow."""
+    are_equal = True
+    for k in range(len(sample)):
+        are_equal &= sample[k] == point[k]
+    return are_equal
 
 
 @inline

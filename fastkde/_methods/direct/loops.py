@@ -10,7 +10,7 @@ from fastkde._margins import direct as margins
 from fastkde._methods.costs import PrunedEstimate, all_pairs_seconds, whitening_seconds
 from fastkde._methods.direct import operands, precision
 from fastkde._methods.direct.tasks import empty_sums, run_loop
-from fastkde._methods.direct.twins import twins_of, with_twins
+from fastkde._methods.direct.twins import have_copies, merged_copies, twins_of, with_twins
 from fastkde._methods.ordering import spatial_order
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob
@@ -55,9 +55,27 @@ def direct_sum(
     Each point tries `loops` in turn until one's rounding is small enough for it; the last must be
     right for any. With an estimate for pruning they walk a tree, and otherwise visit all pairs.
     """
+    sums = _by_loops(workspace, job, loops, pruned)
+    if not precision.may_lose_gradients(workspace.kernel_sum, job):
+        return sums
+    faint = workspace.xp.flatnonzero(precision.is_faint(sums))
+    if not len(faint):
+        return sums
+    twins = twins_of(workspace, job.points[faint])
+    chosen = faint[twins >= 0]
+    if len(chosen):
+        merged, log_factor = merged_copies(workspace)
+        without_twins = replace(job[chosen], leave_out=twins[twins >= 0])
+        sums[chosen] = _by_loops(merged, without_twins, loops, pruned).times_exp(log_factor)
+    return sums
+
+
+def _by_loops(
+    workspace: Workspace, job: PointsJob, loops: list[PairLoopSpec], pruned: PrunedEstimate | None
+) -> LogSum:
     if loops[0].derivatives != job.derivatives:  # they sum the value too, to check the gradient
         with_value = replace(job, derivatives=loops[0].derivatives)
-        return direct_sum(workspace, with_value, loops, pruned)[:, 1:]
+        return _by_loops(workspace, with_value, loops, pruned)[:, 1:]
     if pruned is None:
         sums = _escalate(workspace, job, loops, pruned)
     else:
@@ -124,9 +142,9 @@ def _escalate(
 def _retry_without_twins(
     workspace: Workspace, job: PointsJob, loops: list[PairLoopSpec], failed: Array, out: LogSum
 ) -> Array:
-    """Redoes those of the failed points that sit on a sample, and returns the others."""
+    """Redoes those of the failed points that sit on one sample, and returns the others."""
     twins = twins_of(workspace, job.points[failed])
-    has_twin = twins >= 0
+    has_twin = (twins >= 0) & ~have_copies(workspace)[twins]  # a copy would swamp it just the same
     chosen = failed[has_twin]
     if not len(chosen):
         return failed

@@ -234,6 +234,24 @@ def underflowed(sums: LogSum) -> Array:
     return (sizes > 0) & (sizes < SMALLEST_FACTOR * margins.CLEAR_OF_A_FLOOR)
 
 
+def may_lose_gradients(kernel_sum: KernelSum[KernelSpec], job: PointsJob) -> bool:
+    """Whether it would show if terms underflowed beside a sample at the point, which has no slope.
+
+    It does only in a gradient on its own, and only if normalising brings that back into range.
+    """
+    if job.derivatives != (1,) or job.leave_out is not None or kernel_sum.kernel.profile.compact:
+        return False
+    bandwidth = kernel_sum.bandwidth
+    log_peak = kernel_sum.kernel.log_normaliser - bandwidth.log_volume
+    log_peak -= bandwidth.d * math.log(kernel_sum.least_scale) + math.log(kernel_sum.total_weight)
+    return log_peak > math.log(bandwidth.scales.min()) + math.log(kernel_sum.least_scale)
+
+
+def is_faint(gradients: LogSum) -> Array:
+    """Where terms that underflowed could matter."""
+    return _sizes(gradients).max(axis=1) < margins.FAINTEST_GRADIENT
+
+
 def needs_light_samples(sums: LogSum) -> Array:
     """Where samples below `LOG_LIGHTEST` could add to one of a compact kernel's sums."""
     return _sizes(sums).min(axis=1) < math.exp(margins.LOG_LIGHTEST) * margins.CLEAR_OF_A_FLOOR
