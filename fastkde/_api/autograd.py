@@ -160,8 +160,8 @@ class _LogDensity(torch.autograd.Function):
         by_points = None
         if by_logs is not None and wants_points:
             # A point that the loss ignores passes no NaN on.
-            is_ignored = (by_logs[:, None] == 0) & ~slopes.isfinite()
-            by_points = by_logs[:, None] * torch.where(is_ignored, 0.0, slopes)
+            is_ignored = (by_logs == 0) & ~slopes.sum(dim=1).isfinite()
+            by_points = by_logs[:, None] * torch.where(is_ignored[:, None], 0.0, slopes)
 
         by_parameters: list[torch.Tensor | None] = [None] * len(wants_parameters)
         if by_logs is not None and any(wants_parameters):

@@ -121,8 +121,7 @@ def _along_data_axes(
         if order == 2:
             signs = (signs[:, None] * signs[:, :, None]).reshape(-1, d * d)
         total[:, leading:] *= signs
-    scale = xp.broadcast_to(sums.scale[:, :1], total.shape)
-    return LogSum(scale if _is_shared(scale) else scale.copy(), total)
+    return LogSum(xp.broadcast_to(sums.scale[:, :1], total.shape), total)
 
 
 def _is_shared(scale: Array) -> bool:
@@ -132,6 +131,7 @@ def _is_shared(scale: Array) -> bool:
 
 def _ratios(estimate: Estimate, gradient: LogSum, density: LogSum) -> Array:
     xp = namespace(density.total)
+    gradient = gradient.on_row_scales()
     ratios = xp.empty(gradient.total.shape)
     if xp is np and estimate.samples.d <= LONG_ROW:  # short rows would not vectorise
         for axis in range(estimate.samples.d):

@@ -96,7 +96,11 @@ def _scatter_shape(loss: Loss) -> tuple[int, ...]:
 
 def _products(left: Array, right: Array, loss: Loss) -> Array:
     """`left @ right.T` for two (d, count) arrays, in the shape of the scatter."""
-    return left @ right.T if loss.bandwidth_ndim == 2 else (left * right).sum(axis=1)
+    if loss.bandwidth_ndim == 2:
+        return left @ right.T
+    if namespace(left) is np:  # CuPy's einsum would copy both, for a batch of thin products
+        return np.einsum("kj,kj->k", left, right)
+    return (left * right).sum(axis=1)
 
 
 def gradients(estimate: Estimate, loss: Loss) -> Gradients:
@@ -183,7 +187,7 @@ def _positions(estimate: Estimate, coordinates: Coordinates, loss: Loss) -> Arra
 
 
 def _distances_from_centre(positions: Array) -> Array:
-    return abs(positions).max(axis=0)
+    return namespace(positions).maximum(positions.max(axis=0), -positions.min(axis=0))
 
 
 def _by_kernel_sums(estimate: Estimate, loss: Loss, positions: Array | None) -> _Sums:
@@ -201,8 +205,8 @@ def _by_kernel_sums(estimate: Estimate, loss: Loss, positions: Array | None) -> 
         loss = replace(loss, logs=logs, slopes=slopes)
 
     sums = _at_samples(estimate, loss)
-    whitened_slopes = times(slopes, estimate.bandwidth.compact_root)
-    point_pulls = -loss.by_logs[:, None] * whitened_slopes
+    point_pulls = times(slopes, estimate.bandwidth.compact_root)
+    point_pulls *= -loss.by_logs[:, None]
     of_points = _products(positions, point_pulls.T, loss)
     of_samples = _products(_positions(estimate, estimate.samples, loss), sums.pulls.T, loss)
     return replace(sums, scatter=of_points - of_samples)
