@@ -146,6 +146,17 @@ GREATEST_BLOB_SHARE = 3.0
 # Keeps H well clear of singular where the samples lie on a curve or on parallel planes.
 LEAST_CORRELATION_EIGENVALUE = 1e-12
 
+# A blob is searched for a flat if its correlations have an eigenvalue below the first. One with a
+# smaller share of the rows does not draw the blob in, and a few rounds find any other. By trial.
+THIN_BLOB_VARIANCE = 0.02
+LEAST_FLAT_SHARE = 0.2
+FLAT_ROWS_PER_AXIS = 4  # as any d rows lie on a flat
+FLAT_ROUNDS = 4
+
+# In a blob's widths. A flat is thinner than the first, which allows for float32's rounding.
+FLAT_THICKNESS = 1e-5
+OFF_FLAT_HEIGHT = 10 * FLAT_THICKNESS
+
 # The rounds end once no variance of the pilot would change by more than this factor.
 SETTLED_RATIO = 1.5
 MOST_ROUNDS = 10

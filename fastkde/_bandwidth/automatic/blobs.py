@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._bandwidth.automatic import probes
+from fastkde._bandwidth.automatic import flats, probes
 from fastkde._bandwidth.automatic.columns import Columns, columns_of
 from fastkde._bandwidth.automatic.sample import Sample
 from fastkde._bandwidth.automatic.shapes import Proposal, as_bandwidth, narrowed, widened
@@ -51,6 +51,8 @@ def _best_blob(sample: Sample, columns: Columns, form: Form, plain: Blob) -> Blo
         return plain
     probe_rows = sample.quantile_rows(probes.probe_count(sample))
     blob = _settled_blob(sample, probe_rows, columns, form)
+    if form == "full":
+        blob = Blob(flats.thickened(blob.covariance, sample), blob.share)
     if sample.d < margins.FEWEST_AXES_FOR_CONTEST and n > margins.MOST_ROWS_FOR_CONTEST:
         return blob
 
