@@ -13,6 +13,7 @@ from fastkde._debiasing.mixture import Mixture
 from fastkde._debiasing.table import Table
 from fastkde._inputs.parsing import LOCAL_SCALE_RANGE
 from fastkde._margins import debiasing as margins
+from fastkde._margins.statistics import LONE_DEPTH, LONE_DEPTH_OF_ERROR
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
@@ -100,8 +101,21 @@ def _own_logs(folds: Folds, table: Table) -> Array:
         shares = table.fitted
     logs = []
     for fold in range(len(table.held_out)):
-        logs.append(replace(own, weights=without_fold(shares, fold)).logpdf(rows))
+        weights = without_fold(shares, fold)
+        # Where rounded rows are spread, most have no weight.
+        fitted = replace(own, weights=weights).of_samples(np.flatnonzero(weights))
+        logs.append(_logs_at(fitted, rows))
     return np.array(logs)
+
+
+def _logs_at(estimate: Estimate, rows: Coordinates) -> Array:
+    """A row with too many images to sum, as it is so far from the samples, gets no density."""
+    if not estimate.has_far_images:
+        return estimate.logpdf(rows)
+    log_peak = -estimate.bandwidth.log_volume
+    job = estimate.density_job(rows).with_atol(log_peak - LONE_DEPTH_OF_ERROR)
+    logs = estimate.logarithm(estimate.evaluate(job))
+    return np.where(logs < log_peak - LONE_DEPTH, -np.inf, logs)
 
 
 def _in_coordinates(estimate: Estimate, offsets: Array) -> Coordinates:

@@ -64,6 +64,8 @@ class Fitter:
                 return
             logs, claims = expected
             yield Step(mixture, logs)
+            if not claims.shares.any():  # compact kernels can miss every row
+                return
 
             least_share = min(margins.LEAST_OBSERVATIONS / self.size, claims.shares.max())
             kept = claims.shares >= least_share

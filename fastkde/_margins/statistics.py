@@ -26,6 +26,14 @@ LOG_BELOW_FLOAT64 = -750.0
 NEAREST_IMAGES = 3
 CROWDED_BANDWIDTHS = 100
 
+# A Gaussian's tail beyond so many widths is under 1e-21 of it, which no float64 sum can feel.
+FARTHEST_IMAGE_WIDTHS = 10.0
+
+# A log-density this far below a kernel's peak is over 30 widths from any sample. Between walls, its
+# exact value takes ever more images. What only needs to know that a sample is lone stops here.
+LONE_DEPTH = 500.0
+LONE_DEPTH_OF_ERROR = LONE_DEPTH + 40  # an absolute error this deep cannot be felt above that
+
 # Nothing is known of a kernel function's tails, so these are guesses, in bandwidths. The first is
 # doubled until that changes nothing. The second is where a Gaussian has underflowed.
 FUNCTION_FIRST_CUTOFF = 8.0

@@ -246,6 +246,16 @@ class Estimate(WeightedSamples):
     def log_atol(self) -> float:
         return math.log(self.atol) if self.atol else -math.inf
 
+    @property
+    def has_far_images(self) -> bool:
+        """Whether the farther a point is from the samples, the more of its images matter."""
+        if self.domain is None or self.bandwidth.d == 1 or not self.domain.closed.any():
+            return False
+        spec = self.spec
+        if not isinstance(spec, KernelSpec) or spec.profile.compact:
+            return False
+        return not (spec.is_gaussian and self.bandwidth.diagonal)
+
     def density_job(self, points: Coordinates, dtype: np.dtype[Any] | None = None) -> PointsJob:
         """Given the result's dtype, terms too small to show in it need not be found."""
         log_atol = self.log_atol

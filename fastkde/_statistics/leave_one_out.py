@@ -13,7 +13,9 @@ from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array
 
 
-def leave_one_out(estimate: Estimate, derivatives: tuple[int, ...] = ()) -> LogSum:
+def leave_one_out(
+    estimate: Estimate, derivatives: tuple[int, ...] = (), log_atol: float = -math.inf
+) -> LogSum:
     """At each sample i, the estimate from the others: sum_(j != i) s_j K_j(X_i) / (1 - s_i).
 
     Of a row with a count, one observation is left out.
@@ -24,10 +26,11 @@ def leave_one_out(estimate: Estimate, derivatives: tuple[int, ...] = ()) -> LogS
         )
     xp = estimate.xp
     n = len(estimate.samples)
+    log_atol = max(log_atol, estimate.log_atol)
     job = PointsJob(
         points=estimate.folded_centres,
         rtol=estimate.rtol,
-        log_atol=estimate.log_atol + math.log(1 - DOMINANT_SHARE),  # the least divisor
+        log_atol=log_atol + math.log(1 - DOMINANT_SHARE),  # the least divisor
         leave_out=xp.arange(n),
         derivatives=derivatives,
     )

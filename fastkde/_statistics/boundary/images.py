@@ -8,7 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from fastkde._margins.jobs import harmless_slip
-from fastkde._margins.statistics import CROWDED_BANDWIDTHS, IMAGE_ROUNDING, NEAREST_IMAGES
+from fastkde._margins.statistics import (
+    CROWDED_BANDWIDTHS,
+    FARTHEST_IMAGE_WIDTHS,
+    IMAGE_ROUNDING,
+    NEAREST_IMAGES,
+)
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_derivatives import ceiling
@@ -53,6 +58,7 @@ class Images:
         for axis in domain.bounded:
             above_lower, below_upper = domain.clearances(kernel_sum.samples.exact_extremes, axis)
             margins = cutoffs * float(kernel_sum.spans[axis])
+            margins = margins.clip(None, _farthest_image(domain, kernel_sum, job, axis))
             below = _count_beyond(domain, points, axis, _BELOW, margins - float(above_lower[0]))
             above = _count_beyond(domain, points, axis, _ABOVE, margins - float(below_upper[1]))
             first[axis] = -below
@@ -114,6 +120,22 @@ class Images:
         for axis in reversed(faster):
             ordinals = ordinals * self.sizes[axis] - self.first[axis]
         return ordinals
+
+
+def _farthest_image(domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob, axis: int) -> float:
+    """A distance from the samples beyond which no image matters, however small a point's sum is.
+
+    Where a Gaussian has a factor for this axis alone, the point itself is within the axis's length
+    L of each sample. An image at sqrt(L^2 + (c h)^2) then adds under exp(-c^2 / 2) of its term.
+    """
+    kernel = kernel_sum.kernel
+    bandwidth = kernel_sum.bandwidth
+    is_gaussian = isinstance(kernel, KernelSpec) and kernel.is_gaussian
+    if job.derivatives or not (is_gaussian and domain.closed[axis]):
+        return math.inf
+    if bandwidth.core is not None and np.count_nonzero(bandwidth.core[axis]) > 1:
+        return math.inf
+    return math.hypot(domain.length[axis], FARTHEST_IMAGE_WIDTHS * kernel_sum.spans[axis])
 
 
 def _count_beyond(
