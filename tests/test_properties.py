@@ -47,7 +47,7 @@ def test_affine_equivariance(backend, kernel, problem, log_scale):
     d = data.shape[1]
     matrix = np.linalg.cholesky(random_matrix(rng, d) + 0.1 * np.eye(d)) * np.exp(log_scale)
     shift = matrix @ rng.uniform(-99, 99, d)
-    options = {"kernel": kernel, "rtol": RTOL, "backend": backend}
+    options = {"bandwidth": "scott", "kernel": kernel, "rtol": RTOL, "backend": backend}
 
     moved = KDE(data @ matrix.T + shift, **options).pdf(points @ matrix.T + shift)
     assert_allclose(moved * np.linalg.det(matrix), KDE(data, **options).pdf(points), rtol=1e-8)
