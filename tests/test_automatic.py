@@ -339,10 +339,10 @@ def test_it_serves_whatever_scotts_rule_does(rng):
     assert served > 100
 
 
-def test_a_column_that_the_draws_find_constant_falls_to_scotts_rule(rng):
+def test_a_column_that_the_draws_find_constant_gets_scotts_width(rng):
     data = np.column_stack([rng.standard_normal(4 * MANY), np.zeros(4 * MANY)])
     data[0, 1] = 1
-    assert_allclose(chosen(data), chosen(data, bandwidth="scott"))
+    assert_allclose(chosen(data)[1, 1], chosen(data, bandwidth="scott")[1, 1])
 
 
 @pytest.mark.parametrize(("factor", "cause"), [(0, "constant"), (2, "collinear")])

@@ -73,3 +73,14 @@ def test_debiased_bears_compact_kernels_and_weights_of_any_size(seed):
     bounds = [(least, None) for least in data.min(axis=0)]
     kde = KDE(data, 1.0, weights=weights, bounds=bounds, kernel="epanechnikov", backend="numpy")
     assert kde.debiased().pdf(data[weights.argmax()]) > 0
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_a_rare_flag_leaves_the_other_columns_robust(d, rng):
+    data = rng.standard_normal((500_000, d))
+    data[:, 0] = 0
+    data[123, 0] = 1
+    data[7, 1] = 1e7
+    widths = np.sqrt(KDE(data).H.diagonal())
+    assert_allclose(widths[1:], np.sqrt(KDE(data[:, 1:]).H.diagonal()))
+    assert widths[1] < 0.3

@@ -169,6 +169,10 @@ MOST_ROWS_FOR_CONTEST = 100
 WINNING_LOG_LIKELIHOOD = 3.0
 FEWEST_ROWS_FOR_BLOBS = 8
 
+# Beyond this, the draws are at most 8 for each axis: too few for a blob's own full covariance,
+# whose search would take seconds.
+MOST_AXES_FOR_FULL_BLOBS = 512
+
 # In pilot widths. Space is wrapped on a torus of this side, on which a squared distance is good to
 # about 1e-8 for each axis, and distant clusters seldom meet. A point too far out to have a place on
 # it is first moved in.

@@ -285,12 +285,10 @@ class KDE:
             )
         form = "full" if form is None else form
         _bandwidth.check_choice(bandwidth, form, kernel, self.d)
-        if bandwidth == "auto":
-            matrix = automatic.from_draws(self._census.draws, observations, form, self.n_eff)
-            if matrix is not None:
-                return matrix
-            bandwidth = automatic.LAST_RESORT
         moments = replace(self._census.summary.moments, given_n_eff=self._given_n_eff)
+        if bandwidth == "auto":
+            draws = self._census.draws
+            return automatic.from_draws(draws, observations, form, self.n_eff, lambda: moments)
         return _bandwidth.by_rule(moments, self._template, bandwidth, form, kernel)
 
     def _grid_axes(self, size: Any, extent: Any) -> list[Array]:

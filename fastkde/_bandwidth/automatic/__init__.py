@@ -1,10 +1,9 @@
 """The default bandwidth. docs/automatic.md explains it."""
 
-from fastkde._bandwidth.automatic.choice import LAST_RESORT, from_draws, select
+from fastkde._bandwidth.automatic.choice import from_draws, select
 from fastkde._bandwidth.automatic.draws import Draws, draw_count, every_row, fractions, rows_at
 
 __all__ = [
-    "LAST_RESORT",
     "Draws",
     "draw_count",
     "every_row",

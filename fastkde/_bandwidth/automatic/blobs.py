@@ -47,7 +47,8 @@ def proposal(sample: Sample, form: Form, covariance: Array) -> Proposal:
 
 def _best_blob(sample: Sample, columns: Columns, form: Form, plain: Blob) -> Blob:
     n = sample.size
-    if n < margins.FEWEST_ROWS_FOR_BLOBS:
+    is_too_wide = form == "full" and sample.d > margins.MOST_AXES_FOR_FULL_BLOBS
+    if n < margins.FEWEST_ROWS_FOR_BLOBS or is_too_wide:
         return plain
     probe_rows = sample.quantile_rows(probes.probe_count(sample))
     blob = _settled_blob(sample, probe_rows, columns, form)

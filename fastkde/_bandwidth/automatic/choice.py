@@ -1,5 +1,7 @@
 """From the observations to H, by way of a bounded sample of them."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +13,7 @@ from fastkde._bandwidth.automatic.sample import Sample
 from fastkde._bandwidth.automatic.shapes import Proposal, as_bandwidth, widened
 from fastkde._bandwidth.covariance import checked_covariance, pooled_covariance
 from fastkde._bandwidth.forms import Form
-from fastkde._bandwidth.moments import sample_moments
+from fastkde._bandwidth.moments import Moments, sample_moments
 from fastkde._bandwidth.observations import Observations
 from fastkde._bandwidth.rules import by_rule
 from fastkde._margins import automatic as margins
@@ -20,27 +22,64 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import KernelSpec
 from fastkde._util.arrays import Array
 
-LAST_RESORT = "scott"
+_LAST_RESORT = "scott"
 
 
 def select(observations: Observations, form: Form) -> BandwidthMatrix:
-    """Where the draws show no shape, Scott's rule gives H or says why there is none."""
-    samples = observations.samples
-    draws = drawn(samples.coordinates, observations.weights, observations.counts)
-    bandwidth = from_draws(draws, observations, form, observations.effective_size)
-    if bandwidth is not None:
-        return bandwidth
-    moments = observations.moments(diagonal=form != "full")
-    return by_rule(moments, samples, LAST_RESORT, form, observations.kernel)
+    """For observations whose rows are at hand."""
+    draws = drawn(observations.samples.coordinates, observations.weights, observations.counts)
+    moments = functools.partial(observations.moments, diagonal=form != "full")
+    return from_draws(draws, observations, form, observations.effective_size, moments)
 
 
 def from_draws(
-    draws: Draws, observations: Observations, form: Form, n: float
-) -> BandwidthMatrix | None:
+    draws: Draws, observations: Observations, form: Form, n: float, moments: Callable[[], Moments]
+) -> BandwidthMatrix:
     """H for an effective size of n. The observations' own rows and weights are not read.
 
-    None if the draws are too few, or have a constant or collinear column that the form cannot bear.
+    Where the draws show no shape, Scott's rule on all the `moments` gives H or says why it cannot.
     """
+    bandwidth = _by_shape(draws, observations, form, n)
+    if bandwidth is not None:
+        return bandwidth
+    plain = by_rule(moments(), observations.samples, _LAST_RESORT, form, observations.kernel)
+    varies = np.ptp(draws.rows.paired_offsets_from(draws.rows[:1]), axis=1) > 0
+    if form == "scalar" or varies.all() or not varies.any():
+        return plain
+    return _beside_rare_columns(draws, observations, form, n, plain, np.flatnonzero(varies))
+
+
+def _beside_rare_columns(
+    draws: Draws,
+    observations: Observations,
+    form: Form,
+    n: float,
+    plain: BandwidthMatrix,
+    axes: Array,
+) -> BandwidthMatrix:
+    """The draws vary only on these axes. The rest, such as rare flags, keep their plain widths."""
+    domain = observations.domain
+    on_axes = replace(
+        observations,
+        samples=replace(observations.samples, names=None),
+        domain=None if domain is None else domain.of_axes(axes.tolist()),
+    )
+    block = _by_shape(replace(draws, rows=draws.rows.of_columns(axes.tolist())), on_axes, form, n)
+    if block is None:
+        return plain
+    scales = plain.widths.copy()
+    scales[axes] = block.scales
+    if block.core is None:
+        return BandwidthMatrix(scales)
+    core = np.eye(plain.d)
+    core[np.ix_(axes, axes)] = block.core
+    return BandwidthMatrix(scales, core)
+
+
+def _by_shape(
+    draws: Draws, observations: Observations, form: Form, n: float
+) -> BandwidthMatrix | None:
+    """None if the draws are too few, or have a constant or collinear column that the form minds."""
     d = draws.rows.d
     is_stated = observations.n_eff is not None
     is_scalar = form == "scalar"
