@@ -24,7 +24,7 @@ def cupy():
 def test_arrays_stay_on_the_device(method, cupy, rng, monkeypatch):
     data = rng.standard_normal((5000, 1))
     weights = rng.random(5000)
-    expected = KDE(data, weights=weights, backend="numpy").pdf(data[:3000:2])
+    expected = KDE(data, "scott", weights=weights, backend="numpy").pdf(data[:3000:2])
     fetched_sizes = []
     get = cupy.ndarray.get
 
@@ -34,7 +34,7 @@ def test_arrays_stay_on_the_device(method, cupy, rng, monkeypatch):
 
     if emulated("cupy"):  # the real class cannot be patched
         monkeypatch.setattr(cupy.ndarray, "get", noting_get)
-    kde = KDE(cupy.asarray(data), weights=cupy.asarray(weights))
+    kde = KDE(cupy.asarray(data), "scott", weights=cupy.asarray(weights))
     with pinned(method):
         found = kde.pdf(cupy.asarray(data)[:3000:2])
         assert kde.explain(found).backend == "cupy"
