@@ -29,8 +29,8 @@ CROWDED_BANDWIDTHS = 100
 # A Gaussian's tail beyond so many widths is under 1e-21 of it, which no float64 sum can feel.
 FARTHEST_IMAGE_WIDTHS = 10.0
 
-# A log-density this far below a kernel's peak is over 30 widths from any sample. Between walls, its
-# exact value takes ever more images. What only needs to know that a sample is lone stops here.
+# A log-density this far below a kernel's peak is over 30 widths from any sample. Between walls, any
+# long tail but the Gaussian's then takes ever more images. What needs no exact value stops here.
 LONE_DEPTH = 500.0
 LONE_DEPTH_OF_ERROR = LONE_DEPTH + 40  # an absolute error this deep cannot be felt above that
 
@@ -42,6 +42,9 @@ FUNCTION_CROSS_TERM_CUTOFF = 40.0
 # Images of total size e, left out beside kernels whose squares add up to Q, change the squares of
 # the folded kernels by about 2 e sqrt(Q). Twice that allows for the folded kernels' being larger.
 CROSS_TERM_GROWTH = 4
+
+# The cross terms of N images are at most N times their squares, and N is under exp(17).
+LOG_MOST_CROSS_TERMS = 20.0
 
 # The box that finds the samples near some images is widened, so that rounding loses none: by a
 # share of the cutoff, and by a few ulps of its corners.
@@ -74,6 +77,9 @@ MOST_ABRAMSON_SCALE = 30
 # The variance expands a square, a^2 - 2 a b + b^2, whose coefficients' sizes add up to this. Each
 # of its sums gets rtol divided by it.
 VARIANCE_TIGHTENING = 4
+
+# No standard error that float64 holds can feel an error this small, even at the tightest rtol.
+LOG_NEGLIGIBLE_STDERR = LOG_BELOW_FLOAT64 - 40
 
 # The gradient of the log-density. A depth is in e-folds below one kernel's peak.
 

@@ -4,7 +4,7 @@ import math
 import sys
 from dataclasses import replace
 
-from fastkde._margins.statistics import LONE_DEPTH, LONE_DEPTH_OF_ERROR
+from fastkde._margins.statistics import LONE_DEPTH
 from fastkde._model.kernels import Kernel, KernelSpec
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
@@ -26,28 +26,18 @@ def entropy(estimate: Estimate) -> float:
     capabilities.require(estimate, "entropy")
     xp = estimate.xp
     half_d = estimate.samples.d / 2
-    scores = _scores(estimate)
     gaussian = _with_gaussian_kernel(estimate)
     peaks = _log_peaks(gaussian)
+    # Other kernels say little of a distance, and a compact one nothing, so the Gaussian scores
+    # their lone samples.
+    log_atol = -math.inf if gaussian is estimate else float(peaks.min()) - half_d - LONE_DEPTH
+    scores = estimate.logarithm(leave_one_out(estimate, log_atol=log_atol))
     is_lone = peaks - scores > half_d
     if gaussian is not estimate and is_lone.any():
-        # Other kernels say little of a distance, and a compact one nothing.
-        scores = xp.where(is_lone, _scores(gaussian), scores)
+        scores = xp.where(is_lone, logpdf_loo(gaussian), scores)
     depths = xp.minimum(peaks - scores, _GREATEST_DEPTH)
     widened = peaks - half_d * (1 + xp.log(xp.maximum(depths, half_d) / half_d))
     return -weighted_mean(estimate, xp.where(depths > half_d, widened, scores))
-
-
-def _scores(estimate: Estimate) -> Array:
-    """A sample so far from all others that its images are too many is scored without them."""
-    if not estimate.has_far_images:
-        return logpdf_loo(estimate)
-    log_peak = -estimate.bandwidth.log_volume
-    scores = estimate.logarithm(leave_one_out(estimate, log_atol=log_peak - LONE_DEPTH_OF_ERROR))
-    is_far = scores < log_peak - LONE_DEPTH
-    if not is_far.any():
-        return scores
-    return estimate.xp.where(is_far, logpdf_loo(replace(estimate, domain=None)), scores)
 
 
 def _with_gaussian_kernel(estimate: Estimate) -> Estimate:

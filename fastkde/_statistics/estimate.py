@@ -254,7 +254,7 @@ class Estimate(WeightedSamples):
         spec = self.spec
         if not isinstance(spec, KernelSpec) or spec.profile.compact:
             return False
-        return not (spec.is_gaussian and self.bandwidth.diagonal)
+        return not spec.is_gaussian
 
     def density_job(self, points: Coordinates, dtype: np.dtype[Any] | None = None) -> PointsJob:
         """Given the result's dtype, terms too small to show in it need not be found."""

@@ -8,7 +8,7 @@ import functools
 import math
 from dataclasses import replace
 
-from fastkde._margins.statistics import VARIANCE_TIGHTENING
+from fastkde._margins.statistics import LOG_NEGLIGIBLE_STDERR, VARIANCE_TIGHTENING
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
@@ -28,7 +28,9 @@ def standard_error(
     capabilities.require(estimate, "stderr")
     if estimate.count_with_weight < 2:
         raise ValueError("data: stderr needs at least two samples with non-zero weight.")
-    job = PointsJob(points, estimate.rtol / VARIANCE_TIGHTENING)
+    # With no floor, a far point would need ever more pairs of images, only to underflow.
+    log_negligible = LOG_NEGLIGIBLE_STDERR - _greatest_gain(log_factors)
+    job = PointsJob(points, estimate.rtol / VARIANCE_TIGHTENING, 2 * log_negligible)
     dominant = estimate.dominant_sample
     if dominant is None:
         variance = _variance(estimate, job)
@@ -37,6 +39,14 @@ def standard_error(
     variance = variance.times_exp(math.log(estimate.variance_inflation))
     roots = job.xp.sqrt(variance.total.clip(0, None))  # rounding can leave it just below 0
     return LogSum(variance.scale / 2 + log_factors, roots).value()
+
+
+def _greatest_gain(log_factors: float | Array) -> float:
+    """The greatest that is finite, or 0 if that is more."""
+    if isinstance(log_factors, float):
+        return max(log_factors, 0.0)
+    gains = log_factors[(log_factors > 0) & (log_factors < math.inf)]
+    return float(gains.max()) if len(gains) else 0.0
 
 
 def _variance(estimate: Estimate, job: PointsJob) -> LogSum:

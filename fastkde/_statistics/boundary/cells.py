@@ -21,7 +21,7 @@ def check_count(images: float) -> None:
         raise ValueError(
             f"bandwidth: the kernel is so much wider than the bounds that a point has {images:.1g} "
             f"images, and the limit is {MOST_IMAGES:.0g}. Use a narrower bandwidth. If a "
-            'point is very far from the samples, leave it out or pass form="diagonal".'
+            "point is very far from the samples, leave it out or use the Gaussian kernel."
         )
 
 

@@ -10,6 +10,8 @@ from fastkde._model.coordinates import Coordinates, exact_sum
 from fastkde._util.arrays import Array, namespace
 from fastkde._util.caching import cached_property
 
+_HALF_OF_THE_BITS = 26
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -46,6 +48,29 @@ class Domain:
         lower_residual, upper_residual = self.residuals
         terms = [self.upper, -self.lower, upper_residual, -lower_residual]
         return exact_sum(*np.where(self.closed, terms, 0.0))
+
+    @property
+    def repeats(self) -> Array:
+        """The shift that leaves a point's images as they are: a period, or there and back."""
+        return self._cells_per_repeat * self.length
+
+    @property
+    def _cells_per_repeat(self) -> Array:
+        return np.where(self.periodic, 1, 2)
+
+    def repeated(self, points: Coordinates, axes: list[int], turns: Array) -> Coordinates:
+        """Moved by (len(axes), m) whole repeats along some closed axes, with nothing rounded."""
+        xp = points.xp
+        values = points.value.copy()
+        residuals = copy_of_residuals(points)
+        lengths, length_residuals = self._exact_length
+        for axis, count in zip(axes, turns, strict=True):
+            cells = count * float(self._cells_per_repeat[axis])
+            length_halves = _halves(xp.full(1, lengths[axis]))
+            shifts = [a * b for a in _halves(cells) for b in length_halves]
+            rest = residuals[:, axis] + cells * float(length_residuals[axis])
+            values[:, axis], residuals[:, axis] = exact_sum(values[:, axis], *shifts, rest)
+        return Coordinates(values, residuals)
 
     @cached_property
     def magnitudes(self) -> Array:
@@ -206,6 +231,14 @@ class Domain:
             images = xp.where(values < least, 2 * least - values, 2 * greatest - values)
         is_outside = (values < least) | (values > greatest)
         return xp.where(is_outside, images.clip(least, greatest), values)
+
+
+def _halves(values: Array) -> tuple[Array, Array]:
+    """Two parts with so few bits that float64 holds the product of any two such."""
+    xp = namespace(values)
+    mantissas, exponents = xp.frexp(values)
+    leading = xp.ldexp(xp.rint(mantissas * 2**_HALF_OF_THE_BITS), exponents - _HALF_OF_THE_BITS)
+    return leading, values - leading
 
 
 def copy_of_residuals(points: Coordinates) -> Array:

@@ -15,6 +15,7 @@ from fastkde._model.parts import Part, sum_parts
 from fastkde._statistics.boundary.base import SumAt
 from fastkde._statistics.boundary.cells import mirror_signs
 from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.boundary.far_points import FarImages, far_points
 from fastkde._statistics.boundary.images import Images, image_cutoffs
 from fastkde._util.arrays import Array, namespace
 
@@ -34,14 +35,27 @@ def folded_sum(engine: Engine, domain: Domain, job: PointsJob, sum_at: SumAt) ->
     own = sum_at(engine, job, None)
     log_relative = _log_sizes(own, job) + math.log(job.rtol or EXACT_RTOL)
     log_atol = job.xp.maximum(log_relative, job.log_atol) + math.log(IMAGE_SHARE)
-    # Wide kernels have many images, so each group of widths is folded on its own.
-    parts = []
-    for group in engine.width_groups:
-        images = _OtherImages(
-            engine=group.solver, domain=domain, sum_at=sum_at, shape=own.total.shape
-        )
-        parts.append(Part(images, group.log_factor, group.ranks))
-    return _added(own, sum_parts(parts, len(parts), job.with_atol(log_atol)))
+    job = job.with_atol(log_atol)
+
+    def by_groups(solver: type[_OtherImages | FarImages], part: PointsJob) -> LogSum:
+        """Wide kernels have many images, so each group of widths is folded on its own."""
+        shape = own.total.shape[1:]
+        parts = []
+        for group in engine.width_groups:
+            images = solver(engine=group.solver, domain=domain, sum_at=sum_at, shape=shape)
+            parts.append(Part(images, group.log_factor, group.ranks))
+        return sum_parts(parts, len(parts), part)
+
+    is_far = far_points(engine.kernel_sum, domain, job)
+    if is_far is None:
+        return _added(own, by_groups(_OtherImages, job))
+    sums = own.copy()
+    far = job.xp.flatnonzero(is_far)
+    sums[far] = by_groups(FarImages, job[far])
+    near = job.xp.flatnonzero(~is_far)
+    if len(near):
+        sums[near] = _added(own[near], by_groups(_OtherImages, job[near]))
+    return sums
 
 
 def _added(own: LogSum, others: LogSum) -> LogSum:
@@ -76,7 +90,7 @@ class _OtherImages:
     engine: Engine
     domain: Domain
     sum_at: SumAt
-    shape: tuple[int, ...]  # of the answer, which `sum_at` decides
+    shape: tuple[int, ...]  # of one point's answer, which `sum_at` decides
 
     def solve(self, job: PointsJob) -> LogSum:
         kernel_sum = self.engine.kernel_sum
@@ -103,7 +117,7 @@ class _OtherImages:
         xp = job.xp
         images = Images.near(self.domain, self.engine.kernel_sum, job, cutoffs)
         log_atols = xp.asarray(job.log_atol)
-        sums = LogSum.zeros(self.shape, xp)
+        sums = LogSum.zeros((len(job), *self.shape), xp)
         for number, (owners, cells) in enumerate(images.others()):
             log_counts = xp.log(images.counts[owners].astype(np.float64))
             batch = replace(

@@ -47,15 +47,23 @@ class Images:
 
     @classmethod
     def near(
-        cls, domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob, cutoffs: Array
+        cls,
+        domain: Domain,
+        kernel_sum: KernelSum[Any],
+        job: PointsJob,
+        cutoffs: Array,
+        axes: list[int] | None = None,
     ) -> Self:
-        """The images within each point's cutoff, in bandwidths, of the box around the samples."""
+        """The images within each point's cutoff, in bandwidths, of the box around the samples.
+
+        They are sought along `axes`, or along all that are bounded.
+        """
         xp = namespace(cutoffs)
         points = job.points
         first = xp.zeros((points.d, len(points)), np.int64)
         sizes = xp.ones((points.d, len(points)), np.int64)
-        counts = 1.0  # floats, which cannot overflow before they are checked
-        for axis in domain.bounded:
+        counts = xp.ones(1)  # floats, which cannot overflow before they are checked
+        for axis in domain.bounded if axes is None else axes:
             above_lower, below_upper = domain.clearances(kernel_sum.samples.exact_extremes, axis)
             margins = cutoffs * float(kernel_sum.spans[axis])
             margins = margins.clip(None, _farthest_image(domain, kernel_sum, job, axis))
@@ -99,18 +107,17 @@ class Images:
             column[:] = rounded_image(self.domain, axis, column, cells[axis])
         return points
 
+    def every(self) -> Iterator[tuple[Array, Array]]:
+        """Batches of ascending owners and their cells."""
+        for owners, ordinals in _enumerated(self.counts):
+            yield owners, self.cells(owners, ordinals)
+
     def others(self) -> Iterator[tuple[Array, Array]]:
-        """Batches of ascending owners and their cells, for all but the points themselves."""
+        """Likewise, for all but the points themselves."""
         xp = namespace(self.first)
         own_ordinals = self._own_ordinals()
-        counts = self.counts - 1
-        stops = xp.cumsum(counts)
-        starts = stops - counts
-        for batch in slices(int(stops[-1]), IMAGES_PER_CALL):
-            ordinals = xp.arange(batch.start, batch.stop)
-            owners = stops.searchsorted(ordinals, side="right")
-            ordinals -= starts.take(owners)
-            ordinals = xp.where(ordinals < own_ordinals.take(owners), ordinals, ordinals + 1)
+        for owners, ranks in _enumerated(self.counts - 1):
+            ordinals = xp.where(ranks < own_ordinals.take(owners), ranks, ranks + 1)
             yield owners, self.cells(owners, ordinals)
 
     def _own_ordinals(self) -> Array:
@@ -120,6 +127,18 @@ class Images:
         for axis in reversed(faster):
             ordinals = ordinals * self.sizes[axis] - self.first[axis]
         return ordinals
+
+
+def _enumerated(counts: Array) -> Iterator[tuple[Array, Array]]:
+    """Batches of ascending owners, each with every ordinal below its count."""
+    xp = namespace(counts)
+    stops = xp.cumsum(counts)
+    starts = stops - counts
+    for batch in slices(int(stops[-1]), IMAGES_PER_CALL):
+        ordinals = xp.arange(batch.start, batch.stop)
+        owners = stops.searchsorted(ordinals, side="right")
+        ordinals -= starts.take(owners)
+        yield owners, ordinals
 
 
 def _farthest_image(domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob, axis: int) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastkde._engine import Engine
-from fastkde._margins.statistics import FLAT_WIDTH
+from fastkde._margins.statistics import FLAT_WIDTH, LOG_MOST_CROSS_TERMS
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
@@ -52,7 +52,7 @@ class Reflection:
     def sum_of_squares(self, scaled_sum: Part[Engine], job: PointsJob) -> LogSum:
         """A sample's terms at a point's images add before they are squared."""
         sums = self.density(squared(scaled_sum), job, plain_sums).copy()
-        reached = job.xp.flatnonzero(sums.total > 0)
+        reached = job.xp.flatnonzero(sums.log() > job.log_atol - LOG_MOST_CROSS_TERMS)
         if not len(reached):
             return sums
         log_factor = 2 * scaled_sum.log_factor
