@@ -22,10 +22,17 @@ from fastkde._util.arrays import Array
 
 def least_squares(data: StandardisedData, form: Form) -> Array | None:
     """Rudemo (1982) and Bowman (1984)."""
+    if data.is_one_observation:
+        raise ValueError(
+            'weights: one sample has nearly all the weight, so "lscv" has no others to check it '
+            "against. Even out the weights, or pass a numeric bandwidth."
+        )
     return _widest_optimum(functools.partial(_squared_error, data), data, form)
 
 
 def likelihood(data: StandardisedData, form: Form) -> Array | None:
+    if data.separable_sums is not None:
+        return _widest_optimum(data.separable_sums.log_loss, data, form)
     return _widest_optimum(functools.partial(_log_loss, data), data, form)
 
 

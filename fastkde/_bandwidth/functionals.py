@@ -19,6 +19,7 @@ from fastkde._bandwidth.limits import Limits
 from fastkde._bandwidth.mirrors import KernelPair
 from fastkde._bandwidth.optimise import Score
 from fastkde._bandwidth.pair_sums import PairSums
+from fastkde._bandwidth.separable import SeparableSums
 from fastkde._bandwidth.ties import Untied
 from fastkde._engine import Passes
 from fastkde._margins import selectors as margins
@@ -41,6 +42,7 @@ class StandardisedData:
     units: Array  # those standard deviations
     limits: Limits  # on H
     spike_widths: Array  # a search that gets narrower than these has collapsed
+    has_diagonal_pilots: bool = False
 
     @classmethod
     def of(cls, untied: Untied, covariance: BandwidthMatrix) -> Self:
@@ -79,6 +81,11 @@ class StandardisedData:
     @cached_property
     def covariance(self) -> Array:
         return self.estimate.bandwidth.H
+
+    @property
+    def is_one_observation(self) -> bool:
+        """In effect: the others weigh too little for `mean_over_others` to tell them from 0."""
+        return 1 - self.estimate.concentration < margins.LEAST_SHARE_OF_OTHER_PAIRS
 
     def normal_scale(self) -> Array:
         """The H that would be best if the data were normal."""
@@ -132,12 +139,39 @@ class StandardisedData:
 
     def _in_each_mirror(self, pilot: Array, order: int) -> list[tuple[Array, Array]]:
         half = self.limits.for_pilot(order).clamped(pilot) / 2
+        if self.separable_sums is not None:
+            return [(np.ones(self.d), self.separable_sums.functional(2 * half, order))]
         found = self._pair_sums.over_pairs(KernelPair(half, half), (order,))
         return [(its.signs, its.tensors[0]) for its in found]
 
     @cached_property
+    def has_many_walls(self) -> bool:
+        """Whether bounds or periods are within the kernels' reach on too many axes to mirror."""
+        domain = self.estimate.domain
+        if domain is None:
+            return False
+        least, greatest = self.estimate.samples.extremes
+        clearances = np.minimum(least - domain.lower, domain.upper - greatest)
+        reaches = margins.WIDTHS_TO_A_BOUND_IN_REACH * np.sqrt(self.normal_scale().diagonal())
+        return bool(np.count_nonzero(clearances < reaches) > margins.MOST_MIRRORED_AXES)
+
+    @cached_property
+    def separable_sums(self) -> SeparableSums | None:
+        """For data with many walls, whose kernels must then be diagonal."""
+        return SeparableSums(self.estimate) if self.has_many_walls else None
+
+    def uncorrelated(self) -> Self:
+        """With a diagonal covariance and diagonal pilots."""
+        estimate = self.estimate_with(np.diag(self.covariance.diagonal()))
+        return replace(self, estimate=estimate, has_diagonal_pilots=True)
+
+    def unbounded(self) -> Self:
+        limits = replace(self.limits, greatest=np.full(self.d, np.inf))
+        return replace(self, estimate=replace(self.estimate, domain=None), limits=limits)
+
+    @cached_property
     def _pair_sums(self) -> PairSums:
-        return PairSums(self.estimate, typical_kernel=self.normal_scale_pilot(order=4))
+        return PairSums(self.estimate, self.normal_scale_pilot(order=4), self.separable_sums)
 
 
 def normal_moment(order: int) -> int:

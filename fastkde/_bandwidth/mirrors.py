@@ -72,7 +72,7 @@ class Images(NamedTuple):
         squared_radius = float(np.linalg.eigvalsh(reach / reaches / reaches[:, None]).max())
         for axis in domain.bounded:
             parts = [images]
-            for cell in _other_cells(domain, axis, float(reaches[axis])):
+            for cell in other_cells(domain, axis, float(reaches[axis])):
                 moved = images._in_cell(domain, axis, cell, box[:, axis], float(reaches[axis]))
                 parts.append(moved._taken(moved.squared_overshoots < squared_radius))
             images = cls(*(xp.concatenate(field) for field in zip(*parts, strict=True)))
@@ -107,7 +107,7 @@ class Images(NamedTuple):
         return type(self)(*(field.take(index, axis=0) for field in self))
 
 
-def _other_cells(domain: Domain, axis: int, reach: float) -> list[int]:
+def other_cells(domain: Domain, axis: int, reach: float) -> list[int]:
     """The copies of the domain along one axis that begin within reach of it."""
     if not domain.closed[axis]:
         return [-1 if math.isfinite(domain.lower[axis]) else 1]

@@ -9,6 +9,7 @@ import numpy as np
 from fastkde._bandwidth.lattice_spectrum import LatticeSpectra
 from fastkde._bandwidth.mirrors import Images, KernelPair, MirroredSums
 from fastkde._bandwidth.optimise import Score
+from fastkde._bandwidth.separable import SeparableSums
 from fastkde._engine import Engine, Passes
 from fastkde._margins import selectors as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -37,9 +38,15 @@ class _Partners(NamedTuple):
 
 
 class PairSums:
-    """From a spectrum where the data fit on a lattice, and else from the engine."""
+    """From a spectrum where the data fit on a lattice, and else from the engine.
 
-    def __init__(self, estimate: Estimate, typical_kernel: Array) -> None:
+    With `separable` sums they come from those, and every kernel must be diagonal.
+    """
+
+    def __init__(
+        self, estimate: Estimate, typical_kernel: Array, separable: SeparableSums | None
+    ) -> None:
+        self._separable = separable
         self._estimate = estimate
         self._typical_kernel = typical_kernel
         has_few_axes = estimate.samples.d <= tuning.MOST_SPECTRUM_AXES
@@ -47,6 +54,9 @@ class PairSums:
 
     def over_pairs(self, kernels: KernelPair, orders: tuple[int, ...]) -> list[MirroredSums]:
         """The pairs of a sample with itself are included. The orders are even."""
+        if self._separable is not None:
+            tensors = self._separable.over_pairs(kernels.first + kernels.second, orders)
+            return [MirroredSums(np.ones(len(kernels.first)), tensors)]
         found = None if self._spectra is None else self._spectra.sums(kernels, orders)
         if found is not None:
             return found
@@ -62,6 +72,8 @@ class PairSums:
 
     def over_own_pairs(self, matrix: Array) -> Score:
         """What the pairs of an observation with itself add to the sum of phi_matrix."""
+        if self._separable is not None:
+            return self._separable.over_own_pairs(matrix)
         rows = self._own_pairs
         offsets = np.zeros((1, len(matrix)))
         shares = rows.shares.sum(keepdims=True)

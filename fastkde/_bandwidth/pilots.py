@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from fastkde._bandwidth.forms import Form
 from fastkde._bandwidth.functionals import StandardisedData, normal_moment
 from fastkde._bandwidth.limits import Limits
 from fastkde._bandwidth.optimise import Score, minimise
@@ -63,7 +64,8 @@ def _full_pilot(
     limits = None
     if data.estimate.domain is not None:
         limits = Limits(least=np.zeros(data.d), greatest=np.full(data.d, WIDEST_PILOT))
-    sphered_pilot = minimise(squared_bias, start, "full", ALGEBRAIC_TOLERANCE, limits)
+    form: Form = "diagonal" if data.has_diagonal_pilots else "full"
+    sphered_pilot = minimise(squared_bias, start, form, ALGEBRAIC_TOLERANCE, limits)
     return root @ sphered_pilot @ root.T
 
 

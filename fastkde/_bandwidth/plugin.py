@@ -21,7 +21,8 @@ def plugin(data: StandardisedData, form: Form) -> Array:
     """The H that minimises V(H) + sum_abcd H_ab H_cd Psi_4(G)_abcd / 4."""
     if data.d == 1:
         return univariate.plugin(data)
-    pilot = pilots.plugin_pilot(data) if form == "full" else pilots.scalar_pilot(data)
+    has_matrix_pilot = form == "full" or data.has_diagonal_pilots
+    pilot = pilots.plugin_pilot(data) if has_matrix_pilot else pilots.scalar_pilot(data)
     psi_4 = data.squared_curvature(pilot)
 
     def log_error(matrix: Array, *, with_slope: bool) -> Score:
@@ -57,6 +58,13 @@ def smoothed_cross_validation(data: StandardisedData, form: Form) -> Array:
 
 
 def _integrated_variance(data: StandardisedData, matrix: Array) -> tuple[float, Array]:
-    """V(H) = phi_2H(0) / n, and its derivative with respect to H."""
+    """V(H) = phi_2H(0) / n, and its derivative with respect to H.
+
+    Each wall adds a little to it, by folding a kernel onto itself. Many walls multiply it.
+    """
+    if data.separable_sums is not None:
+        own_pairs = data.separable_sums.over_own_pairs(2 * matrix)
+        assert own_pairs.slope is not None
+        return own_pairs.value, 2 * own_pairs.slope
     variance = normal_peak(2 * matrix) / data.n_eff
     return variance, -variance / 2 * np.linalg.inv(matrix)

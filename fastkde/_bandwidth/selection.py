@@ -17,7 +17,7 @@ from fastkde._bandwidth.pair_sums import normal_peak
 from fastkde._bandwidth.rules import RULES, by_rule
 from fastkde._bandwidth.ties import untied
 from fastkde._bandwidth.walls import default_form, suited_to_walls
-from fastkde._margins.selectors import BIAS_ORDER
+from fastkde._margins.selectors import BIAS_ORDER, MOST_MIRRORED_AXES
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel, KernelSpec
 from fastkde._util.arrays import Array
@@ -53,8 +53,21 @@ def select(observations: Observations, method: str, form: Form | None = None) ->
         observations = replace(observations, samples=replace(samples, coordinates=unrolled))
     if form is not None:
         return _by_name(observations, method, form)
-    bandwidth = _by_name(observations, method, default_form(observations))
-    return suited_to_walls(bandwidth, observations)
+    form = default_form(observations)
+    if method in SELECTORS and form == "full" and _corners_forbid_correlation(observations):
+        form = "diagonal"
+    return suited_to_walls(_by_name(observations, method, form), observations)
+
+
+def _corners_forbid_correlation(observations: Observations) -> bool:
+    """Whether many walls would leave H diagonal anyway, so that a search for more is wasted."""
+    domain = observations.domain
+    if domain is None or np.count_nonzero(domain.hard) <= MOST_MIRRORED_AXES:
+        return False
+    with contextlib.suppress(ValueError):  # the selector will name the cause in its own terms
+        suited = suited_to_walls(_by_name(observations, "scott", "full"), observations)
+        return bool(np.count_nonzero(suited.correlation) == suited.d)
+    return False
 
 
 def _by_name(observations: Observations, method: str, form: Form) -> BandwidthMatrix:
@@ -110,7 +123,10 @@ def _selected(
     for wary in (False, True):
         distinct = untied(replace(observations, n_eff=None), wary=wary)
         data = StandardisedData.of(distinct, _covariance_for(selector, form, distinct.observations))
-        matrix = selector.select(data, form)
+        if data.has_many_walls:
+            matrix = _among_many_walls(selector, data, form)
+        else:
+            matrix = selector.select(data, form)
         if matrix is not None:
             return data, matrix
     raise ValueError(
@@ -119,10 +135,29 @@ def _selected(
     )
 
 
+def _among_many_walls(selector: Selector, data: StandardisedData, form: Form) -> Array | None:
+    """Only a diagonal kernel's images can be summed there.
+
+    So a full H is chosen without the walls, then stretched as they stretch a diagonal one.
+    """
+    uncorrelated = data.uncorrelated()
+    if form != "full":
+        return selector.select(uncorrelated, form)
+    walled = selector.select(uncorrelated, "diagonal")
+    unwalled = selector.select(uncorrelated.unbounded(), "diagonal")
+    full = selector.select(data.unbounded(), "full")
+    if walled is None or unwalled is None or full is None:
+        return None
+    stretches = np.sqrt(walled.diagonal() / unwalled.diagonal())
+    return data.limits.clamped(full * stretches * stretches[:, None])
+
+
 def _widening(data: StandardisedData, matrix: Array, spec: KernelSpec, d: int) -> float:
     """From the Gaussian's widths to those of a higher-order kernel in d dimensions."""
-    if data.d > SELECTORS["lscv"].most_scalar_axes:
-        return kernel_order.widening(spec, data.n_eff, d)  # the sums below would underflow
+    if data.d > SELECTORS["lscv"].most_scalar_axes or data.is_one_observation:
+        return kernel_order.widening(spec, data.n_eff, d)  # the sums below would vanish
+    if data.has_many_walls and np.count_nonzero(matrix) > data.d:
+        data = data.unbounded()
     share_near = data.mean_over_others(matrix, with_slope=False).value / normal_peak(matrix)
     n = kernel_order.equivalent_size(data.n_eff * share_near, data.d, most=data.n_eff)
     return kernel_order.widening(spec, n, d) * cross_validation.share_of_widening(data, matrix, n)

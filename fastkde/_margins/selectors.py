@@ -50,6 +50,10 @@ ALGEBRAIC_TOLERANCE = 1e-6
 # Of the sums in a criterion, whatever the estimate's own. See `DIFFERENCE_STEP`.
 FUNCTIONAL_RTOL = 1e-6
 
+# The pairs of different observations are found as all pairs less the own ones. With a smaller share
+# of the weight than this, that difference keeps under two digits.
+LEAST_SHARE_OF_OTHER_PAIRS = 100 * FUNCTIONAL_RTOL
+
 # Cross-validation comes down from this many times the normal-scale width. No density of the same
 # variance has an asymptotically optimal width above 1.08 times it, in one dimension.
 OVERSMOOTHING = 1.5
@@ -154,6 +158,16 @@ ROWS_FOR_OWN_IMAGES = 2048
 IMAGES_PER_SAMPLE = 16
 IMAGES_ALWAYS_ALLOWED = 2**16
 FEWEST_PARTNERS = 128
+
+# The mirrors double with each bounded axis. Beyond this many, the sums go axis by axis instead.
+# An axis counts if a sample is within so many normal-scale widths of a bound: see the reach above.
+MOST_MIRRORED_AXES = 3
+WIDTHS_TO_A_BOUND_IN_REACH = 3
+
+# Those sums take partners for this many pairs times axes, or more as the samples grow in number, so
+# that the noise in H still falls. Both were found by trial.
+SEPARABLE_TERMS = 2**21
+SAMPLES_PER_PARTNER = 32
 
 # The spectrum, in one dimension
 

@@ -1,6 +1,7 @@
 """The bandwidth selectors."""
 
 NUMBERS_PER_FUNCTIONAL_JOB = 2**24  # points times partial derivatives
+SEPARABLE_PAIRS_PER_BLOCK = 2**14  # so that the arrays stay in the cache
 CONDENSED_FROM = 2**15  # samples in one dimension, for merging close ones to pay
 
 # The spectrum of a lattice. Its nodes are counted once for each mirror image.
