@@ -68,3 +68,18 @@ def test_a_higher_order_kernel_bears_one_sample_with_all_the_weight(rng):
     weights[0] = 1
     kernel = Kernel("gaussian", vanishing_moments=3)
     assert KDE(rng.random(30), "plugin", weights=weights, kernel=kernel).H.item() > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_weights_of_wild_sizes_give_a_matrix_or_a_clear_error(seed):
+    rng = np.random.default_rng(seed)
+    data = rng.random((12, 4))
+    weights = np.array([1, 0.1, 1e-6, 3e-12, *[1e-20] * 8])
+    try:
+        found = KDE(data, "lscv", weights=weights, bounds=[(0, 1)] * 4).H
+    except ValueError as error:
+        if not str(error).startswith(("bandwidth:", "data:")):
+            raise
+    else:
+        assert np.isfinite(found).all()

@@ -98,9 +98,18 @@ def _log_loss(data: StandardisedData, matrix: Array, *, with_slope: bool) -> Sco
 def _widest_optimum(criterion: Criterion, data: StandardisedData, form: Form) -> Array | None:
     start = restricted(margins.OVERSMOOTHING**2 * data.normal_scale(), form, data.units)
     limits = data.limits.of_form(form, data.units)
-    for matrix in descent(criterion, start, form, margins.SUMMED_TOLERANCE, limits):
-        if _is_spike(matrix, data, form):
-            return None
+
+    def checked(matrix: Array, /, *, with_slope: bool) -> Score:
+        np.linalg.cholesky(matrix)
+        return criterion(matrix, with_slope=with_slope)
+
+    try:
+        for matrix in descent(checked, start, form, margins.SUMMED_TOLERANCE, limits):
+            if _is_spike(matrix, data, form):
+                return None
+    except np.linalg.LinAlgError:
+        # On nearly collinear data, rounding makes H singular before it would count as a spike.
+        return None
     return matrix
 
 
