@@ -158,8 +158,9 @@ def _squared_offsets(
             offsets[0] -= period * xp.rint(offsets[0] / period)
             offsets += [offsets[0] + cell * period for cell in cells]
         else:
-            images = (rounded_image(domain, axis, first, xp.asarray(cell)) for cell in cells)
-            offsets += [image / width - scaled for image in images]
+            for cell in cells:
+                image = rounded_image(domain, axis, first, xp.full(first.shape, cell))
+                offsets.append(image / width - scaled)
     return [xp.square(each, out=each) for each in offsets]
 
 
