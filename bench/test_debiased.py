@@ -10,6 +10,6 @@ DEBIASED = Entry("fastkde", lambda workload: KDE(workload.data).debiased, error=
 PDF = ours("pdf", options={"bandwidth": "scott"}, error=None)
 WORKLOAD = Workload(normal(2), n=10**6, m=10**6)
 
-test_debiasing = racing(
+test_debiased = racing(
     [duel("debiased, n = 10^6, d = 2", WORKLOAD, [DEBIASED, PDF], 1 / MOST_PDF_CALLS)]
 )
