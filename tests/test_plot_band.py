@@ -97,3 +97,13 @@ def test_a_band_in_logs_stays_within_the_walls(rng):
     kde = KDE(rng.uniform(1, 2, 100), log=0, bounds=(1, 2), backend="numpy")
     (outline,) = plot.curve(kde, ax=ax).band.get_paths()
     assert outline.get_extents().intervalx.tolist() == [1, 2]
+
+
+def test_a_debiased_estimates_centres_are_not_marked_as_samples(rng):
+    data = rng.standard_normal((200, 2))
+    left, right = Figure().subplots(2)
+    _line, band, rug = plot.curve(KDE(data[:, 0]).debiased(), ax=left)
+    assert band is None
+    assert rug is None
+    contour_set = plot.contours(KDE(data).debiased(), ax=right)
+    assert list(right.collections) == [contour_set]

@@ -93,7 +93,8 @@ def curve(
     Args:
         kde: A `KDE`, or data to make one from.
         ax: The axes. By default, the current ones.
-        rug: Whether to mark the samples, or 5,000 of them if there are more.
+        rug: Whether to mark the samples, or 5,000 of them if there are more. A debiased estimate
+            has none to mark.
         band: Whether to shade the band. There is none for a single sample, or for a debiased
             estimate.
         size: The least number of nodes. More are added where a peak could fall between them.
@@ -128,7 +129,7 @@ def curve(
         (line,) = ax.plot(x, density, **style)
         if has_band:
             shading = ax.fill_between(x, lower, upper, color=line.get_color(), **_BAND_STYLE)
-        if rug:
+        if rug and not estimate.is_debiased:
             ticks = _add_rug(ax, estimate, line.get_color())
 
     keep_in_view(appearances_of(view, ax, line), log_start)
@@ -161,7 +162,8 @@ def contours(
         probs: The shares, each from 0 to 1.
         ax: The axes. By default, the current ones.
         filled: Whether to fill the regions.
-        data: Whether to mark the samples, or 5,000 of them if there are more.
+        data: Whether to mark the samples, or 5,000 of them if there are more. A debiased estimate
+            has none to mark.
         size: The least number of nodes along each axis. More are added to resolve the kernel.
         **style: For `Axes.contourf`, or `Axes.contour` if not `filled`.
 
@@ -198,7 +200,7 @@ def contours(
     style, mark_colour = _contour_style(ax, shares, style, filled=filled)
     with limits_untouched(ax):
         contour_set = regions.add_to(ax, size, style)
-        if data:
+        if data and not estimate.is_debiased:
             x, y = samples_to_mark(estimate, _MOST_MARKS).T
             ax.scatter(x, y, color=mark_colour, **_MARK_STYLE)
 
