@@ -160,26 +160,12 @@ def fitted_to_columns(
         all_names = samples.names or range(whole.samples.d)
         columns = replace(samples, names=tuple(all_names[axis] for axis in axes))
         form = form or whole.form
-        matrix = chosen_bandwidth(_observations_of(part, columns), rule, form, whole.adjust)
+        matrix = chosen_bandwidth(Observations.of(part, columns), rule, form, whole.adjust)
     elif choice is None:
         _check_no_form(form)
         matrix = part.bandwidth
     else:
-        observations = _observations_of(whole, samples)
+        observations = Observations.of(whole, samples)
         matrix = chosen_bandwidth(observations, choice, form, whole.adjust).block(axes)
     matrix = matrix.for_kernel(whole.kernel.spec(len(axes)))
     return replace(part, bandwidth=matrix, rule=rule, form=form)
-
-
-def _observations_of(estimate: Estimate, samples: ParsedArray) -> Observations:
-    """Of `samples`, only the type and the columns' names are read."""
-    return Observations(
-        samples=replace(samples, coordinates=estimate.samples),
-        weights=estimate.weights,
-        kernel=estimate.kernel,
-        settings=estimate.settings,
-        domain=estimate.domain,
-        counts=estimate.counts,
-        n_eff=estimate.given_n_eff,
-        log_axes=estimate.log_axes,
-    )

@@ -1,6 +1,7 @@
 """What a rule is told of the estimate whose bandwidth it chooses."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 from fastkde._bandwidth.moments import Moments, sample_moments
 from fastkde._engine import Passes
@@ -8,6 +9,7 @@ from fastkde._inputs.parsing import ParsedArray
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import Settings
 from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.log_axes import LogAxes
 from fastkde._statistics.weights import effective_size
 from fastkde._util.arrays import Array
@@ -25,6 +27,20 @@ class Observations:
     counts: Array | None = None  # how many observations each row stands for; None if one
     n_eff: float | None = None  # None leaves it to the weights and the counts
     log_axes: LogAxes | None = None  # the way back to the data's units
+
+    @classmethod
+    def of(cls, estimate: Estimate, samples: ParsedArray) -> Self:
+        """Those behind an estimate. Of `samples`, only the type and the columns' names are read."""
+        return cls(
+            samples=replace(samples, coordinates=estimate.samples),
+            weights=estimate.weights,
+            kernel=estimate.kernel,
+            settings=estimate.settings,
+            domain=estimate.domain,
+            counts=estimate.counts,
+            n_eff=estimate.given_n_eff,
+            log_axes=estimate.log_axes,
+        )
 
     @property
     def effective_size(self) -> float:

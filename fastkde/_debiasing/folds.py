@@ -125,12 +125,7 @@ def _autocorrelation_time(estimate: Estimate) -> float:
 
 
 def _observations(estimate: Estimate) -> Observations:
+    """Without any given `n_eff`, as the rows themselves are to tell how they depend."""
     shape = (len(estimate.samples),)
-    return Observations(
-        samples=ParsedArray(estimate.samples, dtype=np.dtype(np.float64), names=None, shape=shape),
-        weights=estimate.weights,
-        kernel=estimate.kernel,
-        settings=estimate.settings,
-        domain=estimate.domain,
-        counts=estimate.counts,
-    )
+    samples = ParsedArray(estimate.samples, dtype=np.dtype(np.float64), names=None, shape=shape)
+    return replace(Observations.of(estimate, samples), n_eff=None)

@@ -53,15 +53,7 @@ def band_around(kde: KDE, x: Array, density: Array) -> tuple[Array, Array]:
 def _with_little_bias(kde: KDE) -> Estimate:
     """Its width is the automatic one, so that a smoother curve does not get a less true band."""
     estimate = estimate_of(kde)
-    observations = Observations(
-        samples=replace(samples_of(kde), coordinates=estimate.samples),
-        weights=estimate.weights,
-        kernel=_GAUSSIAN,
-        settings=estimate.settings,
-        domain=estimate.domain,
-        counts=estimate.counts,
-        n_eff=estimate.given_n_eff,
-    )
+    observations = replace(Observations.of(estimate, samples_of(kde)), kernel=_GAUSSIAN)
     bandwidth = estimate.bandwidth
     n_eff = estimate.given_n_eff
     with contextlib.suppress(ValueError), Computing():  # samples that are all alike have none
