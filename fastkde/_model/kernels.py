@@ -100,6 +100,7 @@ class FunctionKernel:
     product: bool
     log_normaliser: float = 0.0
     radius: float = _FUNCTION_RADIUS
+    variance: float = 1.0  # unknown, so the bandwidth is taken for its standard deviation
     is_gaussian: bool = False
 
     def squared(self) -> tuple["FunctionKernel", float]:

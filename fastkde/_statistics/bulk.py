@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fastkde._margins import summaries as margins
-from fastkde._model.kernels import KernelSpec
 from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.leave_one_out import weighted_mean
 from fastkde._statistics.thinning import thinned
 from fastkde._util.arrays import Array, to_host
 
@@ -14,15 +14,18 @@ from fastkde._util.arrays import Array, to_host
 def default_extent(estimate: Estimate, sizes: list[int]) -> Array:
     """A (d, 2) box for a grid with so many nodes along each axis."""
     box = estimate.extent()
-    centres, shares, local_scale = _subsample(estimate)
     spec = estimate.spec
-    cutoffs = local_scale * spec.radius * estimate.bandwidth.spans(spec.product)
-    variance = spec.variance if isinstance(spec, KernelSpec) else 1.0
-    deviations = local_scale * math.sqrt(variance) * estimate.bandwidth.widths
+    local_scale = _typical_scale(estimate)
+    deviations = local_scale * math.sqrt(spec.variance) * estimate.bandwidth.widths
     node_counts = np.maximum(sizes, margins.USUAL_GRID_SIZE)
     may_trim = np.ptp(box, axis=1) > node_counts * deviations  # or the grid resolves every kernel
     if estimate.domain is not None:
         may_trim &= ~estimate.domain.periodic
+    if not may_trim.any():
+        return box
+
+    centres, shares = _subsample(estimate)
+    cutoffs = local_scale * spec.radius * estimate.bandwidth.spans(spec.product)
     for axis in np.flatnonzero(may_trim):
         bulk = _bulk(centres[:, axis], shares, deviations[axis], node_counts[axis])
         ends = np.clip(bulk + cutoffs[axis] * np.array([-1, 1]), *box[axis])
@@ -31,19 +34,22 @@ def default_extent(estimate: Estimate, sizes: list[int]) -> Array:
     return box
 
 
-def _subsample(estimate: Estimate) -> tuple[Array, Array, float]:
-    """Some of the kernels' centres and their shares, on the host, and a typical local scale."""
+def _typical_scale(estimate: Estimate) -> float:
+    """The geometric mean of the local scales."""
+    if estimate.local_scales is None:
+        return 1.0
+    return math.exp(weighted_mean(estimate, estimate.xp.log(estimate.local_scales)))
+
+
+def _subsample(estimate: Estimate) -> tuple[Array, Array]:
+    """Some of the kernels' centres and their shares, on the host."""
     if estimate.weights is None:
         centres = estimate.samples.subsample(margins.BULK_SUBSAMPLE).rounded
         shares = np.full(len(centres), 1 / len(centres))
     else:
         index, shares = thinned(estimate.shares, margins.BULK_SUBSAMPLE)
         centres = to_host(estimate.samples[index].rounded)
-    local_scale = 1.0
-    if estimate.local_scales is not None:
-        log_scales = estimate.xp.log(estimate.local_scales)
-        local_scale = math.exp(float((log_scales * estimate.shares).sum()))
-    return estimate.boundary.into_support(centres), to_host(shares), local_scale
+    return estimate.boundary.into_support(centres), to_host(shares)
 
 
 def _bulk(centres: Array, shares: Array, deviation: float, size: int) -> Array:

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 from fastkde._margins.statistics import LONE_DEPTH
-from fastkde._model.kernels import Kernel, KernelSpec
+from fastkde._model.kernels import Kernel
 from fastkde._statistics import capabilities
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.leave_one_out import leave_one_out, logpdf_loo, weighted_mean
@@ -41,12 +41,12 @@ def entropy(estimate: Estimate) -> float:
 
 
 def _with_gaussian_kernel(estimate: Estimate) -> Estimate:
-    """Of the same variance, if that is known."""
+    """Of the same variance."""
     spec = estimate.spec
     if spec.is_gaussian:
         return estimate
-    variance = spec.variance if isinstance(spec, KernelSpec) else 1.0
-    return replace(estimate, kernel=_GAUSSIAN, bandwidth=estimate.bandwidth.scaled(variance**0.5))
+    bandwidth = estimate.bandwidth.scaled(spec.variance**0.5)
+    return replace(estimate, kernel=_GAUSSIAN, bandwidth=bandwidth)
 
 
 def _log_peaks(gaussian: Estimate) -> Array:
