@@ -40,6 +40,21 @@ def emulated(backend):
     return backend == "cupy" and getattr(cuda.cupy(), "ON_CPU", False)
 
 
+def sizes_fetched_from_now(monkeypatch):
+    """A list that gets the size of each array that is read from the stand-in's device."""
+    cupy = cuda.cupy()
+    sizes = []
+    get = cupy.ndarray.get
+
+    def noting_get(array, *arguments):
+        sizes.append(array.size)
+        return get(array, *arguments)
+
+    if emulated("cupy"):  # the real class cannot be patched
+        monkeypatch.setattr(cupy.ndarray, "get", noting_get)
+    return sizes
+
+
 def as_kernel(kernel):
     return kernel if isinstance(kernel, Kernel) else Kernel(kernel)
 

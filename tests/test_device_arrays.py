@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import emulated, methods_for, needs_gpu
+from helpers import methods_for, needs_gpu, sizes_fetched_from_now
 from numpy.testing import assert_allclose
 
 from fastkde import KDE, select_bandwidth
@@ -25,15 +25,7 @@ def test_arrays_stay_on_the_device(method, cupy, rng, monkeypatch):
     data = rng.standard_normal((5000, 1))
     weights = rng.random(5000)
     expected = KDE(data, "scott", weights=weights, backend="numpy").pdf(data[:3000:2])
-    fetched_sizes = []
-    get = cupy.ndarray.get
-
-    def noting_get(array, *arguments):
-        fetched_sizes.append(array.size)
-        return get(array, *arguments)
-
-    if emulated("cupy"):  # the real class cannot be patched
-        monkeypatch.setattr(cupy.ndarray, "get", noting_get)
+    fetched_sizes = sizes_fetched_from_now(monkeypatch)
     kde = KDE(cupy.asarray(data), "scott", weights=cupy.asarray(weights))
     with pinned(method):
         found = kde.pdf(cupy.asarray(data)[:3000:2])

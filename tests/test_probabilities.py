@@ -3,7 +3,7 @@
 import naive
 import numpy as np
 import pytest
-from helpers import emulated, needs_gpu, random_matrix, stored
+from helpers import emulated, needs_gpu, random_matrix, sizes_fetched_from_now, stored
 from scipy.integrate import quad
 from scipy.special import ndtr
 from scipy.stats import multivariate_normal
@@ -212,15 +212,7 @@ def test_corners_stay_on_a_gpu_where_a_table_serves_them(rng, monkeypatch):
     cupy = cuda.cupy()
     data, points = rng.standard_normal((2, 5000, 2))
     H = random_matrix(rng, 2, 0.5)
-    fetched_sizes = []
-    get = cupy.ndarray.get
-
-    def noting_get(array, *arguments):
-        fetched_sizes.append(array.size)
-        return get(array, *arguments)
-
-    if emulated("cupy"):  # the real class cannot be patched
-        monkeypatch.setattr(cupy.ndarray, "get", noting_get)
+    fetched_sizes = sizes_fetched_from_now(monkeypatch)
     kde = KDE(cupy.asarray(data), H)
     below = kde.cdf(cupy.asarray(points))
     masses = kde.mass(cupy.asarray(points - 1), cupy.asarray(points))
