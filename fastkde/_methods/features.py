@@ -21,6 +21,7 @@ class Feature(enum.Flag):
     GRID = enum.auto()
     BOXES = enum.auto()
     DERIVATIVES = enum.auto()
+    VALUES = enum.auto()  # the sums of the terms times the samples' values, beside their own
     LEAVE_OUT = enum.auto()
     EXACT = enum.auto()  # rtol is 0
 
@@ -43,6 +44,7 @@ COMPILED = Feature.CPU_LOOPS | Feature.GPU_LOOPS
 # What a loop over pairs supports. It is a list, not a complement, so that new features stay out.
 PAIR_BY_PAIR = (
     Feature.DERIVATIVES
+    | Feature.VALUES
     | Feature.LEAVE_OUT
     | Feature.EXACT
     | Feature.WEIGHTS
@@ -82,6 +84,8 @@ def _features_of_points(job: PointsJob) -> Feature:
     features = Feature.POINTS
     if job.derivatives:
         features |= Feature.DERIVATIVES
+    if job.value_columns:
+        features |= Feature.VALUES
     if job.leave_out is not None:
         features |= Feature.LEAVE_OUT
     if job.points.residual is not None:

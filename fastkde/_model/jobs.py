@@ -41,6 +41,10 @@ class PointsJob:
     With `derivatives`, it asks instead for the sums of the terms' partial derivatives of those
     orders with respect to their argument, one column for each of `kernel_derivatives.partials`.
     `rtol` then refers to the terms' magnitudes.
+
+    With `value_columns`, it asks for S in a first column, and beside it the sum of the terms times
+    each column of `KernelSum.values`. The tolerance of every column is that of S. Such a job has
+    no derivatives, and leaves no sample out.
     """
 
     points: Coordinates
@@ -49,6 +53,7 @@ class PointsJob:
     leave_out: Array | None = None  # for each point, a sample's index; out of range means none
     derivatives: tuple[int, ...] = ()
     routing: Routing = FREE
+    value_columns: int = 0  # all that the sum has, or none
 
     def __len__(self) -> int:
         return len(self.points)
@@ -67,10 +72,7 @@ class PointsJob:
         return self._mapped(self.points.to_device(xp), lambda per_point: to_device(per_point, xp))
 
     def with_atol(self, log_atol: float | Array) -> Self:
-        # Small jobs would feel the microseconds that `replace` takes.
-        return type(self)(
-            self.points, self.rtol, log_atol, self.leave_out, self.derivatives, self.routing
-        )
+        return self._with(self.points, log_atol, self.leave_out)
 
     def for_part(self, log_factor: float, ranks: Array | None = None) -> Self:
         """As a `Part` with this factor and these ranks should see it."""
@@ -85,17 +87,27 @@ class PointsJob:
         """The job for the points that a method could not certify."""
         return replace(self[index], routing=self.routing.after_failure(method))
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the answer."""
+        if self.derivatives:
+            return len(self), len(partials(self.points.d, self.derivatives))
+        if self.value_columns:
+            return len(self), 1 + self.value_columns
+        return (len(self),)
+
     def zero_sums(self) -> LogSum:
-        """Zeros, in the shape of the answer."""
-        if not self.derivatives:
-            return LogSum.zeros(len(self), self.xp)
-        columns = len(partials(self.points.d, self.derivatives))
-        return LogSum.zeros((len(self), columns), self.xp)
+        return LogSum.zeros(self.shape, self.xp)
 
     def _mapped(self, points: Coordinates, function: Callable[[Array], Array]) -> Self:
         log_atol = self.log_atol if isinstance(self.log_atol, float) else function(self.log_atol)
         leave_out = None if self.leave_out is None else function(self.leave_out)
-        return type(self)(points, self.rtol, log_atol, leave_out, self.derivatives, self.routing)
+        return self._with(points, log_atol, leave_out)
+
+    def _with(self, points: Coordinates, log_atol: float | Array, leave_out: Array | None) -> Self:
+        """Small jobs would feel the microseconds that `replace` takes."""
+        asked = (self.derivatives, self.routing, self.value_columns)
+        return type(self)(points, self.rtol, log_atol, leave_out, *asked)
 
 
 @dataclass(frozen=True)

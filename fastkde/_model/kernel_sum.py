@@ -39,6 +39,7 @@ class KernelSum(Generic[AnyKernel]):
     log_weights: Array | None = None  # log w_i, at most 0; None if all are 0
     local_scales: Array | None = None  # a_i; None if all are 1
     known_weights: KnownWeights | None = field(default=None, repr=False)  # saves later passes
+    values: Array | None = None  # (n, k) float64, from -1 to 1, for jobs with `value_columns`
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -49,6 +50,7 @@ class KernelSum(Generic[AnyKernel]):
             samples=self.samples[index],
             log_weights=None if self.log_weights is None else self.log_weights[index],
             local_scales=None if self.local_scales is None else self.local_scales[index],
+            values=None if self.values is None else self.values[index],
         )
 
     @property
@@ -63,6 +65,7 @@ class KernelSum(Generic[AnyKernel]):
             samples=self.samples.to_device(xp),
             log_weights=to_device(self.log_weights, xp),
             local_scales=to_device(self.local_scales, xp),
+            values=to_device(self.values, xp),
         )
 
     def rescaled(self) -> tuple[Self, float]:

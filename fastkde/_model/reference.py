@@ -10,7 +10,7 @@ from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import model as tuning
-from fastkde._util.arrays import on_device, slices
+from fastkde._util.arrays import Array, on_device, slices
 from fastkde._util.progress import with_bar
 
 
@@ -35,11 +35,22 @@ def reference_sum(kernel_sum: KernelSum[Any], job: PointsJob, progress: bool = F
     """The samples and the points must be in the same memory."""
 
     def block(chunk: slice, span: slice) -> LogSum:
-        return pair_terms(kernel_sum, job[chunk], span).merged(axis=1)
+        terms = pair_terms(kernel_sum, job[chunk], span)
+        if not job.value_columns:
+            return terms.merged(axis=1)
+        assert kernel_sum.values is not None
+        return _with_values(terms, kernel_sum.values[span])
 
-    sums = job.zero_sums()
-    width = max(kernel_sum.samples.d, math.prod(sums.total.shape[1:]))
-    return sum_in_blocks(block, sums, len(kernel_sum), width, progress)
+    numbers_in_a_term = job.shape[1] if job.derivatives else 1
+    width = max(kernel_sum.samples.d, numbers_in_a_term)
+    return sum_in_blocks(block, job.zero_sums(), len(kernel_sum), width, progress)
+
+
+def _with_values(terms: LogSum, values: Array) -> LogSum:
+    """Each point's sum of its (points, samples) terms, then of those times each column."""
+    terms = terms.on_row_scales()
+    totals = terms.xp.hstack([terms.total.sum(axis=1, keepdims=True), terms.total @ values])
+    return LogSum.of_rows(terms.scale[:, 0], totals)
 
 
 def sum_in_blocks(

@@ -22,6 +22,7 @@ from fastkde._statistics import (
     leave_one_out,
     marginals,
     probabilities,
+    regression,
     sampling,
     stderr,
     verification,
@@ -91,6 +92,10 @@ class Distribution:
         from fastkde._statistics.intervals import interval  # slow to load, and seldom needed
 
         return interval(self.estimate, probability)
+
+    def regress(self, values: Coordinates, points: Coordinates) -> Array:
+        """A change of variables divides every term at a point alike, and so cancels."""
+        return regression.regress(self.estimate, values, self.smoothed(points))
 
     # Derivatives
 

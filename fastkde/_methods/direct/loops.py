@@ -55,6 +55,8 @@ def direct_sum(
     Each point tries `loops` in turn until one's rounding is small enough for it; the last must be
     right for any. With an estimate for pruning they walk a tree, and otherwise visit all pairs.
     """
+    if job.value_columns:
+        return reference_sum(workspace.kernel_sum, job)
     sums = _by_loops(workspace, job, loops, pruned)
     if not precision.may_lose_gradients(workspace.kernel_sum, job):
         return sums

@@ -15,7 +15,6 @@ from fastkde._methods.direct import operands, precision
 from fastkde._methods.tree import Tree
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob
-from fastkde._model.kernel_derivatives import partials
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import direct as tuning
 from fastkde._util.arrays import Array, namespace, slices
@@ -85,10 +84,7 @@ def run_loop(
 
 def empty_sums(job: PointsJob) -> LogSum:
     """Room for the answer, of which every row must be filled."""
-    shape: tuple[int, ...] = (len(job),)
-    if job.derivatives:
-        shape += (len(partials(job.points.d, job.derivatives)),)
-    return LogSum(job.xp.empty(shape), job.xp.empty(shape))
+    return LogSum(job.xp.empty(job.shape), job.xp.empty(job.shape))
 
 
 def _merged_spans(tasks: list[_Task], results: Iterator[LogSum]) -> Iterator[tuple[slice, LogSum]]:

@@ -1,0 +1,95 @@
+"""Nadaraya and Watson's regression: the mean of the samples' values, weighted by their terms."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastkde._engine import Engine
+from fastkde._margins.regression import WIDEST_DEVIATION
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.jobs import PointsJob
+from fastkde._model.kernels import KernelSpec
+from fastkde._model.logsum import LogSum
+from fastkde._model.parts import Part
+from fastkde._statistics import capabilities
+from fastkde._statistics.estimate import Estimate
+from fastkde._util.arrays import Array
+
+
+def regress(estimate: Estimate, values: Coordinates, points: Coordinates) -> Array:
+    """(m, k): sum_i t_i v_i / sum_i t_i, for each of k finite columns v and the points' terms t.
+
+    It is within `rtol` times a column's largest size, and NaN where the terms add up to 0.
+    """
+    capabilities.centred_on_observations(estimate, "regress")
+    ranges = _Ranges.of(values)
+    kernel_sum = estimate.scaled_sum().solver.kernel_sum
+    with_values = replace(kernel_sum, values=_standardised(estimate, values, ranges))
+    rtol = estimate.rtol / (WIDEST_DEVIATION + estimate.rtol)
+    job = PointsJob(points, rtol, value_columns=values.d)
+    # The density's constant factor cancels.
+    sums = estimate.evaluate(job, Part(Engine(with_values, estimate.settings)))
+
+    first, amendments = sums.layers()
+    means = _means(estimate, first, ranges)
+    for index, amendment in amendments:
+        means[index] = _means(estimate, amendment, ranges)
+    return means
+
+
+class _Ranges(NamedTuple):
+    """Of each column. The sums take (value - origin) / unit, which is from -1 to 1."""
+
+    least: Array
+    greatest: Array
+    origins: Array
+    units: Array
+
+    @classmethod
+    def of(cls, values: Coordinates) -> Self:
+        """The origin is the number in the range that is nearest to 0.
+
+        So a large offset costs no digits, and nor does a rare class's tiny probability.
+        """
+        least, greatest = values.extremes
+        origins = np.clip(0.0, least, greatest)
+        units = np.maximum(greatest - origins, origins - least)
+        return cls(least, greatest, origins, np.where(units > 0, units, 1.0))
+
+
+def _standardised(estimate: Estimate, values: Coordinates, ranges: _Ranges) -> Array:
+    xp = values.xp
+    origins, units = xp.asarray(np.array([ranges.origins, ranges.units]))
+    standardised: Array = xp.empty(values.table.shape)
+
+    def fill(block: slice) -> None:
+        xp.subtract(values.table[block], origins, out=standardised[block])
+        standardised[block] /= units
+
+    estimate.passes.in_blocks(fill, standardised)
+    return standardised
+
+
+def _means(estimate: Estimate, sums: LogSum, ranges: _Ranges) -> Array:
+    """In the values' own units."""
+    xp = sums.xp
+    spec = estimate.spec
+    stays_in_range = isinstance(spec, KernelSpec) and spec.order == 1
+    least, greatest, origins, units = xp.asarray(np.array(ranges))
+    totals = sums.on_row_scales().total
+    means: Array = xp.empty((len(totals), len(units)))
+
+    def fill(block: slice) -> None:
+        densities = totals[block, :1]
+        if not stays_in_range:  # terms may cancel in the density alone
+            densities = xp.where(densities == 0, np.nan, densities)
+        found = xp.divide(totals[block, 1:], densities, out=means[block])
+        found *= units
+        found += origins
+        if stays_in_range:
+            xp.maximum(found, least, out=found)
+            xp.minimum(found, greatest, out=found)
+
+    estimate.passes.in_blocks(fill, means)
+    return means
