@@ -1,6 +1,7 @@
 """Living inside other programs: memory, interrupts, threads, forks and start-up."""
 
 import gc
+import re
 import shutil
 import signal
 import subprocess
@@ -92,7 +93,7 @@ def assert_shows_progress(backend, method, capsys):
         KDE(data, backend=backend).pdf(data)
         assert capsys.readouterr() == ("", "")
         KDE(data, backend=backend, progress=True).pdf(data)
-    assert capsys.readouterr().err.endswith("100%\n")
+    assert re.search(r"fastkde: .*100%.*<00:00\]\n$", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("method", methods_for(1))

@@ -1,7 +1,7 @@
 """Takes points from the caller's array library, and hands results back in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from fastkde._inputs import frameworks, parsing, regions
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._inputs.reals import Reader
+from fastkde._inputs.times import TimeAxis
 from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import Array, Computing, Namespace, resides, to_device
 
@@ -34,6 +35,18 @@ class Destination:
         array = self._converted(array)
         return array[()] if self.export is None else self.export(array, coordinates=True)
 
+    def along(self, array: Array, time_axis: TimeAxis | None) -> Any:
+        """Positions on one axis: as NumPy's times if it holds times, else in float64."""
+        if time_axis is None:
+            return self.in_float64().coordinates(array)
+        return time_axis.from_seconds(array)[()]
+
+    def read_only(self, array: Array) -> Any:
+        """An array that the estimate keeps. Only NumPy can guard one, so others get a copy."""
+        if self.xp is not np or self.export is not None:
+            return self.coordinates(array.copy())
+        return _locked(self._converted(array))
+
     def in_float64(self) -> "Destination":
         return Destination(self.xp, np.dtype(np.float64), self.export)
 
@@ -48,6 +61,39 @@ def like_data(samples: ParsedArray, export: frameworks.Export | None) -> Destina
     """For the methods that take no points."""
     dtype = parsing.result_dtype(samples.dtype, samples.dtype)
     return Destination(samples.coordinates.xp, dtype, export)
+
+
+def _locked(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def as_axes(axes: list[Array], samples: ParsedArray, destination: Destination) -> list[Any]:
+    """A grid's nodes along each axis."""
+    return [destination.along(nodes, samples.time_axis(axis)) for axis, nodes in enumerate(axes)]
+
+
+def as_positions(table: Array, samples: ParsedArray, destination: Destination) -> Any:
+    """(m, d) positions. Only in one dimension can they be times, as an array has one dtype."""
+    if samples.times is not None and len(samples.times) == 1:
+        return destination.along(table, samples.times[0])
+    return destination.coordinates(table)
+
+
+def as_data(table: Coordinates, samples: ParsedArray, destination: Destination) -> Any:
+    """The samples in the data's units, with the digits that float64 would round, if they fit."""
+    if samples.times is not None and len(samples.times) == 1:
+        (time_axis,) = samples.times
+        assert time_axis is not None
+        return _locked(time_axis.from_seconds(table.value, table.residual))
+    if table.residual is None:
+        return destination.read_only(table.table)
+    are_whole = not ((table.value % 1).any() or (table.residual % 1).any())
+    if samples.dtype.kind in "iu" and are_whole:
+        integers = table.value.astype(samples.dtype) + table.residual.astype(samples.dtype)
+        return replace(destination, dtype=samples.dtype).read_only(integers)
+    return destination.read_only(table.rounded)
 
 
 def at_points(points: Any, samples: ParsedArray, read: Reader, compute: AtPoints) -> Any:

@@ -9,8 +9,8 @@ from fastkde import _bandwidth
 from fastkde._bandwidth import Form, Observations
 from fastkde._bandwidth.chains import chain_size
 from fastkde._engine import Passes, warn_of_fallback
-from fastkde._inputs import options, parsing
-from fastkde._inputs.bandwidths import adjusted, as_bandwidth
+from fastkde._inputs import missing, options, parsing
+from fastkde._inputs.bandwidths import adjusted, as_bandwidth, widths_in_seconds
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -45,8 +45,13 @@ def observed(
     bounds: Any,
     periodic: Any,
     log: Any,
+    dropna: Any = False,
+    among: Array | None = None,
 ) -> Observations:
-    """`bandwidth` and `form` only tell which moments to find while the samples are copied."""
+    """`bandwidth` and `form` only tell which moments to find while the samples are copied.
+
+    `dropna` keeps only the rows in the mask `among`, if one is given.
+    """
     if isinstance(weights, str) or isinstance(counts, str):
         data, weights, counts = options.split_columns(data, weights, counts)
     passes = Passes.of(settings)
@@ -57,7 +62,11 @@ def observed(
     def read(table: Array, copy: bool) -> Coordinates:
         return passes.read(table, copy, with_sums, diagonal)
 
-    samples = parsing.as_samples(data, read)
+    samples = parsing.as_table(data, read)
+    if missing.as_switch(dropna):
+        per_row = {"weights": weights, "counts": counts}
+        samples = missing.complete_rows(samples, per_row, read, among)
+    parsing.check_usable(samples, missing.WAY_OUT)
     weights = parsing.as_weights(weights, samples, passes.read)
     counts = options.as_counts(counts, samples)
     domain = as_domain(bounds, periodic, samples)
@@ -88,7 +97,9 @@ def chosen_bandwidth(
         return adjusted(_bandwidth.select(observations, bandwidth, form), adjust)
     _check_no_form(form)
     samples = observations.samples
-    return adjusted(as_bandwidth(bandwidth, samples.coordinates.d, samples.names), adjust)
+    log_axes = [] if observations.log_axes is None else observations.log_axes.axes
+    widths = widths_in_seconds(bandwidth, samples, log_axes)
+    return adjusted(as_bandwidth(widths, samples.coordinates.d, samples.names), adjust)
 
 
 def _check_no_form(form: Form | None) -> None:
@@ -158,7 +169,7 @@ def fitted_to_columns(
     if rule is not None:
         # Errors name a column by its place in the whole data.
         all_names = samples.names or range(whole.samples.d)
-        columns = replace(samples, names=tuple(all_names[axis] for axis in axes))
+        columns = replace(samples, names=tuple(all_names)).of_axes(axes)
         form = form or whole.form
         matrix = chosen_bandwidth(Observations.of(part, columns), rule, form, whole.adjust)
     elif choice is None:

@@ -3,8 +3,9 @@
 # `Values` has two bases, with whose operators its own cannot both agree.
 # mypy: disable-error-code="override, assignment"
 
+import datetime
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -53,8 +54,11 @@ class Items(Protocol):
     def items(self) -> Iterable[tuple[Hashable, Any]]: ...
 
 
+Scalar: TypeAlias = SupportsFloat | datetime.date | datetime.timedelta
 # In a list, None is a missing value or an open end.
-ArrayLike: TypeAlias = "SupportsFloat | SupportsArray | Frame | Sequence[ArrayLike | None]"
+ArrayLike: TypeAlias = "Scalar | SupportsArray | Frame | Sequence[ArrayLike | None]"
+PerAxis: TypeAlias = "ArrayLike | Mapping[Any, ArrayLike]"
+Bounds: TypeAlias = "ArrayLike | Mapping[Any, ArrayLike | None] | None"
 Axes: TypeAlias = SupportsIndex | str | Iterable[Hashable]
 EffectiveSize: TypeAlias = SupportsFloat | Literal["chain"] | None
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -3,6 +3,7 @@
 from __future__ import annotations  # so that help() shows the types by their names
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
@@ -11,17 +12,19 @@ from fastkde._api import delivery, fitting, storage
 from fastkde._api.hints import (
     ArrayLike,
     Axes,
+    Bounds,
     EffectiveSize,
     FilePath,
     Items,
     LikeData,
+    PerAxis,
     Seed,
     Tensor,
     Values,
     at_points,
 )
 from fastkde._engine import Explanation, warn_of_fallback
-from fastkde._inputs import frameworks, options, parsing, regions
+from fastkde._inputs import frameworks, missing, options, parsing, regions
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.forms import Form
 from fastkde._model.kernels import KernelLike, as_kernel
@@ -42,6 +45,9 @@ class KDE:
     if both the data and the points are. If the data have column names, labelled arguments are
     matched to them by name.
 
+    A column of dates or durations is read exactly, in seconds (since 1970 in UTC, for dates). Its
+    points, bounds and bandwidth may be times, or else seconds, and its density is per second.
+
     Args:
         data: (n, d) samples, or (n,) in one dimension: an array, a list or a data frame.
         bandwidth: "auto", which suits one H to the shape of the data, or the name of another rule
@@ -58,16 +64,19 @@ class KDE:
         n_eff: The effective number of samples, for the rule and for `stderr`. "chain" finds it from
             the autocorrelation of the rows, taken in order.
         bounds: For each axis, None or (low, high), with None for an open end. A bare pair if d = 1.
+            Or `{axis: (low, high)}`, by name or position, for the axes that have bounds.
         periodic: The axes whose bounds wrap around. The others reflect.
         log: The axes to smooth in log space, on which the data must be positive. There the
             bandwidth and H are in natural logarithms. All else stays in the data's units.
+        dropna: Leave out the rows with a missing value in the data, `weights` or `counts`. Results
+            for each sample are NaN there.
         adaptive: True for Abramson's square-root law, or (n,) factors on each sample's bandwidth.
         rtol: Every density is within `rtol * f + atol` of the exact sum, however far out. Defaults
             to 1e-6, or 1e-4 for float32 data. 0 sums every pair in float64.
         atol: Lets tails below this density be skipped.
         backend: "numpy" (the reference), "numba", "cupy", or "auto" to choose for each call.
         threads: How many CPU threads to use. By default, all that the process may run on.
-        progress: Show a bar on standard error.
+        progress: Show a bar with the time left, on standard error or in a notebook.
 
     Raises:
         TypeError: For an argument of the wrong type, such as text where numbers are needed, or an
@@ -85,7 +94,7 @@ class KDE:
     def __init__(
         self,
         data: ArrayLike,
-        bandwidth: str | ArrayLike = "auto",
+        bandwidth: str | PerAxis = "auto",
         *,
         form: Form | None = None,
         adjust: float = 1.0,
@@ -93,9 +102,10 @@ class KDE:
         weights: ArrayLike | str | None = None,
         counts: ArrayLike | str | None = None,
         n_eff: EffectiveSize = None,
-        bounds: ArrayLike | None = None,
+        bounds: Bounds = None,
         periodic: Axes = (),
         log: Axes = (),
+        dropna: bool = False,
         adaptive: bool | ArrayLike = False,
         rtol: float | None = None,
         atol: float = 0.0,
@@ -119,6 +129,7 @@ class KDE:
                 bounds=bounds,
                 periodic=periodic,
                 log=log,
+                dropna=dropna,
             )
             estimate = fitting.fitted(
                 observations,
@@ -129,8 +140,41 @@ class KDE:
                 rtol=rtol,
                 atol=atol,
             )
-        samples = observations.samples
-        self._adopt(estimate, samples.dtype, samples.names, frameworks.exporter(data))
+        self._adopt(estimate, observations.samples, frameworks.exporter(data))
+
+    @property
+    @frameworks.eager
+    def data(self) -> LikeData:
+        """The kernels' centres: the samples, unless this is a conditional or is debiased.
+
+        Returns:
+            Shape (n, d), read-only, without the rows that `dropna` left out. A periodic axis is
+            wrapped into its bounds, and a `log` axis may differ in its last digits. Times are
+            seconds, unless d = 1.
+
+        >>> KDE([0.0, None, 3.0], dropna=True).data
+        array([[0.],
+               [3.]])
+        """
+        with self._on_data():
+            table = self._estimate.samples
+            if self._estimate.log_axes is not None:
+                table = Coordinates(self._distribution.in_data_units(table.rounded))
+            return delivery.as_data(table, self._samples, self._like_data())
+
+    @property
+    @frameworks.eager
+    def weights(self) -> LikeData:
+        """Each row's share of the estimate: its weight times its count, over the total.
+
+        Returns:
+            Shape (n,), read-only, in float64. They add up to 1.
+
+        >>> KDE([0.0, 1.0, 3.0], weights=[1, 1, 2]).weights
+        array([0.25, 0.25, 0.5 ])
+        """
+        with self._on_data():
+            return self._like_data().in_float64().read_only(self._estimate.shares)
 
     @property
     @frameworks.eager
@@ -138,7 +182,8 @@ class KDE:
         """The bandwidth matrix, which for the Gaussian kernel is its covariance.
 
         Returns:
-            A new (d, d) NumPy array. On a `log` axis it is in natural logarithms.
+            A new (d, d) NumPy array. On a `log` axis it is in natural logarithms, and on an axis of
+            times in seconds.
 
         >>> KDE([[0, 0], [1, 2]], bandwidth=[2, 3]).H
         array([[4., 0.],
@@ -151,7 +196,7 @@ class KDE:
         """The size of the data.
 
         Returns:
-            The number of rows, whatever their weights and counts.
+            The number of rows, whatever their weights and counts, less any that `dropna` left out.
 
         >>> KDE([0.0, 1.0, 3.0]).n
         3
@@ -252,7 +297,8 @@ class KDE:
         """The log-density at each sample, with that sample left out and H fixed.
 
         Returns:
-            Shape (n,). With `counts`, one of the row's observations is left out.
+            One for each row of the data as given, with NaN where `dropna` left it out. With
+            `counts`, one of the row's observations is left out.
 
         Raises:
             ValueError: If fewer than two samples have weight; for a higher-order kernel; or if a
@@ -262,11 +308,12 @@ class KDE:
         array([-2.92, -2.92, -8.92])
         """
         with self._on_data():
-            return self._like_data().values(self._distribution.logpdf_loo())
+            scores = missing.for_given_rows(self._distribution.logpdf_loo(), self._samples)
+            return self._like_data().values(scores)
 
     @frameworks.eager
     def grid(
-        self, size: ArrayLike = 256, extent: ArrayLike | None = None
+        self, size: PerAxis = 256, extent: PerAxis | None = None
     ) -> tuple[list[LikeData], LikeData]:
         """The density on a regular grid, within `rtol * (f + one average sample's peak)`.
 
@@ -278,7 +325,8 @@ class KDE:
 
         Returns:
             `axes` and `density`, where `density[i, j]` is the density at
-            `(axes[0][i], axes[1][j])`. The axes are float64.
+            `(axes[0][i], axes[1][j])`. The axes are float64, or for times datetime64 (in UTC, if
+            they have a zone) or timedelta64.
 
         Raises:
             TypeError: If a size is not an integer.
@@ -292,9 +340,9 @@ class KDE:
         """
         destination = self._like_data()
         with self._on_data():
+            extent = regions.extent_in_seconds(extent, self._samples)
             axes, density = self._distribution.grid(size, extent, self.names)
-            nodes = [destination.in_float64().coordinates(axis) for axis in axes]
-            return nodes, destination.values(density)
+            return delivery.as_axes(axes, self._samples, destination), destination.values(density)
 
     @at_points
     def gradient(self, points: ArrayLike) -> Array:
@@ -436,7 +484,8 @@ class KDE:
             q: Probabilities, of any shape.
 
         Returns:
-            The quantiles, in float64 and of the same shape. Their `cdf` is within 1e-9 of `q`.
+            The quantiles, of the same shape, in float64 or as times. Their `cdf` is within 1e-9 of
+            `q`. An infinite time is NaT.
 
         Raises:
             ValueError: If d > 1; if `q` is not from 0 to 1; or for a higher-order kernel or a
@@ -448,7 +497,9 @@ class KDE:
         with self._on_data():
             asked = parsing.as_probabilities(q, "q")
             quantiles = self._distribution.ppf(asked.ravel())
-            return self._like_data().in_float64().coordinates(quantiles.reshape(asked.shape))
+            return self._like_data().along(
+                quantiles.reshape(asked.shape), self._samples.time_axis(0)
+            )
 
     @frameworks.eager
     def interval(self, prob: float = 0.95) -> LikeData:
@@ -458,8 +509,9 @@ class KDE:
             prob: The share of the mass.
 
         Returns:
-            Shape (k, 2): the ends of its stretches, in float64 and ascending. One that crosses a
-            periodic seam ends past the upper bound, as `mass` takes it. A plateau is taken whole.
+            Shape (k, 2): the ends of its stretches, ascending, in float64 or as times. One that
+            crosses a periodic seam ends past the upper bound, as `mass` takes it. A plateau is
+            taken whole.
 
         Raises:
             TypeError: If `prob` is not one number.
@@ -471,7 +523,7 @@ class KDE:
         """
         with self._on_data():
             ends = self._distribution.interval(options.as_number(prob, "prob"))
-            return self._like_data().in_float64().coordinates(ends)
+            return self._like_data().along(ends, self._samples.time_axis(0))
 
     @frameworks.eager
     def levels(self, probs: ArrayLike) -> LikeData:
@@ -508,7 +560,7 @@ class KDE:
                 data on a GPU it seeds a generator there, so the draws differ from the host's.
 
         Returns:
-            Shape (size, d).
+            Shape (size, d). Times are seconds, unless d = 1.
 
         Raises:
             TypeError: If `size` is not an integer.
@@ -520,7 +572,7 @@ class KDE:
         with self._on_data():
             count = parsing.as_count(size, "size", least=0)
             draws = self._distribution.draws(count, np.random.default_rng(rng))
-            return self._like_data().coordinates(draws)
+            return delivery.as_positions(draws, self._samples, self._like_data())
 
     @frameworks.eager
     def marginal(self, axes: Axes) -> Self:
@@ -603,7 +655,7 @@ class KDE:
         """The local maxima that climbs from the samples reach. A plateau gives one.
 
         Returns:
-            Shape (k, d), the highest first.
+            Shape (k, d), the highest first. Times are seconds, unless d = 1.
 
         Raises:
             ValueError: For the uniform kernel, a higher-order kernel or a kernel function.
@@ -613,7 +665,9 @@ class KDE:
                [9. ]])
         """
         with self._on_data():
-            return self._like_data().coordinates(self._distribution.modes())
+            return delivery.as_positions(
+                self._distribution.modes(), self._samples, self._like_data()
+            )
 
     @frameworks.eager
     def entropy(self) -> float:
@@ -695,30 +749,38 @@ class KDE:
         return f"KDE(n={self.n}, d={self.d}, kernel={self._estimate.kernel!r})"
 
     def __getstate__(self) -> storage.Model:
-        return storage.Model(self._estimate.on_host(), self._samples.dtype, self.names)
+        estimate = self._estimate.on_host()
+        samples = replace(self._samples, coordinates=estimate.samples)
+        return storage.Model(estimate, samples)
 
     def __setstate__(self, model: storage.Model) -> None:
-        self._adopt(model.estimate, model.dtype, model.names, export=None)
+        self._adopt(model.estimate, model.samples, export=None)
 
     def _adopt(
-        self,
-        estimate: Estimate,
-        dtype: np.dtype[Any],
-        names: parsing.Names,
-        export: frameworks.Export | None,
+        self, estimate: Estimate, given: parsing.ParsedArray, export: frameworks.Export | None
     ) -> None:
+        """`given` tells the form in which the data came. Its coordinates are not read."""
         self._estimate = estimate
         self._distribution = distribution_of(estimate)
         self._export = export
         self._samples = parsing.ParsedArray(
-            estimate.samples, dtype=dtype, names=names, shape=(len(estimate.samples),)
+            estimate.samples,
+            dtype=given.dtype,
+            names=given.names,
+            shape=(len(estimate.samples),),
+            index=given.index,
+            times=given.times,
+            kept=given.kept,
         )
 
     def _derived(self, estimate: Estimate, axes: list[int]) -> Self:
         """For an estimate over some of these axes."""
-        names = None if self.names is None else tuple(self.names[axis] for axis in axes)
+        given = self._samples.of_axes(axes)
+        has_same_rows = len(estimate.samples) == self.n and not estimate.is_debiased
+        if not has_same_rows:
+            given = replace(given, index=None, kept=None)
         derived = object.__new__(type(self))
-        derived._adopt(estimate, self._samples.dtype, names, self._export)
+        derived._adopt(estimate, given, self._export)
         return derived
 
     def _quick_logpdf(self, points: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations  # so that help() shows the types by their names
 
 from fastkde._api import fitting
-from fastkde._api.hints import ArrayLike, Axes, EffectiveSize
+from fastkde._api.hints import ArrayLike, Axes, Bounds, EffectiveSize
 from fastkde._inputs import frameworks, options
 from fastkde._model.forms import Form
 from fastkde._model.kernels import KernelLike, as_kernel
@@ -22,9 +22,10 @@ def select_bandwidth(
     weights: ArrayLike | str | None = None,
     counts: ArrayLike | str | None = None,
     n_eff: EffectiveSize = None,
-    bounds: ArrayLike | None = None,
+    bounds: Bounds = None,
     periodic: Axes = (),
     log: Axes = (),
+    dropna: bool = False,
     backend: BackendName = "auto",
 ) -> Array:
     """Choose the bandwidth matrix H from the data, as `KDE` does with the same arguments.
@@ -43,12 +44,14 @@ def select_bandwidth(
         counts: How many times each row was observed: (n,) whole numbers, or a column's name.
         n_eff: The effective number of samples, or "chain" to find it from the rows' order.
         bounds: For each axis, None or (low, high), with None for an open end. A bare pair if d = 1.
+            Or `{axis: (low, high)}`, for the axes that have bounds.
         periodic: The axes whose bounds wrap around.
         log: The axes to smooth in log space. Their part of H is in natural logarithms.
+        dropna: Leave out the rows with a missing value.
         backend: "numpy" (the reference), "numba", "cupy", or "auto" to choose for each sum.
 
     Returns:
-        H, as a (d, d) NumPy array.
+        H, as a (d, d) NumPy array. On an axis of dates or durations it is in seconds.
 
     Raises:
         TypeError: If the data or the weights are not real numbers, or `method` is not a name.
@@ -76,5 +79,6 @@ def select_bandwidth(
             bounds=bounds,
             periodic=periodic,
             log=log,
+            dropna=dropna,
         )
         return fitting.chosen_bandwidth(observations, method, form, options.as_adjust(adjust)).H

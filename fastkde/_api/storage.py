@@ -6,12 +6,13 @@ docs/embedding.md has the format. Its keys never change, whatever the code calls
 import json
 import zipfile
 import zlib
+from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from fastkde._api.hints import FilePath
-from fastkde._inputs import options, parsing
+from fastkde._inputs import options, parsing, times
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.forms import FORMS
@@ -49,13 +50,14 @@ class Model(NamedTuple):
     """All that a file or a pickle keeps of a `KDE`."""
 
     estimate: Estimate  # on the host
-    dtype: np.dtype[Any]  # that the data came in
-    names: parsing.Names
+    samples: parsing.ParsedArray  # the same samples, with the form in which they came
 
 
 def write(path: FilePath, model: Model) -> None:
     header = _header(model)
     arrays = _arrays(model.estimate)
+    if model.samples.kept is not None:
+        arrays["kept"] = model.samples.kept
     # Listed, so that an entry lost from a damaged archive is not taken for an option left unset.
     header["arrays"] = list(arrays)
     entries: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
@@ -74,8 +76,9 @@ def _header(model: Model) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
-        "dtype": model.dtype.name,
-        "names": _plain_names(model.names),
+        "dtype": model.samples.dtype.name,
+        "names": _plain_names(model.samples.names),
+        "times": _plain_times(model.samples.times),
         "kernel": [kernel.name_or_function, bool(kernel.product), int(kernel.vanishing_moments)],
         "symmetric_root": estimate.bandwidth.symmetric,
         "rtol": estimate.rtol,
@@ -101,6 +104,12 @@ def _plain_names(names: parsing.Names) -> parsing.Names:
             "Rename them."
         )
     return plain
+
+
+def _plain_times(axes: times.Times) -> list[Any] | None:
+    if axes is None:
+        return None
+    return [None if axis is None else [axis.kind, axis.zone] for axis in axes]
 
 
 def _arrays(estimate: Estimate) -> dict[str, Any]:
@@ -155,6 +164,7 @@ def _checked_archive(file: IO[bytes]) -> Any:
 
 def _restored(header: dict[str, Any], stored: dict[str, Array]) -> Model:
     samples = parsing.as_samples(stored["samples"])
+    kept = _kept(stored.pop("kept", None), len(samples.coordinates))
     in_logs = parsing.as_axes(header["log_axes"], samples, "log_axes")
     arrays = _checked_arrays(stored, len(samples.coordinates), samples.coordinates.d, len(in_logs))
     if "counts" in arrays and "weights" not in arrays:
@@ -187,8 +197,30 @@ def _restored(header: dict[str, Any], stored: dict[str, Array]) -> Model:
         adjust=options.as_adjust(header["adjust"]),
         wide_log_weights=arrays.get("log_weights"),
     )
-    names = None if header["names"] is None else tuple(header["names"])
-    return Model(estimate, np.dtype(header["dtype"]), names)
+    given = replace(
+        samples,
+        coordinates=estimate.samples,
+        dtype=np.dtype(header["dtype"]),
+        names=None if header["names"] is None else tuple(header["names"]),
+        times=_times(header.get("times"), estimate.samples.d),
+        kept=kept,
+    )
+    return Model(estimate, given)
+
+
+def _kept(mask: Array | None, n: int) -> Array | None:
+    if mask is not None and not (mask.dtype == bool and mask.ndim == 1 and mask.sum() == n):
+        raise ValueError(f"kept does not mark {n} rows")
+    return mask
+
+
+def _times(entries: list[Any] | None, d: int) -> times.Times:
+    if entries is None:
+        return None
+    axes = [None if entry is None else times.TimeAxis(*entry) for entry in entries]
+    if len(axes) != d or any(axis and axis.kind not in ("date", "duration") for axis in axes):
+        raise ValueError(f"its times are {entries}")
+    return times.for_axes(axes)
 
 
 def _checked_arrays(stored: dict[str, Array], n: int, d: int, in_logs: int) -> dict[str, Array]:

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastkde._inputs.labels import Names, matrix_or_per_axis
-from fastkde._inputs.reals import numeric
+from fastkde._inputs.parsing import ParsedArray, column_label
+from fastkde._inputs.reals import exact, numeric
+from fastkde._inputs.times import DURATIONS
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._util.arrays import Array, to_host
 
@@ -42,6 +44,24 @@ def as_bandwidth(value: Any, d: int, names: Names = None) -> BandwidthMatrix:
             f"bandwidth: h must be positive ({_LEAST_WIDTH} at least), got {array.min()}."
         )
     return BandwidthMatrix(np.full(d, array))
+
+
+def widths_in_seconds(value: Any, samples: ParsedArray, log_axes: list[int]) -> Any:
+    """The bandwidth argument, with a number for each duration."""
+    if samples.times is None:
+        return value
+    widths = exact(matrix_or_per_axis(value, samples.names, "bandwidth"), "bandwidth")
+    d = samples.coordinates.d
+    if widths.times is None or widths.value.shape not in ((), (d,)):
+        return value
+    for axis, given in enumerate(widths.time_axes(d, "bandwidth") or ()):
+        is_in_seconds = samples.times[axis] is not None and axis not in log_axes
+        if given is not None and not (given == DURATIONS and is_in_seconds):
+            raise TypeError(
+                f"bandwidth: has {given} for column {column_label(axis, samples.names)}. Give "
+                "each axis its width: a duration for times that are not in logs, else a number."
+            )
+    return widths.value
 
 
 def adjusted(bandwidth: BandwidthMatrix, adjust: float) -> BandwidthMatrix:

@@ -4,7 +4,7 @@ There is one rule, `_matched`: labels that could be names must hold the data's n
 in lists they are. The rest of this module decides which axis of a value runs over the columns.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Number
 from typing import Any, TypeAlias
@@ -130,6 +130,8 @@ def per_axis(value: Any, names: Names, argument: str) -> Any:
 
     A frame of pairs, or a list of series, may have the names down its rows or across its columns.
     """
+    if isinstance(value, Mapping):
+        return _of_mapping(value, names, argument)
     if names is None:
         return value
     if getattr(value, "ndim", 0) == 2 and _rows_are_axes(value, names, argument):
@@ -138,6 +140,13 @@ def per_axis(value: Any, names: Names, argument: str) -> Any:
     if entries is not None:
         return entries
     return _list_per_axis(value, names, argument) if holds_labels(value) else value
+
+
+def _of_mapping(value: Mapping[Hashable, Any], names: Names, argument: str) -> list[Any]:
+    if names is None:
+        raise TypeError(f"{argument}: is a mapping, but the data have no column names.")
+    keys = list(value)
+    return [value[keys[position]] for position in positions_of(names, keys, argument)]
 
 
 def _rows_are_axes(table: Any, names: Sequence[Hashable], argument: str) -> bool:

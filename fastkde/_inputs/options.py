@@ -60,8 +60,8 @@ def as_counts(counts: Any, samples: ParsedArray) -> Array | None:
     if not is_whole.all():
         row = int(is_whole.argmin())
         raise ValueError(
-            f"counts: row {row} is {counts[row]}, not a whole number up to 2^53. "
-            "Pass importance weights as weights."
+            f"counts: row {samples.given_row(row)} is {counts[row]}, not a whole number up to "
+            "2^53. Pass importance weights as weights."
         )
     if not counts.any():
         raise ValueError("counts: all are zero. At least one must be positive.")

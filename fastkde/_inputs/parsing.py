@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from fastkde._inputs import frames, labels, reals
+from fastkde._inputs import frames, labels, reals, times
 from fastkde._inputs.labels import Names as Names
 from fastkde._inputs.reals import Reader, read_plainly
 from fastkde._inputs.reals import numeric as numeric
+from fastkde._inputs.times import TimeAxis, Times
 from fastkde._margins.api import default_rtol
 from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import Array, namespace, to_device, to_host
 
 TIGHTEST_RTOL = 1e-13
 LOCAL_SCALE_RANGE = (1e-8, 1e8)  # of the local scales
+_DROP_OR_FILL = "Drop or fill those rows."
 
 
 @dataclass(frozen=True)
@@ -28,28 +30,66 @@ class ParsedArray:
     dtype: np.dtype[Any]
     names: Names
     shape: tuple[int, ...]  # of a result with one value for each
-    index: frames.RowIndex = None
+    index: frames.RowIndex = None  # of the rows as they were given
+    times: Times = None  # which axes hold dates or durations, as seconds
+    kept: Array | None = None  # a mask on the host of the given rows that `dropna` left, if not all
+
+    def time_axis(self, axis: int) -> TimeAxis | None:
+        return None if self.times is None else self.times[axis]
+
+    def given_row(self, row: int) -> int:
+        """Where a row was in the data as they were given, which is what an error should say."""
+        return row if self.kept is None else int(np.flatnonzero(self.kept)[row])
+
+    def shown(self, position: float, axis: int) -> str:
+        """How an error refers to a position on this axis."""
+        time_axis = self.time_axis(axis)
+        if time_axis is None or time_axis.kind == "duration" or not math.isfinite(position):
+            return str(position)
+        return str(np.datetime_as_string(time_axis.from_seconds(np.array(position)), unit="auto"))
+
+    def check_fit(self, given: TimeAxis | None, axis: int, argument: str) -> None:
+        """That such times, if any, are what this axis holds."""
+        name = axis if self.names is None else self.names[axis]
+        times.check_fit(given, self.time_axis(axis), argument, name)
+
+    def of_axes(self, axes: Sequence[int]) -> "ParsedArray":
+        """With the names and the times of these axes. The coordinates are left to the caller."""
+        names = None if self.names is None else tuple(self.names[axis] for axis in axes)
+        time_axes = times.for_axes([self.time_axis(axis) for axis in axes])
+        return replace(self, names=names, times=time_axes)
 
 
 def as_samples(data: Any, read: Reader = read_plainly) -> ParsedArray:
     """A private, finite copy of the samples."""
-    if type(data) is np.ndarray:
-        samples = _from_numbers(reals.borrowed(data, "data"), read)
-    else:
-        samples = _from_container(frames.computed(data), read)
-    values = samples.coordinates.table
-    if values.size == 0:
-        raise _no_data(values.shape)
-    if not samples.coordinates.is_finite:
-        xp = namespace(values)
-        faults = to_host(xp.argwhere(~xp.isfinite(values)))
-        row, column = faults[0]
-        cause = "NaN" if math.isnan(values[row, column]) else "infinite"
-        raise ValueError(
-            f"data: row {row}, column {column_label(column, samples.names)} is {cause} "
-            f"({len(faults)} values are not finite). Drop or fill those rows."
-        )
+    samples = as_table(data, read)
+    check_usable(samples)
     return samples
+
+
+def as_table(data: Any, read: Reader = read_plainly) -> ParsedArray:
+    """A private copy of the samples, in which a missing value is NaN."""
+    if type(data) is np.ndarray:
+        return _from_numbers(reals.borrowed(data, "data"), read)
+    return _from_container(frames.computed(data), read)
+
+
+def check_usable(samples: ParsedArray, if_missing: str = _DROP_OR_FILL) -> None:
+    """That there are samples, and that they are finite. `if_missing` is advice for the error."""
+    if samples.coordinates.table.size == 0:
+        raise _no_data(samples.coordinates.table.shape)
+    if samples.coordinates.is_finite:
+        return
+    values = samples.coordinates.table
+    xp = namespace(values)
+    faults = to_host(xp.argwhere(~xp.isfinite(values)))
+    row, column = faults[0].tolist()
+    is_missing = math.isnan(values[row, column])
+    raise ValueError(
+        f"data: row {samples.given_row(row)}, column {column_label(column, samples.names)} is "
+        f"{'NaN or missing' if is_missing else 'infinite'} ({len(faults)} values are not finite). "
+        f"{if_missing if is_missing else _DROP_OR_FILL}"
+    )
 
 
 def _from_container(data: Any, read: Reader) -> ParsedArray:
@@ -77,8 +117,14 @@ def _from_numbers(
     d = math.prod(shape[1:])
     if d == 0:
         raise _no_data(shape)
-    coordinates = numbers.coordinates(d, read, private=True)
-    return ParsedArray(coordinates, dtype=numbers.dtype, names=names, shape=shape[:1], index=index)
+    return ParsedArray(
+        numbers.coordinates(d, read, private=True),
+        dtype=numbers.dtype,
+        names=names,
+        shape=shape[:1],
+        index=index,
+        times=numbers.time_axes(d, "data"),
+    )
 
 
 def _no_data(shape: tuple[int, ...]) -> ValueError:
@@ -106,6 +152,7 @@ def _from_columns(
         names=names,
         shape=numbers.value.shape[:-1],
         index=index,
+        times=numbers.times,
     )
 
 
@@ -141,6 +188,13 @@ def as_points(
     points: Any, samples: ParsedArray, argument: str = "points", read: Reader = read_plainly
 ) -> ParsedArray:
     """Points with the samples' columns. They may share memory with the caller's array."""
+    parsed = _as_points(points, samples, argument, read)
+    for axis, given in enumerate(parsed.times or ()):
+        samples.check_fit(given, axis, argument)
+    return parsed
+
+
+def _as_points(points: Any, samples: ParsedArray, argument: str, read: Reader) -> ParsedArray:
     d = samples.coordinates.d
     names = samples.names
     if names is not None:
@@ -158,7 +212,13 @@ def as_points(
     shape = shape_of_values(numbers.value.shape, d)
     if shape is None:
         raise shape_mismatch(argument, numbers.value.shape, d)
-    return ParsedArray(numbers.coordinates(d, read), dtype=numbers.dtype, names=None, shape=shape)
+    return ParsedArray(
+        numbers.coordinates(d, read),
+        dtype=numbers.dtype,
+        names=None,
+        shape=shape,
+        times=numbers.time_axes(d, argument),
+    )
 
 
 def shape_of_values(shape: tuple[int, ...], d: int) -> tuple[int, ...] | None:
@@ -192,17 +252,27 @@ def as_per_sample(values: Any, samples: ParsedArray, argument: str) -> Array:
     return _as_column(values, samples, argument, read_plainly).value.ravel()
 
 
-def _as_column(values: Any, samples: ParsedArray, argument: str, read: Reader) -> Coordinates:
-    """`as_per_sample`, with its extremes. A series is aligned with the samples by its index."""
-    n = len(samples.coordinates)
-    array = numeric(values, argument)
-    if array.shape != (n,):
+def in_step(array: Array, values: Any, samples: ParsedArray, argument: str, ndim: int = 1) -> Array:
+    """The rows of `array` that go with the samples, in their order.
+
+    `array` holds the numbers of `values`, which have a row for each row of the data as given, and
+    are aligned with them by their index if both have one. It may have up to `ndim` axes.
+    """
+    n = len(samples.coordinates if samples.kept is None else samples.kept)
+    if array.shape[:1] != (n,) or array.ndim > ndim:
+        expected = f"({n},)" if ndim == 1 else f"({n},) or ({n}, k)"
         raise ValueError(
-            f"{argument}: expected shape ({n},), one for each sample; got {array.shape}."
+            f"{argument}: expected shape {expected}, one for each sample; got {array.shape}."
         )
     order = labels.row_order(values, samples.index, argument)
-    if order is not None:
-        array = array[order]
+    if samples.kept is not None:
+        order = np.flatnonzero(samples.kept) if order is None else order[samples.kept]
+    return array if order is None else array[to_device(order, namespace(array))]
+
+
+def _as_column(values: Any, samples: ParsedArray, argument: str, read: Reader) -> Coordinates:
+    """`as_per_sample`, with its extremes."""
+    array = in_step(numeric(values, argument), values, samples, argument)
     xp = samples.coordinates.xp
     column = read(to_device(array, xp)[:, None], True)
     (least,), (greatest,) = column.extremes.tolist()
@@ -210,8 +280,10 @@ def _as_column(values: Any, samples: ParsedArray, argument: str, read: Reader) -
         array = column.value[:, 0]
         row = int(xp.argmin(xp.isfinite(array) & (array >= 0)))
         cause = "negative" if array[row] < 0 else "not finite"
+        can_be_dropped = math.isnan(array[row]) and argument in ("weights", "counts")
         raise ValueError(
-            f"{argument}: row {row} is {cause} ({array[row]}). Correct or drop that row."
+            f"{argument}: row {samples.given_row(row)} is {cause} ({array[row]}). "
+            f"Correct or drop that row{', as dropna=True would' if can_be_dropped else ''}."
         )
     return column
 

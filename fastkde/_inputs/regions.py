@@ -1,4 +1,4 @@
-"""Reads the boxes of `mass` and the slice of `conditional`."""
+"""Reads the boxes of `mass`, the slice of `conditional`, and the times in a grid's extent."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._inputs import nesting, reals
+from fastkde._inputs import labels, nesting, reals
 from fastkde._inputs.parsing import ParsedArray, as_axes, as_points
 from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import is_instance, namespace, on_device
@@ -89,8 +89,26 @@ def as_condition(values: Any, samples: ParsedArray) -> tuple[list[int], Coordina
     numbers = [reals.exact(given, "values") for _, given in values.items()]
     if not all(each.value.size == 1 and math.isfinite(each.value.item()) for each in numbers):
         raise ValueError(f"values: expected one finite number for each axis; got {dict(values)}.")
+    for axis, number in zip(axes, numbers, strict=True):
+        samples.check_fit(number.time_axis("values"), axis, "values")
     value = np.array([[each.value.item() for each in numbers]])
     residual = np.array(
         [[0.0 if each.residual is None else each.residual.item() for each in numbers]]
     )
     return axes, Coordinates(value, residual if residual.any() else None)
+
+
+def extent_in_seconds(extent: Any, samples: ParsedArray) -> Any:
+    """The argument of `grid`, with a number for each date or duration."""
+    if extent is None or samples.times is None:
+        return extent
+    pairs = labels.per_axis(extent, samples.names, "extent")
+    d = samples.coordinates.d
+    if not hasattr(pairs, "__len__") or (d > 1 and len(pairs) != d):
+        return pairs  # to be refused for its shape
+    in_seconds = []
+    for axis, pair in enumerate([pairs] if d == 1 else pairs):
+        ends = reals.exact(pair, "extent")
+        samples.check_fit(ends.time_axis("extent"), axis, "extent")
+        in_seconds.append(ends.value.ravel().tolist())
+    return in_seconds

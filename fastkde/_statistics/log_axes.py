@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastkde._inputs.parsing import ParsedArray, as_axes, column_label
+from fastkde._inputs.times import DURATIONS
 from fastkde._margins.options import NARROW_QUARTILE_RATIO, NEAR_LOG, SAMPLES_FOR_QUARTILES
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics.boundary.domain import Domain
@@ -140,9 +141,14 @@ def as_log_axes(log: Any, samples: ParsedArray, domain: Domain | None) -> LogAxe
 def _log_axis(axis: int, samples: ParsedArray, domain: Domain | None) -> LogAxis:
     coordinates = samples.coordinates
     column = column_label(axis, samples.names)
+    if samples.time_axis(axis) not in (None, DURATIONS):
+        raise ValueError(
+            f"log: column {column} holds dates, which have no logarithm. "
+            "Subtract a starting date, to make durations of them."
+        )
     least, _ = coordinates.extremes[:, axis].tolist()
     if least <= 0:
-        row = int(coordinates.table[:, axis].argmin())
+        row = samples.given_row(int(coordinates.table[:, axis].argmin()))
         raise ValueError(
             f"log: needs positive data, but row {row}, column {column} is {least}. "
             "Drop such rows, or use bounds=(0, None) on that axis instead."

@@ -1,30 +1,16 @@
-"""A progress bar on standard error."""
+"""A progress bar with the time left: on standard error, or as a widget in a notebook."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 Item = TypeVar("Item")
-_BAR_WIDTH = 30
-_LABEL_WIDTH = 16
-_PERCENT = 100
+
+# The items are tasks, whose number and rate would mean nothing to a user.
+_LAYOUT = "{l_bar}{bar}| [{elapsed}<{remaining}]"
 
 
 def with_bar(items: Iterable[Item], count: int, label: str) -> Iterator[Item]:
-    shown = 0
-    _draw(label, shown)
-    try:
-        for done, item in enumerate(items, start=1):
-            percent = _PERCENT * done // count
-            if percent > shown:
-                _draw(label, percent)
-                shown = percent
-            yield item
-    finally:
-        print(file=sys.stderr)
+    from tqdm.auto import tqdm  # slow to load, and seldom needed
 
-
-def _draw(label: str, percent: int) -> None:
-    bar = "#" * (percent * _BAR_WIDTH // _PERCENT)
-    line = f"fastkde: {label:<{_LABEL_WIDTH}} [{bar:<{_BAR_WIDTH}}] {percent:3}%"
-    print(f"\r{line}", end="", file=sys.stderr, flush=True)
+    # `leave=None` clears a bar that ran inside another's work.
+    yield from tqdm(items, f"fastkde: {label}", total=count, leave=None, bar_format=_LAYOUT)

@@ -10,10 +10,10 @@ import numpy as np
 from dask.delayed import Delayed
 
 from fastkde import _bandwidth
-from fastkde._api import fitting
+from fastkde._api import delivery, fitting
 from fastkde._bandwidth import Form, Observations, automatic
 from fastkde._bandwidth.automatic import Draws
-from fastkde._inputs import options, parsing
+from fastkde._inputs import options, parsing, regions
 from fastkde._inputs.bandwidths import adjusted
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -35,7 +35,7 @@ class KDE:
 
     Each partition of the samples is an ordinary estimate on a worker, and the density is their
     weighted mean. `pdf`, `logpdf` and `grid` return lazy Dask arrays, under the same accuracy
-    rules. Selectors, bounds, `log` and adaptive bandwidths are not offered.
+    rules. Selectors, bounds, `log`, `dropna` and adaptive bandwidths are not offered.
 
     A named bandwidth, `n`, `n_eff` and some grids need a first pass over the samples; "auto" and a
     grid's default extent need a second. Each runs as soon as it is needed, and only once. Nothing
@@ -250,7 +250,8 @@ class KDE:
         dtype = parsing.result_dtype(self._template.dtype, self._template.dtype)
         density = dask.delayed(finish)(whole, self._recipe, dtype, logarithm=False)
         shape = tuple(len(axis) for axis in axes)
-        return axes, da.from_delayed(density, shape, dtype)
+        nodes = delivery.as_axes(axes, self._template, delivery.like_data(self._template, None))
+        return nodes, da.from_delayed(density, shape, dtype)
 
     def _at(self, points: Any, logarithm: bool) -> da.Array:
         lazy = as_lazy_points(points, self._template)
@@ -294,6 +295,7 @@ class KDE:
     def _grid_axes(self, size: Any, extent: Any) -> list[Array]:
         with Computing():
             estimate = self._sketch() if extent is None else self._recipe
+            extent = regions.extent_in_seconds(extent, self._template)
             return grid_axes(estimate, size, extent, self._template.names)
 
     def _sketch(self) -> Estimate:

@@ -110,7 +110,7 @@ def _template(data: Any, named_columns: dict[str, Hashable | None]) -> parsing.P
     for argument, column in named_columns.items():
         if column is not None:
             stand_in, _ = split_off(stand_in, column, argument)
-    parsed = parsing.as_samples(stand_in)
+    parsed = parsing.as_table(stand_in) if is_frame(data) else parsing.as_samples(stand_in)
     origin = Coordinates(np.zeros((1, parsed.coordinates.d)))
     return replace(parsed, coordinates=origin, shape=(1,), index=None)
 
@@ -118,7 +118,7 @@ def _template(data: Any, named_columns: dict[str, Hashable | None]) -> parsing.P
 def _stand_in(data: Any) -> Any:
     """Data in memory that have the same columns and dtype, and take no computing."""
     if is_frame(data):
-        return without_rows(data).reset_index(drop=True).reindex([0], fill_value=0)
+        return without_rows(data)
     if isinstance(data, da.Array):
         shape = (1, *data.shape[1:]) if data.ndim > 0 else ()
         return np.zeros(shape, data.dtype)

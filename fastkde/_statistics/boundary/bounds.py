@@ -1,13 +1,14 @@
 """Reads the `bounds` and `periodic` arguments."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkde._inputs import labels, parsing, reals
+from fastkde._inputs import labels, parsing, reals, times
 from fastkde._model.coordinates import exact_sum
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._util.arrays import namespace
@@ -24,7 +25,7 @@ def as_domain(bounds: Any, periodic: Any, samples: parsing.ParsedArray) -> Domai
         return None
     periodic_axes = parsing.as_axes(periodic, samples, "periodic")
     pairs = _for_each_axis(bounds, samples)
-    intervals = [_as_interval(pair, axis) for axis, pair in enumerate(pairs)]
+    intervals = [_as_interval(pair, axis, samples) for axis, pair in enumerate(pairs)]
     lower_ends, upper_ends = zip(*intervals, strict=True)
     domain = Domain(
         lower=np.array([end.value for end in lower_ends]),
@@ -46,6 +47,10 @@ def _for_each_axis(bounds: Any, samples: parsing.ParsedArray) -> list[Any]:
     d = samples.coordinates.d
     if bounds is None:
         return [None] * d
+    if isinstance(bounds, Mapping):
+        axes = parsing.as_axes(list(bounds), samples, "bounds")
+        by_axis = dict(zip(axes, bounds.values(), strict=True))
+        return [by_axis.get(axis) for axis in range(d)]
     bounds = labels.per_axis(bounds, samples.names, "bounds")
     if not _is_sequence(bounds):
         raise TypeError(
@@ -61,7 +66,7 @@ def _for_each_axis(bounds: Any, samples: parsing.ParsedArray) -> list[Any]:
     return list(bounds)
 
 
-def _as_interval(pair: Any, axis: int) -> tuple[_End, _End]:
+def _as_interval(pair: Any, axis: int, samples: parsing.ParsedArray) -> tuple[_End, _End]:
     if pair is None:
         pair = (None, None)
     if not (_is_sequence(pair) and len(pair) == 2 and all(map(_is_end, pair))):
@@ -70,13 +75,13 @@ def _as_interval(pair: Any, axis: int) -> tuple[_End, _End]:
             f"got {pair!r}."
         )
     given_lower, given_upper = pair
-    lower = _End(-math.inf) if given_lower is None else _as_end(given_lower)
-    upper = _End(math.inf) if given_upper is None else _as_end(given_upper)
+    lower = _End(-math.inf) if given_lower is None else _as_end(given_lower, axis, samples)
+    upper = _End(math.inf) if given_upper is None else _as_end(given_upper, axis, samples)
     length = (upper.value - lower.value) + (upper.residual - lower.residual)
     if not length > 0:
-        raise ValueError(
-            f"bounds: axis {axis} needs low < high; got ({lower.value}, {upper.value})."
-        )
+        low = samples.shown(lower.value, axis)
+        high = samples.shown(upper.value, axis)
+        raise ValueError(f"bounds: axis {axis} needs low < high; got ({low}, {high}).")
     return lower, upper
 
 
@@ -85,11 +90,13 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _is_end(value: Any) -> bool:
-    return value is None or isinstance(value, Real) or getattr(value, "ndim", None) == 0
+    is_scalar = isinstance(value, (Real, *times.SCALARS))
+    return value is None or is_scalar or getattr(value, "ndim", None) == 0
 
 
-def _as_end(given: Any) -> _End:
+def _as_end(given: Any, axis: int, samples: parsing.ParsedArray) -> _End:
     number = reals.exact(given, "bounds")
+    samples.check_fit(number.time_axis("bounds"), axis, "bounds")
     value = number.value.item()
     if number.residual is None or not math.isfinite(value):
         return _End(value)
@@ -125,8 +132,11 @@ def _check_inside(samples: parsing.ParsedArray, domain: Domain, as_given: Domain
     clearances = domain.clearances(coordinates[row : row + 1], axis)
     distance = -min(float(clearance[0]) for clearance in clearances)
     column = parsing.column_label(axis, samples.names)
+    value = samples.shown(float(coordinates.rounded[row, axis]), axis)
+    low = samples.shown(as_given.lower[axis], axis)
+    high = samples.shown(as_given.upper[axis], axis)
+    unit = "" if samples.time_axis(axis) is None else " s"
     raise ValueError(
-        f"data: row {row}, column {column} is {coordinates.rounded[row, axis]}, {distance:.3g} "
-        f"outside the bounds [{as_given.lower[axis]}, {as_given.upper[axis]}]. "
-        "Widen the bounds or drop such rows."
+        f"data: row {samples.given_row(row)}, column {column} is {value}, {distance:.3g}{unit} "
+        f"outside the bounds [{low}, {high}]. Widen the bounds or drop such rows."
     )
