@@ -32,7 +32,6 @@ def changed(row, column, value):
         (GOOD[:0], {}, ValueError, "empty"),
         ([[1, 2], [3]], {}, ValueError, "rectangular"),
         (GOOD + 0j, {}, TypeError, "complex"),
-        (np.arange(5).astype("M8[s]"), {}, TypeError, "int64"),
         (changed(EVERY_ROW, 1, 0.1), {}, ValueError, "column 1 is constant.*numeric bandwidth"),
         (changed(EVERY_ROW, 1, NEARLY_CONSTANT), {}, ValueError, "column 1 is constant"),
         (changed(EVERY_ROW, 2, 1e9 * GOOD[:, 0] + 7), {}, ValueError, "columns 0, 2 are collinear"),

@@ -11,7 +11,6 @@ import numpy as np
 from fastkde._inputs import nesting
 from fastkde._util.arrays import Array, is_instance, to_host
 
-_SECOND = np.timedelta64(1, "s")
 _CALENDAR_UNITS = ("Y", "M")  # of no fixed length
 _UNITS_OF_RESULTS = ("ns", "us", "s")  # the first that can hold the result is used
 _MOST_TICKS = 9e18  # a little under 2^63
@@ -58,7 +57,7 @@ class TimeAxis:
         is_finite = np.isfinite(seconds)
         seconds = np.where(is_finite, seconds, 0.0)
         unit = _finest_unit(float(np.abs(seconds).max(initial=0.0)))
-        per_second = _SECOND // np.timedelta64(1, unit)
+        per_second = _ticks_per_second(unit)
         whole = np.trunc(seconds)
         fraction = seconds - whole
         if residual is not None:
@@ -82,9 +81,13 @@ def for_axes(axes: Sequence[TimeAxis | None]) -> Times:
     return tuple(axes) if any(axes) else None
 
 
-def _finest_unit(seconds: float) -> Any:
+def _ticks_per_second(unit: Any) -> int:
+    return int(np.timedelta64(1, "s") // np.timedelta64(1, unit))
+
+
+def _finest_unit(seconds: float) -> str:
     for unit in _UNITS_OF_RESULTS:
-        if seconds < _MOST_TICKS * (np.timedelta64(1, unit) / _SECOND):
+        if seconds * _ticks_per_second(unit) < _MOST_TICKS:
             return unit
     raise ValueError(f"A result of {seconds:.3g} seconds is beyond the range of NumPy's times.")
 
@@ -96,7 +99,7 @@ def in_seconds(times: Array, argument: str) -> tuple[Array, Array | None]:
         raise ValueError(f"{argument}: months and years have no fixed length. Use days.")
     times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"), copy=False)
     unit, _ = np.datetime_data(times.dtype)
-    per_second = _SECOND // np.timedelta64(1, unit)
+    per_second = _ticks_per_second(unit)
 
     is_missing = np.isnat(times)
     ticks = np.where(is_missing, 0, times.astype(np.int64))
@@ -146,11 +149,12 @@ def of_column(column: Any) -> tuple[Array, TimeAxis]:
 
 def of_scalar(entry: Any) -> tuple[Any, TimeAxis]:
     """One of `SCALARS` as NumPy's."""
+    if hasattr(entry, "to_timedelta64"):  # pandas' own, which may have nanoseconds
+        entry = entry.to_timedelta64()
     if isinstance(entry, np.generic):
         return entry, of_array(np.asarray(entry))
     if isinstance(entry, datetime.timedelta):
-        is_pandas = hasattr(entry, "to_timedelta64")  # and so may have nanoseconds
-        return entry.to_timedelta64() if is_pandas else np.timedelta64(entry), DURATIONS
+        return np.timedelta64(entry), DURATIONS
     zone = getattr(entry, "tzinfo", None)
     axis = TimeAxis("date", None if zone is None else str(zone))
     if hasattr(entry, "to_datetime64"):
