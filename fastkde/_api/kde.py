@@ -8,7 +8,7 @@ from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
-from fastkde._api import delivery, fitting, storage
+from fastkde._api import delivery, fitting, regression, storage
 from fastkde._api.hints import (
     ArrayLike,
     Axes,
@@ -424,6 +424,36 @@ class KDE:
         array([0.036])
         """
         return self._at(points, self._distribution.stderr)
+
+    # A tensor is array-like too, so the order of these decides.
+    @overload
+    def regress(self, values: ArrayLike, points: Tensor) -> Tensor: ...  # type: ignore[overload-overlap]
+    @overload
+    def regress(self, values: ArrayLike, points: ArrayLike) -> Values: ...
+    @frameworks.eager
+    def regress(self, values: ArrayLike, points: ArrayLike) -> Any:
+        """Kernel regression: the mean of `values`, weighted by each sample's term at a point.
+
+        Args:
+            values: Shape (n,) or (n, k), with a row for each of the data's, of either sign. One-hot
+                columns give class probabilities. A series or a frame is aligned with the data's
+                index.
+            points: Shape (..., d), or (m,) in one dimension.
+
+        Returns:
+            Shape (...) or (..., k), within `rtol` times the largest size in that column of
+            `values`, even where the density underflows. It is NaN where the density is exactly 0,
+            and at a point with a NaN. `atol` plays no part.
+
+        Raises:
+            ValueError: If `values` are not finite, or do not match the data's rows; if the points
+                do not match the data's columns; if either tracks a gradient; or for a debiased
+                estimate.
+
+        >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).regress([10, -10, 4], [0.5, 2.0, 100.0]).round(2)
+        array([ 0.  , -2.98,  4.  ])
+        """
+        return regression.regress(self._distribution, self._samples, values, points)
 
     @at_points
     def cdf(self, points: ArrayLike) -> Values:
