@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import fastkde
-from fastkde import KDE, datasets
+from fastkde import KDE, KDEBatch, datasets
 from fastkde.compat import KernelDensity, gaussian_kde
 
 ROOT = Path(__file__).parents[1]
-CLASSES = [KDE, gaussian_kde, KernelDensity]
+CLASSES = [KDE, KDEBatch, gaussian_kde, KernelDensity]
 FUNCTIONS = [fastkde.load, fastkde.select_bandwidth, datasets.spiral]
 
 

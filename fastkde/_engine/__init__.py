@@ -1,6 +1,7 @@
 """Chooses a device and a method for each job. The layers above need only these names."""
 
 from fastkde._backends.cpu.task_times import timing_tasks
+from fastkde._engine.batches import across_cores
 from fastkde._engine.devices import warn_of_fallback
 from fastkde._engine.engine import Engine, Explanation
 from fastkde._engine.passes import ON_THIS_THREAD, Passes
@@ -16,6 +17,7 @@ __all__ = [
     "Passes",
     "Shortcut",
     "Step",
+    "across_cores",
     "pinned",
     "timing_tasks",
     "tracing",

@@ -1,0 +1,6 @@
+"""An estimate for each of many groups. docs/batches.md describes the two routes."""
+
+from fastkde._batch.batch import Batch
+from fastkde._batch.turns import in_turn
+
+__all__ = ["Batch", "in_turn"]
