@@ -31,7 +31,14 @@ def debiased(estimate: Estimate) -> Estimate:
     if mixture is not None:
         estimate = _with_kernels(folds.estimate, mixture, estimate.xp)
     return replace(
-        estimate, counts=None, given_n_eff=None, is_debiased=True, rule=None, form=None, adjust=1.0
+        estimate,
+        counts=None,
+        given_n_eff=None,
+        origins=None,
+        is_debiased=True,
+        rule=None,
+        form=None,
+        adjust=1.0,
     )
 
 

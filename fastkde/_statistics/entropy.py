@@ -53,7 +53,17 @@ def _log_peaks(gaussian: Estimate) -> Array:
     """At each sample, the peak of its kernel with an average observation's share."""
     xp = gaussian.xp
     log_peak = gaussian.spec.log_normaliser - gaussian.bandwidth.log_volume
-    peaks: Array = xp.full(len(gaussian.samples), log_peak + math.log(gaussian.concentration))
+    peaks: Array = xp.full(len(gaussian.samples), log_peak + math.log(_concentration(gaussian)))
     if gaussian.local_scales is not None:
         peaks -= gaussian.samples.d * xp.log(gaussian.local_scales)
     return peaks
+
+
+def _concentration(estimate: Estimate) -> float:
+    """With a conditional's slices of one observation taken together."""
+    if estimate.origins is None:
+        return estimate.concentration
+    xp = estimate.xp
+    _, observations = xp.unique(estimate.origins, return_inverse=True)
+    shares = xp.bincount(observations, estimate.observation_shares)
+    return float((estimate.shares * shares[observations]).sum())

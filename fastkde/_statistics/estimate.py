@@ -54,6 +54,7 @@ class Estimate(WeightedSamples):
     local_scales: Array | None = None
     log_axes: LogAxes | None = None
     is_debiased: bool = False  # if so, the centres are no longer the observations
+    origins: Array | None = None  # for a conditional, the row of the data that each is a slice of
 
     # How the bandwidth was chosen, so that some of the columns can be fitted in the same way.
     rule: str | None = None  # None if the user gave numbers
@@ -74,6 +75,7 @@ class Estimate(WeightedSamples):
             weights=to_device(self.weights, np),
             counts=to_device(self.counts, np),
             local_scales=to_device(self.local_scales, np),
+            origins=to_device(self.origins, np),
             wide_log_weights=to_device(self.wide_log_weights, np),
         )
 
@@ -86,6 +88,7 @@ class Estimate(WeightedSamples):
             counts=None if self.counts is None else self.counts[index],
             given_n_eff=None,
             local_scales=None if self.local_scales is None else self.local_scales[index],
+            origins=None if self.origins is None else self.origins[index],
             wide_log_weights=None,
         )
         if self.wide_log_weights is None or not len(index):

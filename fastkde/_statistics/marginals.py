@@ -53,6 +53,7 @@ def conditional(estimate: Estimate, given: list[int], values: Coordinates) -> Es
         counts=None if part.counts is None else part.counts[index],
         bandwidth=remaining,
         local_scales=local_scales,
+        origins=index if estimate.origins is None else estimate.origins[index],
         rule=None,
         form=None,
     ).reweighted(log_weights)

@@ -109,8 +109,9 @@ class _OtherImages:
             previous = sums
             cutoffs *= 2
             sums = self._within(job, cutoffs)
-            log_changes = (sums - previous).log()
-            if (log_changes <= xp.maximum(sums.log() + log_rtol, job.log_atol)).all():
+            log_changes = (sums - previous).log().reshape(len(job), -1).max(axis=1)
+            log_sizes = sums.log().reshape(len(job), -1).max(axis=1)
+            if (log_changes <= xp.maximum(log_sizes + log_rtol, job.log_atol)).all():
                 return sums
 
     def _within(self, job: PointsJob, cutoffs: Array) -> LogSum:
