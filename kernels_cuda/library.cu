@@ -7,7 +7,8 @@
 //   RUN, CANARY     see fastkde/_margins/backends.py
 //   ROWS            that a thread reads at a time
 //   EXCLUDING       each point leaves out one sample
-//   SECOND_PRODUCT  the terms replace the dot products, to be multiplied by the samples
+//   SECOND_PRODUCT  the terms replace the dot products, to be multiplied by the samples or
+//                   by their values
 #include "running_sum.cuh"
 
 constexpr int OFFSET_ROW = 0;

@@ -18,6 +18,7 @@ struct Samples {
     const Stored* __restrict__ coordinates;
     const Real* __restrict__ weights;
     const Real* __restrict__ inverse_scales;
+    const Real* __restrict__ values;
     int weight_stride;
 };
 
@@ -36,6 +37,9 @@ struct DirectTile {
     __device__ __forceinline__ Real inverse_scale(int row) const {
         return samples.inverse_scales[index(row)];
     }
+    __device__ __forceinline__ Real value(int row, int k) const {
+        return samples.values[index(row) * VALUE_COLUMNS + k];
+    }
     __device__ __forceinline__ Real weight(int row) const {
         const bool exists = start + row < stop;
         return exists ? samples.weights[index(row) * samples.weight_stride] : no_weight();
@@ -50,12 +54,14 @@ struct __align__(16) Stage {
 };
 
 // A tile's samples, copied to shared memory, where a warp reads them with wide broadcasts.
+// Their values would not fit there too.
 struct StagedTile {
     const Stage& stage;
+    const DirectTile& direct;
     long long start;
 
     __device__ __forceinline__ StagedTile(Stage& to, const DirectTile& from)
-        : stage(to), start(from.start) {
+        : stage(to), direct(from), start(from.start) {
         __syncwarp();
 #pragma unroll
         for (int i = 0; i < TILE * COLUMNS; i += WARP) {
@@ -73,6 +79,9 @@ struct StagedTile {
     }
     __device__ __forceinline__ Real inverse_scale(int row) const {
         return stage.inverse_scales[row];
+    }
+    __device__ __forceinline__ Real value(int row, int k) const {
+        return direct.value(row, k);
     }
     __device__ __forceinline__ Real weight(int row) const {
         return stage.weights[row];

@@ -11,7 +11,7 @@ constexpr int WARPS = THREADS / WARP;
 constexpr int POINTS_ABREAST = WARP / SLICES;
 
 // Elsewhere a term costs so much that watching the offsets adds little.
-constexpr bool ONE_LOOK_PER_TILE = WEIGHT_FIRST && STAGED && !(IS_DOUBLE || PRUNED || DERIVATIVES);
+constexpr bool ONE_LOOK_PER_TILE = WEIGHT_FIRST && STAGED && !(IS_DOUBLE || PRUNED || MOMENTS > 0);
 
 // `height + slope * v`, as `Pruning` in fastkde/_backends/pair_loops.py describes.
 __device__ __forceinline__ Real node_bound(
@@ -89,6 +89,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     const Real* weights,
     int weight_stride,
     const Real* inverse_scales,
+    const Real* values,
     const Real* matrix,
     const Real* polynomials,
     long long start,
@@ -114,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pairs(
     const int first_point = (blockIdx.x * WARPS + warp) * (POINTS_ABREAST * POINTS);
     if (first_point >= m) return;
 
-    const Samples samples{coordinates, weights, inverse_scales, weight_stride};
+    const Samples samples{coordinates, weights, inverse_scales, values, weight_stride};
     const Profile profile{polynomials};
     Points points{point_coordinates, m};
     RunningSum sums[POINTS];

@@ -4,7 +4,7 @@
 //   REAL                    float or double
 //   EXP2_TABLE_BITS         of an exponent's fraction, which a table serves
 //   EXP2_COEFFICIENTS       of 2^t for the rest of the fraction, lowest first
-//   MOMENTS                 how many sums of derivatives there are
+//   MOMENTS                 how many sums there are for derivatives or values
 //   COMPENSATES_MOMENTS     they are added a tile at a time, as the total is
 //   MOST_UNROLLED_MOMENTS   see fastkde/_tuning/backends.py
 //   HEADROOM, LARGEST_PART  see fastkde/_margins/backends.py

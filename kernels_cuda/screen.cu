@@ -6,6 +6,7 @@
 //   THREADS, WARP               in a block, and in a warp
 //   SQUARED, COMPACT            as in `Rule`
 //   VALUE, GRADIENT, HESSIAN    whether each is wanted
+//   HAS_VALUES                  the samples have some, whose sums follow the first column
 //   ALIKE                       as in `Samples`
 //   LOADS                       that a lane has in flight
 //   SMALLEST_DIVISOR            see fastkde/_margins/backends.py
@@ -85,15 +86,18 @@ struct Scores {
 
 // One point's sums. A warp's lanes call each method together, and each has its own columns.
 struct ExactSums {
-    const Real* samples;  // from the span's start, as are the next two
+    const Real* samples;  // from the span's start, as are the next three
     const double* log_weights;
     const double* inverse_scales;
+    const double* values;
     const double* point;
     const double* factors;
     const double* polynomials;
     const double* shares;
     double* gradient;
     double* hessian;
+    double* value_sums;
+    long long value_columns;
     int d;
     int coefficients;
     int lane;
@@ -173,6 +177,20 @@ struct ExactSums {
             if (GRADIENT) gradient[l] *= shrinking;
             for (int k = 0; HESSIAN && k <= l; k++) hessian_row(k)[l] *= shrinking;
         }
+        for (long long k = lane; HAS_VALUES && k < value_columns; k += WARP) {
+            value_sums[k] *= shrinking;
+        }
+    }
+
+    __device__ __forceinline__ void add_values(int own, double own_term) {
+        for (unsigned left = __ballot_sync(ALL_LANES, own_term != 0); left; left &= left - 1) {
+            const int from = __ffs(left) - 1;
+            const int sample = __shfl_sync(ALL_LANES, own, from);
+            const double term = __shfl_sync(ALL_LANES, own_term, from);
+            for (long long k = lane; k < value_columns; k += WARP) {
+                value_sums[k] += term * values[sample * value_columns + k];
+            }
+        }
     }
 
     __device__ __forceinline__ void add_derivatives(int own, double envelope, double v) {
@@ -219,7 +237,9 @@ struct ExactSums {
         if (highest > offset) raise_offset(highest);
 
         const double envelope = exp(exponent - offset);
-        if (VALUE && envelope > 0) value += envelope * polynomial(0, v);
+        const double term = VALUE && envelope > 0 ? envelope * polynomial(0, v) : 0;
+        value += term;
+        if (HAS_VALUES) add_values(own, term);
         if (GRADIENT || HESSIAN) add_derivatives(own, envelope, v);
     }
 };
@@ -238,6 +258,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) screen(
     const float* slopes,
     const double* log_weights,
     const double* inverse_scales,
+    const double* values,
     long long start,
     int n,
     int d,
@@ -274,12 +295,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) screen(
     sums.samples = samples;
     sums.log_weights = log_weights;
     sums.inverse_scales = inverse_scales;
+    sums.values = values;
     sums.point = points + j * d;
     sums.factors = factors;
     sums.polynomials = polynomials;
     sums.shares = shares;
     sums.gradient = GRADIENT ? row + gradient_column : nullptr;
     sums.hessian = HESSIAN ? row + hessian_column : nullptr;
+    sums.value_sums = row + 1;
+    sums.value_columns = columns - 1;
     sums.d = d;
     sums.coefficients = coefficients;
     sums.lane = lane;

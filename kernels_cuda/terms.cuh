@@ -12,6 +12,7 @@
 #include "running_sum.cuh"
 
 constexpr int COLUMNS = HAS_RESIDUAL ? 2 * D : D;
+constexpr int VALUE_COLUMNS = HAS_VALUES ? MOMENTS - 1 : 0;
 constexpr int AXIS_UNROLL = D <= MOST_UNROLLED_AXES ? D : 2;
 constexpr int SLOTS = 1 + (D + 1) * (POLYNOMIAL_SLOTS + 1);
 
@@ -143,14 +144,15 @@ __device__ __forceinline__ Real whitened_difference(
     return ADAPTIVE ? u * tile.inverse_scale(row) : u;
 }
 
-#if SECOND_PRODUCT
-// The moments are the term, and the term times each of the sample's coordinates.
+#if SECOND_PRODUCT || HAS_VALUES
+// The moments are the term, and the term times each of the sample's values or coordinates.
 template <class Tile>
 __device__ __forceinline__ void add_moments(Real term, const Tile& tile, int row, RunningSum& sum) {
     sum.moments[0] += term;
 #pragma unroll
-    for (int k = 0; k < D; k++) {
-        sum.moments[1 + k] = fma(term, tile.at(row, k), sum.moments[1 + k]);
+    for (int k = 0; k < MOMENTS - 1; k++) {
+        const Real multiplier = HAS_VALUES ? tile.value(row, k) : tile.at(row, k);
+        sum.moments[1 + k] = fma(term, multiplier, sum.moments[1 + k]);
     }
 }
 #elif DERIVATIVES
@@ -252,6 +254,9 @@ __device__ __forceinline__ void add_block(
 #elif DERIVATIVES
             add_moments(term, pairs[p][r], sums[p]);
             sums[p].part += term * fmin(pairs[p][r].v, Real(1));  // their size, for skipping
+#elif HAS_VALUES
+            add_moments(term, tile, first + r * stride, sums[p]);
+            sums[p].part += term;
 #else
             sums[p].part += term;
 #endif

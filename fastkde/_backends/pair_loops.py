@@ -40,6 +40,7 @@ class PairLoopSpec:
     exp_error: float  # the relative error allowed in an exponential
     adaptive: bool = False  # samples have local scales
     derivatives: tuple[int, ...] = ()  # their orders; the loop sums their expansion's moments
+    value_columns: int = 0  # the moments are then the terms, and the terms times each column
     far_tiles: bool = False  # a walk in float64 may sum a Gaussian's far leaves in float32
 
     # For a loop that subtracts first:
@@ -67,6 +68,18 @@ class PairLoopSpec:
     def checks_gradient(self) -> bool:
         """Whether it finds a Gaussian's gradient so roughly that only the result can justify it."""
         return bool(self.derivatives) and (self.expanded or self.dtype == np.float32)
+
+    @property
+    def moment_count(self) -> int:
+        """How many sums it keeps for each point, besides the total."""
+        if self.expansion:
+            return len(self.expansion.moments)
+        return 1 + self.value_columns if self.value_columns else 0
+
+    @property
+    def compensates_moments(self) -> bool:
+        """Whether they are added a tile at a time, as the total is."""
+        return self.checks_gradient or self.value_columns > 0
 
     @property
     def expansion(self) -> Expansion | None:
@@ -114,7 +127,8 @@ class PairLoopSpec:
             "polynomial_slots": polynomial_slots,
             "expanded": self.expanded,
             "second_product": self.second_product,
-            "compensates_moments": self.checks_gradient,
+            "has_values": self.value_columns > 0,
+            "compensates_moments": self.compensates_moments,
             "far_tiles": self.far_tiles,
             "subtracts_first": self.subtracts_first,
             "adaptive": self.adaptive,
@@ -140,6 +154,7 @@ class Sources(NamedTuple):
     polynomials: Array  # one per row, in the scaled v
     moments: Array  # int32 `Expansion.moments`, on the host; no rows unless there are derivatives
     mixing: Array | None = None  # `Expansion.mixing`, in the scaled lengths
+    values: Array | None = None  # (n, value_columns), if the loop has any
 
 
 class Targets(NamedTuple):
@@ -182,7 +197,7 @@ class Pruning(NamedTuple):
 
 class PairLoops(Protocol):
     def dot_products(
-        self, d: int, dtype: np.dtype[np.floating], gradient: bool
+        self, d: int, dtype: np.dtype[np.floating], gradient: bool, values: bool = False
     ) -> tuple[Distance, ...]:
         """The distances by dot product that beat differences here, fastest first."""
 
@@ -200,7 +215,7 @@ class PairLoops(Protocol):
     ) -> LogSum:
         """The sums over the samples in `span`, which is all of them if there is a tree.
 
-        With derivatives there is a column for each moment, and one column of scales.
+        A loop with moments gives a column for each, and one column of scales.
         """
 
     def inaccurate(

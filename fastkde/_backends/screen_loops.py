@@ -50,6 +50,7 @@ class Samples(NamedTuple):
     inverse_scales: Array
     heights: Array  # float32, and filled out as the rows are
     slopes: Array  # likewise
+    values: Array  # (n, k), and k may be 0. Their sums follow that of the terms in `Sums.totals`.
     alike: bool  # all have the same height and slope
 
 

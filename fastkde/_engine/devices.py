@@ -13,7 +13,7 @@ from fastkde._engine.allowance import NumpyAllowance
 from fastkde._engine.solver import Device, Solver
 from fastkde._methods import reference
 from fastkde._methods.boxes import pairs
-from fastkde._model.jobs import BoxesJob, Job
+from fastkde._model.jobs import BoxesJob, Job, PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import FunctionKernel
 from fastkde._model.settings import Settings
@@ -124,6 +124,8 @@ class Devices:
             return False
         # The samples and the points go there, and a number for each point comes back.
         numbers = (len(self._kernel_sum) + len(job)) * self._kernel_sum.samples.d + len(job)
+        if isinstance(job, PointsJob):
+            numbers += (len(self._kernel_sum) + len(job)) * job.value_columns
         transfer_bytes = numbers * np.dtype(np.float64).itemsize
         transfer_seconds = transfer_bytes / planning.TRANSFER_BYTES_PER_SECOND
         gpu_seconds = self._solver(gpu=True, compiled=True).choose(job).seconds

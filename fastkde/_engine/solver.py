@@ -74,6 +74,8 @@ class Solver:
     def rows_that_fit(self) -> float:
         d = self.kernel_sum.samples.d
         numbers = planning.NUMBERS_PER_COORDINATE * d + planning.NUMBERS_PER_ROW
+        if self.kernel_sum.values is not None:  # they are copied as often as coordinates are
+            numbers += planning.NUMBERS_PER_COORDINATE * self.kernel_sum.values.shape[1]
         row_bytes = numbers * np.dtype(np.float64).itemsize
         return max(self.device.free_bytes * planning.ROWS_SHARE_OF_MEMORY / row_bytes, 1.0)
 

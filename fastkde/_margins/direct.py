@@ -68,6 +68,7 @@ MOST_LIBRARY_SAMPLES = 2**18
 # Accuracy rule 1 allows 16 eps for each e-fold of depth. The coordinates may take this many, which
 # leaves the rest for rounding the exponent itself.
 ROUNDINGS_PER_DEPTH = 10
+EXPONENT_ROUNDINGS = 16 - ROUNDINGS_PER_DEPTH
 
 # A sum this many e-folds below atol may be off by its own size and still be well within atol.
 NEGLIGIBLE_BELOW_ATOL = 2

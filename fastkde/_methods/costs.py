@@ -71,6 +71,7 @@ def pair_seconds(loop: PairLoopSpec, backend: Backend) -> float:
     if is_own_loop_on_gpu and loop.d > MOST_HELD_COLUMNS:
         operations *= tuning.UNHELD_SLOWDOWN
     operations += _term_operations(loop.kernel, loop.d)
+    operations += tuning.VALUE_OPERATIONS * loop.value_columns
     if loop.far_tiles:
         operations *= tuning.FAR_TILES_TIME_SHARE
     return operations * backend.speeds.operation[loop.dtype.itemsize]

@@ -43,8 +43,9 @@ class PointsJob:
     `rtol` then refers to the terms' magnitudes.
 
     With `value_columns`, it asks for S in a first column, and beside it the sum of the terms times
-    each column of `KernelSum.values`. The tolerance of every column is that of S. Such a job has
-    no derivatives, and leaves no sample out.
+    each column of `KernelSum.values`. The tolerance of every column is that of S, except that an
+    error which is a share of each term, and the same in every column, counts for half. Such a job
+    has no derivatives, and leaves no sample out.
     """
 
     points: Coordinates

@@ -1,20 +1,22 @@
 """Nadaraya and Watson's regression: the mean of the samples' values, weighted by their terms."""
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastkde._engine import Engine
-from fastkde._margins.regression import WIDEST_DEVIATION
+from fastkde._margins import regression as margins
+from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
-from fastkde._statistics import capabilities
+from fastkde._statistics.distant_means import distant_points, relative_sums
 from fastkde._statistics.estimate import Estimate
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, namespace
 
 
 def regress(estimate: Estimate, values: Coordinates, points: Coordinates) -> Array:
@@ -22,19 +24,22 @@ def regress(estimate: Estimate, values: Coordinates, points: Coordinates) -> Arr
 
     It is within `rtol` times a column's largest size, and NaN where the terms add up to 0.
     """
-    capabilities.centred_on_observations(estimate, "regress")
     ranges = _Ranges.of(values)
     kernel_sum = estimate.scaled_sum().solver.kernel_sum
     with_values = replace(kernel_sum, values=_standardised(estimate, values, ranges))
-    rtol = estimate.rtol / (WIDEST_DEVIATION + estimate.rtol)
-    job = PointsJob(points, rtol, value_columns=values.d)
-    # The density's constant factor cancels.
-    sums = estimate.evaluate(job, Part(Engine(with_values, estimate.settings)))
+    job = PointsJob(points, estimate.rtol / margins.WIDEST_DEVIATION, value_columns=values.d)
+    scaled_sum = Part(Engine(with_values, estimate.settings))  # the constant factor cancels
+    means = _means(estimate, estimate.evaluate(job, scaled_sum), ranges)
 
-    first, amendments = sums.layers()
-    means = _means(estimate, first, ranges)
-    for index, amendment in amendments:
-        means[index] = _means(estimate, amendment, ranges)
+    distant = distant_points(estimate, points)
+    if len(distant):
+        sums = estimate.on_support(job[distant], functools.partial(relative_sums, with_values))
+        means[distant] = _means(estimate, sums, ranges)
+    has_lobes = isinstance(estimate.spec, KernelSpec) and estimate.spec.order > 1
+    if has_lobes and job.rtol > margins.WILD_MEAN_RTOL:
+        wild = ranges.wild_rows(means)
+        tighter = replace(job[wild], rtol=margins.WILD_MEAN_RTOL)
+        means[wild] = _means(estimate, estimate.evaluate(tighter, scaled_sum), ranges)
     return means
 
 
@@ -57,6 +62,12 @@ class _Ranges(NamedTuple):
         units = np.maximum(greatest - origins, origins - least)
         return cls(least, greatest, origins, np.where(units > 0, units, 1.0))
 
+    def wild_rows(self, means: Array) -> Array:
+        """The indices of those that lie far outside some column's range."""
+        xp = namespace(means)
+        is_wild = abs(means - xp.asarray(self.origins)) > xp.asarray(margins.WILD_MEAN * self.units)
+        return xp.flatnonzero(is_wild.any(axis=1))
+
 
 def _standardised(estimate: Estimate, values: Coordinates, ranges: _Ranges) -> Array:
     xp = values.xp
@@ -72,12 +83,21 @@ def _standardised(estimate: Estimate, values: Coordinates, ranges: _Ranges) -> A
 
 
 def _means(estimate: Estimate, sums: LogSum, ranges: _Ranges) -> Array:
-    """In the values' own units."""
+    """In the values' own units. The amendments are never merged, which spares several passes."""
+    first, amendments = sums.layers()
+    means = _ratios(estimate, first, ranges)
+    for index, amendment in amendments:
+        means[index] = _means(estimate, amendment, ranges)
+    return means
+
+
+def _ratios(estimate: Estimate, sums: LogSum, ranges: _Ranges) -> Array:
     xp = sums.xp
     spec = estimate.spec
     stays_in_range = isinstance(spec, KernelSpec) and spec.order == 1
     least, greatest, origins, units = xp.asarray(np.array(ranges))
-    totals = sums.on_row_scales().total
+    totals = sums.total
+    scales, _ = sums.split_scale()
     means: Array = xp.empty((len(totals), len(units)))
 
     def fill(block: slice) -> None:
@@ -85,6 +105,8 @@ def _means(estimate: Estimate, sums: LogSum, ranges: _Ranges) -> Array:
         if not stays_in_range:  # terms may cancel in the density alone
             densities = xp.where(densities == 0, np.nan, densities)
         found = xp.divide(totals[block, 1:], densities, out=means[block])
+        if scales is not None and scales.strides[1]:  # the columns have scales of their own
+            found *= xp.exp(xp.minimum(scales[block, 1:] - scales[block, :1], LARGEST_EXPONENT))
         found *= units
         found += origins
         if stays_in_range:

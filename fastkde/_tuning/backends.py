@@ -95,6 +95,7 @@ FEWER_POINTS_PER_THREAD = 2  # where they crowd the registers, or a warp's point
 ROOMY_POINT_BYTES = 32  # a point of this size leaves registers to spare
 CROWDED_POINT_BYTES = 128  # a larger one is read as needed, and takes none
 MOST_HELD_COLUMNS = 16  # of a point in registers, and of a sample in shared memory
+MOST_HELD_VALUES = 16  # columns whose sums a thread keeps in registers
 MOST_UNROLLED_AXES = 16
 MOST_UNROLLED_MOMENTS = 32
 

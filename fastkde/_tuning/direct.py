@@ -29,6 +29,7 @@ SQUARE_ROOT_OPERATIONS = 24
 DERIVATIVE_AXIS_OPERATIONS = 4
 MOMENT_OPERATIONS = 4
 MOMENT_FACTOR_OPERATIONS = 2
+VALUE_OPERATIONS = 1.5  # for each column
 
 # Far tiles
 FEWEST_FAR_TILE_AXES = 4  # with fewer, the lattice leaves a walk too few points to gain

@@ -118,19 +118,36 @@ def _add_pair(
     envelope = math.exp(exponent - sums.offsets[j])
 
     if rule.value_column != UNWANTED:
-        totals[rule.value_column] += envelope * _polynomial(c, rule.polynomials[0], v)
-    if rule.gradient_column == UNWANTED and rule.hessian_column == UNWANTED:
-        return
-    sample = samples.rows.table[i]
-    scale = samples.inverse_scales[i]
+        term = envelope * _polynomial(c, rule.polynomials[0], v)
+        totals[rule.value_column] += term
+        for column in range(samples.values.shape[1]):
+            totals[1 + column] += term * samples.values[i, column]
+    if rule.gradient_column != UNWANTED or rule.hessian_column != UNWANTED:
+        sample = samples.rows.table[i]
+        scale = samples.inverse_scales[i]
+        _add_derivatives(c, rule, sample, scale, points[j], envelope, v, batch, totals)
+
+
+@inline
+def _add_derivatives(
+    c: Value,
+    rule: Rule,
+    sample: Array,
+    scale: float,
+    point: Array,
+    envelope: float,
+    v: float,
+    batch: Batch,
+    totals: Array,
+) -> None:
     slope = envelope * _polynomial(c, rule.polynomials[1], v)
     if rule.gradient_column != UNWANTED:
         pull = 2 * slope if rule.squared else slope / max(v, SMALLEST_DIVISOR)
         gradient = totals[rule.gradient_column :]
-        _add_gradient(c, sample, points[j], batch.factors, pull * scale, gradient)
+        _add_gradient(c, sample, point, batch.factors, pull * scale, gradient)
     if rule.hessian_column != UNWANTED:
         for k in range(len(rule.factors)):
-            difference = np.float64(sample[k]) - np.float64(points[j, k])
+            difference = np.float64(sample[k]) - np.float64(point[k])
             batch.offset[k] = difference * rule.factors[k] * 2 * scale
         curvature = envelope * _polynomial(c, rule.polynomials[2], v)
         _add_hessian(c, batch.offset, curvature, 2 * slope, totals[rule.hessian_column :])

@@ -68,14 +68,15 @@ class Leaf(NamedTuple):
 
 
 def packed(cpu: Cpu, sources: Sources, nodes: Array, leaf: int) -> Array:
-    """A row for each two samples, with both's z and then w - h - |z|^2, in pairs of float32.
+    """A row for each two samples, with both's z, w - h - |z|^2 and values, in pairs of float32.
 
     Samples of no weight fill the last leaf.
     """
     n, d = sources.coordinates.shape
     leaves = math.ceil(n / leaf)
     boxes = nodes[len(nodes) // 2 :]
-    table = np.empty((leaves * leaf // _PER_LANE, d + 1, _PER_LANE), np.float32)
+    columns = d + 1 + sources.loop.value_columns
+    table = np.empty((leaves * leaf // _PER_LANE, columns, _PER_LANE), np.float32)
 
     def fill(block: slice) -> None:
         rows = slice(block.start * leaf, min(block.stop * leaf, n))
@@ -85,16 +86,18 @@ def packed(cpu: Cpu, sources: Sources, nodes: Array, leaf: int) -> Array:
         weights = sources.weights if len(sources.weights) == 1 else sources.weights[rows]
         shares = weights - boxes[block, -1].repeat(leaf)[:size]
 
-        singly = np.zeros(((block.stop - block.start) * leaf, d + 1))
+        singly = np.zeros(((block.stop - block.start) * leaf, columns))
         singly[:size, :d] = offsets
         singly[:size, d] = shares - np.einsum("ij,ij->i", offsets, offsets)
         singly[size:, d] = -np.inf
-        in_pairs = singly.reshape(-1, _PER_LANE, d + 1).transpose(0, 2, 1)
+        if sources.values is not None:
+            singly[:size, d + 1 :] = sources.values[rows]
+        in_pairs = singly.reshape(-1, _PER_LANE, columns).transpose(0, 2, 1)
         with np.errstate(over="ignore"):  # a leaf as wide as that is never far
             table[block.start * leaf // _PER_LANE : block.stop * leaf // _PER_LANE] = in_pairs
 
-    list(cpu.map(fill, row_blocks(leaves, leaf * (d + 1), cpu.block_bytes)))
-    return table.view(np.float64).reshape(-1, d + 1)
+    list(cpu.map(fill, row_blocks(leaves, leaf * columns, cpu.block_bytes)))
+    return table.view(np.float64).reshape(-1, columns)
 
 
 def far_constants(loop: PairLoopSpec, width: int) -> dict[str, Any]:
@@ -130,6 +133,13 @@ def _twice(call: Call, row: Argument) -> list[Vector]:
 def _singles(call: Call, pairs: Argument) -> list[Vector]:
     """The same bits, as twice as many lanes of float32."""
     return [call.builder.bitcast(vector, call.result.vector) for vector in pairs.rows()]
+
+
+@primitive(lambda row: Lanes(numba.float64, row.width // _PER_LANE))
+def _in_pairs(call: Call, row: Argument) -> list[Vector]:
+    """The reverse of `_singles`."""
+    (vector,) = row.rows()
+    return [call.builder.bitcast(vector, call.result.vector)]
 
 
 @primitive(lambda row: Lanes(numba.float64, row.width // _PER_LANE))
@@ -177,8 +187,8 @@ def leaves_out(c: Value, leave_out: Array, start: int, stop: int) -> bool:
 
 
 @inline
-def _sum_of_powers(c: Value, t: Value, shift: Value) -> Value:
-    """Over the rows of 2^(t - shift). It is `exp2`, in whose constants a whole shift comes free."""
+def _powers(c: Value, t: Value, shift: Value) -> tuple[Value, Value]:
+    """Two factors of 2^(t - shift). It is `exp2`, in whose constants a whole shift comes free."""
     rounder = c.rounder - shift
     t = maximum(t, shift + c.least_exponent)
     rounded = t + rounder
@@ -186,7 +196,7 @@ def _sum_of_powers(c: Value, t: Value, shift: Value) -> Value:
     value = fma(fraction, c.exp2[-1], c.exp2[-2])
     for i in range(len(c.exp2) - 3, -1, -1):
         value = fma(value, fraction, c.exp2[i])
-    return dot_rows(value, power_of_two(rounded))
+    return value, power_of_two(rounded)
 
 
 @inline
@@ -194,24 +204,55 @@ def add_far_leaf(
     c: Value, table: Value, group: Group, leaf: Leaf, sums: Sums, start: int, stop: int
 ) -> tuple[bool, Sums]:
     """Adds samples `start` to `stop`, and charges their error, if that fits every budget."""
-    d = c.d or table.shape[1] - 1
+    columns = c.d + 1 if c.d and not c.has_values else table.shape[1]
+    d = c.d or len(group.far_panel) // c.width
+    if c.has_values:
+        if stop - start > CPU_TILE:  # the moments would take too many plain additions
+            return False, sums
+        for at in range(0, len(group.far_moments), c.width):
+            store(group.far_moments, at, 0, full(c.row, 0.0))
     shift = _singles(_twice(leaf.shift))
     part = full(c.row, 0.0)
     for tile in range(start, stop, CPU_TILE):
         tile_sum = full(c.far_row, 0.0)
         for first in range(tile, min(tile + CPU_TILE, stop), _PER_LANE * c.far_rows):
-            at = first // _PER_LANE * (d + 1)
-            exponents = _singles(column(c.far_block, table, at + d, d + 1))
+            at = first // _PER_LANE * columns
+            exponents = _singles(column(c.far_block, table, at + d, columns))
             for axis in range(d):
-                z = _singles(column(c.far_block, table, at + axis, d + 1))
+                z = _singles(column(c.far_block, table, at + axis, columns))
                 twice_y = _singles(load(c.row, group.far_panel, axis * c.width, 0))
                 exponents = fma(z, twice_y, exponents)
-            tile_sum += _sum_of_powers(c.single, exponents, shift)
+            mantissas, scales = _powers(c.single, exponents, shift)
+            tile_sum += dot_rows(mantissas, scales)
+            if c.has_values:
+                _add_far_values(c, table, at + d + 1, group, mantissas * scales)
         part += _sum_of_each_two(tile_sum)
-    part *= exp2(c, leaf.exponent - sums.offset)
+    factor = exp2(c, leaf.exponent - sums.offset)
+    part *= factor
 
     error = leaf.error * fma(leaf.most, (stop - start) * _LIGHT_SHARE, part)
     if count(error <= leaf.budget * FAR_SHARE) < c.width:
         return False, sums
+    if c.has_values:
+        _keep_far_moments(c, group, part, factor)
     total, excess = compensated(c, sums.total, sums.excess, part)
     return True, Sums(offset=sums.offset, total=total, excess=excess, spare=sums.spare - error)
+
+
+@inline
+def _add_far_values(c: Value, table: Array, first_value: int, group: Group, terms: Value) -> None:
+    """Adds a block's terms times each column of its values to the leaf's own sums."""
+    for k in range(len(group.far_moments) // c.width):
+        values = _singles(column(c.far_block, table, first_value + k, table.shape[1]))
+        earlier = _singles(load(c.row, group.far_moments, k * c.width, 0))
+        store(group.far_moments, k * c.width, 0, _in_pairs(earlier + dot_rows(terms, values)))
+
+
+@inline
+def _keep_far_moments(c: Value, group: Group, part: Value, factor: Value) -> None:
+    """Adds a leaf's sum, and its others times the factor that they share, to the moments."""
+    store(group.moments, 0, 0, load(c.row, group.moments, 0, 0) + part)
+    for at in range(0, len(group.far_moments), c.width):
+        found = _sum_of_each_two(_singles(load(c.row, group.far_moments, at, 0)))
+        earlier = load(c.row, group.moments, c.width + at, 0)
+        store(group.moments, c.width + at, 0, fma(found, factor, earlier))

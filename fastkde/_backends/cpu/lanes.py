@@ -137,6 +137,7 @@ power_of_two = elementwise("power_of_two", 1, _power_of_two)
 maximum = elementwise("maximum", 2, _extreme(">"))  # gives its second argument if the first is NaN
 minimum = elementwise("minimum", 2, _extreme("<"))
 fma = elementwise("fma", 3, _multiply_add)
+fused = elementwise("fused", 3, _intrinsic("fma"))  # rounds once on any CPU, though slowly on some
 where = elementwise("where", 3, ir.IRBuilder.select)  # one of the two choices must be Lanes
 
 

@@ -21,7 +21,7 @@ _MOST_BLOCK_ROWS = max(
 
 class CpuPairLoops(Cpu):
     def dot_products(
-        self, d: int, dtype: np.dtype[np.floating], gradient: bool
+        self, d: int, dtype: np.dtype[np.floating], gradient: bool, values: bool = False
     ) -> tuple[Distance, ...]:
         return ("expanded",) if d > tuning.CPU_MOST_AXES_FOR_DIFFERENCES else ()
 
@@ -43,6 +43,7 @@ class CpuPairLoops(Cpu):
             coordinates=repeated(sources.coordinates),
             weights=repeated(sources.weights),
             inverse_scales=repeated(sources.inverse_scales),
+            values=None if sources.values is None else repeated(sources.values),
         )
 
     def far_samples(self, sources: Sources, nodes: Array, leaf: int) -> Array:

@@ -20,7 +20,7 @@ from fastkde._backends.cpu.lanes import (
     where,
 )
 from fastkde._backends.cpu.lowering import Value
-from fastkde._backends.cpu.ranges import Group, Samples, Sums, add_range
+from fastkde._backends.cpu.ranges import Group, Samples, Sums, add_range, close_moments
 from fastkde._backends.cpu.registers import WIDE
 from fastkde._backends.cpu.terms import exp2, needs_slots, term_constants
 from fastkde._backends.pair_loops import (
@@ -53,10 +53,11 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
         matrix=sources.matrix,
         polynomials=sources.polynomials,
         moments=sources.moments,
+        values=sources.values,
     )
     out = np.empty((FIRST_MOMENT_ROW, m))
-    moments = np.empty((m, len(sources.moments)))
-    group = _empty_group(loop, constants, columns, len(sources.moments))
+    moments = np.empty((m, loop.moment_count))
+    group = _empty_group(loop, constants, columns)
     row = aligned(constants.values["width"], loop.dtype)
     stack = np.empty(_DEEPEST, np.int64)
 
@@ -66,22 +67,23 @@ def sum_pairs(sources: Sources, targets: Targets, span: slice, pruning: Pruning 
     scale = out[OFFSET_ROW] * math.log(2)
     if targets.log_per_norm:
         scale += targets.log_per_norm * squared_norms(targets.coordinates)
-    if loop.derivatives:
+    if loop.moment_count:
         return LogSum(scale[:, None], moments)
     return LogSum(scale, out[TOTAL_ROW])
 
 
-def _empty_group(loop: PairLoopSpec, constants: Constants, columns: int, moments: int) -> Group:
+def _empty_group(loop: PairLoopSpec, constants: Constants, columns: int) -> Group:
     """For points with this many columns. Its arrays lie in one piece of memory, in this order."""
     slots = 1 + (loop.d + 1) * (max(loop.derivatives) + 1) if needs_slots(loop) else 0
     rows = {
-        "moments": moments,
-        "earlier_moments": moments if loop.checks_gradient else 0,
+        "moments": loop.moment_count,
+        "earlier_moments": loop.moment_count if loop.compensates_moments else 0,
         "terms": SAMPLES_PER_RUN if loop.second_product else 0,
         "panel": columns + 1,
         "slots": slots * constants.values["rows"],
         "bounds": _DEEPEST,
         "far_panel": loop.d if loop.far_tiles else 0,
+        "far_moments": loop.value_columns if loop.far_tiles else 0,
     }
     width = constants.values["width"]
     memory = aligned(sum(rows.values()) * width, loop.dtype)
@@ -154,6 +156,8 @@ def sum_groups(
             sums = _add_tree(c, samples, group, leave_out, sums, stop, pruning, stack)
         else:
             sums = add_range(c, samples, group, leave_out, sums, start, stop)
+        if c.far_tiles and c.has_values:
+            close_moments(c, group)  # which far leaves do not
 
         store(row, 0, 0, sums.offset)
         for lane in range(size):

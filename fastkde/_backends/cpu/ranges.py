@@ -36,6 +36,7 @@ class Samples(NamedTuple):
     matrix: Array
     polynomials: Array
     moments: Array
+    values: Array | None
 
 
 class Group(NamedTuple):
@@ -49,6 +50,7 @@ class Group(NamedTuple):
     slots: Array
     bounds: Array  # of the nodes on the stack
     far_panel: Array  # a row for each coordinate, as a far leaf takes them
+    far_moments: Array  # a row for each column of values: one far leaf's sums, in pairs of float32
 
 
 class Sums(NamedTuple):
@@ -102,7 +104,7 @@ def add_range(
                     total *= shrink
                     excess *= shrink
                     spare *= shrink
-                    if c.derivatives:
+                    if c.derivatives or c.has_values:
                         for at in range(0, len(group.scaled), c.width):
                             store(group.scaled, at, 0, load(c.row, group.scaled, at, 0) * shrink)
                 weight = exp2(c, exponent - offset)
@@ -112,12 +114,14 @@ def add_range(
             elif c.derivatives:
                 _add_moments(c, samples, group, first, weight * factor)
                 factor *= minimum(v, 1.0)  # the total then stands for their size, for skipping
+            elif c.has_values:
+                _add_values(c, samples.values, group, first, weight * factor)
             part += sum_rows(weight * factor)
 
-        if c.second_product:
+        if c.second_product or c.has_values:
             store(group.moments, 0, 0, load(c.row, group.moments, 0, 0) + part)
         if c.compensates_moments:
-            _close_moments(c, group)
+            close_moments(c, group)
         total, excess = compensated(c, total, excess, part)
     return Sums(offset=offset, total=total, excess=excess, spare=spare)
 
@@ -159,7 +163,7 @@ def _add_to_run(
 
 
 @inline
-def _close_moments(c: Value, group: Group) -> None:
+def close_moments(c: Value, group: Group) -> None:
     """Adds a tile's moments to the earlier ones. What rounding leaves out starts the next tile."""
     for at in range(0, len(group.moments), c.width):
         part = load(c.row, group.moments, at, 0)
@@ -183,6 +187,16 @@ def _add_moments(c: Value, samples: Samples, group: Group, first: int, envelope:
         else:
             part = sum_rows(envelope)
         at = moment * c.width
+        store(group.moments, at, 0, load(c.row, group.moments, at, 0) + part)
+
+
+@inline
+def _add_values(c: Value, values: Value, group: Group, first: int, terms: Value) -> None:
+    """Adds the terms of the block from `first` on, times each column, to all moments but one."""
+    columns = values.shape[1]
+    for k in range(columns):
+        part = dot_rows(terms, column(c.block, values, first * columns + k, columns))
+        at = (1 + k) * c.width
         store(group.moments, at, 0, load(c.row, group.moments, at, 0) + part)
 
 

@@ -2,7 +2,7 @@
 
 The product of some samples with the points fills a block, and one kernel sums its exponentials.
 For a gradient that kernel leaves the terms in the block, and a second product with the samples
-gives the moments.
+gives the moments. So does one with the samples' values, if they have any.
 
 The user may have let CuPy round float32 to TF32 in a product, and CuPy has no public way to tell.
 So every sample has the canary for one more coordinate, and one more point picks that out. Where a
@@ -25,15 +25,20 @@ from fastkde._util.arrays import Array
 
 def padded_samples(sources: Sources) -> Sources:
     """With the canary's axis, and with samples of no weight up to a whole number of runs."""
-    n, d = sources.coordinates.shape
-    dtype = sources.loop.dtype
+    coordinates = _with_canary(sources.coordinates)
+    weights = cupy.full(len(coordinates), -np.inf, sources.loop.dtype)
+    weights[: len(sources.coordinates)] = sources.weights
+    values = None if sources.values is None else _with_canary(sources.values)
+    return sources._replace(coordinates=coordinates, weights=weights, values=values)
+
+
+def _with_canary(table: Array) -> Array:
+    n, d = table.shape
     shape = (_rounded_up(n, RUN), _rounded_up(d + 1, tuning.LIBRARY_ALIGNMENT))
-    coordinates = cupy.zeros(shape, dtype)
-    coordinates[:n, :d] = sources.coordinates
-    coordinates[:, d] = CANARY
-    weights = cupy.full(len(coordinates), -np.inf, dtype)
-    weights[:n] = sources.weights
-    return sources._replace(coordinates=coordinates, weights=weights)
+    padded: Array = cupy.zeros(shape, table.dtype)
+    padded[:n, :d] = table
+    padded[:, d] = CANARY
+    return padded
 
 
 def partial_sums(sources: Sources, targets: Targets, span: slice) -> Array:
@@ -59,21 +64,24 @@ class _Blocks:
         self._m = len(targets.coordinates)
         self._program = pair_programs.library(loop, excluding=len(targets.leave_out) > 0)
         self._points = _padded_points(targets.coordinates, axes=sources.coordinates.shape[1])
-        self.runs = min(_runs_per_block(self._points, loop.second_product), most_runs)
+        # What a second product multiplies the terms by
+        self._multipliers = sources.coordinates if sources.values is None else sources.values
+        axes = self._multipliers.shape[1] if pair_programs.keeps_terms(loop) else 0
+        self.runs = min(_runs_per_block(self._points, axes), most_runs)
 
-        axes, columns = self._points.shape
+        columns = self._points.shape[1]
         self._block = cupy.empty((self.runs * RUN, columns), loop.dtype)
         self._run_sums = cupy.empty((self.runs, FIRST_MOMENT_ROW, self._m))
         self._products = None
-        if loop.second_product:
+        if axes:
             self._products = cupy.empty((self.runs, axes, columns), loop.dtype)
 
     def sum_runs(self, start: int, runs: int) -> None:
         """Each on its own, from sample `start` on."""
-        axes, columns = self._points.shape
-        samples = self._sources.coordinates[start : start + runs * RUN]
+        columns = self._points.shape[1]
+        rows = slice(start, start + runs * RUN)
         block = self._block[: runs * RUN]
-        cupy.matmul(samples, self._points, out=block)
+        cupy.matmul(self._sources.coordinates[rows], self._points, out=block)
         launch(
             self._program,
             "sum_runs",
@@ -87,13 +95,13 @@ class _Blocks:
             run_sums=self._run_sums,
         )
         if self._products is not None:
-            by_axis = samples.reshape(runs, RUN, axes).transpose(0, 2, 1)
+            by_axis = self._multipliers[rows].reshape(runs, RUN, -1).transpose(0, 2, 1)
             cupy.matmul(by_axis, block.reshape(runs, RUN, columns), out=self._products[:runs])
 
     def merged(self, runs: int, before: Array | None) -> Array:
         """The sums of the earlier blocks, if any, with those of these runs added."""
-        axes, columns = self._points.shape
-        rows = FIRST_MOMENT_ROW + len(self._sources.moments)
+        loop = self._sources.loop
+        rows = FIRST_MOMENT_ROW + loop.moment_count
         after = cupy.empty((1, rows, self._m))
         launch(
             self._program,
@@ -103,9 +111,9 @@ class _Blocks:
             runs=runs,
             m=self._m,
             products=self._products,
-            d=self._sources.loop.d,
-            padded_axes=axes,
-            columns=columns,
+            d=loop.value_columns or loop.d,
+            padded_axes=self._multipliers.shape[1],
+            columns=self._points.shape[1],
             rows=rows,
             before=before,
             after=after,
@@ -122,11 +130,10 @@ def _padded_points(coordinates: Array, axes: int) -> Array:
     return points
 
 
-def _runs_per_block(points: Array, second_product: bool) -> int:
+def _runs_per_block(points: Array, product_axes: int) -> int:
     """As many as fit a fixed size, with the second product's results too."""
-    axes, columns = points.shape
-    rows_per_run = max(RUN, axes) if second_product else RUN
-    fitting: int = tuning.GPU_BLOCK_BYTES // (rows_per_run * columns * points.itemsize)
+    rows_per_run = max(RUN, product_axes)
+    fitting: int = tuning.GPU_BLOCK_BYTES // (rows_per_run * points.shape[1] * points.itemsize)
     return max(min(fitting, tuning.MOST_LIBRARY_RUNS), 1)
 
 

@@ -1,6 +1,7 @@
 """Direct sums on a GPU: chooses each launch's program and shape."""
 
 import math
+from dataclasses import replace
 
 import cupy
 import numpy as np
@@ -28,7 +29,7 @@ _MOST_BLOCKS_ALONG_Y = 65535
 
 class GpuPairLoops(Gpu):
     def dot_products(
-        self, d: int, dtype: np.dtype[np.floating], gradient: bool
+        self, d: int, dtype: np.dtype[np.floating], gradient: bool, values: bool = False
     ) -> tuple[Distance, ...]:
         most_for_differences = tuning.GPU_MOST_AXES_FOR_DIFFERENCES
         if gradient:
@@ -36,8 +37,9 @@ class GpuPairLoops(Gpu):
         if d <= most_for_differences:
             return ()
         found: list[Distance] = []
-        fits_tensor_cores = dtype == np.float32 and d <= tuning.MOST_TENSOR_AXES and not gradient
-        if fits_tensor_cores and self.capability >= _OLDEST_FOR_TENSOR_CORES:
+        fits_tensor_cores = dtype == np.float32 and d <= tuning.MOST_TENSOR_AXES
+        has_tensor_cores = self.capability >= _OLDEST_FOR_TENSOR_CORES
+        if fits_tensor_cores and has_tensor_cores and not (gradient or values):
             found.append("tensor")
         holds_points = d <= tuning.MOST_HELD_COLUMNS
         if not holds_points:
@@ -54,7 +56,11 @@ class GpuPairLoops(Gpu):
     def arranged(self, sources: Sources) -> Sources:
         if sources.loop.distance == "tensor":
             return tensor.packed_samples(sources)
-        return library.padded_samples(sources) if sources.loop.distance == "library" else sources
+        if sources.loop.distance == "library":
+            return library.padded_samples(sources)
+        if sources.values is None:
+            return sources
+        return sources._replace(values=_in_groups(sources.values))
 
     def far_samples(self, sources: Sources, nodes: Array, leaf: int) -> None:
         """A warp converts each tile as it reads it."""
@@ -66,6 +72,8 @@ class GpuPairLoops(Gpu):
             partials = self._on_tensor_cores(sources, targets, span)
         elif sources.loop.distance == "library":
             partials = library.partial_sums(sources, targets, span)
+        elif sources.values is not None:
+            return self._with_values(sources, sources.values, targets, span, pruning)
         else:
             partials = self._on_cores(sources, targets, span, pruning)
         return finishing.merged_sums(partials, targets)
@@ -93,12 +101,33 @@ class GpuPairLoops(Gpu):
         affordable = tuning.MOST_PARTIAL_SUMS // numbers_per_split
         return max(min(wanted, worthwhile, affordable, _MOST_BLOCKS_ALONG_Y), 1)
 
+    def _with_values(
+        self,
+        sources: Sources,
+        groups: Array,
+        targets: Targets,
+        span: slice,
+        pruning: Pruning | None,
+    ) -> LogSum:
+        """A launch for each group of columns. They have the same terms, and so the same scales."""
+        loop = replace(sources.loop, value_columns=groups.shape[2])
+        found = []
+        for group in groups:
+            some_columns = sources._replace(loop=loop, values=group)
+            partials = self._on_cores(some_columns, targets, span, pruning)
+            found.append(finishing.merged_sums(partials, targets))
+        first, *others = found
+        if not others:
+            return first
+        totals = cupy.hstack([first.total, *(sums.total[:, 1:] for sums in others)])
+        return LogSum(first.scale, totals[:, : sources.loop.moment_count].copy())
+
     def _on_cores(
         self, sources: Sources, targets: Targets, span: slice, pruning: Pruning | None
     ) -> Array:
         """(partial sums, rows, points)."""
         m = len(targets.coordinates)
-        rows = FIRST_MOMENT_ROW + len(sources.moments)
+        rows = FIRST_MOMENT_ROW + sources.loop.moment_count
         pruned = pruning is not None
         few_points = m < tuning.FEW_POINTS and not pruned
         excluding = len(targets.leave_out) > 0
@@ -126,6 +155,7 @@ class GpuPairLoops(Gpu):
             weights=sources.weights,
             weight_stride=0 if equal_weights else 1,
             inverse_scales=sources.inverse_scales,
+            values=sources.values,
             matrix=sources.matrix,
             polynomials=sources.polynomials,
             start=span.start,
@@ -170,3 +200,14 @@ class GpuPairLoops(Gpu):
             out=out,
         )
         return out
+
+
+def _in_groups(values: Array) -> Array:
+    """(groups, n, columns in each), so few that a thread's sums fit in its registers."""
+    n, columns = values.shape
+    groups = math.ceil(columns / tuning.MOST_HELD_VALUES)
+    if groups == 1:
+        return values[None]
+    padded = cupy.zeros((n, groups * math.ceil(columns / groups)), values.dtype)
+    padded[:, :columns] = values
+    return cupy.ascontiguousarray(padded.reshape(n, groups, -1).transpose(1, 0, 2))

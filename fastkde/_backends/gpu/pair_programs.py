@@ -32,8 +32,8 @@ def _sum_macros(loop: PairLoopSpec, excluding: bool) -> Macros:
         "REAL": _real(loop.dtype),
         "EXP2_TABLE_BITS": _EXP2_TABLE_BITS,
         "EXP2_COEFFICIENTS": exp2_polynomial(loop.exp_error, _EXP2_TABLE_BITS),
-        "MOMENTS": len(loop.expansion.moments) if loop.expansion else 0,
-        "COMPENSATES_MOMENTS": loop.checks_gradient,
+        "MOMENTS": loop.moment_count,
+        "COMPENSATES_MOMENTS": loop.compensates_moments,
         "MOST_UNROLLED_MOMENTS": tuning.MOST_UNROLLED_MOMENTS,
         "HEADROOM": margins.HEADROOM,
         "LARGEST_PART": margins.LARGEST_PART,
@@ -58,14 +58,21 @@ def pairs_shape(loop: PairLoopSpec, pruned: bool, few_points: bool) -> PairsShap
     """More points reuse each sample that is read, until registers run out or they lie too wide."""
     if few_points:
         return PairsShape(points_per_thread=1, slices=WARP)
-    if loop.second_product and loop.dtype == np.float32:
+    if loop.full_matrix or loop.has_residual:
+        return PairsShape(points_per_thread=1, slices=1)
+    if keeps_terms(loop) and loop.dtype == np.float32:
         return PairsShape(points_per_thread=tuning.FEWER_POINTS_PER_THREAD, slices=1)
-    if loop.derivatives or loop.full_matrix or loop.has_residual:
+    if loop.moment_count:
         return PairsShape(points_per_thread=1, slices=1)
     point_bytes = loop.d * loop.dtype.itemsize
     if pruned or tuning.ROOMY_POINT_BYTES < point_bytes <= tuning.CROWDED_POINT_BYTES:
         return PairsShape(points_per_thread=tuning.FEWER_POINTS_PER_THREAD, slices=1)
     return PairsShape(points_per_thread=tuning.POINTS_PER_THREAD, slices=1)
+
+
+def keeps_terms(loop: PairLoopSpec) -> bool:
+    """Whether it goes on to multiply them by a table with a row for each sample."""
+    return loop.second_product or loop.value_columns > 0
 
 
 def holds_points(loop: PairLoopSpec) -> bool:
@@ -75,7 +82,7 @@ def holds_points(loop: PairLoopSpec) -> bool:
 
 
 def _block_rows(loop: PairLoopSpec) -> int:
-    if loop.second_product:
+    if keeps_terms(loop):
         return tuning.SECOND_PRODUCT_ROWS
     if loop.derivatives:
         return 1
@@ -144,7 +151,7 @@ def library(loop: PairLoopSpec, *, excluding: bool) -> Program:
     macros = _sum_macros(loop, excluding) | {
         "MOMENTS": 0,  # the second product sums them
         "COMPENSATES_MOMENTS": False,
-        "SECOND_PRODUCT": loop.second_product,
+        "SECOND_PRODUCT": keeps_terms(loop),
         "RUN": margins.SAMPLES_PER_LIBRARY_RUN,
         "ROWS": tuning.LIBRARY_ROWS,
         "CANARY": margins.CANARY,

@@ -8,7 +8,7 @@ import numpy as np
 from fastkde._backends.gpu import screen_programs
 from fastkde._backends.gpu.device import Gpu
 from fastkde._backends.gpu.launcher import launch
-from fastkde._backends.gpu.programs import WARP
+from fastkde._backends.gpu.programs import WARP, Program
 from fastkde._backends.rounding import squared_norms
 from fastkde._backends.screen_loops import (
     UNWANTED,
@@ -63,17 +63,9 @@ class GpuScreenLoops(Gpu):
     def screen(self, rule: Rule, samples: Samples, span: slice, points: Rows, sums: Sums) -> None:
         table = samples.rows.table[span]
         m = len(points.table)
-        first_columns = (rule.value_column, rule.gradient_column, rule.hessian_column)
-        program = screen_programs.screen(
-            table.dtype,
-            squared=rule.squared,
-            compact=rule.compact,
-            orders=tuple(order for order, first in enumerate(first_columns) if first != UNWANTED),
-            alike=samples.alike,
-        )
         products = cupy.dot(points.directions, samples.rows.directions[span].T)
         launch(
-            program,
+            _program(rule, samples),
             "screen",
             (math.ceil(m * WARP / THREADS),),
             products=cupy.ascontiguousarray(products).view(np.uint32),
@@ -87,6 +79,7 @@ class GpuScreenLoops(Gpu):
             slopes=samples.slopes[span],
             log_weights=samples.log_weights[span],
             inverse_scales=samples.inverse_scales[span],
+            values=samples.values[span] if samples.values.size else None,
             start=span.start,
             n=len(table),
             d=table.shape[1],
@@ -106,3 +99,15 @@ class GpuScreenLoops(Gpu):
             hessian_column=rule.hessian_column,
             **sums._asdict(),
         )
+
+
+def _program(rule: Rule, samples: Samples) -> Program:
+    first_columns = (rule.value_column, rule.gradient_column, rule.hessian_column)
+    return screen_programs.screen(
+        samples.rows.table.dtype,
+        squared=rule.squared,
+        compact=rule.compact,
+        orders=tuple(order for order, first in enumerate(first_columns) if first != UNWANTED),
+        alike=samples.alike,
+        has_values=samples.values.size > 0,
+    )

@@ -14,7 +14,13 @@ from fastkde._tuning.screen_loops import GPU_LOADS
 
 @functools.cache
 def screen(
-    dtype: np.dtype[Any], *, squared: bool, compact: bool, orders: tuple[int, ...], alike: bool
+    dtype: np.dtype[Any],
+    *,
+    squared: bool,
+    compact: bool,
+    orders: tuple[int, ...],
+    alike: bool,
+    has_values: bool = False,
 ) -> Program:
     """For samples of this dtype, in any dimension."""
     macros: Macros = {
@@ -26,6 +32,7 @@ def screen(
         "VALUE": 0 in orders,
         "GRADIENT": 1 in orders,
         "HESSIAN": 2 in orders,
+        "HAS_VALUES": has_values,
         "ALIKE": alike,
         "LOADS": GPU_LOADS,
         "SMALLEST_DIVISOR": SMALLEST_DIVISOR,

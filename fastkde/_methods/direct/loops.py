@@ -55,8 +55,6 @@ def direct_sum(
     Each point tries `loops` in turn until one's rounding is small enough for it; the last must be
     right for any. With an estimate for pruning they walk a tree, and otherwise visit all pairs.
     """
-    if job.value_columns:
-        return reference_sum(workspace.kernel_sum, job)
     sums = _by_loops(workspace, job, loops, pruned)
     if not precision.may_lose_gradients(workspace.kernel_sum, job):
         return sums
@@ -134,7 +132,7 @@ def _escalate(
             if loop.second_product and job.leave_out is None and len(rest):
                 rest = _retry_without_twins(workspace, job, loops, rest, out=sums)
         elif loop.positive:  # its bound depends on the depth, which is known only now
-            rest = backend.inaccurate(bound, whitened, sums, job.log_atol)
+            rest = backend.inaccurate(bound, whitened, precision.plain_sums(sums), job.log_atol)
 
     if len(rest):
         sums[rest] = _passed_on(workspace, job[rest], later, pruned)

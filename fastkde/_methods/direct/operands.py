@@ -81,6 +81,7 @@ def sources(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, coordinates: 
     inverse_scales = tables["equal_scales"]
     if kernel_sum.local_scales is not None:
         inverse_scales = 1 / kernel_sum.local_scales
+    values = kernel_sum.values if loop.value_columns else None
     expansion = loop.expansion
     return Sources(
         loop=loop,
@@ -91,6 +92,7 @@ def sources(kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec, coordinates: 
         polynomials=tables["polynomials"],
         moments=np.empty((0, 1), np.int32) if expansion is None else expansion.moments,
         mixing=tables.get("mixing"),
+        values=None if values is None else xp.asarray(values, loop.dtype, order="C"),
     )
 
 
@@ -168,6 +170,8 @@ def finished(sums: LogSum, sources: Sources, points: Array) -> LogSum:
 
     `points` are the `Targets`' coordinates.
     """
+    if sources.loop.value_columns:
+        return LogSum.of_rows(sums.scale[:, 0], sums.total)
     if sources.mixing is None:
         return sums
     moments = sums.total

@@ -3,6 +3,7 @@
 Distances are in bandwidths, and a point's depth is -log(f / one kernel's peak).
 """
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from fastkde._backends.rounding import RoundingBound
 from fastkde._margins import direct as margins
 from fastkde._margins.backends import SAMPLES_PER_LIBRARY_RUN, SMALLEST_FACTOR
 from fastkde._margins.jobs import EXACT_RTOL
+from fastkde._margins.regression import WIDEST_DEVIATION
 from fastkde._methods.direct.operands import point_unit
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.jobs import PointsJob
@@ -39,17 +41,21 @@ def loops(
     Where a gradient is to be checked, they all sum the value too, whether or not it was asked for.
     """
     kernel = kernel_sum.kernel
-    d = kernel_sum.samples.d
     adaptive = kernel_sum.local_scales is not None
-    exp_error = _float64_exp_error(kernel.profile, job.rtol)
-    last = PairLoopSpec(
+    rtol = rtol_of_terms(job.rtol, job.value_columns)
+    exp_error = _float64_exp_error(kernel.profile, rtol)
+    for_job = functools.partial(
+        PairLoopSpec,
         kernel=kernel,
-        d=d,
+        d=kernel_sum.samples.d,
+        adaptive=adaptive,
+        derivatives=job.derivatives,
+        value_columns=job.value_columns,
+    )
+    last = for_job(
         distance="subtract_first",
         dtype=_FLOAT64,
         exp_error=exp_error,
-        adaptive=adaptive,
-        derivatives=job.derivatives,
         full_matrix=not kernel_sum.bandwidth.diagonal,
         has_residual=kernel_sum.samples.residual is not None or job.points.residual is not None,
     )
@@ -58,25 +64,21 @@ def loops(
 
     is_gradient = kernel.is_gaussian and max(job.derivatives, default=0) == 1
     is_smooth = last.positive or is_gradient
-    allows_float32 = is_smooth and job.rtol >= margins.LEAST_FLOAT32_RTOL
+    allows_float32 = is_smooth and rtol >= margins.LEAST_FLOAT32_RTOL
     allows_dot_products = is_smooth and kernel.in_gaussian_family and not (pruned or adaptive)
 
     def on_whitened(distance: Distance, dtype: np.dtype[Any]) -> PairLoopSpec:
-        return PairLoopSpec(
-            kernel=kernel,
-            d=d,
+        return for_job(
             distance=distance,
             dtype=dtype,
             exp_error=margins.FLOAT32_EXP_ERROR if dtype == _FLOAT32 else exp_error,
-            adaptive=adaptive,
-            derivatives=job.derivatives,
-            far_tiles=pruned and not allows_float32 and _has_far_tiles(last, job.rtol),
+            far_tiles=pruned and not allows_float32 and _has_far_tiles(last, rtol, backend),
         )
 
     found = []
     for dtype in [_FLOAT32, _FLOAT64] if allows_float32 else [_FLOAT64]:
         if allows_dot_products:
-            distances = backend.dot_products(d, dtype, is_gradient)
+            distances = backend.dot_products(last.d, dtype, is_gradient, job.value_columns > 0)
             found += [on_whitened(distance, dtype) for distance in distances]
         found.append(on_whitened("difference", dtype))
     found.append(last)
@@ -85,7 +87,18 @@ def loops(
     return found
 
 
-def _has_far_tiles(loop: PairLoopSpec, rtol: float) -> bool:
+def rtol_of_terms(rtol: float, value_columns: int) -> float:
+    """The job's, for errors that are a share of each term, as those of rounding are.
+
+    They move a mean of values by that share of their standard deviation, which is at most 1.
+    The job's `rtol` allows for errors that may all fall on the values farthest from the mean.
+    """
+    return WIDEST_DEVIATION * rtol if value_columns else rtol
+
+
+def _has_far_tiles(loop: PairLoopSpec, rtol: float, backend: Backend) -> bool:
+    if loop.value_columns and backend.xp is not np:
+        return False  # a thread has no registers for a second set of sums
     is_plain = loop.kernel.is_gaussian and not (loop.adaptive or loop.derivatives)
     gains = tuning.FEWEST_FAR_TILE_AXES <= loop.d <= tuning.MOST_FAR_TILE_AXES
     return is_plain and gains and rtol >= margins.LEAST_FAR_TILES_RTOL
@@ -126,7 +139,7 @@ def rounding_bound(
     and `checked_sizes` the offsets that they multiply.
     """
     eps = float(np.finfo(loop.dtype).eps)
-    rtol = rtol or EXACT_RTOL
+    rtol = rtol_of_terms(rtol, loop.value_columns) or EXACT_RTOL
     share = _rounding_share(loop)
     squared_slope_per_depth = 0.0
     if loop.checks_gradient:
@@ -151,13 +164,23 @@ def rounding_bound(
         dot_error=_dot_roundings(loop) * eps / 2 if loop.expanded else 0.0,
         share=share,
         rtol=rtol,
-        allowed_per_depth=margins.ROUNDINGS_PER_DEPTH * eps if has_depth else 0.0,
+        allowed_per_depth=_roundings_per_depth(loop) * eps if has_depth else 0.0,
         farthest_trusted=_farthest_trusted(loop, rtol),
         least_likely_depth=math.log(len(kernel_sum)),
         likely_depth_rate=tuning.SPARSE_DEPTH_RATE if is_sparse else 0.0,
         log_total_weight=math.log(kernel_sum.total_weight) if has_depth else 0.0,
         negligible_below_atol=float(margins.NEGLIGIBLE_BELOW_ATOL),
     )
+
+
+def _roundings_per_depth(loop: PairLoopSpec) -> float:
+    """A mean is as large at any depth. It has no allowance, and pays for the exponent's own."""
+    return -margins.EXPONENT_ROUNDINGS if loop.value_columns else margins.ROUNDINGS_PER_DEPTH
+
+
+def plain_sums(sums: LogSum) -> LogSum:
+    """Those of the terms alone, in memory of their own if they come with those of values."""
+    return sums if sums.total.ndim == 1 else sums[:, 0].copy()
 
 
 def depends_on_depth(loop: PairLoopSpec) -> bool:

@@ -126,7 +126,7 @@ def _tasks(
 
 def _span_size(backend: Backend, loop: PairLoopSpec, n: int, m: int) -> int:
     """Samples per task. It decides the sums' last bits, so the thread count has no say in it."""
-    sample_bytes = loop.d * loop.dtype.itemsize
+    sample_bytes = (loop.d + loop.value_columns) * loop.dtype.itemsize
     spans = math.ceil(n * sample_bytes / (tuning.BLOCKS_PER_SPAN * backend.block_bytes))
     if loop.distance == "library":
         spans = max(spans, math.ceil(n / margins.MOST_LIBRARY_SAMPLES))
@@ -185,6 +185,6 @@ def _sources(workspace: Workspace, loop: PairLoopSpec, tree: Tree | None) -> Sou
         workspace.each(fill, workspace.blocks(len(kernel_sum), loop.d))
 
     samples_are_alike = kernel_sum.log_weights is None and kernel_sum.local_scales is None
-    if tree is not None and not samples_are_alike:
+    if tree is not None and (loop.value_columns or not samples_are_alike):
         kernel_sum = kernel_sum[tree.order]
     return workspace.backend.arranged(operands.sources(kernel_sum, loop, coordinates))

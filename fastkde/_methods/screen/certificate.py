@@ -33,7 +33,8 @@ def _has_depth(kernel: KernelSpec, job: PointsJob) -> bool:
 
 def allows_float32(kernel_sum: KernelSum[KernelSpec], job: PointsJob) -> bool:
     """Whether whitened rows may be kept in float32, as the samples themselves are."""
-    is_loose = job.rtol >= margins.LEAST_FLOAT32_RTOL and _has_depth(kernel_sum.kernel, job)
+    rtol = precision.rtol_of_terms(job.rtol, job.value_columns)
+    is_loose = rtol >= margins.LEAST_FLOAT32_RTOL and _has_depth(kernel_sum.kernel, job)
     return is_loose and kernel_sum.samples.table.dtype == np.float32
 
 
@@ -48,6 +49,7 @@ def whitening_bound(
         dtype=dtype,
         exp_error=0.0,
         derivatives=job.derivatives,
+        value_columns=job.value_columns,
     )
     return precision.rounding_bound(loop, kernel_sum, job.rtol)._replace(unit=1.0)
 
@@ -66,9 +68,9 @@ def uncertified(
         slips = _slips(kernel_sum, points, whitened)
         fails |= slips > margins.ROUNDING_SHARE * job.rtol * sums.clearances
     if whitened is not None:
-        values = LogSum(sums.offsets, sums.totals.ravel()) if _has_depth(kernel, job) else None
+        plain = LogSum(sums.offsets, sums.totals[:, 0].ravel()) if _has_depth(kernel, job) else None
         bound = whitening_bound(kernel_sum, job, whitened)
-        fails[workspace.backend.inaccurate(bound, points.table, values, job.log_atol)] = True
+        fails[workspace.backend.inaccurate(bound, points.table, plain, job.log_atol)] = True
     return xp.flatnonzero(fails)
 
 

@@ -63,6 +63,7 @@ def summing_seconds(n: int, job: PointsJob, backend: Backend, surviving_share: f
     d = job.points.d
     shape = backend.screen_shape(d)
     axes = d + tuning.DERIVATIVE_COST * operands.column_count(d, job.derivatives)
+    axes += tuning.DERIVATIVE_COST * job.value_columns
     exact_cost = axes * shape.exact_axis_cost + shape.exact_term_cost
     operations = shape.product_cost + surviving_share * exact_cost
     pairs = n * max(len(job), shape.fewest_points)

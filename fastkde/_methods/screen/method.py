@@ -66,7 +66,7 @@ def _run(context: Context, forecast: estimate.Forecast, job: PointsJob) -> Resul
     backend = workspace.backend
     ceiling = forecast.ceiling
     whitened = forecast.whitened
-    samples = operands.samples(workspace, ceiling, whitened)
+    samples = operands.samples(workspace, job, ceiling, whitened)
     points = operands.points(workspace, job, whitened)
     rule = operands.rule(workspace, ceiling, job.rtol, whitened)
     sums = operands.empty_sums(job, ceiling, len(workspace.kernel_sum))
@@ -77,7 +77,7 @@ def _run(context: Context, forecast: estimate.Forecast, job: PointsJob) -> Resul
 
     workspace.each_in_rounds(add, _rounds(backend, samples.rows, points), "screen")
     uncertified = certificate.uncertified(workspace, job, rule, points, sums, whitened)
-    if not job.derivatives:
+    if len(job.shape) == 1:
         return Result(LogSum(sums.offsets, sums.totals.ravel()), uncertified)
     return Result(LogSum.of_rows(sums.offsets, sums.totals), uncertified)
 
@@ -102,6 +102,7 @@ METHOD: Method[PointsJob] = Method(
         Feature.POINTS
         | COMPILED
         | Feature.DERIVATIVES
+        | Feature.VALUES
         | Feature.LEAVE_OUT
         | Feature.WEIGHTS
         | Feature.ADAPTIVE

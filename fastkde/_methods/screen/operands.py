@@ -39,7 +39,9 @@ def column_count(d: int, orders: tuple[int, ...]) -> int:
     return sum(math.comb(d + order - 1, order) for order in orders)
 
 
-def samples(workspace: Workspace, ceiling: bounds.Ceiling, whitened: Whitened) -> Samples:
+def samples(
+    workspace: Workspace, job: PointsJob, ceiling: bounds.Ceiling, whitened: Whitened
+) -> Samples:
     kernel_sum = workspace.kernel_sum
     xp = workspace.xp
     n = len(kernel_sum)
@@ -56,6 +58,7 @@ def samples(workspace: Workspace, ceiling: bounds.Ceiling, whitened: Whitened) -
         inverse_scales=inverse_scales,
         heights=heights,
         slopes=slopes,
+        values=xp.asarray(kernel_sum.values, order="C") if job.value_columns else xp.empty((n, 0)),
         alike=kernel_sum.log_weights is None and kernel_sum.local_scales is None,
     )
 
@@ -153,7 +156,7 @@ def empty_sums(job: PointsJob, ceiling: bounds.Ceiling, n: int) -> Sums:
         leave_out[:] = job.leave_out
     return Sums(
         offsets=xp.full(m, NO_SCALE),
-        totals=xp.zeros((m, column_count(job.points.d, ceiling.orders))),
+        totals=xp.zeros((m, column_count(job.points.d, ceiling.orders) + job.value_columns)),
         thresholds=thresholds,
         counts=xp.zeros(m, np.int64),
         clearances=xp.full(m, np.inf),
