@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from scipy.spatial.distance import cdist
 
 from fastkde import KDE, Kernel, plot, theory
@@ -44,6 +45,47 @@ def bandwidths() -> plt.Figure:
         ax.set(title="plug-in" if choice == "plugin" else f"h = {choice}", xlabel="", ylabel="")
         ax.set(xlim=(-35, 35), ylim=(-27, 27), aspect="equal")
     return figure
+
+
+def groups() -> plt.Figure:
+    """The trips of plots.md."""
+    rng = np.random.default_rng(0)
+    mode = rng.choice(["bus", "cycle", "train"], 900)
+    km = rng.lognormal(pd.Series(mode).map({"bus": 1.8, "cycle": 1.0, "train": 3.2}), 0.6)
+    speed = pd.Series(mode).map({"bus": 18, "cycle": 14, "train": 60}) * rng.lognormal(0, 0.2, 900)
+    day = rng.normal(180, pd.Series(mode).map({"bus": 110, "cycle": 45, "train": 80}))
+    trips = pd.DataFrame({"mode": mode, "km": km})
+    trips["time"] = pd.to_timedelta(km / speed, unit="h")
+    trips["start"] = pd.Timestamp("2025-01-01", tz="Europe/Oslo") + pd.to_timedelta(day, unit="D")
+
+    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(12, 3.6), layout="constrained")
+    plot.curve(trips[["km", "mode"]], by="mode", log="km", fill=True, ax=left)
+    plot.contours(trips[["km", "time", "mode"]], by="mode", log=["km", "time"], ax=middle)
+    plot.curve(trips[["start", "mode"]], by="mode", ax=right)
+    return figure
+
+
+def corner() -> plt.Figure:
+    """The chains of plots.md."""
+    rng = np.random.default_rng(0)
+
+    def chain(spread: float) -> pd.DataFrame:
+        mass = abs(rng.normal(0, 0.2 * spread, 5000))
+        rate = rng.normal(70 - 10 * mass, spread)
+        tilt = rng.normal(0.96 + 0.01 * (rate - 70), 0.01 * spread)
+        weight = rng.exponential(size=5000)
+        return pd.DataFrame({"mass": mass, "rate": rate, "tilt": tilt, "weight": weight})
+
+    panels = plot.corner(
+        [chain(1.0), chain(0.5)],
+        probs=[0.68, 0.95],
+        labels=["first survey", "both surveys"],
+        weights="weight",
+        bounds={"mass": (0, None)},
+        truths={"rate": 69.4, "tilt": 0.954},
+        debias=True,
+    )
+    return panels[0, 0].figure
 
 
 def error_bounds() -> plt.Figure:
@@ -171,7 +213,8 @@ def _one_sample_on_a_patch(rtol: float) -> tuple[Workspace, FixedPatch]:
 
 
 FIGURES = {
-    draw.__name__: draw for draw in (banner, bandwidths, error_bounds, rates, neighbours, lattice)
+    draw.__name__: draw
+    for draw in (banner, bandwidths, groups, corner, error_bounds, rates, neighbours, lattice)
 }
 
 if __name__ == "__main__":

@@ -4,7 +4,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from plot_helpers import assert_holds_shares, assert_spans, labels_of, new_axes, normal_frame
+from plot_helpers import (
+    assert_holds_shares,
+    assert_shows_density,
+    assert_spans,
+    labels_of,
+    new_axes,
+    normal_frame,
+)
 
 import fastkde
 from fastkde import KDE, plot
@@ -21,11 +28,6 @@ def _close_figures():
 @pytest.fixture
 def frame(rng):
     return normal_frame(rng, 400, [NOT_MATHEMATICS, "b", "c"])
-
-
-def assert_shows_density(line, kde):
-    x, y = line.get_data()
-    np.testing.assert_allclose(y, kde.pdf(x), rtol=1e-5, atol=1e-8)
 
 
 def test_curve(frame):
@@ -82,6 +84,66 @@ def test_bad_input(frame):
         plot.curve(KDE(1_700_000_000_000_000_000 + np.arange(5), 1.0))
 
 
+# Options
+
+
+OPTIONS = {"bandwidth": "scott", "adjust": 0.7, "form": "diagonal", "adaptive": True}
+
+
+@pytest.fixture
+def chain(rng):
+    """Weighted, bounded, and with a missing value."""
+    frame = normal_frame(rng, 60, ["a", "b"]).abs().assign(w=rng.random(60))
+    frame.loc[3, "a"] = np.nan
+    return frame
+
+
+def test_every_picture_passes_options_on(chain):
+    options = OPTIONS | {"weights": "w", "bounds": {"a": (0, None)}, "dropna": True}
+    single = KDE(chain[["a", "w"]], **options)
+    pair = KDE(chain, **options)
+    assert_shows_density(plot.curve(chain[["a", "w"]], ax=new_axes(), **options).line, single)
+
+    contour_set = plot.contours(chain, [0.5], ax=new_axes(), size=32, **options)
+    assert contour_set.levels[0] == pytest.approx(pair.levels(0.5))
+
+    dots = plot.scatter(chain, ax=new_axes(), **options)
+    np.testing.assert_allclose(dots.get_array(), np.sort(pair.pdf(pair.data)), rtol=1e-5)
+
+    panels = plot.corner(chain, [0.5], size=32, **options)
+    assert_shows_density(panels[0, 0].lines[0], single)
+    assert panels[1, 0].collections[0].levels[0] == pytest.approx(pair.levels(0.5), rel=0.02)
+
+
+@pytest.mark.parametrize("picture", [plot.curve, plot.contours, plot.scatter, plot.corner])
+def test_an_estimate_takes_no_options(picture, frame):
+    with pytest.raises(ValueError, match="adjust, log: a KDE has its own"):
+        picture(KDE(frame), adjust=2, log=0)
+
+
+def test_a_fill_lies_under_the_curve(frame):
+    drawn = plot.curve(frame["b"], fill=True)
+    (outline,) = drawn.fill.get_paths()
+    assert outline.get_extents().intervaly.tolist() == [0, drawn.line.get_ydata().max()]
+    assert drawn.band is None
+    assert plot.curve(frame["b"]).fill is None
+
+
+def test_debias_draws_the_debiased_estimate_over_the_observations(frame):
+    data = frame[["b", "c"]]
+    single = KDE(data["b"]).debiased()
+    pair = KDE(data).debiased()
+    line, _band, rug = plot.curve(data["b"], debias=True, ax=new_axes())
+    assert_shows_density(line, single)
+    assert [segment[0, 0] for segment in rug.get_segments()] == data["b"].tolist()
+
+    contour_set = plot.contours(KDE(data), [0.5], debias=True, ax=new_axes(), size=32)
+    assert contour_set.levels[0] == pytest.approx(pair.levels(0.5))
+    dots = plot.scatter(data, debias=True, ax=new_axes())
+    np.testing.assert_allclose(dots.get_array(), np.sort(pair.pdf(data)), rtol=1e-5)
+    assert_shows_density(plot.corner(data, debias=True, size=32)[0, 0].lines[0], single)
+
+
 # Views
 
 
@@ -90,6 +152,35 @@ def test_an_outlier_does_not_flatten_the_picture(rng):
     line = plot.curve(KDE(samples, 0.2)).line
     assert line.get_xdata().max() < 6
     assert line.axes.get_xlim()[1] < 6
+
+
+@pytest.mark.parametrize(("n", "typo"), [(500, 1e6), (500, 25.0), (70, -25.0), (40, 100.0)])
+def test_one_typo_among_few_rows_does_not_flatten_the_picture(n, typo, rng):
+    data = rng.standard_normal((n, 2))
+    data[7, 0] = typo
+    kde = KDE(data, 0.4)
+    line = plot.curve(kde.marginal(0), ax=new_axes()).line
+    contour_set = plot.contours(kde, [0.5, 0.9], ax=new_axes(), size=64)
+    panels = plot.corner(kde, [0.9], ax=new_axes(2), size=32)
+    for ax in (line.axes, contour_set.axes, panels[0, 0], panels[1, 0]):
+        assert_spans(ax.get_xlim(), -2, 2)
+        assert np.ptp(ax.get_xlim()) < 11
+    assert_holds_shares(contour_set, kde, [0.5, 0.9])
+    # It is still drawn, for those who widen the limits.
+    x, y = line.get_data()
+    assert np.interp(typo, x, y) == pytest.approx(kde.marginal(0).pdf(typo), rel=0.03)
+
+
+def test_a_view_keeps_a_small_cluster_that_would_show(rng):
+    samples = np.append(rng.standard_normal(970), 20 + rng.standard_normal(30))
+    assert_spans(plot.curve(samples, band=False).line.axes.get_xlim(), -3, 21)
+
+
+def test_a_view_keeps_the_outliers_that_a_region_needs(rng):
+    data = rng.standard_normal((100, 2))
+    data[:3, 0] += 300
+    contour_set = plot.contours(KDE(data, 0.5), [0.99], ax=new_axes(), size=64)
+    assert_spans(contour_set.axes.get_xlim(), -2, 300)
 
 
 def test_a_view_follows_the_weight():
@@ -174,6 +265,42 @@ def test_corners_levels_count_the_mass_beyond_the_view():
     panel = plot.corner(kde, [0.98])[1, 0]
     assert panel.get_xlim()[1] < 90
     np.testing.assert_allclose(panel.collections[0].levels[0], kde.levels(0.98), rtol=0.02)
+
+
+def truths_on(panel):
+    """The places of its upright lines and of its level ones."""
+    straight = [line.get_data() for line in panel.lines if len(line.get_xdata()) == 2]
+    upright = [x[0] for x, _ in straight if x[0] == x[1]]
+    level = [y[0] for _, y in straight if y[0] == y[1]]
+    return upright, level
+
+
+@pytest.mark.parametrize(
+    "truths",
+    [[None, 0.5, 40], [np.nan, 0.5, 40], {"c": 40, "b": 0.5}, pd.Series({"c": 40, "b": 0.5})],
+    ids=["None", "NaN", "mapping", "series"],
+)
+def test_truths_are_marked_and_in_view(truths, frame):
+    panels = plot.corner(frame[:30], truths=truths, ax=new_axes(3), size=16)
+    assert truths_on(panels[0, 0]) == ([], [])
+    assert truths_on(panels[1, 0]) == ([], [0.5])
+    assert truths_on(panels[1, 1]) == ([0.5], [])
+    assert truths_on(panels[2, 1]) == ([0.5], [40])
+    assert panels[2, 2].get_xlim() == panels[2, 1].get_ylim()
+    assert 40 < panels[2, 2].get_xlim()[1] < 45
+
+
+@pytest.mark.parametrize("truths", [[1, 2], {"d": 1}, [0, 0, np.inf], [0, 0, [1, 2]]])
+def test_bad_truths_leave_no_figure(truths, frame):
+    with pytest.raises(ValueError, match="truths: "):
+        plot.corner(frame, truths=truths)
+    assert not plt.get_fignums()
+
+
+def test_a_corner_plots_text_fits_its_figure(rng):
+    panels = plot.corner(-123_456 + 20_000 * rng.standard_normal((30, 2)), size=16)
+    figure = panels[0, 0].figure
+    assert all(figure.bbox_inches.contains(*point) for point in figure.get_tightbbox().corners())
 
 
 def test_pictures_of_a_conditional(frame):

@@ -61,33 +61,11 @@ def test_the_band_is_no_wider_than_it_need_be(rng):
     assert (upper - lower < 8 * kde.stderr(x)).all()
 
 
-def test_a_curve_with_a_log_axis_is_in_the_datas_units(rng):
-    data = rng.lognormal(3, 1, 500)
-    kde = KDE(data, log=[0])
-    line, _band, rug = plot.curve(kde, ax=Figure().subplots())
-    x, y = line.get_data()
-    assert np.trapezoid(y, x) == pytest.approx(1, abs=0.01)
-    np.testing.assert_allclose([segment[0, 0] for segment in rug.get_segments()], data)
-
-
-def test_dots_with_a_log_axis_are_in_the_datas_units(rng):
-    data = rng.lognormal(size=(50, 2))
-    kde = KDE(data, log=[1])
-    dots = plot.scatter(kde, ax=Figure().subplots())
-    np.testing.assert_allclose(dots.get_offsets(), data[kde.pdf(data).argsort()])
-
-
-@pytest.mark.parametrize("picture", [plot.contours, plot.corner])
-def test_regions_refuse_a_log_axis(picture, rng):
-    with pytest.raises(ValueError, match=f"log: {picture.__name__}"):
-        picture(KDE(rng.lognormal(size=(50, 2)), log=[1]))
-
-
 def test_a_band_in_logs_does_not_flatten_the_curve(rng):
     ax = Figure().subplots()
     ax.set_xscale("log")
     kde = KDE(rng.lognormal(sigma=2, size=500), log=0, backend="numpy")
-    peak = plot.curve(kde, ax=ax).line.get_ydata().max()
+    peak = plot.curve(kde, ax=ax, log_scale=False).line.get_ydata().max()
     assert 1.2 * peak < ax.get_ylim()[1] < 2.5 * peak
 
 
@@ -95,7 +73,7 @@ def test_a_band_in_logs_stays_within_the_walls(rng):
     ax = Figure().subplots()
     ax.set_xlim(0, 9)
     kde = KDE(rng.uniform(1, 2, 100), log=0, bounds=(1, 2), backend="numpy")
-    (outline,) = plot.curve(kde, ax=ax).band.get_paths()
+    (outline,) = plot.curve(kde, ax=ax, log_scale=False).band.get_paths()
     assert outline.get_extents().intervalx.tolist() == [1, 2]
 
 

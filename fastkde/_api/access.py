@@ -1,6 +1,7 @@
 """What the other public modules may ask of a `KDE`, beyond its public methods."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastkde._api.kde import KDE
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._model.forms import Form
 from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.leave_one_out import abramson_scales
 
 
 def estimate_of(kde: KDE) -> Estimate:
@@ -29,11 +31,20 @@ def on_host(kde: KDE) -> KDE:
     return copy.copy(kde)  # by way of its pickled state, which holds only host arrays
 
 
-def refitted(kde: KDE, axes: list[int], bandwidth: Any = None, form: Form | None = None) -> KDE:
+def refitted(
+    kde: KDE,
+    axes: list[int],
+    bandwidth: Any = None,
+    form: Form | None = None,
+    adaptive: bool = False,
+) -> KDE:
     """A new estimate from some of the columns, with a fresh rule or the given numbers' block.
 
-    With no `bandwidth` or `form`, it is chosen as the whole estimate's was.
+    With no `bandwidth` or `form`, it is chosen as the whole estimate's was. With `adaptive`, the
+    local scales are found afresh too.
     """
     with kde._on_data():
         estimate = fitted_to_columns(kde._estimate, kde._samples, axes, bandwidth, form)
+        if adaptive:
+            estimate = replace(estimate, local_scales=abramson_scales(estimate))
     return kde._derived(estimate, axes)

@@ -21,6 +21,14 @@ THINNEST_TAIL = 1e-9
 SUBSAMPLE_IN_TAIL = 10
 LARGEST_SUBSAMPLE = 10**6
 
+# Outliers beyond those tails are left out as a default grid leaves them out: up to 5% of the mass,
+# if they are some 40 standard deviations away. A nearer cluster of that size would be a visible
+# peak. But up to this share, or a lone row, is not, and is left out as a grid of so few nodes would
+# do it, from about 15 standard deviations.
+STRAY_SHARE = 0.01
+STRAY_ROWS = 1.5  # one, and room for the subsample's rounding
+STRAY_GRID_SIZE = 64
+
 # Nodes
 
 # In bandwidths. A lone peak midway between two such nodes is missed by 1 - exp(-1/32), or 3%.

@@ -1,4 +1,4 @@
-"""The default extent of a grid: all of the mass, unless long tails would hide its bulk."""
+"""The bulk of the mass, which grids and pictures keep to where long tails would hide it."""
 
 import math
 
@@ -15,8 +15,7 @@ def default_extent(estimate: Estimate, sizes: list[int]) -> Array:
     """A (d, 2) box for a grid with so many nodes along each axis."""
     box = estimate.extent()
     spec = estimate.spec
-    local_scale = _typical_scale(estimate)
-    deviations = local_scale * math.sqrt(spec.variance) * estimate.bandwidth.widths
+    deviations = typical_deviations(estimate)
     node_counts = np.maximum(sizes, margins.USUAL_GRID_SIZE)
     may_trim = np.ptp(box, axis=1) > node_counts * deviations  # or the grid resolves every kernel
     if estimate.domain is not None:
@@ -25,13 +24,18 @@ def default_extent(estimate: Estimate, sizes: list[int]) -> Array:
         return box
 
     centres, shares = _subsample(estimate)
-    cutoffs = local_scale * spec.radius * estimate.bandwidth.spans(spec.product)
+    cutoffs = _typical_scale(estimate) * spec.radius * estimate.bandwidth.spans(spec.product)
     for axis in np.flatnonzero(may_trim):
-        bulk = _bulk(centres[:, axis], shares, deviations[axis], node_counts[axis])
+        bulk = bulk_ends(centres[:, axis], shares, deviations[axis], node_counts[axis])
         ends = np.clip(bulk + cutoffs[axis] * np.array([-1, 1]), *box[axis])
         if 0 < np.ptp(ends) < margins.MOST_TRIMMED_LENGTH * np.ptp(box[axis]):
             box[axis] = ends
     return box
+
+
+def typical_deviations(estimate: Estimate) -> Array:
+    """A typical kernel's standard deviation along each axis."""
+    return _typical_scale(estimate) * math.sqrt(estimate.spec.variance) * estimate.bandwidth.widths
 
 
 def _typical_scale(estimate: Estimate) -> float:
@@ -52,14 +56,23 @@ def _subsample(estimate: Estimate) -> tuple[Array, Array]:
     return estimate.boundary.into_support(centres), to_host(shares)
 
 
-def _bulk(centres: Array, shares: Array, deviation: float, size: int) -> Array:
-    """The ends of the most samples that `size` nodes can span while resolving the densest half."""
+def bulk_ends(
+    centres: Array,
+    shares: Array,
+    deviation: float,
+    size: int,
+    least_share: float = margins.LEAST_BULK_SHARE,
+) -> Array:
+    """The ends of the most samples that `size` nodes can span while resolving the densest half.
+
+    They hold `least_share` of the samples in any case, and have a margin.
+    """
     order = centres.argsort()
     centres = centres[order]
     below = np.concatenate([[0], shares[order].cumsum()])
     densest_half = _shortest_length(centres, below, 0.5) + deviation
     resolved = densest_half * size / margins.NODES_IN_DENSEST_HALF
-    length = max(resolved, _shortest_length(centres, below, margins.LEAST_BULK_SHARE))
+    length = max(resolved, _shortest_length(centres, below, least_share))
     stops = centres.searchsorted(centres + length, side="right")
     start = (below[stops] - below[:-1]).argmax()
     first = centres[start]

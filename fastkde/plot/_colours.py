@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap, to_rgba_array
+from matplotlib.colors import Colormap, to_rgba, to_rgba_array
 from matplotlib.contour import ContourSet
 from matplotlib.typing import ColorType
 
@@ -31,17 +31,21 @@ def contour_sets_on(ax: Axes) -> list[ContourSet]:
     return [artist for artist in ax.collections if isinstance(artist, ContourSet)]
 
 
-def least_used_palette(panels: Iterable[Axes]) -> Colormap:
-    """The one whose shades the panels' contours and lines come nearest to least often."""
+def colours_on(panels: Iterable[Axes]) -> Array:
+    """(k, 4): those of the panels' lines and contours."""
     used: list[ColorType] = []
     for panel in panels:
         used.extend(line.get_color() for line in panel.lines)
         used.extend(_innermost_colour(contour_set) for contour_set in contour_sets_on(panel))
+    return np.array([to_rgba(colour) for colour in used])
 
+
+def least_used_palette(panels: Iterable[Axes]) -> Colormap:
+    """The one whose shades the panels' contours and lines come nearest to least often."""
     palettes = [plt.get_cmap(name) for name in _PALETTES]
     shades = np.array([_shades(palette, _SHADES_TO_COMPARE, filled=False) for palette in palettes])
     uses = np.zeros(len(palettes))
-    for colour in to_rgba_array(used):
+    for colour in colours_on(panels):
         rgb_differences = (shades - colour)[..., :3]
         distances = np.linalg.norm(rgb_differences, axis=-1).min(axis=1)
         uses[distances.argmin()] += 1

@@ -18,7 +18,6 @@ from fastkde._margins.plot import (
     USUAL_TAIL,
 )
 from fastkde._model.kernels import KernelSpec
-from fastkde._statistics.distribution import distribution_of
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, spread_indices
 
@@ -56,6 +55,9 @@ class Components:
             components = components._near(axis, box[axis], cutoff)
         return components
 
+    def chosen(self, mask: Array) -> Self:
+        return type(self)(self.centres[mask], self.local_scales[mask], self.shares[mask])
+
     def _repeated(self, axis: int, period: float, wraps: int) -> Self:
         """With so many copies on each side along an axis."""
         d = self.centres.shape[1]
@@ -71,18 +73,17 @@ class Components:
         centres = self.centres[:, axis]
         cutoffs = cutoff * self.local_scales
         near = (centres + cutoffs >= lower) & (centres - cutoffs <= upper)
-        return type(self)(self.centres[near], self.local_scales[near], self.shares[near])
+        return self.chosen(near)
 
 
 def samples_to_mark(estimate: Estimate, most: int) -> Array:
-    """The (k, d) samples that have weight, in the data's units, thinned evenly if many."""
+    """The (k, d) samples that have weight, as they are smoothed, thinned evenly if many."""
     if estimate.log_weights is None:
         with_weight = np.arange(len(estimate.samples))
     else:
         with_weight = np.flatnonzero(estimate.log_weights > -np.inf)
     chosen = with_weight[spread_indices(len(with_weight), most)]
-    centres = Components.of_samples(estimate, chosen).centres
-    return distribution_of(estimate).in_data_units(centres)
+    return Components.of_samples(estimate, chosen).centres
 
 
 def is_compact(estimate: Estimate) -> bool:

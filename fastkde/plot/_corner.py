@@ -2,198 +2,210 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.typing import ColorType
 
-from fastkde._api import estimate_of, on_host, refitted
-from fastkde._api.kde import KDE
+from fastkde._api import estimate_of, refitted
 from fastkde._bandwidth import Form
 from fastkde._inputs import parsing
 from fastkde._statistics import capabilities
 from fastkde._util.arrays import Array
-from fastkde.plot._arguments import as_probs, check_no_log_axes
-from fastkde.plot._colours import (
-    OVERLAY_ALPHA,
-    Style,
-    least_used_palette,
-    matching_colour,
-    with_contour_colours,
-)
-from fastkde.plot._labels import record_variables, variable_order
-from fastkde.plot._limits import (
-    Appearance,
-    appearances_of,
-    fixed_x_limits,
-    keep_density_in_view,
-    keep_in_view,
-    limits_untouched,
-)
-from fastkde.plot._nodes import curve_nodes
+from fastkde.plot._arguments import as_probs
+from fastkde.plot._groups import Groups, Options, holds_estimates, split_keywords
+from fastkde.plot._labels import variable_order
+from fastkde.plot._legends import name_group
+from fastkde.plot._limits import Appearance, appearances_of, keep_in_view
+from fastkde.plot._paints import Paint, paints_for
 from fastkde.plot._panels import Panels
-from fastkde.plot._regions import Regions
-from fastkde.plot._scales import AxisScale, axis_scales_of
-from fastkde.plot._views import log_start_of, subsample_for, tail_for, view_of
+from fastkde.plot._subjects import Subject, prepare_axes
+from fastkde.plot._traces import traces_of, wants_decades
+from fastkde.plot._truths import add_truth, as_truths
 
+_PROBS = (0.5, 0.8, 0.95)
 _CURVE_NODES_PER_SIZE = 4
 
 
 def corner(
     kde: Any,
-    probs: Sequence[float] = (0.5, 0.8, 0.95),
+    probs: Sequence[float] | None = None,
     *,
+    by: Any = None,
+    labels: Any = None,
+    truths: Any = None,
     ax: Any = None,
-    weights: Any = None,
+    filled: bool | None = None,
+    fill: bool = False,
+    debias: bool = False,
     bandwidth: Any = None,
     form: Form | None = None,
     size: int = 128,
-    **style: Any,
+    **keywords: Any,
 ) -> Array:
     """Every one- and two-dimensional marginal of the samples, each with a bandwidth of its own.
 
-    The diagonal has each variable's density. Below it are the densest regions for each pair.
+    The diagonal has each variable's density. Below it are the densest regions for each pair. A
+    `log` axis is made logarithmic, and densities are those on that scale.
 
     To overlay another corner plot, pass it the axes that this one returns. Named columns then
     follow those already shown. Limits and labels that you have set stay.
 
     Args:
-        kde: A `KDE`, or data.
-        probs: The shares of the mass that the regions hold, each from 0 to 1.
+        kde: A `KDE`, or data. To compare groups, a list of these or a `KDEBatch`.
+        probs: The shares of the mass that the regions hold, each from 0 to 1. By default 0.5, 0.8
+            and 0.95, or for groups 0.5 and 0.95 of each.
+        by: Splits the data into groups: (n,) labels, or the name of a column.
+        labels: The legend's text for each entry of a list or a batch.
+        truths: Values to mark with lines: one or None for each variable, or `{name: value}`.
         ax: A (d, d) array of axes, of which only the lower triangle is used. By default, those of a
             new figure.
-        weights: (n,) non-negative weights, for plain data.
+        filled: Whether to fill the regions. By default, for up to six groups.
+        fill: Whether to shade the area under each curve.
+        debias: Whether to draw each panel's `debiased()` estimate.
         bandwidth: A rule is applied to each panel afresh, as its choice for all d variables would
             oversmooth one or two. Of numbers, each panel takes its block. By default, what the
             `KDE` was given, or "auto" for data.
         form: The shape of a rule's H, as for `KDE`. By default, the `KDE`'s own.
         size: The least number of nodes along each axis of a panel. More are added to resolve the
             kernel.
-        **style: For `Axes.contourf`.
+        **keywords: With data, any other option of `KDE`, such as `weights` or `bounds`. The rest
+            are as for `contours`.
 
     Returns:
         The (d, d) array of axes. A new figure has None above the diagonal.
 
     Raises:
-        ValueError: If a `KDE` comes with `weights`, has `log` axes or can be negative; `probs` or
-            `size` is out of range; a rule fails for some column; or the axes have the wrong shape,
-            already show other columns, or can show none of the mass.
+        ValueError: If an estimate can be negative, or comes with `by` or with options other than
+            `bandwidth` and `form`; `labels` or `truths` does not match; `probs` or `size` is out of
+            range; a rule fails for some column; or the axes have the wrong shape, already show
+            other columns, or can show none of the mass.
 
     >>> import matplotlib.pyplot as plt
-    >>> panels = corner([[0.0, 1.0], [1.0, 3.0], [2.0, 2.0], [4.0, 3.0]], size=32)
+    >>> panels = corner([[0.0, 1.0], [1.0, 3.0], [2.0, 2.0], [4.0, 3.0]], truths=[2, 2], size=32)
     >>> panels.shape
     (2, 2)
     >>> panels[1, 0].get_xlabel(), panels[1, 0].get_ylabel()
     ('x0', 'x1')
     >>> plt.close(panels[0, 0].figure)
     """
-    kde, bandwidth = _whole_and_bandwidth(kde, weights, bandwidth)
-    shares = as_probs(probs)
+    options, style = split_keywords(keywords)
     size = parsing.as_count(size, "size", least=2)
+    marginals = _Marginals.of(kde, by, labels, options, bandwidth, form, debias)
+    groups = marginals.groups
+    d = groups.d
+    shares = as_probs(probs, groups, _PROBS)
+    places = as_truths(truths, groups.lead)
     # Before there is a figure to leave behind, as a rule may fail.
-    singles = [refitted(kde, [variable], bandwidth, form) for variable in range(kde.d)]
+    singles = [marginals.over([variable]) for variable in range(d)]
 
-    panels = Panels.new(kde.d) if ax is None else Panels.of(ax, kde.d)
-    order = variable_order(kde, [panels.slot(k) for k in range(kde.d)])
-    diagonal = [panels.for_density(k) for k in range(kde.d)]
-    painter = _Painter.of(kde, shares, size, style, diagonal, panels.below_diagonal)
+    panels = Panels.new(d) if ax is None else Panels.of(ax, d)
+    order = variable_order(groups.lead, [panels.slot(k) for k in range(d)])
+    diagonal = [panels.for_density(k) for k in range(d)]
+    paints = paints_for(groups, diagonal + panels.below_diagonal, shares, style, filled=filled)
+    painter = _Painter(groups=groups, paints=paints, probs=shares, size=size, fill=fill)
 
-    appearances = []  # for each slot
-    log_starts = []
-    for panel, variable in zip(diagonal, order, strict=True):
-        along_x, log_start = painter.add_curve(panel, singles[variable])
-        appearances.append([along_x])
-        log_starts.append(log_start)
-    for column, row in itertools.combinations(range(kde.d), 2):
-        pair = refitted(kde, [order[column], order[row]], bandwidth, form)
-        along_x, along_y = painter.add_regions(panels.array[row, column], pair)
-        appearances[column].append(along_x)
-        appearances[row].append(along_y)
+    appearances = [  # for each slot
+        painter.add_curves(panel, singles[variable])
+        for panel, variable in zip(diagonal, order, strict=True)
+    ]
+    for column, row in itertools.combinations(range(d), 2):
+        pairs = marginals.over([order[column], order[row]])
+        for along_x, along_y in painter.add_regions(panels.array[row, column], pairs):
+            appearances[column].append(along_x)
+            appearances[row].append(along_y)
 
-    for of_one_variable, log_start in zip(appearances, log_starts, strict=True):
-        keep_in_view(of_one_variable, log_start)
+    for variable, of_one_variable in zip(order, appearances, strict=True):
+        if variable in places:
+            of_one_variable.extend(add_truth(places[variable], of_one_variable))
+        keep_in_view(of_one_variable)
     for panel in diagonal + panels.below_diagonal:
         panel.autoscale_view()
     panels.add_labels(order)
+    if groups.are_compared:
+        panels.add_legend(groups.title)
+    panels.finish()
     return panels.array
 
 
-def _whole_and_bandwidth(given: Any, weights: Any, bandwidth: Any) -> tuple[KDE, Any]:
-    """An estimate of all the variables, and what to refit each panel's with."""
-    if isinstance(given, KDE):
-        if weights is not None:
-            raise ValueError(
-                "weights: a KDE has its own. Pass them when you make it, or pass the data here."
-            )
-        kde = given
-    else:
-        # This bandwidth is never used. A rule could fail for all d variables, yet serve each panel.
-        kde = KDE(given, 1.0, weights=weights)
-        bandwidth = "auto" if bandwidth is None else bandwidth
-    kde = on_host(kde)
-    check_no_log_axes(kde, "corner")
-    capabilities.non_negative(estimate_of(kde), "corner")
-    return kde, bandwidth
+@dataclass(frozen=True, kw_only=True)
+class _Marginals:
+    """Estimates of all the variables, and what to refit each panel's with."""
+
+    groups: Groups
+    bandwidth: Any
+    form: Form | None
+    adaptive: bool
+    debias: bool
+
+    @classmethod
+    def of(
+        cls,
+        given: Any,
+        by: Any,
+        labels: Any,
+        options: Options,
+        bandwidth: Any,
+        form: Form | None,
+        debias: bool,
+    ) -> Self:
+        adaptive = False
+        if not holds_estimates(given):
+            bandwidth = "auto" if bandwidth is None else bandwidth
+            # Never used. A rule could fail for all d variables, yet serve each panel.
+            options = options | {"bandwidth": 1.0}
+            if isinstance(options.get("adaptive"), bool | np.bool_):
+                adaptive = options.pop("adaptive")
+        groups = Groups.of(given, by, labels, options)
+        for member in groups.members:
+            capabilities.non_negative(estimate_of(member.kde), "corner")
+        return cls(groups=groups, bandwidth=bandwidth, form=form, adaptive=adaptive, debias=debias)
+
+    def over(self, variables: list[int]) -> list[Subject]:
+        """One for each group."""
+        members = []
+        for member in self.groups.members:
+            columns = member.columns_like(self.groups.lead)
+            axes = [columns[variable] for variable in variables]
+            with member.named_in_errors():
+                part = refitted(member.kde, axes, self.bandwidth, self.form, self.adaptive)
+            members.append(member._replace(kde=part))
+        return replace(self.groups, members=members).subjects(self.debias)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Painter:
     """What all the panels of one corner plot have in common."""
 
+    groups: Groups
+    paints: list[Paint]
     probs: Array
     size: int
-    tail: float
-    subsample: Array
-    line_colour: ColorType
-    contour_style: Style
+    fill: bool
 
-    @classmethod
-    def of(
-        cls,
-        kde: KDE,
-        probs: Array,
-        size: int,
-        style: Style,
-        diagonal: list[Axes],
-        below_diagonal: list[Axes],
-    ) -> Self:
-        palette = least_used_palette(diagonal + below_diagonal)
-        contour_style = with_contour_colours(style, palette, probs, filled=True)
-        if any(panel.has_data() for panel in below_diagonal):
-            contour_style = {"alpha": OVERLAY_ALPHA} | contour_style
-        tail = tail_for(probs)
-        return cls(
-            probs=probs,
-            size=size,
-            tail=tail,
-            subsample=subsample_for(estimate_of(kde), tail),
-            line_colour=matching_colour(style, palette),
-            contour_style=contour_style,
-        )
-
-    def add_curve(self, panel: Axes, single: KDE) -> tuple[Appearance, float]:
-        """Returns how the variable appears, and where a logarithmic axis for it would start."""
-        estimate = estimate_of(single)
-        view = view_of(estimate, [AxisScale.of(panel.xaxis)], self.subsample, self.tail)
-        log_start = log_start_of(estimate, view, self.subsample, axis=0)
+    def add_curves(self, panel: Axes, singles: list[Subject]) -> list[Appearance]:
+        """Returns how the variable appears for each group."""
+        per_decade = wants_decades(panel, singles)
+        prepare_axes([panel.xaxis], singles)
         size = _CURVE_NODES_PER_SIZE * self.size
-        x = curve_nodes(estimate, view, size, fixed_x_limits(panel), log_start)
-        density = single.pdf(x)
-        with limits_untouched(panel):
-            (line,) = panel.plot(x, density, color=self.line_colour)
-        keep_density_in_view(panel, line, lower=density, upper=density)
+        traces = traces_of(singles, panel, size, self.probs, per_decade=per_decade)
+        appearances = []
+        for trace, paint, label in zip(traces, self.paints, self.groups.labels, strict=True):
+            line = trace.add_line(panel, paint.line_style)
+            if self.fill:
+                trace.add_fill(panel, line)
+            if self.groups.are_compared:
+                name_group(line, label, paint.swatch)
+            appearances.extend(appearances_of([trace.side], panel, line))
         panel.set_yticks([])
-        record_variables(line, single, x=0)
-        (along_x,) = appearances_of(view, panel, line)
-        return along_x, log_start
+        return appearances
 
-    def add_regions(self, panel: Axes, pair: KDE) -> list[Appearance]:
-        """Returns how the two variables appear."""
-        estimate = estimate_of(pair)
-        view = view_of(estimate, axis_scales_of(panel), self.subsample, self.tail)
-        regions = Regions(estimate=estimate, probs=self.probs, view=view, filled=True)
-        with limits_untouched(panel):
-            contour_set = regions.add_to(panel, self.size, self.contour_style)
-        record_variables(contour_set, pair, x=0, y=1)
-        return appearances_of(view, panel, contour_set)
+    def add_regions(self, panel: Axes, pairs: list[Subject]) -> list[list[Appearance]]:
+        """Returns how the two variables appear for each group."""
+        prepare_axes([panel.xaxis, panel.yaxis], pairs)
+        appearances = []
+        for pair, paint in zip(pairs, self.paints, strict=True):
+            contour_set, sides = paint.add_regions(panel, pair, self.probs, self.size)
+            appearances.append(appearances_of(sides, panel, contour_set))
+        return appearances

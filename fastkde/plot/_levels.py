@@ -74,10 +74,10 @@ def estimate_levels(estimate: Estimate, probs: Array, draws: WeightedDraws) -> A
 def grid_levels(
     estimate: Estimate, probs: Array, draws: WeightedDraws, view: View, density: Array
 ) -> Array:
-    """As `estimate_levels`, but quicker, from the density on an even grid across the view."""
+    """As `estimate_levels`, but quicker, from the density on an even grid across the outer box."""
     # The trapezoidal rule gives each corner of a cell a quarter of its area.
     corners = np.stack([density[:-1, :-1], density[:-1, 1:], density[1:, :-1], density[1:, 1:]])
-    area = np.ptp(view.box, axis=1).prod() / corners.size
+    area = np.ptp(view.outer_box, axis=1).prod() / corners.size
     missed = abs(1 - corners.sum() * area)
     outside = 1 - probs.max()
     if missed > CORRECTABLE_MISS * outside:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -11,12 +11,20 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from fastkde._util.arrays import Array
-from fastkde.plot._views import Side, View
+from fastkde.plot._scales import AxisScale
 
 Direction: TypeAlias = Literal["x", "y"]
 
 _DIRECTIONS: tuple[Direction, ...] = ("x", "y")
 _LOG_DEPTH = 1e-5  # of a curve's peak: where a logarithmic density axis ends
+
+
+class Side(NamedTuple):
+    """One axis of a view, in matplotlib's coordinates."""
+
+    lower: float
+    upper: float
+    log_start: float  # the lower end, should the scale be made logarithmic later
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +37,11 @@ class Appearance:
     side: Side
 
 
-def appearances_of(view: View, ax: Axes, artist: Artist) -> list[Appearance]:
-    """One for each variable of the view that the artist shows."""
+def appearances_of(sides: list[Side], ax: Axes, artist: Artist) -> list[Appearance]:
+    """One for each variable that the artist shows."""
     return [
-        Appearance(ax=ax, artist=artist, direction=direction, side=view.side(axis))
-        for axis, direction in enumerate(_DIRECTIONS[: len(view.box)])
+        Appearance(ax=ax, artist=artist, direction=direction, side=side)
+        for side, direction in zip(sides, _DIRECTIONS, strict=False)
     ]
 
 
@@ -55,7 +63,7 @@ def fixed_x_limits(ax: Axes) -> Array | None:
     return None if ax.get_autoscalex_on() else np.array(ax.get_xbound())
 
 
-def keep_in_view(appearances: list[Appearance], log_start: float) -> None:
+def keep_in_view(appearances: list[Appearance]) -> None:
     """Have every axis on which one variable appears scale itself to hold all of its views."""
     lower = min(appearance.side.lower for appearance in appearances)
     upper = max(appearance.side.upper for appearance in appearances)
@@ -64,11 +72,11 @@ def keep_in_view(appearances: list[Appearance], log_start: float) -> None:
         direction = appearance.direction
         side = appearance.side
         # A logarithmic axis starts at the least positive of these.
-        _count_as_data(ax, direction, [lower, upper, side.lower, log_start])
+        _count_as_data(ax, direction, [lower, upper, side.lower, side.log_start])
 
         # A view has its own margins. Another beyond them would show an edge where mass goes on.
         sticky_edges = getattr(appearance.artist.sticky_edges, direction)
-        if side.axis_scale.is_linear:
+        if AxisScale.of(ax.xaxis if direction == "x" else ax.yaxis).is_linear:
             sticky_edges[:] = [lower, upper]
         else:
             # Matplotlib matches them on a linear scale, so here they could cut other pictures off.

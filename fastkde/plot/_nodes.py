@@ -22,13 +22,13 @@ def refined(nodes: Array, extra: Array) -> Array:
     return np.union1d(nodes, extra[between])
 
 
-def curve_nodes(
-    estimate: Estimate, view: View, size: int, limits: Array | None, log_start: float
-) -> Array:
-    """`size` nodes across the view, as many within any fixed `limits`, and more on narrow peaks."""
+def curve_nodes(estimate: Estimate, view: View, size: int, limits: Array | None) -> Array:
+    """`size` nodes across the view, as many across any other `limits`, and more on narrow peaks."""
     (axis_scale,) = view.axis_scales
     (ends,) = view.box
     nodes = axis_scale.spaced(ends, size)
+    if axis_scale.is_linear:
+        nodes = np.union1d(nodes, view.outer_box)
     if limits is not None:
         limits = _within_walls(limits, estimate)
         if np.ptp(limits) > 0:
@@ -36,17 +36,24 @@ def curve_nodes(
 
     (needed,) = resolving_counts(estimate, view.box)
     longest_step = np.ptp(ends) / (needed - 1)
-    if np.diff(nodes).max() > longest_step:
-        even_count = CURVE_FINENESS * needed
-        if axis_scale.is_linear and limits is None and even_count <= MOST_EVEN_CURVE_NODES:
-            nodes = axis_scale.spaced(ends, int(even_count))
-        else:
-            nodes = refined(nodes, _nodes_on_peaks(estimate, nodes[0], nodes[-1]))
+    if np.diff(nodes).max() <= longest_step:
+        return nodes
+    even_count = CURVE_FINENESS * needed
+    is_even = axis_scale.is_linear and len(nodes) == size
+    if is_even and even_count <= MOST_EVEN_CURVE_NODES:
+        return axis_scale.spaced(ends, int(even_count))
+    return refined(nodes, _nodes_on_peaks(estimate, nodes[0], nodes[-1]))
 
-    (least_sample,), _ = estimate.samples.extremes
-    if axis_scale.is_linear and least_sample >= 0:
-        nodes = refined(nodes, _nodes_towards_zero(nodes, log_start))
-    return nodes
+
+def with_nodes_towards_zero(nodes: Array, log_start: float) -> Array:
+    """Positive data often get a logarithmic axis afterwards, which magnifies the first steps."""
+    first_positive = nodes[nodes > 0][:_NODES_PER_DECADE]
+    if not len(first_positive) or not 0 < log_start < first_positive[0]:
+        return nodes
+    end = first_positive[-1]
+    decades = math.log10(end / log_start)
+    count = math.ceil(_NODES_PER_DECADE * decades) + 1
+    return refined(nodes, LOGARITHMIC.spaced(np.array([log_start, end]), count))
 
 
 def _within_walls(limits: Array, estimate: Estimate) -> Array:
@@ -75,14 +82,3 @@ def _nodes_on_peaks(estimate: Estimate, lower: float, upper: float) -> Array:
     tallest_first = centres[np.argsort(local_scales / components.shares)]
     _, first_in_gap = np.unique(nodes.searchsorted(tallest_first), return_index=True)
     return np.concatenate([nodes, tallest_first[first_in_gap]])
-
-
-def _nodes_towards_zero(nodes: Array, log_start: float) -> Array:
-    """Positive data often get a logarithmic axis afterwards, which magnifies the first steps."""
-    first_positive = nodes[nodes > 0][:_NODES_PER_DECADE]
-    if not len(first_positive) or not 0 < log_start < first_positive[0]:
-        return np.empty(0)
-    end = first_positive[-1]
-    decades = math.log10(end / log_start)
-    count = math.ceil(_NODES_PER_DECADE * decades) + 1
-    return LOGARITHMIC.spaced(np.array([log_start, end]), count)

@@ -12,22 +12,27 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.gridspec import GridSpec
+from matplotlib.transforms import blended_transform_factory
 
 from fastkde._util.arrays import Array
+from fastkde.plot._framing import fit_figure, tidy_ticks
 from fastkde.plot._labels import label, made_up_name
+from fastkde.plot._legends import add_legend, entries_on, legend_of
 
 _PANEL_INCHES = 1.6
 _BORDER_INCHES = 1.2
 _LABEL_INCHES = 0.8  # of the border, at the left and at the bottom
 _FAR_EDGE = 0.98  # of the figure, at the right and at the top
 _GAP = 0.08  # of a panel
-_TICK_INTERVALS = 4
 _INSET_LABEL = "fastkde density"
+_LEGEND = "fastkde_legend"  # an attribute that is set on the first panel
 
 
 @dataclass(frozen=True)
 class Panels:
     array: Array  # (d, d)
+    cells: GridSpec | None = None  # of a figure that was made for them
 
     @classmethod
     def new(cls, d: int) -> Self:
@@ -48,8 +53,7 @@ class Panels:
         array = np.full((d, d), None)
         for column, row in itertools.combinations_with_replacement(range(d), 2):
             array[row, column] = figure.add_subplot(cells[row, column])
-            array[row, column].locator_params(nbins=_TICK_INTERVALS)
-        return cls(array)
+        return cls(array, cells)
 
     @classmethod
     def of(cls, ax: Any, d: int) -> Self:
@@ -94,7 +98,44 @@ class Panels:
             at_bottom = row == self.d - 1
             at_left = column == 0 and row > 0
             panel.tick_params(which="both", labelbottom=at_bottom, labelleft=at_left)
+            panel.xaxis.get_offset_text().set_visible(at_bottom)
+            panel.yaxis.get_offset_text().set_visible(at_left)
             if at_bottom:
                 label(panel.xaxis, made_up_name(order[column]))
             if at_left:
                 label(panel.yaxis, made_up_name(order[row]))
+
+    def add_legend(self, title: str | None) -> None:
+        """In the empty corner, in place of an earlier one."""
+        first = self.for_density(0)
+        if self.d == 1:
+            add_legend(first, title)
+            return
+        figure = first.figure
+        earlier = getattr(first, _LEGEND, None)
+        if earlier in figure.legends:
+            earlier.remove()
+
+        # It hangs from the top, to the right of the first half of the columns.
+        beside = self.array[-1, (self.d - 1) // 2]
+        from_corner = blended_transform_factory(beside.transAxes, first.transAxes)
+        place = {"loc": "upper left", "bbox_to_anchor": (1 + _GAP, 1), "borderaxespad": 0}
+        legend = legend_of(figure, entries_on(first), title, bbox_transform=from_corner, **place)
+        setattr(first, _LEGEND, legend)
+
+        # A tall one would reach the diagonal there.
+        box = legend.get_window_extent()
+        if any(box.overlaps(panel.bbox) for panel in self.array.diagonal()):
+            from_edge = blended_transform_factory(self.array[-1, -1].transAxes, first.transAxes)
+            legend.set_bbox_to_anchor((1 + _GAP, 1), from_edge)
+
+    def finish(self) -> None:
+        """Make a figure of ours legible. The user's own is theirs to lay out."""
+        if self.cells is None:
+            return
+        left_column = [panel.yaxis for panel in self.array[1:, 0]]
+        bottom_row = [panel.xaxis for panel in self.array[-1]]
+        tidy_ticks([self.slot(k) for k in range(self.d)], bottom_row)
+        figure = self.array[0, 0].figure
+        figure.align_labels()
+        fit_figure(figure, self.cells, [*left_column, *bottom_row, *figure.legends])

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.contour import ContourSet
+from matplotlib.path import Path
 from scipy.interpolate import RegularGridInterpolator
 
 from fastkde._margins.plot import MESH_DEPTH
@@ -29,6 +30,7 @@ from fastkde.plot._levels import (
 from fastkde.plot._mesh import mesh_above
 from fastkde.plot._mesh_lines import Shear
 from fastkde.plot._outlines import outlines
+from fastkde.plot._units import Units, density_factor, placed
 from fastkde.plot._views import View
 
 Contour: TypeAlias = Callable[..., ContourSet]  # `Axes.contour` or `Axes.contourf`, with its style
@@ -51,6 +53,7 @@ class Regions:
     estimate: Estimate
     probs: Array
     view: View
+    units: list[Units]
     filled: bool
     levels: Array | None = None  # without them, they are found in the quickest way that serves
 
@@ -58,7 +61,9 @@ class Regions:
         """From an even grid if one can resolve the estimate, else from a mesh."""
         contour = partial(ax.contourf if self.filled else ax.contour, **style)
         sizes = [len(nodes) for nodes in grid_axes(self.estimate, size, self.view.box)]
-        counts = np.maximum(sizes, resolving_counts(self.estimate, self.view.box))
+        box = self.view.outer_box
+        views_across = np.ptp(box, axis=1) / np.ptp(self.view.box, axis=1)
+        counts = np.maximum(views_across * sizes, resolving_counts(self.estimate, box))
         if self.view.is_linear and counts.prod() <= max(MOST_GRID_NODES, math.prod(sizes)):
             return self._from_grid(contour, counts.astype(int).tolist())
 
@@ -68,7 +73,7 @@ class Regions:
         return contour_set
 
     def _from_grid(self, contour: Contour, counts: list[int]) -> ContourSet:
-        x, y = grid_axes(self.estimate, counts, self.view.box)
+        x, y = grid_axes(self.estimate, counts, self.view.outer_box)
         with Computing():
             density = grid_density(self.estimate, [x, y])
 
@@ -80,10 +85,11 @@ class Regions:
         levels = corrected_levels(levels, self.probs, interpolate, self.estimate, draws, self.view)
 
         # A rim of zeros closes the outlines along walls.
+        x_units, y_units = self.units
         return contour(
-            np.pad(x, 1, mode="edge"),
-            np.pad(y, 1, mode="edge"),
-            np.pad(density, 1).T,
+            np.pad(x_units.placed(x), 1, mode="edge"),
+            np.pad(y_units.placed(y), 1, mode="edge"),
+            self._density_factor * np.pad(density, 1).T,
             self._for_matplotlib(levels, density.max()),
         )
 
@@ -104,20 +110,27 @@ class Regions:
         levels = corrected_levels(levels, self.probs, mesh.interpolate, estimate, draws, self.view)
 
         # Matplotlib makes a contour set only from a full grid, so one cell's paths are replaced.
-        x, y = self.view.box
+        x, y = placed(self.view.box.T, self.units).T
         peak = mesh.density.max()
-        contour_set = contour(x, y, [[0, 0], [peak, peak]], self._for_matplotlib(levels, peak))
-        levels = np.asarray(contour_set.levels)
+        cell = self._density_factor * np.array([[0, 0], [peak, peak]])
+        contour_set = contour(x, y, cell, self._for_matplotlib(levels, peak))
+        levels = np.asarray(contour_set.levels) / self._density_factor
         paths = outlines(mesh, levels, self.view, filled=self.filled, extend=contour_set.extend)
-        contour_set.set_paths(paths)
+        contour_set.set_paths([self._placed(path) for path in paths])
         return contour_set
+
+    @property
+    def _density_factor(self) -> float:
+        return density_factor(self.units)
+
+    def _placed(self, path: Path) -> Path:
+        return Path(placed(np.asarray(path.vertices), self.units), path.codes)
 
     def _for_matplotlib(self, levels: Array, peak: float) -> Array:
         """Strictly ascending and, as fills lie between two levels, with one more above the peak."""
-        levels = np.unique(levels)
-        if not self.filled:
-            return levels
-        return np.append(levels, _HEADROOM * max(peak, levels[-1]))
+        if self.filled:
+            levels = np.append(levels, _HEADROOM * max(peak, levels.max()))
+        return np.unique(self._density_factor * levels)
 
 
 def _smoothed(estimate: Estimate, view: View) -> Estimate:

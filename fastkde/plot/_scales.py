@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.scale import LogTransform
 from matplotlib.transforms import IdentityTransform, Transform
@@ -62,7 +61,3 @@ class AxisScale:
 
 LINEAR = AxisScale(IdentityTransform(), lower=-math.inf, upper=math.inf)
 LOGARITHMIC = AxisScale(LogTransform(10), lower=0.0, upper=math.inf)
-
-
-def axis_scales_of(ax: Axes) -> list[AxisScale]:
-    return [AxisScale.of(ax.xaxis), AxisScale.of(ax.yaxis)]

@@ -2,17 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from fastkde._margins.plot import (
     LARGEST_SUBSAMPLE,
+    STRAY_GRID_SIZE,
+    STRAY_ROWS,
+    STRAY_SHARE,
     SUBSAMPLE_IN_TAIL,
     TAIL_PER_OUTSIDE_MASS,
     THINNEST_TAIL,
     USUAL_TAIL,
 )
+from fastkde._margins.summaries import LEAST_BULK_SHARE, MOST_TRIMMED_LENGTH, USUAL_GRID_SIZE
+from fastkde._statistics.bulk import bulk_ends, typical_deviations
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array
 from fastkde.plot._components import Components, axis_cutoffs, is_compact
@@ -25,29 +29,19 @@ _VISIBLE_CUTOFF = 0.8  # the share of its cutoff that a kernel with no edge is s
 _NARROWEST = 1e-13  # relative to the limits themselves; matplotlib widens any that are closer
 
 
-class Side(NamedTuple):
-    """One axis of a view."""
-
-    lower: float
-    upper: float
-    axis_scale: AxisScale
-
-
 @dataclass(frozen=True, kw_only=True)
 class View:
     box: Array  # (d, 2): the lower and the upper end of each axis
-    # The same for contours, which on a logarithmic axis go on far past nearly all their mass.
+    # The same for what is drawn. It goes on to any outliers, and contours on a logarithmic axis go
+    # on far past nearly all their mass.
     outer_box: Array
     axis_scales: list[AxisScale]
     tail: float  # the share of the mass that may lie beyond each end
+    subsample: Components  # from which it was found
 
     @property
     def is_linear(self) -> bool:
         return all(axis_scale.is_linear for axis_scale in self.axis_scales)
-
-    def side(self, axis: int) -> Side:
-        lower, upper = self.box[axis]
-        return Side(lower, upper, self.axis_scales[axis])
 
     def holds(self, points: Array) -> Array:
         """Whether each point is in the outer box."""
@@ -60,32 +54,16 @@ class View:
         return np.all([axis_scale.shows(values) for axis_scale, values in pairs], axis=0)
 
 
-def tail_for(probs: Array) -> float:
-    """The share that a view may cut off on each side, if it is to show contours that hold these."""
-    outside = 1 - probs[probs < 1].max(initial=0.0)
-    return float(np.clip(TAIL_PER_OUTSIDE_MASS * outside, THINNEST_TAIL, USUAL_TAIL))
-
-
-def subsample_for(estimate: Estimate, tail: float) -> Array:
-    """The indices of a repeatable subsample that follows the weights, and can find such tails."""
-    count = min(math.ceil(SUBSAMPLE_IN_TAIL / tail), LARGEST_SUBSAMPLE)
-    # The jitter keeps the subsample out of step with any pattern in the order of the samples.
-    jitter = np.random.default_rng(0).random(count)
-    quantiles = (np.arange(count) + jitter) / count
-    cumulative = np.cumsum(estimate.shares)
-    return cumulative.searchsorted(quantiles * cumulative[-1])
-
-
-def view_of(
-    estimate: Estimate, axis_scales: list[AxisScale], subsample: Array, tail: float
-) -> View:
-    """The view on axes with these scales.
+def view_of(estimate: Estimate, axis_scales: list[AxisScale], probs: Array) -> View:
+    """The view on axes with these scales, with room for the regions that hold any `probs`.
 
     Raises:
         ValueError: If the axes could show none of the mass.
     """
-    components = Components.of_samples(estimate, subsample)
-    box = _linear_box(estimate, components, tail)
+    outside = max(1 - probs[probs < 1].max(initial=0.0), THINNEST_TAIL)
+    tail = float(np.clip(TAIL_PER_OUTSIDE_MASS * outside, THINNEST_TAIL, USUAL_TAIL))
+    subsample = _subsample_for(estimate, tail)
+    box = _linear_box(estimate, subsample, tail)
     if (np.ptp(box, axis=1) <= _NARROWEST * np.abs(box).max(axis=1)).any():
         raise ValueError(
             "kde: the mass lies in so narrow a range, for its distance from 0, that an axis cannot "
@@ -94,8 +72,11 @@ def view_of(
     outer_box = box.copy()
     for axis, axis_scale in enumerate(axis_scales):
         if axis_scale.is_linear:
+            bulk = _bulk_of(estimate, subsample, axis, outside)
+            if bulk is not None:
+                box[axis] = _trimmed(box[axis], _linear_box(estimate, bulk, tail)[axis])
             continue
-        ends = _ends_on_scale(estimate, components, axis, axis_scale, tail)
+        ends = _ends_on_scale(estimate, subsample, axis, axis_scale, tail)
         if ends is None:
             raise ValueError(
                 f"ax: an axis's scale shows only values between {axis_scale.lower} and "
@@ -105,19 +86,54 @@ def view_of(
         lower, upper = box[axis]
         outer_box[axis] = axis_scale.widened(ends, _OUTER_MARGIN).clip(lower, upper)
         box[axis] = ends.clip(lower, upper)
-    return View(box=box, outer_box=outer_box, axis_scales=axis_scales, tail=tail)
+    return View(
+        box=box, outer_box=outer_box, axis_scales=axis_scales, tail=tail, subsample=subsample
+    )
 
 
-def log_start_of(estimate: Estimate, view: View, subsample: Array, axis: int) -> float:
+def log_start_of(estimate: Estimate, view: View, axis: int) -> float:
     """The lower end that would suit this axis, should its scale be made logarithmic later."""
     lower, upper = view.box[axis]
     if lower > 0 or upper <= 0:
         return float(lower)
-    components = Components.of_samples(estimate, subsample)
-    ends = _ends_on_scale(estimate, components, axis, LOGARITHMIC, view.tail)
+    ends = _ends_on_scale(estimate, view.subsample, axis, LOGARITHMIC, view.tail)
     if ends is None:
         return float(lower)
     return float(min(ends[0], upper))
+
+
+def _subsample_for(estimate: Estimate, tail: float) -> Components:
+    """A repeatable one that follows the weights, so that its members count equally."""
+    count = min(math.ceil(SUBSAMPLE_IN_TAIL / tail), LARGEST_SUBSAMPLE)
+    # The jitter keeps the subsample out of step with any pattern in the order of the samples.
+    jitter = np.random.default_rng(0).random(count)
+    quantiles = (np.arange(count) + jitter) / count
+    cumulative = np.cumsum(estimate.shares)
+    return Components.of_samples(estimate, cumulative.searchsorted(quantiles * cumulative[-1]))
+
+
+def _bulk_of(
+    estimate: Estimate, subsample: Components, axis: int, most_share: float
+) -> Components | None:
+    """The subsample without its outliers along an axis, up to this share; None if it has none."""
+    centres = subsample.centres[:, axis]
+    shares = np.full(len(centres), 1 / len(centres))
+    deviation = typical_deviations(estimate)[axis]
+    far_share = min(1 - LEAST_BULK_SHARE, most_share)
+    stray_share = min(max(STRAY_SHARE, STRAY_ROWS / len(estimate.samples)), far_share)
+
+    is_kept = np.ones(len(centres), bool)
+    for size, share in [(USUAL_GRID_SIZE, far_share), (STRAY_GRID_SIZE, stray_share)]:
+        lower, upper = bulk_ends(centres, shares, deviation, size, least_share=1 - share)
+        is_kept &= (centres >= lower) & (centres <= upper)
+    return None if is_kept.all() else subsample.chosen(is_kept)
+
+
+def _trimmed(whole: Array, bulk: Array) -> Array:
+    """The ends of the bulk if it gains enough by them, and an axis can show them."""
+    bulk = bulk.clip(*whole)
+    narrowest = _NARROWEST * np.abs(bulk).max()
+    return bulk if narrowest < np.ptp(bulk) < MOST_TRIMMED_LENGTH * np.ptp(whole) else whole
 
 
 def _linear_box(estimate: Estimate, components: Components, tail: float) -> Array:
