@@ -9,14 +9,14 @@ from fastkde._inputs import frameworks
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._inputs.values import as_values
 from fastkde._model.coordinates import Coordinates
-from fastkde._statistics import capabilities
 from fastkde._statistics.distribution import Distribution
+from fastkde._statistics.regression import require_own_rows
 from fastkde._util.arrays import Array, Computing
 
 
 def regress(distribution: Distribution, samples: ParsedArray, values: Any, points: Any) -> Any:
     """`KDE.regress`."""
-    capabilities.centred_on_observations(distribution.estimate, "regress")
+    require_own_rows(distribution.estimate)
     read = distribution.estimate.passes.read
     values = frameworks.imported(values, "values")
     with Computing(samples.coordinates.table):

@@ -14,9 +14,22 @@ from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
+from fastkde._statistics import capabilities
 from fastkde._statistics.distant_means import distant_points, relative_sums
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, namespace
+
+
+def require_own_rows(estimate: Estimate) -> None:
+    """Raises unless each kernel stands for the row of the data that is in its place."""
+    capabilities.centred_on_observations(estimate, "regress")
+    origins = estimate.origins
+    if origins is not None and (origins != estimate.xp.arange(len(origins))).any():
+        raise ValueError(
+            "regress needs one kernel for each row of the data, and this conditional has dropped "
+            "or repeated some. Call it on the original estimate, at points that have the given "
+            "values on those axes: the result is the same."
+        )
 
 
 def regress(estimate: Estimate, values: Coordinates, points: Coordinates) -> Array:
