@@ -219,3 +219,10 @@ def test_modes_of_clock_readings_that_float64_cannot_tell_apart():
     start = 1_700_000_000_000_000_000
     found = modes(start + np.array([0, 10, 20, 3000, 3010]), 20.0, bounds=(start - 5, None))
     np.testing.assert_allclose(found - start, [[0], [3005]], atol=128)
+
+
+def test_more_modes_than_the_first_starts_reach():
+    centres = 20.0 * np.arange(20_000)
+    data = (centres[:, None] + [-0.6, 0, 0.6]).ravel()
+    found = KDE(data, 1.0, backend="numba").modes()
+    np.testing.assert_allclose(np.sort(found[:, 0]), centres, rtol=0, atol=1e-3)

@@ -28,7 +28,6 @@ def modes(estimate: Estimate) -> Array:
 
     rough = Terrain.of(estimate, kernel, margins.ROUGH_RTOL)
     sites = mean_shift(rough)
-    sites = sites[distinct(rough, sites)]
     doubtful = ~_plainly_peaks(rough, sites)
     if doubtful.any():
         tight = Terrain.of(estimate, kernel, margins.TIGHT_RTOL)

@@ -7,15 +7,37 @@ import numpy as np
 
 from fastkde._margins import modes as margins
 from fastkde._model.coordinates import Coordinates
-from fastkde._statistics.peaks.sites import Sites, first_of_each
+from fastkde._statistics.peaks.sites import Sites, distinct, first_of_each
 from fastkde._statistics.terrain import Terrain
 from fastkde._tuning.modes import FEWEST_PATHS_TO_MERGE, STEP_GROWTH
 from fastkde._util.arrays import Array, spread_indices
 
 
 def mean_shift(terrain: Terrain) -> Sites:
-    """Where the climbs end."""
-    kernels = _starting_kernels(terrain)
+    """Where the climbs end, highest first, and each place once.
+
+    A selection of the cells finds a few modes. Where it finds many, the others hold more.
+    """
+    kernels = _one_in_each_cell(terrain)
+    selection = spread_indices(len(kernels), margins.MOST_FIRST_STARTS)
+    sites = _climbed(terrain, kernels[selection])
+    sites = sites[distinct(terrain, sites)]
+
+    others = np.delete(kernels, selection)
+    is_affordable = terrain.d <= margins.MOST_AXES_FOR_ALL_STARTS and not _has_ripples(terrain)
+    if len(others) and len(sites) > margins.MANY_MODES and is_affordable:
+        sites = sites.followed_by(_climbed(terrain, others))
+        sites = sites[distinct(terrain, sites)]
+    return sites
+
+
+def _has_ripples(terrain: Terrain) -> bool:
+    """A kink at the kernel's edge makes small modes between the cells."""
+    return terrain.kernel.profile.compact and not terrain.is_smooth
+
+
+def _climbed(terrain: Terrain, kernels: Array) -> Sites:
+    """From the centres with these indices."""
     starts = terrain.centres[kernels]
     paths = _Paths(terrain, starts, terrain.local_scales[kernels])
     for _ in range(margins.MOST_MEAN_SHIFT_ROUNDS):
@@ -27,11 +49,10 @@ def mean_shift(terrain: Terrain) -> Sites:
     return Sites.at(terrain, starts[arrived], paths.offsets[arrived], paths.heights[arrived])
 
 
-def _starting_kernels(terrain: Terrain) -> Array:
+def _one_in_each_cell(terrain: Terrain) -> Array:
     centres = terrain.centres
     columns = terrain.whitened(centres.columns_from(centres.middle))
-    kernels = _first_in_each_cell(columns, terrain.local_scales)
-    return kernels[spread_indices(len(kernels), margins.MOST_STARTS)]
+    return _first_in_each_cell(columns, terrain.local_scales)
 
 
 def _first_in_each_cell(columns: Array, local_scales: Array) -> Array:
@@ -99,9 +120,7 @@ class _Paths:
     def _merge(self, striding: Array) -> None:
         """A point in full stride that comes upon a higher one would only follow it."""
         terrain = self._terrain
-        # Not so with a kink at the kernel's edge, whose ripples have modes between the cells.
-        has_ripples = terrain.kernel.profile.compact and not terrain.is_smooth
-        if has_ripples or len(striding) <= FEWEST_PATHS_TO_MERGE:
+        if _has_ripples(terrain) or len(striding) <= FEWEST_PATHS_TO_MERGE:
             return
         order = np.argsort(-self.heights)
         points = terrain.located(self._starts, self.offsets)[order]

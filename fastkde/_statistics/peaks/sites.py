@@ -78,18 +78,29 @@ def distinct(terrain: Terrain, sites: Sites) -> Array:
     # The tree's distances are rough, so it only proposes.
     roundings = _EPS * np.abs(tree.data).max(axis=1)
     radii = 2 * math.sqrt(terrain.d) * (margins.SAME_MODE * sites.scales + roundings)
+    order = sites.highest_first()
+    is_top = _alone(tree, radii)
     absorbed = np.zeros(len(sites), bool)
-    tops = []
-    for top in sites.highest_first().tolist():
+    for top in order[~is_top[order]].tolist():
         if absorbed[top]:
             continue
-        tops.append(top)
+        is_top[top] = True
         near = np.array(tree.query_ball_point(tree.data[top], radii[top]))
-        if len(near) > 1:
-            gaps = terrain.offsets_between(sites.points[top : top + 1], sites.points[near])
-            scales = np.minimum(sites.scales[near], sites.scales[top])
-            absorbed[near] |= np.linalg.norm(gaps, axis=1) <= margins.SAME_MODE * scales
-    return np.array(tops, np.int64)
+        gaps = terrain.offsets_between(sites.points[top : top + 1], sites.points[near])
+        scales = np.minimum(sites.scales[near], sites.scales[top])
+        absorbed[near] |= np.linalg.norm(gaps, axis=1) <= margins.SAME_MODE * scales
+    return order[is_top[order]]
+
+
+def _alone(tree: "KDTree", radii: Array) -> Array:
+    """Marks points with no other within their radius, in one search for each octave of radii."""
+    is_alone = np.empty(len(radii), bool)
+    bounds = np.exp2(np.floor(np.log2(radii)) + 1)
+    for bound in np.unique(bounds):
+        members = bounds == bound
+        distances, _ = tree.query(tree.data[members], [2], distance_upper_bound=bound)
+        is_alone[members] = distances[:, 0] > radii[members]
+    return is_alone
 
 
 def nearest_pairs(terrain: Terrain, sites: Sites, chosen: Array, count: int) -> tuple[Array, Array]:
