@@ -51,3 +51,34 @@ def test_a_wide_kernel_keeps_the_fast_methods():
     assert steps[0].method == "cdf table"
     expected = ndtr((ticks[:5, None] - ticks) / (SPAN / 100)).mean(axis=1)
     assert_allclose(found[:5], expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_tree_keeps_the_digits(d, rng):
+    bursts = rng.integers(0, SPAN, (5, d))
+    ticks = START + bursts.repeat(100, axis=0) + rng.integers(0, 200, (500, d))
+    H = 400 * (0.6 + 0.4 * np.eye(d))
+    corners = ticks[::3] + 7
+    with tracing() as steps:
+        found = KDE(ticks, H, backend="numba").mass(corners - 30, corners)
+    assert [step.method for step in steps] == ["box tree"]
+    exact = KDE(ticks, H, backend="numpy", rtol=0).mass(corners - 30, corners)
+    assert_allclose(found, exact, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+@pytest.mark.parametrize("has_stray", [False, True])
+def test_unix_times_use_a_table_as_small_numbers_do(has_stray, kernel, rng):
+    now = 1.7e9
+    times = now + rng.uniform(0, 60, 20_000)
+    points = now + rng.uniform(0, 60, 20_000)
+    if has_stray:
+        times[0] = 0  # as a missing time is often stored
+    kde = KDE(times, 2.0, kernel=kernel, backend="numba")
+    with tracing() as steps:
+        found = kde.cdf(points)
+    assert steps[0].method == "cdf table"
+    exact = KDE(times - now, 2.0, kernel=kernel, backend="numpy", rtol=0)
+    assert_allclose(found[:20], exact.cdf(points[:20] - now), rtol=0, atol=1e-6)
+    probabilities = [0.1, 0.5, 0.9]
+    assert_allclose(kde.ppf(probabilities) - now, exact.ppf(probabilities), rtol=0, atol=1e-6)

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from fastkde._margins.boxes import POSITION_ROUNDING, ROUNDING_SHARE
+from fastkde._margins.boxes import POSITION_ROUNDING, ROUNDING_SHARE, UNFELT_ROUNDING_SHARE
 from fastkde._margins.jobs import TIGHTEST_MASS_ERROR
-from fastkde._margins.statistics import LEAST_OFFSET, QUANTILE_MASS_ERROR, QUANTILE_RESOLUTION
+from fastkde._margins.statistics import QUANTILE_MASS_ERROR, QUANTILE_RESOLUTION
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics import capabilities
 from fastkde._statistics.boundary.masses import SumMass, shifted_corners
@@ -27,7 +27,7 @@ class Probabilities:
     def __init__(self, estimate: Estimate, action: str, rtol: float) -> None:
         capabilities.require(estimate, action)
         spec = estimate.built_in_spec(action)
-        self.origin = _origin(estimate)
+        self.origin = _origin(estimate, rtol)
         local = estimate.relative_to(self.origin) if self.origin.any() else estimate
         unbounded = replace(local, bandwidth=estimate.summed_bandwidth, domain=None)
         sum_extent = _widened(unbounded.extent(spec.negligible_radius))
@@ -79,15 +79,18 @@ def _rounding_is_harmless(extent: Array, estimate: Estimate, rtol: float) -> boo
     return bool(4 * slips.sum() <= ROUNDING_SHARE * max(rtol, TIGHTEST_MASS_ERROR))
 
 
-def _origin(estimate: Estimate) -> Array:
-    """What to measure from, so that no digit is spent on an offset that all the samples share."""
+def _origin(estimate: Estimate, rtol: float) -> Array:
+    """What to measure from, where an offset that all the samples share would cost needed digits."""
     samples = estimate.samples
+    roundings = POSITION_ROUNDING * np.abs(samples.extremes).max(axis=0)
+    tolerance = max(rtol, TIGHTEST_MASS_ERROR)
+    is_felt = roundings > UNFELT_ROUNDING_SHARE * tolerance * estimate.finest_widths
+    if not is_felt.any():
+        return np.zeros(samples.d)
     if samples.residual is not None:
         return samples.middle
-    least, greatest = samples.extremes
-    ranges = greatest - least + estimate.bandwidth.widths
-    is_offset = np.abs(samples.middle) > LEAST_OFFSET * ranges
-    return np.where(is_offset, samples.middle, 0.0)
+    is_offset = np.abs(samples.middle) > np.ptp(samples.extremes, axis=0)
+    return np.where(is_felt & is_offset, samples.middle, 0.0)
 
 
 def ppf(estimate: Estimate, probabilities: Array) -> Array:

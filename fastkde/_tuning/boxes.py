@@ -2,12 +2,17 @@
 
 TREE_SECONDS = 3e-4  # to build and call a tree, however small
 TREE_PAIR_SECONDS = 1e-10  # for one sample and one box, on average
-TREE_CORNER_SECONDS = 2e-9  # the same for each corner, where H has correlations
+LEAF_SECONDS = 8e-9  # to put one sample in a leaf
+ORDERING_SECONDS = 3e-8  # to order one
+FACE_SECONDS = 4e-10  # for one that is near a face
+DECAY_SECONDS = 3e-10  # for one exp or Phi of an edge's term
+NEAR_AN_EDGE = 0.3  # the usual share of the samples
+PRUNED_SHARE = 0.6  # of the work, that ordering usually saves
 TABLE_SECONDS = 5e-4  # to build and read a table, however small
 TABLE_NODE_SECONDS = 2e-8
 
 # Shares of the samples that may stay off the table, beyond each of its faces.
-TRIMS = (0.0, 1e-4, 1e-3, 1e-2, 0.04)
+TRIMS = (1e-4, 1e-3, 1e-2, 0.04)
 SAMPLES_TO_TRIM = 2**15  # from which those quantiles are found
 
 # Tables
@@ -22,6 +27,7 @@ MOST_COPIES = 32  # of it, that threads spread onto side by side
 COPY_PAYBACK = 4  # the spreading onto a copy must take this many times the copy's own cost
 MOST_TASKS_PER_COPY = 10  # the longest piece of spreading, in units of `Speeds.task`
 
-# Tasks of a tree
-LEAF_ENTRY_SECONDS = 2e-10  # for one number in the leaves, and a box that cuts them all
-CORNER_PAIRS_PER_TASK = 2**15
+# Trees
+LEAF = 192  # samples in each: a whole number of the loop's blocks
+CORRELATED_LEAF = 64  # where terms are dearer, finer pruning pays
+TASK_SECONDS = 1e-3  # if every sample were near every face

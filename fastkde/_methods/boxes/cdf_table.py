@@ -42,13 +42,15 @@ class TableNodes:
     def covering(cls, extent: Array, steps: Array, slip: float, most_nodes: float) -> Self | None:
         """For a (d, 2) extent.
 
-        None if that takes too many nodes, or if rounding could move one by over `slip` steps.
+        None if that takes too many nodes, or if rounding could move a place on them by over `slip`
+        steps. Places are measured from the first node, so an offset costs them nothing.
         """
         from scipy.fft import next_fast_len
 
         counts = np.ceil(np.ptp(extent, axis=1) / steps) + 2 * _SPARE_NODES
-        roundings = np.abs(extent).max(axis=1) * margins.POSITION_ROUNDING
-        if counts.prod() > most_nodes or (roundings > slip * steps).any():
+        if counts.prod() > most_nodes or counts.max() * margins.POSITION_ROUNDING > slip:
+            return None
+        if _slip_of_coordinates(extent, steps) > margins.MOST_SLIP_OF_AN_END:
             return None
         return cls(
             first=extent[:, 0] - _SPARE_NODES * steps,
@@ -78,6 +80,11 @@ class TableNodes:
         return self.first + (np.array(self.counts) - 1 - STENCIL // 2) * self.steps
 
 
+def _slip_of_coordinates(extent: Array, steps: Array) -> float:
+    """How far, in steps, rounding could move a node's own coordinates."""
+    return float((np.abs(extent).max(axis=1) / steps).max()) * margins.POSITION_ROUNDING
+
+
 def gaussian_nodes(
     kernel_sum: KernelSum[KernelSpec], tolerance: float, most_nodes: float
 ) -> TableNodes | None:
@@ -92,7 +99,10 @@ def gaussian_nodes(
     # A higher order has finer lobes, and a longer tail.
     steps = step / math.sqrt(order) * kernel_sum.bandwidth.finest_widths(kernel_sum.least_scale)
     radius = math.sqrt(-2 * math.log(error)) + order / 2
-    return TableNodes.covering(kernel_sum.extent(radius), steps, error, most_nodes)
+    extent = kernel_sum.extent(radius)
+    if not _has_gaussian_spectrum(kernel_sum) and _slip_of_coordinates(extent, steps) > error:
+        return None  # the density is found at those coordinates
+    return TableNodes.covering(extent, steps, error, most_nodes)
 
 
 def separable_nodes(

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from fastkde._methods.base import Context, Method, Plan, Result
+from fastkde._methods.boxes.plackett import edge_terms
 from fastkde._methods.boxes.terms import (
     corners_on_host,
     correlated_mass,
@@ -13,33 +14,30 @@ from fastkde._methods.boxes.terms import (
 )
 from fastkde._methods.costs import reference_box_seconds
 from fastkde._methods.features import COMPILED, Feature
-from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import BoxesJob
 from fastkde._model.logsum import LogSum
 from fastkde._model.reference import sum_in_blocks
-from fastkde._util.arrays import to_host
 
 SUPPORTS = (
-    Feature.BOXES | Feature.EXACT | Feature.WEIGHTS | Feature.ADAPTIVE | Feature.HIGH_DIMENSIONS
+    Feature.BOXES
+    | Feature.EXACT
+    | Feature.WEIGHTS
+    | Feature.ADAPTIVE
+    | Feature.RESIDUALS
+    | Feature.HIGH_DIMENSIONS
+    | COMPILED
 )
-
-
-def _exact_corners(job: BoxesJob) -> tuple[Coordinates, Coordinates]:
-    lower, upper = corners_on_host(job)
-    if job.residuals is None:
-        return Coordinates(lower.T), Coordinates(upper.T)
-    lower_residual, upper_residual = to_host(job.residuals)
-    return Coordinates(lower.T, lower_residual.T), Coordinates(upper.T, upper_residual.T)
 
 
 def _run(job: BoxesJob, context: Context) -> Result:
     kernel_sum = context.cache.get("host", None, lambda: context.kernel_sum.to_device(np))
     bandwidth = kernel_sum.bandwidth
-    lower_corners, upper_corners = _exact_corners(job)
+    lower_corners, upper_corners = corners_on_host(job)
     if bandwidth.diagonal:
         mass_of = functools.partial(separable_mass, kernel_cdf(kernel_sum.kernel.profile))
     else:
-        mass_of = functools.partial(correlated_mass, bandwidth.correlation)
+        terms = edge_terms(bandwidth.correlation, job.tolerance)
+        mass_of = functools.partial(correlated_mass, terms)
 
     def block(chunk: slice, span: slice) -> LogSum:
         widths = bandwidth.widths[:, None, None]
@@ -66,7 +64,7 @@ def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob]:
 
 METHOD: Method[BoxesJob] = Method(
     name="box pairs",
-    supports=SUPPORTS | Feature.RESIDUALS | Feature.ARRAY_CODE | COMPILED,
+    supports=SUPPORTS | Feature.ARRAY_CODE,
     least_seconds=_seconds,
     plan=_plan,
 )

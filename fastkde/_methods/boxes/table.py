@@ -1,6 +1,7 @@
 """The mass in boxes, from a table over the dense core of the samples and terms for the rest."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,13 +12,14 @@ from fastkde._methods.boxes import tree
 from fastkde._methods.boxes.cdf_table import CdfTable, TableNodes, gaussian_nodes, separable_nodes
 from fastkde._methods.boxes.terms import face_error_for
 from fastkde._methods.features import COMPILED, Feature
+from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import BoxesJob, Routing
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
 from fastkde._tuning import boxes as tuning
-from fastkde._util.arrays import Array, namespace
+from fastkde._util.arrays import Array
 
 
 class _Key(NamedTuple):
@@ -43,31 +45,40 @@ class _Prepared(NamedTuple):
 
 def _lay_out(whole: KernelSum[KernelSpec], key: _Key) -> _Layout | None:
     """Leaves out ever more of the outermost samples, until a table over the rest is affordable."""
-    xp = namespace(whole.samples.value)
-    for trim in tuning.TRIMS:
-        core = whole
-        rest = None
-        if trim:
-            is_core = _within_quantiles(whole, trim)
-            core = whole[xp.flatnonzero(is_core & (whole.masses > 0))]
-            rest = whole[xp.flatnonzero(~is_core & (whole.masses > 0))]
-        if not len(core):
-            continue
-        if whole.kernel.in_gaussian_family:
-            nodes = gaussian_nodes(core, key.tolerance, key.most_nodes)
-        else:
-            nodes = separable_nodes(core, key.face_error, key.most_nodes)
+    nodes = _nodes_for(whole, key)
+    if nodes is not None:
+        return _Layout(nodes, whole, None)
+    xp = whole.xp
+    samples = whole.samples.value
+    for box in _trimmed_boxes(whole, key):
+        lower, upper = xp.asarray(box)
+        is_core = ((samples >= lower) & (samples <= upper)).all(axis=1)
+        core = whole[xp.flatnonzero(is_core & (whole.masses > 0))]
+        nodes = _nodes_for(core, key) if len(core) else None
         if nodes is not None:
-            return _Layout(nodes, core, rest or None)
+            return _Layout(
+                nodes, core, whole[xp.flatnonzero(~is_core & (whole.masses > 0))] or None
+            )
     return None
 
 
-def _within_quantiles(kernel_sum: KernelSum[KernelSpec], trim: float) -> Array:
-    samples = kernel_sum.samples
-    subsample = samples.subsample(tuning.SAMPLES_TO_TRIM).value
-    quantiles = np.quantile(subsample, [trim, 1 - trim], axis=0)
-    lower, upper = namespace(samples.value).asarray(quantiles)
-    return ((samples.value >= lower) & (samples.value <= upper)).all(axis=1)
+def _nodes_for(kernel_sum: KernelSum[KernelSpec], key: _Key) -> TableNodes | None:
+    if kernel_sum.kernel.in_gaussian_family:
+        return gaussian_nodes(kernel_sum, key.tolerance, key.most_nodes)
+    return separable_nodes(kernel_sum, key.face_error, key.most_nodes)
+
+
+def _trimmed_boxes(whole: KernelSum[KernelSpec], key: _Key) -> Iterator[Array]:
+    """Their (2, d) corners. Those that are plainly too large are spared a pass over the samples."""
+    ordered = np.sort(whole.samples.subsample(tuning.SAMPLES_TO_TRIM).value, axis=0)
+    for trim in tuning.TRIMS:
+        beyond = math.ceil(trim * (len(ordered) - 1))
+        box = ordered[[beyond, -1 - beyond]]
+        if whole.kernel.in_gaussian_family:
+            narrowest = whole.bandwidth.scaled(whole.least_scale)
+            if _nodes_for(KernelSum(Coordinates(box), narrowest, whole.kernel), key) is None:
+                continue
+        yield box
 
 
 def _prepare(layout: _Layout, tolerance: float, context: Context) -> _Prepared:
@@ -78,24 +89,26 @@ def _prepare(layout: _Layout, tolerance: float, context: Context) -> _Prepared:
     return _Prepared(table, log_unit, rest)
 
 
-def _most_nodes(job: BoxesJob, kernel_sum: KernelSum[KernelSpec]) -> float:
+def _most_nodes(job: BoxesJob, context: Context) -> float:
     """About as many as would take the time of a tree."""
     if job.routing.pinned == METHOD.name:
         return tuning.MOST_TABLE_NODES
-    tree_seconds = len(kernel_sum) * job.boxes_in_all * tree.pair_seconds(kernel_sum)
+    tree_seconds = len(context.kernel_sum) * tree.sample_seconds(job, context)
     nodes = tree_seconds / tuning.TABLE_NODE_SECONDS
     return min(2.0 ** math.ceil(math.log2(nodes)), tuning.MOST_TABLE_NODES)
 
 
 def _least_seconds(job: BoxesJob, context: Context) -> float:
-    return tuning.TABLE_SECONDS
+    kernel_sum = context.kernel_sum
+    per_sample = context.backend.speeds.stencil[kernel_sum.samples.d - 1]
+    return tuning.TABLE_SECONDS + len(kernel_sum) * per_sample
 
 
 def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
     kernel_sum = context.kernel_sum
     if kernel_sum.local_scales is not None and not kernel_sum.kernel.in_gaussian_family:
         return None
-    key = _Key(job.tolerance, face_error_for(job, kernel_sum.kernel), _most_nodes(job, kernel_sum))
+    key = _Key(job.tolerance, face_error_for(job, kernel_sum.kernel), _most_nodes(job, context))
     layout = context.cache.get("table layout", key, lambda: _lay_out(kernel_sum, key))
     if layout is None:
         return None
@@ -112,9 +125,10 @@ def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
         routing = Routing(failed=(METHOD.name,))
         return Result(masses + prepared.rest.solve(replace(job, routing=routing)))
 
-    building = tuning.TABLE_SECONDS + math.prod(layout.nodes.counts) * tuning.TABLE_NODE_SECONDS
+    nodes = math.prod(layout.nodes.counts)
+    building = _least_seconds(job, context) + nodes * tuning.TABLE_NODE_SECONDS
     others = 0 if layout.rest is None else len(layout.rest)
-    summing = others * job.boxes_in_all * tree.pair_seconds(kernel_sum)
+    summing = others * tree.sample_seconds(job, context)
     return Plan(run=run, seconds=building + summing, family="lattice")
 
 

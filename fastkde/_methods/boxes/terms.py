@@ -3,13 +3,15 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial, hermite_e, legendre
+from numpy.polynomial import Chebyshev, Polynomial, hermite_e
 
 from fastkde._margins import boxes as margins
+from fastkde._methods.boxes.plackett import EdgeTerm
+from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import BoxesJob
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.profiles import Profile, horner
@@ -97,6 +99,7 @@ def _compact_tail(profile: Profile, power: float) -> Function:
     return tail
 
 
+@functools.lru_cache(maxsize=64)
 def tail_radius(kernel: KernelSpec, mass: float) -> float:
     """A radius along one axis, from which on the mass further out stays below `mass`."""
     if kernel.profile.compact:
@@ -107,11 +110,14 @@ def tail_radius(kernel: KernelSpec, mass: float) -> float:
     return float(radii[last_too_heavy + 1])
 
 
-def corners_on_host(job: BoxesJob) -> tuple[Array, Array]:
-    """The (d, m) lower and upper corners."""
+def corners_on_host(job: BoxesJob) -> tuple[Coordinates, Coordinates]:
+    """The lower and the upper."""
     upper = to_host(job.upper)
     lower = np.full_like(upper, -np.inf) if job.lower is None else to_host(job.lower)
-    return lower, upper
+    if job.residuals is None:
+        return Coordinates(lower.T), Coordinates(upper.T)
+    lower_residual, upper_residual = to_host(job.residuals)
+    return Coordinates(lower.T, lower_residual.T), Coordinates(upper.T, upper_residual.T)
 
 
 def face_error_for(job: BoxesJob, kernel: KernelSpec) -> float:
@@ -131,75 +137,52 @@ def _most_in_an_interval(kernel: KernelSpec) -> float:
 
 def separable_mass(cdf: Function, lower: Array, upper: Array) -> Array:
     """Of a product of one kernel on each axis, between (d, ...) corners."""
-
-    def between(start: Array, end: Array) -> Array:
-        is_open_below = start.max() == -np.inf
-        return cdf(end) if is_open_below else cdf(end) - cdf(start)
-
-    return functools.reduce(np.multiply, map(between, lower, upper))
+    masses = (_between(cdf, start, end) for start, end in zip(lower, upper, strict=True))
+    return functools.reduce(np.multiply, masses)
 
 
-def correlated_mass(correlation: Array, lower: Array, upper: Array) -> Array:
+def _between(cdf: Function, start: Array, end: Array) -> Array:
+    is_open_below = start.max() == -np.inf
+    return cdf(end) if is_open_below else cdf(end) - cdf(start)
+
+
+def correlated_mass(terms: list[EdgeTerm], lower: Array, upper: Array) -> Array:
     """Of a normal law in two or three dimensions, between (d, ...) corners."""
     from scipy.special import ndtr
 
     total = separable_mass(ndtr, lower, upper)
-    for sign, corner in corners(lower, upper):
-        for axes in itertools.combinations(range(len(lower)), 2):
-            total += sign * correlation_term(correlation, axes, corner)
+    for term in terms:
+        faces = [_faces(lower[axis], upper[axis]) for axis in term.axes]
+        for (x_sign, x), (y_sign, y) in itertools.product(*faces):
+            total += x_sign * y_sign * _along_edge(term, x + y, x - y, lower, upper)
     return total
 
 
-def corners(lower: Array, upper: Array) -> Iterator[tuple[int, Array]]:
-    """Each corner that can have mass below it, after the sign with which that counts in the box."""
-    ends = [[(1, end), (-1, start)] for start, end in zip(lower, upper, strict=True)]
-    for chosen in itertools.product(*ends):
-        signs, corner = zip(*chosen, strict=True)
-        if all(along_axis.max(initial=-np.inf) > -np.inf for along_axis in corner):
-            yield math.prod(signs), np.stack(corner)
+def _faces(start: Array, end: Array) -> list[tuple[int, Array]]:
+    """Those on one axis that are not all at infinity, each after the sign with which it counts."""
+    return [
+        (sign, face.clip(-margins.GAUSSIAN_UNDERFLOW, margins.GAUSSIAN_UNDERFLOW))
+        for sign, face in [(1, end), (-1, start)]
+        if np.isfinite(face).any()
+    ]
 
 
-def correlation_term(correlation: Array, axes: tuple[int, int], corner: Array) -> Array:
-    """What two axes' correlation adds to a normal law's mass below a (d, ...) corner.
-
-    By Plackett's identity: start from independent axes, and let all the correlations grow in
-    proportion to t. With rho the correlation of axes i and j, the term is
-
-        integral from 0 to 1 of rho * phi(x_i, x_j; t rho) * P(X_k <= x_k | x_i, x_j) dt,
-
-    where phi is the bivariate density and k is any third axis. It is nothing unless both x_i and
-    x_j are near 0.
-    """
+def _along_edge(term: EdgeTerm, sums: Array, gaps: Array, lower: Array, upper: Array) -> Array:
+    """The term at an edge's upper end, less that at its lower."""
     from scipy.special import ndtr
 
-    i, j = axes
-    third_axes = [k for k in range(len(corner)) if k not in axes]
-    corner = corner.clip(-margins.GAUSSIAN_UNDERFLOW, margins.GAUSSIAN_UNDERFLOW)
-    first = corner[i]
-    total = np.zeros(corner.shape[1:])
-    for t, weight in zip(*_plackett_quadrature(correlation), strict=True):
-        rho = t * correlation[i, j]
-        residual = corner[j] - rho * first  # of axis j's regression on axis i
-        variance = 1 - rho * rho
-        term = np.exp(-(first * first + residual * residual / variance) / 2)
-        for k in third_axes:
-            with_first = t * correlation[i, k]
-            with_residual = t * correlation[j, k] - rho * with_first
-            deviation = math.sqrt(1 - with_first**2 - with_residual**2 / variance)
-            centred = corner[k] - with_first * first - with_residual / variance * residual
-            term *= ndtr(centred / deviation)
-        total += weight * correlation[i, j] / (math.tau * math.sqrt(variance)) * term
+    squared_sums = sums * sums
+    squared_gaps = gaps * gaps
+    total = np.zeros(sums.shape)
+    for node, weight in enumerate(term.weights):
+        exponents = -term.sum_rates[node] * squared_sums - term.gap_rates[node] * squared_gaps
+        density = weight * np.exp(exponents)
+        if term.slopes is not None:
+            on_third, on_sum, on_gap = term.slopes[node]
+            shift = on_sum * sums + on_gap * gaps
+            start = on_third * lower[term.third] + shift
+            density *= _between(ndtr, start, on_third * upper[term.third] + shift)
+        total += density
+    if term.third is not None and term.slopes is None:
+        total *= _between(ndtr, lower[term.third], upper[term.third])
     return total
-
-
-def _plackett_quadrature(correlation: Array) -> tuple[Array, Array]:
-    """Nodes and weights for t from 0 to 1.
-
-    Near 1 the integrand changes on the scale of the least eigenvalue, so the rule is
-    Gauss-Legendre in log(1 - t + that eigenvalue).
-    """
-    least = np.linalg.eigvalsh(correlation)[0]
-    e_folds = math.log1p(1 / least)
-    nodes, weights = legendre.leggauss(math.ceil(margins.CORRELATION_NODES * (1 + e_folds)))
-    remaining = least * np.expm1(e_folds * (nodes + 1) / 2)
-    return 1 - remaining, weights * (remaining + least) * e_folds / 2

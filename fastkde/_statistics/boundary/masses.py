@@ -14,7 +14,7 @@ from fastkde._model.jobs import BoxesJob
 from fastkde._statistics.boundary.cells import CellRange, check_count, exact_image, mirror_signs
 from fastkde._statistics.boundary.domain import Domain, copy_of_residuals
 from fastkde._tuning.statistics import BOX_IMAGES_PER_CALL
-from fastkde._util.arrays import Array, namespace, slices
+from fastkde._util.arrays import Array, Namespace, namespace, slices
 
 
 class BoxMass(Protocol):
@@ -132,11 +132,16 @@ class _Boxes(NamedTuple):
     starts: Coordinates
     ends: Coordinates
     crosses_seam: Array | None  # (m, d); None if no axis is periodic
+    walls: Array  # (d, m): -1 where it starts at a wall, else 1 where it ends at one, else 0
 
 
 @dataclass(frozen=True)
 class FoldedMass:
-    """A box's mass is that of the sum in all of the box's images."""
+    """A box's mass is that of the sum in all of the box's images.
+
+    A box against a wall, as every box of `cdf` is, meets its mirror image there. The two are taken
+    as one, which belongs to the even cell of the pair.
+    """
 
     sum_mass: SumMass
     domain: Domain
@@ -158,7 +163,7 @@ class FoldedMass:
             lower = Coordinates(xp.full_like(upper.value, -np.inf))
         starts, ends = self._cut_at_bounds(lower, upper)
         not_empty = xp.flatnonzero((_widths(starts, ends) > 0).all(axis=1))
-        boxes = self._wrapped(starts[not_empty], ends[not_empty])
+        boxes = self._boxes(starts[not_empty], ends[not_empty])
         cells = xp.asarray(self.cell_range.cells())
         images_per_box = cells.shape[1]
         masses = xp.zeros(len(upper))
@@ -166,33 +171,42 @@ class FoldedMass:
             images = xp.arange(batch.start, batch.stop)
             owners = images // images_per_box
             their_cells = cells.take(images % images_per_box, axis=1)
-            least, greatest = self._images(boxes, owners, their_cells)
+            kept = xp.flatnonzero(
+                ~self._is_joined_on(boxes.walls.take(owners, axis=1), their_cells)
+            )
+            if not len(kept):
+                continue
+            owners = owners.take(kept)
+            least, greatest = self._images(boxes, owners, their_cells.take(kept, axis=1))
             image_masses = self.sum_mass.mass(least, greatest, expected_boxes)
             masses += xp.bincount(not_empty.take(owners), image_masses, len(upper))
         return masses
+
+    def _bounds(self, xp: Namespace) -> tuple[Coordinates, Coordinates]:
+        domain = self.domain
+        residuals = domain.residuals if domain.residuals.any() else None
+        bounds = Coordinates(np.array([domain.lower, domain.upper]), residuals).to_device(xp)
+        return bounds[:1], bounds[1:]
 
     def _cut_at_bounds(
         self, lower: Coordinates, upper: Coordinates
     ) -> tuple[Coordinates, Coordinates]:
         """An interval with two finite ends on a periodic axis is left whole."""
         xp = namespace(upper.value)
-        domain = self.domain
-        residuals = domain.residuals if domain.residuals.any() else None
-        bounds = Coordinates(np.array([domain.lower, domain.upper]), residuals).to_device(xp)
-        least = bounds[:1]
-        greatest = bounds[1:]
+        least, greatest = self._bounds(xp)
         is_finite = xp.isfinite(lower.value) & xp.isfinite(upper.value)
-        may_cut = ~(xp.asarray(domain.periodic) & is_finite)
+        may_cut = ~(xp.asarray(self.domain.periodic) & is_finite)
         starts = _chosen(may_cut & (_widths(least, lower) < 0), least, lower)
         ends = _chosen(may_cut & (_widths(upper, greatest) < 0), greatest, upper)
         return starts, ends
 
-    def _wrapped(self, starts: Coordinates, ends: Coordinates) -> _Boxes:
-        """Boxes that are not empty, each covering at most one period."""
+    def _boxes(self, starts: Coordinates, ends: Coordinates) -> _Boxes:
+        """From those that are not empty. Each then covers at most one period."""
         domain = self.domain
-        if not domain.periodic.any():
-            return _Boxes(starts, ends, None)
         xp = namespace(starts.value)
+        walls = self._walls(starts, ends)
+        if not domain.periodic.any():
+            return _Boxes(starts, ends, None, walls)
         widths = _widths(starts, ends)
         no_rounding = np.zeros(starts.d)
         starts = domain.wrapped(starts, no_rounding)
@@ -201,17 +215,38 @@ class FoldedMass:
         periods = xp.rint((widths - gaps) / xp.asarray(domain.length))
         crossings = xp.where(xp.asarray(domain.periodic), periods, 0)
         is_whole = (crossings > 1) | ((crossings == 1) & (gaps >= 0))
-        return _Boxes(starts, _chosen(is_whole, starts, ends), crossings > 0)
+        return _Boxes(starts, _chosen(is_whole, starts, ends), crossings > 0, walls)
+
+    def _walls(self, starts: Coordinates, ends: Coordinates) -> Array:
+        """`_Boxes.walls`. The width between two infinite ends is NaN."""
+        xp = namespace(starts.value)
+        least, greatest = self._bounds(xp)
+        at_upper = xp.where(_widths(ends, greatest) == 0, 1, 0)
+        walls = xp.where(_widths(least, starts) == 0, -1, at_upper)
+        return xp.ascontiguousarray(xp.where(xp.asarray(self.domain.hard), walls, 0).T)
+
+    def _is_joined_on(self, walls: Array, cells: Array) -> Array:
+        """Whether each image is a part of that in another cell."""
+        xp = namespace(cells)
+        first, last = (xp.asarray(end)[:, None] for end in self.cell_range)
+        partners = cells - walls
+        has_partner = (walls != 0) & (partners >= first) & (partners <= last)
+        return (has_partner & (mirror_signs(self.domain, cells) < 0)).any(axis=0)
 
     def _images(
         self, boxes: _Boxes, owners: Array, cells: Array
     ) -> tuple[Coordinates, Coordinates]:
         """The lower and upper corners of each owner's image in its one of the (d, m) cells."""
-        end_cells = cells
+        xp = namespace(cells)
+        is_mirrored = mirror_signs(self.domain, cells) < 0
+        # An end at a wall gives way to the mirror image of the other end.
+        walls = xp.where(is_mirrored, 0, boxes.walls.take(owners, axis=1))
+        starts = _chosen(walls.T < 0, boxes.ends[owners], boxes.starts[owners])
+        ends = _chosen(walls.T > 0, starts, boxes.ends[owners])
+        end_cells = cells + xp.maximum(walls, 0)
         if boxes.crosses_seam is not None:
             crosses = boxes.crosses_seam.take(owners, axis=0).T
-            end_cells = namespace(cells).where(crosses, cells + 1, cells)
-        corner = exact_image(self.domain, boxes.starts[owners], cells)
-        opposite = exact_image(self.domain, boxes.ends[owners], end_cells)
-        is_mirrored = mirror_signs(self.domain, cells).T < 0
-        return _chosen(is_mirrored, opposite, corner), _chosen(is_mirrored, corner, opposite)
+            end_cells = xp.where(crosses, cells + 1, end_cells)
+        corner = exact_image(self.domain, starts, cells + xp.minimum(walls, 0))
+        opposite = exact_image(self.domain, ends, end_cells)
+        return _chosen(is_mirrored.T, opposite, corner), _chosen(is_mirrored.T, corner, opposite)
