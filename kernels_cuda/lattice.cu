@@ -1,9 +1,10 @@
 // The lattice's loops. `LatticeLoops` in fastkde/_backends/lattice_loops.py describes them.
 // STENCIL neighbouring threads share a sample or a point, so that each line of its stencil is one
-// 64-byte access.
+// access.
 //
 // Macros, from fastkde/_backends/gpu/lattice_programs.py:
 //   D, STENCIL
+//   IS_WIDE  whether to keep what positions and additions lose to rounding
 //   THREADS  in a block
 //   SPLINES  the table of `spline_polynomials`
 
@@ -16,6 +17,39 @@ constexpr int MATRIX = ORIGIN + D;
 constexpr int SHIFT = MATRIX + D * D;
 constexpr int SHAPE = SHIFT + D;  // of the lattice
 
+// Exactly, by Knuth's error-free addition.
+__device__ __forceinline__ double lost_in_sum(double a, double b) {
+    const double total = a + b;
+    const double b_as_added = total - a;
+    const double a_as_added = total - b_as_added;
+    return (a - a_as_added) + (b - b_as_added);
+}
+
+// Unlike a * b, it is never fused with a later addition.
+__device__ __forceinline__ double rounded_product(double a, double b) {
+    return fma(a, b, 0.0);
+}
+
+// A row's position less its cell, with what each step rounds away added back at the end.
+__device__ __forceinline__ double exact_fraction(
+    const double* row, int row_length, const double* frame, int axis, long long cell
+) {
+    double total = frame[SHIFT + axis] - cell;  // of whole numbers
+    double lost = 0;
+#pragma unroll
+    for (int k = 0; k < D; k++) {
+        const double residual = row_length > D ? row[D + k] : 0;
+        const double matrix_entry = frame[MATRIX + axis * D + k];
+        const double offset = row[k] - frame[ORIGIN + k];
+        const double product = rounded_product(offset, matrix_entry);
+        lost += (lost_in_sum(row[k], -frame[ORIGIN + k]) + residual) * matrix_entry;
+        lost += fma(offset, matrix_entry, -product);
+        lost += lost_in_sum(total, product);
+        total += product;
+    }
+    return total + lost;
+}
+
 // One thread's share of a stencil: one node of each line.
 struct Stencil {
     long long index;            // of the sample or point; `count` or more for a spare thread
@@ -25,18 +59,18 @@ struct Stencil {
     double weights[3] = {1, 1, 1};  // this thread's node's, from the last axis to the first
 
     __device__ __forceinline__ Stencil(
-        const double* coordinates, long long count, const double* frame
+        const double* coordinates, long long count, int row_length, const double* frame
     ) {
         const int own = threadIdx.x % STENCIL;
         index = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / STENCIL;
         inside = index < count;
+        const double* row = coordinates + min(index, count - 1) * row_length;
 #pragma unroll
         for (int axis = 0; axis < D; axis++) {
             double position = frame[SHIFT + axis];
 #pragma unroll
             for (int k = 0; k < D; k++) {
-                const double x = coordinates[min(index, count - 1) * D + k];
-                position = fma(x - frame[ORIGIN + k], frame[MATRIX + axis * D + k], position);
+                position = fma(row[k] - frame[ORIGIN + k], frame[MATRIX + axis * D + k], position);
             }
             const long long length = frame[SHAPE + axis];
             if (!(position >= 0 && position < length - (STENCIL - 1))) {  // NaN too
@@ -47,11 +81,13 @@ struct Stencil {
             node = node * length + cell;
             coarse_cell = coarse_cell * ((length - STENCIL + 2) / 2) + cell / 2;
 
+            double fraction = position - cell;
+            if constexpr (IS_WIDE) fraction = exact_fraction(row, row_length, frame, axis, cell);
             double& weight = weights[D - 1 - axis];
             weight = splines[STENCIL - 1][own];
 #pragma unroll
             for (int k = STENCIL - 2; k >= 0; k--) {
-                weight = fma(weight, position - cell, splines[k][own]);
+                weight = fma(weight, fraction, splines[k][own]);
             }
         }
         node += own;
@@ -75,33 +111,45 @@ struct Stencil {
     }
 };
 
-// Each row of blocks takes one layer. `weights` and `outside` may be null.
+// Each row of blocks takes one layer. `weights` and `outside` may be null, and so may `lost`
+// unless the stencil is wide.
 extern "C" __global__ void spread(
     const double* samples,
     long long count,
+    int row_length,
     const double* weights,
     const double* frame,
     long long nodes,
     double* lattice,
+    double* lost,
     double* outside
 ) {
-    const Stencil stencil(samples, count, frame);
+    const Stencil stencil(samples, count, row_length, frame);
     const long long layer = blockIdx.y;
     double mass = 0;
     if (stencil.index < count) mass = weights ? weights[layer * count + stencil.index] : 1;
     stencil.each(frame, [&](long long node, double weight) {
-        atomicAdd(lattice + layer * nodes + node, mass * weight);
+        const long long at = layer * nodes + node;
+        if constexpr (IS_WIDE) {
+            const double term = rounded_product(mass, weight);
+            const double before = atomicAdd(lattice + at, term);
+            atomicAdd(lost + at, lost_in_sum(before, term));
+        } else {
+            atomicAdd(lattice + at, mass * weight);
+        }
     });
-    const bool is_missed = !stencil.inside && mass != 0;
+    const bool is_missed = !stencil.inside && mass != 0 && layer == 0;
     if (outside && is_missed && threadIdx.x % STENCIL == 0) atomicAdd(outside, mass);
 }
 
 // `own_atols` is null if all points have `atol`, and `failures` if none is tested. That counts the
-// entries of `failed`, and must start at 0.
+// entries of `failed`, and must start at 0. Each row of blocks takes one layer.
 extern "C" __global__ void gather(
     const double* points,
     long long count,
+    int row_length,
     const double* frame,
+    long long nodes,
     const double* lattice,
     const double* bounds,
     int adds,
@@ -113,10 +161,11 @@ extern "C" __global__ void gather(
     long long* failures,
     long long* failed
 ) {
-    const Stencil stencil(points, count, frame);
+    const Stencil stencil(points, count, row_length, frame);
+    const long long layer = blockIdx.y;
     double value = 0;
     stencil.each(frame, [&](long long node, double weight) {
-        value = fma(lattice[node], weight, value);
+        value = fma(lattice[layer * nodes + node], weight, value);
     });
 #pragma unroll
     for (int step = STENCIL / 2; step > 0; step /= 2) {
@@ -125,8 +174,11 @@ extern "C" __global__ void gather(
     const long long point = stencil.index;
     if (point >= count || threadIdx.x % STENCIL != 0) return;
 
-    if (adds) value += values[point];
-    values[point] = value < least ? least : value;
+    double& result = values[point * gridDim.y + layer];
+    if (adds) value += result;
+    result = layer == 0 && value < least ? least : value;
+    if (layer > 0) return;
+
     const double tolerance = own_atols ? own_atols[point] : atol;
     const double spare = tolerance - bounds[stencil.inside ? 1 + stencil.coarse_cell : 0];
     if (own_atols) own_atols[point] = spare;

@@ -9,10 +9,10 @@ from lattice_helpers import gaussian_sum
 
 from fastkde import Kernel
 from fastkde._backends.lattice_loops import Reading
-from fastkde._backends.splines import STENCIL, spline_polynomials
+from fastkde._backends.splines import STENCIL, WIDE_STENCIL, spline_polynomials
 from fastkde._methods.lattice.adaptive import group_fields
 from fastkde._methods.lattice.filter_bank import coarsest_level, filter_bank
-from fastkde._methods.lattice.fixed import fixed_fields
+from fastkde._methods.lattice.fixed_fields import fixed_fields
 from fastkde._methods.lattice.layouts import LayoutKey
 from fastkde._methods.lattice.patches import Anchor, FixedPatch
 from fastkde._methods.lattice.reading import read_field
@@ -22,22 +22,29 @@ from fastkde._methods.lattice.width_groups import lay_out_groups
 from fastkde._model.coordinates import Coordinates
 
 
-@pytest.mark.parametrize("level", [0, 5, 12, 20])
+@pytest.mark.parametrize(
+    ("stencil", "level"),
+    [(STENCIL, level) for level in (0, 5, 12, 20)] + [(WIDE_STENCIL, level) for level in (0, 3, 6)],
+)
 @pytest.mark.parametrize(("moments", "derivatives"), [(1, ()), (7, ()), (1, (1,)), (1, (6,))])
-def test_filters_bound_one_term_between_their_tabulated_positions(moments, derivatives, level, rng):
+def test_filters_bound_one_term_between_their_tabulated_positions(
+    moments, derivatives, stencil, level, rng
+):
     kernel = Kernel("gaussian", vanishing_moments=moments).spec(1)
-    bank = filter_bank(separable_outputs(kernel, 1, derivatives), level, 1e-6, 10)
+    bank = filter_bank(separable_outputs(kernel, 1, derivatives), level, 1e-6, 10, stencil)
     ((function, taps),) = bank.filters.items()
+    count = 320_000 // stencil
     # In cells. The samples go beyond the taps, and the points fill a pair of cells.
-    samples = rng.uniform(-bank.half - 9, bank.half + 9, 40_000)
-    points = rng.uniform(0, 2, 40_000)
+    samples = rng.uniform(-1, 1, count) * (bank.half + stencil + 1)
+    points = rng.uniform(0, 2, count)
 
     def stencils(positions):
-        nodes = np.floor(positions).astype(int)[:, None] + np.arange(STENCIL)
-        return nodes, np.vander(positions % 1, STENCIL, increasing=True) @ spline_polynomials()
+        nodes = np.floor(positions).astype(int)[:, None] + np.arange(stencil)
+        powers = np.vander(positions % 1, stencil, increasing=True)
+        return nodes, powers @ spline_polynomials(stencil)
 
     def at(offsets, centred_taps):
-        padded = np.pad(centred_taps, 40)
+        padded = np.pad(centred_taps, 50)
         return padded[len(padded) // 2 + offsets]
 
     sample_nodes, spread = stencils(samples)
@@ -47,12 +54,15 @@ def test_filters_bound_one_term_between_their_tabulated_positions(moments, deriv
     u = (samples - points) * bank.cell_size
     exact = np.polynomial.hermite_e.hermeval(-u, function) * np.exp(-u * u / 2)
 
-    from_middle_of_pair = sample_nodes - STENCIL // 2
+    from_middle_of_pair = sample_nodes - stencil // 2
     upper = (spread * at(from_middle_of_pair, taps.upper_envelope)).sum(axis=1)
     lower = (spread * at(from_middle_of_pair, taps.lower_envelope)).sum(axis=1)
     bound = (bank.relative_error + 1e-13) * upper + bank.absolute_error
     assert (abs(computed - exact) <= bound).all()
-    assert (lower <= 1.01 * abs(exact)).all()
+    # At the very ends, a spline weight that rounds below 0 meets a negative tap. No bound is so
+    # small, so that excuses nothing.
+    negligible = 1e-20 * bank.absolute_error
+    assert (lower <= 1.01 * abs(exact) + negligible).all()
 
 
 def values_and_bounds(workspace, field, points):
@@ -61,11 +71,12 @@ def values_and_bounds(workspace, field, points):
     return reading.values, -reading.atol
 
 
-def read_from_a_cube(workspace, points, half_side, level, depth=5):
+def read_from_a_cube(workspace, points, half_side, level, depth=5, stencil=STENCIL):
     """Values and bounds, from one patch around the origin."""
     kernel_sum = workspace.kernel_sum
     d = kernel_sum.samples.d
-    bank = filter_bank((plain_gaussian(d),), level, 1e-6, depth)
+    rtol = 1e-6 if stencil == STENCIL else 1e-13
+    bank = filter_bank((plain_gaussian(d),), level, rtol, depth, stencil)
     origin = kernel_sum.whitened(Coordinates(np.zeros((1, d))))[:, 0]
     patch = FixedPatch(
         lower=origin - half_side,
@@ -74,6 +85,7 @@ def read_from_a_cube(workspace, points, half_side, level, depth=5):
         cell_size=bank.cell_size,
         filter_radius=bank.filter_radius,
         batch=len(kernel_sum),
+        stencil=stencil,
         bank=bank,
     )
     (field,) = fixed_fields(workspace, patch, near=None, rtol=1e-6)
@@ -110,11 +122,12 @@ def test_a_patch_s_bound_holds_for_one_sample(d, rng):
 
 @pytest.mark.parametrize("d", [1, 2, 3])
 @pytest.mark.parametrize("sample_half_side", [7.5, 11], ids=["samples on it", "samples off it"])
-def test_a_patch_s_bound_holds_at_its_faces(d, sample_half_side, rng):
+@pytest.mark.parametrize("stencil", [STENCIL, WIDE_STENCIL])
+def test_a_patch_s_bound_holds_at_its_faces(d, sample_half_side, stencil, rng):
     corners = np.outer([-1, 1], np.ones(d))
     data = sample_half_side * np.vstack([corners, rng.uniform(-1, 1, (60, d))])
     points = np.vstack([data, rng.uniform(-13, 13, (3000, d))])
-    values, bounds = read_from_a_cube(gaussian_sum(data), points, half_side=8.0, level=1)
+    values, bounds = read_from_a_cube(gaussian_sum(data), points, 8.0, level=1, stencil=stencil)
     errors = abs(values - exact_sums(data, points))
     assert errors.max() > 0.5  # whole terms are missing
     assert (errors <= bounds).all()
@@ -132,6 +145,22 @@ def test_a_patch_s_bound_holds_where_rounding_is_the_whole_error(places, repeats
     errors = abs(values - exact)
     assert (errors / exact).max() > 1e-13  # far above these filters' own
     assert (errors <= bounds).all()
+
+
+@pytest.mark.parametrize(
+    ("places", "repeats"),
+    [([[0.3]], 200_000), ([[-9e3], [9e3]], 1), ([[0.3, 0.1]], 50_000), ([[-3e2, 0], [3e2, 1]], 1)],
+)
+@pytest.mark.parametrize("level", [4, 7, 12])
+def test_the_wide_stencil_loses_no_digits_to_additions_or_positions(places, repeats, level, rng):
+    places = np.array(places)
+    workspace = gaussian_sum(np.repeat(places, repeats, axis=0))
+    points = places[-1] + rng.uniform(-4, 4, (2000, places.shape[1]))
+    half_sides = abs(places).max(axis=0) + 12
+    values, bounds = read_from_a_cube(workspace, points, half_sides, level, 15, WIDE_STENCIL)
+    exact = repeats * exact_sums(places.astype(np.longdouble), points)
+    assert (abs(values - exact) <= bounds).all()
+    assert (bounds / exact).min() < (2e-12 if level == 4 else 5e-14)
 
 
 @pytest.mark.parametrize(

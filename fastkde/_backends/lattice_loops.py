@@ -9,19 +9,24 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fastkde._backends.splines import STENCIL
 from fastkde._util.arrays import Array
 
 
 class Frame(NamedTuple):
     """Where a lattice lies: x is at `matrix @ (x - origin) + shift`, in cells. On the host.
 
-    Position p touches nodes floor(p) to floor(p) + STENCIL - 1, and is inside if those all exist.
+    Position p touches nodes floor(p) to floor(p) + stencil - 1, and is inside if those all exist.
+
+    With the wide stencil, p is found to twice float64's digits. `shift` must then be whole numbers,
+    and each row of coordinates may be followed by its d residuals.
     """
 
     origin: Array
     matrix: Array
     shift: Array
     prepared: Array | None = None  # its `table` in the loops' memory, to spare each call that
+    stencil: int = STENCIL
 
     def table(self, shape: tuple[int, ...]) -> Array:
         """As the loops read it, for a lattice of this shape."""
@@ -29,7 +34,7 @@ class Frame(NamedTuple):
 
 
 class Field(NamedTuple):
-    """A filtered lattice."""
+    """A filtered lattice, or a stack of them."""
 
     frame: Frame
     values: Array
@@ -54,10 +59,11 @@ class BoundTerms(NamedTuple):
 class Reading(NamedTuple):
     """What to do with a field's value at each point.
 
-    A point is certified if the field's bound is within `rtol * |value| + atol`.
+    A point is certified if the field's bound is within `rtol * |value| + atol`. Of a stack, only
+    the first layer's value is tested, or raised to `least`.
     """
 
-    values: Array  # where it goes
+    values: Array  # where it goes; for a stack, a column for each layer
     adds: bool = False  # to what is there, which is otherwise never read
     rtol: float | None = None  # None if no point is to be tested
     atol: float | Array = 0.0  # an array loses each point's bound, so fields can be added in turn
@@ -83,18 +89,26 @@ class LatticeLoops(Protocol):
         frame: Frame,
         lattice: Array,
         outside: Array | None = None,
+        lost: Array | None = None,
     ) -> None:
         """Adds each sample's stencil to the lattice, or else its weight to the entry of `outside`.
 
-        A stack takes a row of weights for each layer.
+        A stack takes a row of weights for each layer, and only the first row counts in `outside`.
+        The wide stencil needs `lost`, of the lattice's shape, for what each addition rounds away.
         """
 
     def filter(
-        self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
+        self,
+        lattice: Array,
+        taps: Array,
+        axis: int,
+        coarsen: bool,
+        overwrite: bool,
+        stencil: int = STENCIL,
     ) -> Array:
         """Correlates one axis with centred taps. A stack takes a `tap_table`.
 
-        To coarsen is to keep one node for every two cells: entry c is then node 2c + STENCIL / 2.
+        To coarsen is to keep one node for every two cells: entry c is then node 2c + stencil / 2.
         """
 
     def bounds(self, coarse: Array, terms: BoundTerms) -> Array:

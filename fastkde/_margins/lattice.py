@@ -21,6 +21,10 @@ UNIT_ROUNDOFF = 2.0**-53  # of one operation in float64
 # case would be one for each tap, but only the few taps near the middle carry much of a sum.
 ROUNDINGS_PER_AXIS = 64
 
+# What any number of additions at a node lose together, if each one's loss is kept: one rounding of
+# the term and one of the loss, and one when the losses are added back.
+COMPENSATED_ROUNDINGS = 3
+
 # In bandwidths from the samples' middle. Further out, float64 cannot place a corner to a bandwidth.
 FARTHEST_CORNER = 2.0**52
 

@@ -4,17 +4,23 @@ Lengths are in bandwidths. A "call" is one task's overhead, `Speeds.call`, and a
 array code over one number, `Speeds.element`.
 """
 
-# Cell sizes. The error goes as the size to the 8th, so one level finer divides it by 2.5.
+# Cell sizes. The error goes as the size to the power of the stencil's length, so one level finer
+# divides it by 2.5 with a stencil of 8, and by 6.3 with one of 16. Tables here go by that length.
 COARSEST_CELL = 0.5  # at level 0
 LEVELS_PER_OCTAVE = 6
 FINEST_LEVEL = 30
-COARSEST_RTOL = 4e-6  # no tighter one is tried at level 0
-TYPICAL_BOUND_SHARE = 0.8  # of rtol, that the bound may take where samples are dense
-HOPED_GAIN_PER_LEVEL = 4  # more than the true gain, so that the search does not overshoot
+COARSEST_RTOL = {8: 4e-6, 16: 1e-8}  # no tighter one is tried at level 0
+TYPICAL_BOUND_SHARE = {8: 0.8, 16: 0.3}  # of rtol, that the bound may take where samples are dense
+HOPED_GAIN_PER_LEVEL = {8: 4, 16: 16}  # above the true gain, so that the search does not overshoot
 LONGEST_LEVEL_STRIDE = 4
-REFINEMENT_LEVELS = 10  # for a second lattice, under the points that the first left uncertified
-DERIVATIVE_LEVELS = 2  # finer for several outputs, as each point left over costs a sum of them all
+REFINEMENT_LEVELS = {8: 10, 16: 5}  # for a second lattice, under the points that the first left
+DERIVATIVE_LEVELS = {8: 2, 16: 1}  # finer for several outputs, as a point left over needs them all
 MOST_CHEAP_DIMENSIONS = 2  # in which that pays
+
+# The wide stencil. Between these tolerances, the cheaper layout decides.
+LOOSEST_WIDE_RTOL = 1e-7
+TIGHTEST_NARROW_RTOL = 3e-11  # below which rounding leaves many points uncertified
+WIDE_STENCIL_COSTS = (3, 5, 10)  # by dimension, over the narrow one's
 
 # Filters
 QUADRATURE_NODES = 20  # for one tap; what they miss is part of the tabulated error
@@ -33,6 +39,8 @@ GENEROUS_NODES_PER_SAMPLE = 100  # allowed up to the next number
 MOST_GENEROUS_NODES = 2**27
 BYTES_PER_NODE = 64  # of free memory, for all the copies that filtering makes
 DOUBLES_PER_CACHE_LINE = 8
+MOST_LAYERS = 8  # of a job's columns, that are spread and read in one pass
+MOST_STACKED_NODES = 2**25  # in those together
 
 # Spreading onto copies of a lattice, side by side
 MOST_COPIES = 64

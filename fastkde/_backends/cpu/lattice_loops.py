@@ -8,7 +8,7 @@ import numpy as np
 
 from fastkde._backends.cpu.device import Cpu
 from fastkde._backends.lattice_loops import BoundTerms, Field, Frame, Reading
-from fastkde._backends.splines import Outputs, filter_outputs
+from fastkde._backends.splines import STENCIL, Outputs, filter_outputs
 from fastkde._tuning import backends as tuning
 from fastkde._tuning import lattice as lattice_tuning
 from fastkde._util.arrays import Array, slices
@@ -38,21 +38,24 @@ class CpuLatticeLoops(Cpu):
         frame: Frame,
         lattice: Array,
         outside: Array | None = None,
+        lost: Array | None = None,
     ) -> None:
         from fastkde._backends.cpu.stencils import spread
 
-        if weights is not None and weights.ndim > 1:
-            for its_weights, layer in zip(weights, lattice, strict=True):
-                self.spread(samples, its_weights, frame, layer, outside)
-            return
-        missed = spread(samples, weights, frame, lattice)
+        missed = spread(samples, weights, frame, lattice, lost)
         if missed and outside is not None:
             outside += missed
 
     def filter(
-        self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
+        self,
+        lattice: Array,
+        taps: Array,
+        axis: int,
+        coarsen: bool,
+        overwrite: bool,
+        stencil: int = STENCIL,
     ) -> Array:
-        outputs = filter_outputs(lattice.shape[axis], coarsen)
+        outputs = filter_outputs(lattice.shape[axis], coarsen, stencil)
         shape = list(lattice.shape)
         shape[axis] = outputs.length
         has_lone_lines = lattice.ndim == taps.ndim  # whose tasks read each other's nodes
@@ -119,7 +122,7 @@ class CpuLatticeLoops(Cpu):
         """If they are coloured, the stencils from two tiles of one colour never share a node."""
         from fastkde._backends.cpu.tiling import TileGrid, find_tiles
 
-        grid = TileGrid.of(shape, coloured)
+        grid = TileGrid.of(shape, frame.stencil, coloured)
         for_balance = len(rows) / self.workers / lattice_tuning.SORTING_TASKS_PER_THREAD
         size = max(math.ceil(for_balance), lattice_tuning.FEWEST_SORTED_PER_TASK)
         runs = list(slices(len(rows), min(size, lattice_tuning.MOST_SORTED_PER_TASK)))

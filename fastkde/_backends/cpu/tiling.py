@@ -9,6 +9,7 @@ from fastkde._backends.cpu.compiler import compiled
 from fastkde._backends.cpu.lanes import floor, fma, full, minimum, store, where
 from fastkde._backends.cpu.lowering import Value
 from fastkde._backends.cpu.stencils import (
+    MEMBERS,
     constants_for,
     copy_coordinates,
     empty_places,
@@ -16,7 +17,6 @@ from fastkde._backends.cpu.stencils import (
     table_of,
 )
 from fastkde._backends.lattice_loops import Frame
-from fastkde._backends.splines import STENCIL
 from fastkde._tuning import lattice as tuning
 from fastkde._tuning.backends import LATTICE_BATCH as _BATCH
 from fastkde._util.arrays import Array
@@ -38,9 +38,9 @@ class TileGrid(NamedTuple):
     tiles_along: list[int]  # each axis
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], coloured: bool) -> Self:
+    def of(cls, shape: tuple[int, ...], stencil: int, coloured: bool) -> Self:
         # No side is under a stencil's length, so a stencil reaches no further than the next tile.
-        sides = np.maximum(tuning.TILE_SIDES[len(shape) - 1], STENCIL)
+        sides = np.maximum(tuning.TILE_SIDES[len(shape) - 1], stencil)
         while math.prod(_tiles_along(shape, sides)) > tuning.MOST_TILES:
             sides = 2 * sides
         tiles = _tiles_along(shape, sides)
@@ -55,7 +55,7 @@ class TileGrid(NamedTuple):
             colours = 1
             odd_strides = _strides(tiles)
             pair_strides = 2 * odd_strides
-        cells = np.array(shape) - (STENCIL - 1)
+        cells = np.array(shape) - (stencil - 1)
         axes = np.column_stack([cells, 1 / sides, pair_strides, odd_strides])
         return cls(axes=axes, tile_count=count, colours=colours, sides=sides, tiles_along=tiles)
 
@@ -114,8 +114,8 @@ def key_rows(
     for start in range(0, len(rows), _BATCH):
         size = min(_BATCH, len(rows) - start)
         copy_coordinates(c, rows[start : start + size], places)
-        for i in range(0, size, STENCIL):
-            number = full(c.row, 0.0)
+        for i in range(0, size, MEMBERS):
+            number = full(c.members, 0.0)
             for axis in range(c.d):
                 position = position_along(c, frame, places, axis, i)
                 tile = floor(position * axes[axis, _INVERSE_SIDE])

@@ -22,27 +22,37 @@ class GpuLatticeLoops(Gpu):
         frame: Frame,
         lattice: Array,
         outside: Array | None = None,
+        lost: Array | None = None,
     ) -> None:
-        count, d = samples.shape
+        count, row_length = samples.shape
+        d = len(frame.shift)
         shape = lattice.shape[-d:]
         layers = len(lattice) if lattice.ndim > d else 1
         launch(
-            lattice_programs.lattice(d),
+            lattice_programs.lattice(d, frame.stencil),
             "spread",
-            (_blocks(count * STENCIL), layers),
+            (_blocks(count * frame.stencil), layers),
             samples=samples,
             count=count,
+            row_length=row_length,
             weights=weights,
             frame=_table_of(frame, shape),
             nodes=math.prod(shape),
             lattice=lattice,
+            lost=lost,
             outside=outside,
         )
 
     def filter(
-        self, lattice: Array, taps: Array, axis: int, coarsen: bool, overwrite: bool
+        self,
+        lattice: Array,
+        taps: Array,
+        axis: int,
+        coarsen: bool,
+        overwrite: bool,
+        stencil: int = STENCIL,
     ) -> Array:
-        outputs = filter_outputs(lattice.shape[axis], coarsen)
+        outputs = filter_outputs(lattice.shape[axis], coarsen, stencil)
         shape = list(lattice.shape)
         shape[axis] = outputs.length
         result = cupy.empty(shape)
@@ -88,17 +98,23 @@ class GpuLatticeLoops(Gpu):
         return result
 
     def gather(self, points: Array, field: Field, reading: Reading) -> Array:
+        frame = field.frame
+        d = len(frame.shift)
+        shape = field.values.shape[-d:]
+        layers = len(field.values) if field.values.ndim > d else 1
         is_tested = reading.rtol is not None
         has_one_atol = isinstance(reading.atol, float)
         failed = cupy.empty(len(points) if is_tested else 0, np.int64)
         failures = cupy.zeros(1, np.int64) if is_tested else None
         launch(
-            lattice_programs.lattice(points.shape[1]),
+            lattice_programs.lattice(d, frame.stencil),
             "gather",
-            (_blocks(len(points) * STENCIL),),
+            (_blocks(len(points) * frame.stencil), layers),
             points=points,
             count=len(points),
-            frame=_table_of(field.frame, field.values.shape),
+            row_length=points.shape[1],
+            frame=_table_of(frame, shape),
+            nodes=math.prod(shape),
             lattice=field.values,
             bounds=field.bounds,
             adds=reading.adds,

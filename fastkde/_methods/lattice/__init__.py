@@ -28,6 +28,7 @@ Running
     tiles                 sorts samples or points within a patch, for the CPU's cache and its cores
     spreading             samples onto nodes
     fields                nodes through the filters, and the cache of the results
+    fixed_fields          the fields of one patch, for `fixed`
     certificate           the bound on the error in each part of a patch
     reading               nodes onto points
 """

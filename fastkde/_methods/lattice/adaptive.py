@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -34,51 +35,69 @@ from fastkde._model.parts import Part
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array, slices, to_device
 
+_Part: TypeAlias = Callable[[Workspace], Array]  # of a field
+
 
 def grouped_sum(layout: GroupedLayout, context: Context, job: PointsJob) -> Result:
     """Each point adds up every patch's value, and every patch's bound comes off its tolerance."""
     workspace = context.workspace
     ungrouped_sums = _ungrouped_sums(layout, context, job)
-    values = workspace.xp.empty(len(job))
+    values = workspace.xp.empty((1 + job.value_columns, len(job)))
     atol_left = workspace.xp.empty(len(job))
 
     def begin_block(block: slice) -> None:
         part = job[block]
-        ungrouped = 0.0 if ungrouped_sums is None else ungrouped_sums[block].value()
-        values[block] = ungrouped
-        if job.leave_out is not None:
-            values[block] -= left_out_terms(workspace.kernel_sum, part)
-        spent = ungrouped * (UNGROUPED_SHARE * job.rtol) + UNDERFLOW
+        values[:, block] = 0.0 if ungrouped_sums is None else ungrouped_sums[block].value().T
+        spent = values[0, block] * (UNGROUPED_SHARE * job.rtol) + UNDERFLOW
         atol_left[block] = certificate.tolerance_on_values(part).atol - spent
+        if job.leave_out is not None:
+            values[0, block] -= left_out_terms(workspace.kernel_sum, part)
 
-    def read_block(field: Field, is_last: bool, block: slice) -> Array:
-        reading = Reading(values=values[block], adds=True, atol=atol_left[block])
-        if is_last:
-            reading = reading._replace(rtol=certificate.rtol_on_values(job), least=0.0)
+    def read_block(field: Field, column: int, is_last: bool, block: slice) -> Array:
+        reading = Reading(values=values[column, block], adds=True)
+        if column == 0:  # the plain sum's certificate covers the values' sums
+            reading = reading._replace(atol=atol_left[block])
+            if is_last:
+                reading = reading._replace(rtol=certificate.rtol_on_values(job), least=0.0)
         return in_whole_job(read_field(workspace, field, job.points[block], reading), block)
 
     in_blocks(workspace, len(job), begin_block)
     for patch in layout.patches:
-        (field,) = fields_of(layout, patch, functools.partial(group_fields, workspace, patch))
-        read = functools.partial(read_block, field, patch is layout.patches[-1])
-        failures = in_blocks(workspace, len(job), read)
-    return Result(LogSum.plain(values), joined(failures))
+        build = functools.partial(group_fields, workspace, patch, job.value_columns)
+        for column, field in enumerate(fields_of(layout, patch, build)):
+            read = functools.partial(read_block, field, column, patch is layout.patches[-1])
+            failed = in_blocks(workspace, len(job), read)
+            if column == 0:
+                failures = failed
+    return Result(LogSum.plain(values.T if job.value_columns else values[0]), joined(failures))
 
 
-def group_fields(workspace: Workspace, patch: GroupPatch) -> Iterator[Field]:
-    """A group's one field: the sum of a lattice for each fixed width, with its share of weight."""
+def group_fields(
+    workspace: Workspace, patch: GroupPatch, value_columns: int = 0
+) -> Iterator[Field]:
+    """A group's field, and one for each column of values, all with the same bounds.
+
+    Each is the sum of a lattice for each fixed width, with its share of the weights.
+    """
     group = _Group(workspace, patch)
     # A GPU takes many widths in each launch, as layers of one stack.
     layer_bytes = np.dtype(np.float64).itemsize * max(patch.nodes, len(patch.members))
     layers = max(workspace.backend.block_bytes // layer_bytes, 1)
-    runs = slices(len(patch.interpolation.taps), layers)
-    parts: list[Callable[[Workspace], Array]] = [group.bounds]
-    parts += [functools.partial(group.values, run) for run in runs]
-
+    runs = list(slices(len(patch.interpolation.taps), layers))
     share_out = side_by_side if suits_one_core(patch, len(patch.members)) else one_by_one
-    results = share_out(workspace, lambda own, part: part(own), parts)
+
+    def results_of(parts: list[_Part]) -> Iterator[Array]:
+        return share_out(workspace, lambda own, part: part(own), parts)
+
+    def by_widths(weights: Array | None) -> list[_Part]:
+        return [functools.partial(group.values, weights, run) for run in runs]
+
+    results = results_of([group.bounds, *by_widths(group.weights)])
     bounds = next(results)
     yield Field(group.frame, functools.reduce(operator.iadd, results), bounds)
+    for column in range(value_columns):
+        results = results_of(by_widths(group.weighted_values(workspace, column)))
+        yield Field(group.frame, functools.reduce(operator.iadd, results), bounds)
 
 
 class _Group:
@@ -101,16 +120,23 @@ class _Group:
         if self._spreader.order is not None:
             members = workspace.take(members, self._spreader.order)
         weights = kernel_sum.weights
-        self._weights = None if weights is None else workspace.take(weights, members)
+        self._members = members
+        self.weights = None if weights is None else workspace.take(weights, members)
         self._shares = _shares_of(workspace, patch, members, basis)
 
-    def values(self, widths: slice, workspace: Workspace) -> Array:
+    def weighted_values(self, workspace: Workspace, column: int) -> Array:
+        """In the order of `weights`."""
+        assert workspace.kernel_sum.values is not None
+        values = workspace.kernel_sum.values[self._members, column]
+        return values if self.weights is None else values * self.weights
+
+    def values(self, weights: Array | None, widths: slice, workspace: Workspace) -> Array:
         """What a run of the fixed widths adds to the field."""
 
         def weights_of(rows: slice) -> Array:
             shares = self._shares.of(widths, rows)
-            if self._weights is not None:
-                shares *= self._weights[rows]
+            if weights is not None:
+                shares *= weights[rows]
             return shares
 
         taps = self._tap_table[widths]
@@ -120,7 +146,7 @@ class _Group:
         return stack[0] if len(stack) == 1 else stack.sum(axis=0)
 
     def bounds(self, workspace: Workspace) -> Array:
-        weights = self._weights
+        weights = self.weights
         masses = self._spreader.spread_with(workspace, weights).lattice
         gaussian = plain_gaussian(self._patch.d)
         envelope = {GAUSSIAN: self._error_envelope}
@@ -154,6 +180,7 @@ def _ungrouped_sums(layout: GroupedLayout, context: Context, job: PointsJob) -> 
         points=job.points,
         rtol=UNGROUPED_SHARE * job.rtol,
         log_atol=-LARGEST_EXPONENT,  # far below `UNDERFLOW`
+        value_columns=job.value_columns,
         routing=Routing(failed=(METHOD.name,)),
     )
     sums = part.solve(share)
@@ -184,6 +211,7 @@ METHOD: Method[PointsJob] = Method(
         Feature.POINTS
         | COMPILED
         | Feature.ADAPTIVE
+        | Feature.VALUES
         | Feature.LEAVE_OUT
         | Feature.WEIGHTS
         | Feature.RESIDUALS

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkde._backends.lattice_loops import BoundTerms
-from fastkde._backends.splines import STENCIL, coarse_length
+from fastkde._backends.splines import coarse_length
 from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._methods.lattice.patches import FixedPatch, GroupPatch
 from fastkde._methods.lattice.spreading import Masses
@@ -48,7 +48,7 @@ def fixed_terms(
     `from_outside` is `added_from_outside`, in the masses' memory.
     """
     bank = patch.bank
-    beyond_filters = bank.falloff[bank.half - STENCIL // 2] * patch.d
+    beyond_filters = bank.falloff[bank.half - patch.stencil // 2] * patch.d
     return BoundTerms(
         scale=bank.relative_error + patch.rounding(kernel_sum, masses.additions),
         inside=bank.absolute_error * kernel_sum.total_weight,
@@ -65,7 +65,7 @@ def added_from_outside(patch: FixedPatch) -> Array:
     """
     cells_to_face = [np.zeros(1, np.int64)]  # a point off the patch may be right beside it
     for length in patch.shape:
-        before = np.arange(coarse_length(length))
+        before = np.arange(coarse_length(length, patch.stencil))
         after = before[::-1] - 1  # one less, as the last may be half of a pair
         cells_to_face.append(2 * np.minimum(before, after))
     return patch.bank.falloff.take(np.concatenate(cells_to_face), mode="clip")

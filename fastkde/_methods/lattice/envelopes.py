@@ -17,7 +17,6 @@ from fastkde._methods.lattice.splines import through_spline
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array
 
-_NODES_BEFORE = STENCIL // 2 - 1  # of a stencil, before the cell that its sample is in
 _TINY = 1e-300  # keeps a quotient that is not used from dividing by zero
 
 
@@ -37,17 +36,17 @@ def mirrored(side: Array, half: int) -> Array:
     return np.concatenate([side[half:0:-1], side[: half + 1]])
 
 
-def upper_envelope_side(table: Array) -> Array:
+def upper_envelope_side(table: Array, stencil: int = STENCIL) -> Array:
     """Taps at nodes 0 and up that stay above a falling table, whose entry k is at k phases."""
     # The point may be a cell nearer than where the taps are read, and the sample a phase nearer.
     widened = np.concatenate([np.full(PHASES + 1, table[0]), table])
     side = widened[::PHASES]
 
     # The spline blurs the taps, so they are raised by the worst shortfall that this leaves.
-    blurred = through_spline(mirrored(side, len(side) - 1)).ravel()
-    centre = PHASES * (len(side) - STENCIL // 2)
+    blurred = through_spline(mirrored(side, len(side) - 1), stencil).ravel()
+    centre = PHASES * (len(side) - stencil // 2)
     distance = np.abs(np.arange(len(blurred)) - centre)
-    clear_of_ends = distance < len(table) - 2 * STENCIL * PHASES
+    clear_of_ends = distance < len(table) - 2 * stencil * PHASES
     return side * np.max(widened[distance][clear_of_ends] / blurred[clear_of_ends])
 
 
@@ -57,21 +56,21 @@ def upper_envelope(function: Callable[[Array], Array], cell_size: float, half: i
     return mirrored(upper_envelope_side(function(distances)), half)
 
 
-def lower_envelope(function: AxisFunction, cell_size: float, half: int) -> Array:
+def lower_envelope(function: AxisFunction, cell_size: float, half: int, stencil: int) -> Array:
     """Taps that stay under the function's magnitude. They reach a stencil beyond `half`.
 
     A derivative's may dip below zero at its roots, which wastes far less. A product of envelopes
     is then still a lower bound, provided that only one of them is a derivative's.
     """
-    least = _least_within_a_cell(function, cell_size, half + STENCIL)
-    taps = np.pad(least[::PHASES][STENCIL:-STENCIL], STENCIL)
+    least = _least_within_a_cell(function, cell_size, half + stencil)
+    taps = np.pad(least[::PHASES][stencil:-stencil], stencil)
     # The spline blurs the taps, so they must be cut until `through_spline` stays under this.
-    margin = _NODES_BEFORE * PHASES
+    margin = _nodes_before(stencil) * PHASES
     ceiling = least[margin : -margin - 1].reshape(-1, PHASES)
     has_constant_term = function[0] != 0
     if has_constant_term:
-        return _scaled_under(ceiling, taps)
-    return _lowered_under(ceiling, taps)
+        return _scaled_under(ceiling, taps, stencil)
+    return _lowered_under(ceiling, taps, stencil)
 
 
 def _least_within_a_cell(function: AxisFunction, cell_size: float, cells: int) -> Array:
@@ -83,25 +82,30 @@ def _least_within_a_cell(function: AxisFunction, cell_size: float, cells: int) -
     return np.maximum(np.maximum(nearby.min(axis=1), -nearby.max(axis=1)), 0)
 
 
-def _scaled_under(ceiling: Array, taps: Array) -> Array:
+def _scaled_under(ceiling: Array, taps: Array, stencil: int) -> Array:
     """Each tap is scaled down by the worst excess among the cells that it touches."""
-    near_a_root = _neighbours(taps, _NODES_BEFORE).min(axis=1) == 0
+    near_a_root = _neighbours(taps, _nodes_before(stencil)).min(axis=1) == 0
     taps = np.where(near_a_root, 0.0, taps)
-    blurred = through_spline(taps)
+    blurred = through_spline(taps, stencil)
     allowed = np.where(blurred > ceiling, ceiling / np.maximum(blurred, _TINY), 1.0)
-    return taps * _cells_touched(allowed.min(axis=1)).min(axis=1)
+    return taps * _cells_touched(allowed.min(axis=1), stencil).min(axis=1)
 
 
-def _lowered_under(ceiling: Array, taps: Array) -> Array:
+def _lowered_under(ceiling: Array, taps: Array, stencil: int) -> Array:
     """Each cell's excess comes off its two nearest taps, and what stays off all that touch it."""
     also_between_phases = _neighbours(ceiling.ravel(), 1).min(axis=1).reshape(ceiling.shape)
 
     def excess(taps: Array) -> Array:
-        return (through_spline(taps) - also_between_phases).max(axis=1).clip(0)
+        return (through_spline(taps, stencil) - also_between_phases).max(axis=1).clip(0)
 
     for _ in range(tuning.LOWERING_ROUNDS):
-        taps = taps - np.convolve(np.pad(excess(taps), _NODES_BEFORE), [0.5, 0.5])
-    return taps - _cells_touched(excess(taps)).max(axis=1)
+        taps = taps - np.convolve(np.pad(excess(taps), _nodes_before(stencil)), [0.5, 0.5])
+    return taps - _cells_touched(excess(taps), stencil).max(axis=1)
+
+
+def _nodes_before(stencil: int) -> int:
+    """Those before the cell that the sample is in."""
+    return stencil // 2 - 1
 
 
 def _neighbours(values: Array, radius: int) -> Array:
@@ -109,6 +113,6 @@ def _neighbours(values: Array, radius: int) -> Array:
     return sliding_window_view(np.pad(values, radius), 2 * radius + 1)
 
 
-def _cells_touched(per_cell: Array) -> Array:
+def _cells_touched(per_cell: Array, stencil: int) -> Array:
     """A row for each tap, of the cells whose stencils hold it. There are zeros beyond the ends."""
-    return sliding_window_view(np.pad(per_cell, STENCIL - 1), STENCIL)
+    return sliding_window_view(np.pad(per_cell, stencil - 1), stencil)

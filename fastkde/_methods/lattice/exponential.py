@@ -30,15 +30,16 @@ def mixture_sum(job: PointsJob, mixture: GaussianScaleMixture, context: Context)
     rtol = margins.COMPONENT_SHARE * job.rtol
     share_of_sum_so_far = margins.SUM_SO_FAR_SHARE * job.rtol / mixture.component_count
 
-    total = xp.zeros(len(job))
+    total = xp.zeros(job.shape)
+    plain_sums = total[:, 0] if job.value_columns else total
     certified = xp.ones(len(job), bool)
     for part in _parts(mixture, context):
-        log_atol = xp.log(xp.maximum(total, least_sum) * share_of_sum_so_far)
+        log_atol = xp.log(xp.maximum(plain_sums, least_sum) * share_of_sum_so_far)
         share = replace(job, rtol=rtol, log_atol=log_atol, routing=FREE).for_part(part.log_factor)
         result = part.solver.attempt(share, tuning.TOLERATED_IN_A_COMPONENT)
         total += result.sums.value(part.log_factor, overwrite=True)
         certified[xp.asarray(result.uncertified)] = False
-    certified &= total >= least_sum
+    certified &= plain_sums >= least_sum
     return Result(LogSum.plain(total), xp.flatnonzero(~certified))
 
 
@@ -79,7 +80,8 @@ def _seconds(
         exp_error=TIGHTEST_EXP_ERROR,  # any will do, as a tip has no exponential
     )
     summing_tips = estimate_pruned(tips, job, loop, context.backend).seconds(len(job))
-    return _seconds_apart_from_nodes(job, context) + filtering + summing_tips
+    lattices = _seconds_apart_from_nodes(job, context) + filtering
+    return (1 + job.value_columns) * lattices + summing_tips
 
 
 def _least_seconds(job: PointsJob, context: Context) -> float:
@@ -110,7 +112,14 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
 
 METHOD: Method[PointsJob] = Method(
     name="exponential lattice",
-    supports=Feature.POINTS | COMPILED | Feature.LEAVE_OUT | Feature.WEIGHTS | Feature.RESIDUALS,
+    supports=(
+        Feature.POINTS
+        | COMPILED
+        | Feature.VALUES
+        | Feature.LEAVE_OUT
+        | Feature.WEIGHTS
+        | Feature.RESIDUALS
+    ),
     least_seconds=_least_seconds,
     plan=_plan,
 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastkde._backends.lattice_loops import Field
 from fastkde._backends.protocol import Backend
+from fastkde._backends.splines import STENCIL
 from fastkde._methods.lattice.layouts import Layout
 from fastkde._methods.lattice.patches import Patch
 from fastkde._methods.lattice.separable import AxisFunction, Output
@@ -44,6 +45,7 @@ def filtered(
     *,
     coarsen: bool = False,
     overwrite: bool = False,
+    stencil: int = STENCIL,
     axis: int = 0,
 ) -> Array:
     """The sum over an output's products, each filtered with its functions' taps from `axis` on.
@@ -58,9 +60,16 @@ def filtered(
     total = None
     for number, (function, products) in enumerate(branches, start=1):
         is_spent = overwrite and number == len(branches)
-        passed = backend.filter(lattice, taps[function], axis, coarsen, overwrite=is_spent)
+        passed = backend.filter(lattice, taps[function], axis, coarsen, is_spent, stencil)
         part = filtered(
-            backend, passed, products, taps, coarsen=coarsen, overwrite=True, axis=axis + 1
+            backend,
+            passed,
+            products,
+            taps,
+            coarsen=coarsen,
+            overwrite=True,
+            stencil=stencil,
+            axis=axis + 1,
         )
         total = part if total is None else backend.xp.add(total, part, out=total)
     assert total is not None

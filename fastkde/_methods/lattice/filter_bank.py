@@ -40,6 +40,7 @@ class FilterBank:
     """
 
     outputs: SeparableOutputs
+    stencil: int
     level: float
     cell_size: float  # in bandwidths
     half: int  # the taps on either side of the middle one
@@ -89,7 +90,9 @@ class FilterBank:
 
 
 @functools.lru_cache(maxsize=tuning.BANKS_KEPT)
-def filter_bank(outputs: SeparableOutputs, level: float, rtol: float, depth: int) -> FilterBank:
+def filter_bank(
+    outputs: SeparableOutputs, level: float, rtol: float, depth: int, stencil: int = STENCIL
+) -> FilterBank:
     """The filters, long enough to serve a sample that has exp(-depth) of the total weight.
 
     On each axis, a function g has a tabulated error E and an error ratio A. Its upper envelope V is
@@ -102,7 +105,9 @@ def filter_bank(outputs: SeparableOutputs, level: float, rtol: float, depth: int
     cell_size = cell_size_at(level)
     d = dimension_of(outputs)
     products = [product for output in outputs for product in output]
-    tables = {function: error_table(function, level) for each in products for function in each}
+    tables = {
+        function: error_table(function, level, stencil) for each in products for function in each
+    }
     ratios = {
         function: tuning.ERROR_RATIO_SLACK * table.error[0] / table.size[0]
         for function, table in tables.items()
@@ -117,20 +122,21 @@ def filter_bank(outputs: SeparableOutputs, level: float, rtol: float, depth: int
     filters = {}
     dropped = 0.0  # the most that the taps beyond `half` would add along one axis
     for function, table in tables.items():
-        longer_taps = filter_taps(function, cell_size, half + STENCIL)
-        side = upper_envelope_side(np.maximum(table.size, table.error / ratios[function]))
-        largest_dropped = np.abs(longer_taps[-STENCIL:]).max()
+        longer_taps = filter_taps(function, cell_size, half + stencil, stencil)
+        side = upper_envelope_side(np.maximum(table.size, table.error / ratios[function]), stencil)
+        largest_dropped = np.abs(longer_taps[-stencil:]).max()
         dropped = max(dropped, largest_dropped + relative_error * side[half + 1])
         filters[function] = Filter(
-            taps=longer_taps[STENCIL:-STENCIL],
+            taps=longer_taps[stencil:-stencil],
             upper_envelope=mirrored(side, half),
-            lower_envelope=lower_envelope(function, cell_size, half),
+            lower_envelope=lower_envelope(function, cell_size, half, stencil),
         )
 
     other_axes = _most_from_other_axes(outputs, filters)
     sizes_by_cell = np.max([table.size[::PHASES] for table in tables.values()], axis=0)
     return FilterBank(
         outputs=outputs,
+        stencil=stencil,
         level=level,
         cell_size=cell_size,
         half=half,
@@ -142,16 +148,16 @@ def filter_bank(outputs: SeparableOutputs, level: float, rtol: float, depth: int
 
 
 @functools.lru_cache(maxsize=tuning.BANKS_KEPT)
-def coarsest_level(outputs: SeparableOutputs, rtol: float) -> int | None:
+def coarsest_level(outputs: SeparableOutputs, rtol: float, stencil: int = STENCIL) -> int | None:
     """That of the largest cells with which ordinary points are certified. None if none will do."""
-    levels_per_halving = tuning.LEVELS_PER_OCTAVE / STENCIL  # of the error
-    level = max(math.floor(levels_per_halving * math.log2(tuning.COARSEST_RTOL / rtol)), 0)
+    levels_per_halving = tuning.LEVELS_PER_OCTAVE / stencil  # of the error
+    level = max(math.floor(levels_per_halving * math.log2(tuning.COARSEST_RTOL[stencil] / rtol)), 0)
     while level <= tuning.FINEST_LEVEL:
-        typical_error = filter_bank(outputs, level, rtol, 0).typical_error
-        excess = typical_error / (tuning.TYPICAL_BOUND_SHARE * rtol)
+        typical_error = filter_bank(outputs, level, rtol, 0, stencil).typical_error
+        excess = typical_error / (tuning.TYPICAL_BOUND_SHARE[stencil] * rtol)
         if excess <= 1:
             return level
-        stride = math.floor(math.log(excess, tuning.HOPED_GAIN_PER_LEVEL))
+        stride = math.floor(math.log(excess, tuning.HOPED_GAIN_PER_LEVEL[stencil]))
         level += min(max(stride, 1), tuning.LONGEST_LEVEL_STRIDE)
     return None
 

@@ -28,12 +28,14 @@ def cell_size_at(level: float) -> float:
     return float(tuning.COARSEST_CELL * 2 ** (-level / tuning.LEVELS_PER_OCTAVE))
 
 
-def filter_taps(function: AxisFunction, cell_size: float, half: int) -> Array:
+def filter_taps(
+    function: AxisFunction, cell_size: float, half: int, stencil: int = STENCIL
+) -> Array:
     """The function with both B-splines divided out of its spectrum, at nodes -half to half.
 
     With P the polynomial that has the function's coefficients, and h the cell size, the tap at u is
 
-        1 / sqrt(2 pi) * integral of P(iw) exp(-w^2 / 2 + iwu) / sinc(wh / 2)^(2 STENCIL) dw.
+        1 / sqrt(2 pi) * integral of P(iw) exp(-w^2 / 2 + iwu) / sinc(wh / 2)^(2 stencil) dw.
 
     The path is moved to w = t + iu, through the saddle point, where the exponential becomes
     exp(-t^2 / 2) exp(-u^2 / 2). Gauss-Hermite quadrature in t then gives each tap accurately
@@ -42,18 +44,19 @@ def filter_taps(function: AxisFunction, cell_size: float, half: int) -> Array:
     u = cell_size * np.arange(-half, half + 1)
     t, weights = hermite_e.hermegauss(tuning.QUADRATURE_NODES)
     frequency = t + 1j * u[:, None]
-    both_splines = np.sinc(frequency * cell_size / (2 * np.pi)) ** (2 * STENCIL)
+    both_splines = np.sinc(frequency * cell_size / (2 * np.pi)) ** (2 * stencil)
     integrand = polynomial.polyval(1j * frequency, function) / both_splines
     mean = (integrand.real * weights).sum(axis=1) / weights.sum()
     return mean * np.exp(-u * u / 2)
 
 
 @functools.cache
-def error_table(function: AxisFunction, level: float) -> ErrorTable:
+def error_table(function: AxisFunction, level: float, stencil: int = STENCIL) -> ErrorTable:
     """Runs one sample through the lattice at every pair of phases, and keeps the worst."""
     cell_size = cell_size_at(level)
-    cells = math.ceil(LONGEST_FILTER_RADIUS / cell_size) + STENCIL
-    computed = between_splines(filter_taps(function, cell_size, cells + STENCIL - 1))
+    cells = math.ceil(LONGEST_FILTER_RADIUS / cell_size) + stencil
+    taps = filter_taps(function, cell_size, cells + stencil - 1, stencil)
+    computed = between_splines(taps, stencil)
 
     # Every offset of a sample from a point. The phases can add a cell at either end.
     offsets = np.arange(PHASES * (2 * cells + 2) + 1) / PHASES - cells - 1

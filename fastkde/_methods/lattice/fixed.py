@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from fastkde._methods import costs
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.features import COMPILED, Feature
 from fastkde._methods.lattice import certificate
-from fastkde._methods.lattice.fields import fields_of, filtered, uploaded
-from fastkde._methods.lattice.filter_bank import Filter
+from fastkde._methods.lattice.fields import fields_of
+from fastkde._methods.lattice.fixed_fields import column_runs, fixed_fields, stacked_fields
 from fastkde._methods.lattice.layouts import LayoutKey, plan_with_layout
 from fastkde._methods.lattice.membership import boxes_around, in_turns, rows_in_boxes
 from fastkde._methods.lattice.patch_search import FixedLayout, lay_out
@@ -27,7 +27,6 @@ from fastkde._methods.lattice.reading import (
 )
 from fastkde._methods.lattice.separable import separable_outputs
 from fastkde._methods.lattice.sharing import joined, one_by_one, side_by_side, suits_one_core
-from fastkde._methods.lattice.spreading import spread_sum
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
@@ -38,16 +37,16 @@ from fastkde._util.arrays import Array, namespace
 def lattice_sum(layout: FixedLayout, context: Context, job: PointsJob) -> Result:
     """Each point takes its values from the first patch that certifies them."""
     workspace = context.workspace
-    shape = (len(layout.key.outputs), len(job))
+    allocate = workspace.xp.zeros if len(layout.patches) > 1 else workspace.xp.empty
+    # What one field fills lies together: a derivative's column, or a point's row of a stack.
+    values = allocate(job.shape[::-1]).T if job.derivatives else allocate(job.shape)
     if len(layout.patches) > 1:
-        values = workspace.xp.zeros(shape)
         uncertified = _read_several(layout, workspace, job, values)
     else:
         (patch,) = layout.patches
-        values = workspace.xp.empty(shape)
-        build = functools.partial(fixed_fields, workspace, patch, None, job.rtol)
-        uncertified = _read(workspace, patch, fields_of(layout, patch, build), job, None, values)
-    return Result(LogSum.plain(values.T if job.derivatives else values[0]), uncertified)
+        fields = _fields(layout, workspace, patch, None)
+        uncertified = _read(workspace, patch, fields, job, None, values)
+    return Result(LogSum.plain(values), uncertified)
 
 
 def _read_several(
@@ -65,8 +64,8 @@ def _read_several(
         patch = patches[number]
         index = _claimed(own, points_in[number], is_left)
         if len(index):
-            build = functools.partial(fixed_fields, own, patch, samples_in[number], job.rtol)
-            failed = _read(own, patch, fields_of(layout, patch, build), job, index, values)
+            fields = _fields(layout, own, patch, samples_in[number])
+            failed = _read(own, patch, fields, job, index, values)
             is_left[failed] = True
 
     def is_small(number: int) -> bool:
@@ -93,39 +92,15 @@ def _claimed(workspace: Workspace, index: Array, is_left: Array) -> Array:
     return index if is_all_on_host else index[were_left]
 
 
-def fixed_fields(
-    workspace: Workspace, patch: FixedPatch, near: Array | None, rtol: float
-) -> Iterator[Field]:
-    """One for each output, made when it is asked for, as each may be large.
-
-    If `near` lists some samples, the others must be off the patch.
-    """
-    bank = patch.bank
-    frame = patch.frame(workspace.kernel_sum)
-    all_taps = [taps for each in bank.filters.values() for taps in each]
-    tables = [frame.table(patch.shape), certificate.added_from_outside(patch), *all_taps]
-    frame_table, from_outside, *all_taps = uploaded(workspace.xp, tables)
-    frame = frame._replace(prepared=frame_table)
-    kinds = len(Filter._fields)
-    taps, upper, lower = (
-        dict(zip(bank.filters, all_taps[kind::kinds], strict=True)) for kind in range(kinds)
-    )
-
-    masses = spread_sum(workspace, patch, frame, near)
-    masses_through = functools.partial(filtered, workspace.backend, masses.lattice)
-    terms = certificate.fixed_terms(patch, masses, workspace.kernel_sum, from_outside)
-    # Derivatives cancel, so their error need only be small beside the sizes of their terms.
-    allowed = {
-        representative: rtol * masses_through(representative, lower, coarsen=True)
-        for representative in set(bank.representatives)
-        if representative is not None
-    }
-    for output, representative in zip(bank.outputs, bank.representatives, strict=True):
-        bounds = workspace.backend.bounds(masses_through(output, upper, coarsen=True), terms)
-        if representative is not None:
-            certificate.waive_below(allowed[representative], bounds)
-        is_last = output is bank.outputs[-1]
-        yield Field(frame, masses_through(output, taps, overwrite=is_last), bounds)
+def _fields(
+    layout: FixedLayout, workspace: Workspace, patch: FixedPatch, near: Array | None
+) -> Iterable[Field]:
+    key = layout.key
+    if key.value_columns:
+        build = functools.partial(stacked_fields, workspace, patch, near, key.columns)
+    else:
+        build = functools.partial(fixed_fields, workspace, patch, near, key.rtol)
+    return fields_of(layout, patch, build)
 
 
 def _read(
@@ -136,31 +111,36 @@ def _read(
     index: Array | None,
     values: Array,
 ) -> Array:
-    """Fills (outputs, m) `values` at some of the points, or at all. Lists those uncertified."""
+    """Fills the answer's rows at some of the points, or at all. Lists those uncertified."""
     xp = workspace.xp
     kernel_sum = workspace.kernel_sum
     leaves_out = job.leave_out is not None
     is_positive = kernel_sum.kernel.positive_everywhere and not job.derivatives
+    least = 0.0 if is_positive else -math.inf
     order = reading_order(workspace, patch, job.points, index)
+    targets = _filled_by_each_field(values, patch, job)
 
     def subtract_own_terms(block: slice) -> None:
         chosen = block if index is None else index[block]
-        values[:, chosen] = 0.0 - left_out_terms(kernel_sum, job[chosen])
+        values.T[..., chosen] = 0.0 - left_out_terms(kernel_sum, job[chosen])
 
-    def read_into(found: Array, field: Field, part: PointsJob) -> Array:
-        rtol, atol = certificate.tolerance_on_values(part)
-        least = 0.0 if is_positive else -math.inf
-        reading = Reading(values=found, adds=leaves_out, rtol=rtol, atol=atol, least=least)
+    def read_into(found: Array, number: int, field: Field, part: PointsJob) -> Array:
+        reading = Reading(values=found, adds=leaves_out)
+        if number == 0 or job.derivatives:  # the plain sum's certificate covers the values' sums
+            rtol, atol = certificate.tolerance_on_values(part)
+            reading = reading._replace(rtol=rtol, atol=atol, least=least)
         return read_field(workspace, field, part.points, reading)
 
-    def read_block(row: Array, field: Field, block: slice) -> Array:
-        if order is None:
-            return in_whole_job(read_into(row[block], field, job[block]), block)
-        chosen = order[block]
-        found = row.take(chosen) if leaves_out else xp.empty(len(chosen))
-        failed = read_into(found, field, job[chosen])
-        row[chosen] = found
-        return chosen.take(failed)
+    def read_block(number: int, field: Field, block: slice) -> Array:
+        target = targets[number]
+        if order is None and target.flags.c_contiguous:
+            return in_whole_job(read_into(target[block], number, field, job[block]), block)
+        chosen = block if order is None else order[block]
+        part = job[chosen]
+        found = target[chosen] if leaves_out else xp.empty((len(part), *target.shape[1:]))
+        failed = read_into(found, number, field, part)
+        target[chosen] = found
+        return in_whole_job(failed, block) if order is None else order[block].take(failed)
 
     count = len(job) if index is None else len(index)
     if leaves_out:
@@ -168,10 +148,16 @@ def _read(
     most = math.inf if order is index else tuning.MOST_SORTED_POINTS_PER_BLOCK
     failures: list[Array] = []
     for field in fields:
-        read = functools.partial(read_block, values[len(failures)], field)
+        read = functools.partial(read_block, len(failures), field)
         failures.append(joined(in_blocks(workspace, count, read, most)))
         del field, read  # before the next one is made
-    return failures[0] if len(failures) == 1 else _union(failures, len(job))
+    return _union(failures, len(job)) if job.derivatives and len(failures) > 1 else failures[0]
+
+
+def _filled_by_each_field(values: Array, patch: FixedPatch, job: PointsJob) -> list[Array]:
+    if job.value_columns:
+        return [values[:, run] for run in column_runs(patch, values.shape[1])]
+    return list(values.T) if job.derivatives else [values]
 
 
 def _union(indices: list[Array], length: int) -> Array:
@@ -207,6 +193,7 @@ METHOD: Method[PointsJob] = Method(
         Feature.POINTS
         | COMPILED
         | Feature.DERIVATIVES
+        | Feature.VALUES
         | Feature.LEAVE_OUT
         | Feature.WEIGHTS
         | Feature.RESIDUALS

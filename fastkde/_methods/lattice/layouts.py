@@ -36,6 +36,12 @@ class LayoutKey(NamedTuple):
     atol_depth: int | None = None  # sums below exp(-this) are within atol, if that is generous
     attempt: int = 0  # how many lattices have already left these points uncertified
     only_method: bool = False  # no other may serve the job, so direct sums are no option
+    value_columns: int = 0
+
+    @property
+    def columns(self) -> int:
+        """Of the answer. Each is a filtered lattice."""
+        return len(self.outputs) + self.value_columns
 
     @classmethod
     def of(cls, job: PointsJob, context: Context, outputs: SeparableOutputs, method: str) -> Self:
@@ -49,6 +55,7 @@ class LayoutKey(NamedTuple):
             atol_depth=_atol_depth(job),
             attempt=job.routing.failed.count(method),
             only_method=job.routing.pinned == method,
+            value_columns=job.value_columns,
         )
 
 
@@ -62,7 +69,7 @@ class Layout(Generic[SomePatch]):
 
     @cached_property
     def field_nodes(self) -> int:
-        return sum(patch.nodes for patch in self.patches) * len(self.key.outputs)
+        return sum(patch.nodes for patch in self.patches) * self.key.columns
 
     def serves(self, points: Array) -> Array:
         """Whether each of some (d, m) whitened points is likely to be certified."""

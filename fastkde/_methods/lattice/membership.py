@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastkde._backends.splines import STENCIL
 from fastkde._methods.lattice.patches import Patch, whitening_error
 from fastkde._methods.lattice.sharing import joined, long_blocks, mapped
 from fastkde._methods.workspace import Workspace
@@ -22,7 +21,7 @@ def boxes_around(patches: Sequence[Patch], kernel_sum: KernelSum[KernelSpec]) ->
     lower = np.array([patch.lower for patch in patches])
     cell_sizes = np.array([[patch.cell_size] for patch in patches])
     # The cells may go well beyond `patch.upper`, as a lattice's rows are padded.
-    cells = np.array([patch.shape for patch in patches]) - (STENCIL - 1)
+    cells = np.array([patch.cells for patch in patches])
     upper = lower + cells * cell_sizes
     distances = (abs(lower) + abs(upper)).sum(axis=1, keepdims=True)
     margins = 2 * whitening_error(kernel_sum) * distances + cell_sizes

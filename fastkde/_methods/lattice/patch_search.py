@@ -3,18 +3,18 @@
 import bisect
 import math
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastkde._backends.protocol import Backend
-from fastkde._backends.splines import STENCIL
+from fastkde._backends.splines import STENCIL, WIDE_STENCIL
 from fastkde._margins.lattice import FARTHEST_CORNER, UNIT_ROUNDOFF
 from fastkde._margins.model import FARTHEST
 from fastkde._methods.cache import Cache
 from fastkde._methods.lattice.filter_bank import FilterBank, coarsest_level, filter_bank
 from fastkde._methods.lattice.layouts import Layout, LayoutKey, Option, cheapest, operation_seconds
-from fastkde._methods.lattice.patches import Anchor, FixedPatch, most_nodes
+from fastkde._methods.lattice.patches import Anchor, FixedPatch, most_nodes, stencil_seconds
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import lattice as tuning
@@ -51,49 +51,75 @@ def lay_out(
     kernel_sum: KernelSum[KernelSpec], key: LayoutKey, backend: Backend
 ) -> FixedLayout | None:
     """The cheapest layout that the search finds. None if no patch can meet the tolerance."""
-    level = _first_level(key, kernel_sum.samples.d)
+    best = _Candidate(math.inf, None)
+    if key.rtol >= tuning.TIGHTEST_NARROW_RTOL:
+        best = _with_stencil(kernel_sum, key, backend, STENCIL)
+    if key.rtol < tuning.LOOSEST_WIDE_RTOL:
+        each = stencil_seconds(backend.speeds, kernel_sum.samples.d, WIDE_STENCIL)
+        if each * _stencil_count(len(kernel_sum), key) < best.seconds:
+            wide = _with_stencil(kernel_sum, key, backend, WIDE_STENCIL)
+            best = wide if best.layout is None or wide.seconds < best.seconds else best
+    return best.layout
+
+
+class _Candidate(NamedTuple):
+    seconds: float  # with the direct sums for what its patches leave out
+    layout: FixedLayout | None
+
+
+def _with_stencil(
+    kernel_sum: KernelSum[KernelSpec], key: LayoutKey, backend: Backend, stencil: int
+) -> _Candidate:
+    d = kernel_sum.samples.d
+    level = _first_level(key, d, stencil)
     if level is None:
-        return None
-    search = _PatchSearch(kernel_sum, key, backend, level, tuning.SMALLEST_SUBSAMPLE)
+        return _Candidate(math.inf, None)
+    search = _PatchSearch(kernel_sum, key, backend, stencil, level, tuning.SMALLEST_SUBSAMPLE)
     size = min(len(kernel_sum) // tuning.SAMPLES_PER_SUBSAMPLED, tuning.LARGEST_SUBSAMPLE)
     best = None
     if size > tuning.SMALLEST_SUBSAMPLE:
         best = search.patch_for_a_lump()
         if best is None:
-            search = _PatchSearch(kernel_sum, key, backend, level, size)
+            search = _PatchSearch(kernel_sum, key, backend, stencil, level, size)
     if best is None:
         best = search.cheapest_patches(np.arange(len(search.subsample)), is_whole=True)
     complete = search.complete_patch(tuning.COMPLETE_PATCH_BUDGET * best.seconds)
     patches = best.patches if complete is None else [complete]
     if not patches:
-        return None
+        return _Candidate(math.inf, None)
 
     speeds = backend.speeds
-    d = kernel_sum.samples.d
     sorting = 0.0
     if len(patches) > 1 or patches[0].outgrows_cpu_cache:
         sorting = speeds.sort + tuning.SORTING_PASSES_PER_AXIS * d * speeds.element
-    spreading = len(kernel_sum) * (speeds.stencil[d - 1] + sorting)
-    reading = speeds.stencil[d - 1] + tuning.READING_PASSES * speeds.element
-    return FixedLayout(
+    each = stencil_seconds(speeds, d, stencil)
+    spreading = len(kernel_sum) * ((1 + key.value_columns) * each + sorting)
+    reading = each + tuning.READING_PASSES * speeds.element
+    layout = FixedLayout(
         key=key,
         patches=patches,
         building_seconds=spreading + sum(map(search.filtering_seconds, patches)),
-        seconds_per_point=sorting + len(key.outputs) * reading,
+        seconds_per_point=sorting + key.columns * reading,
         fields=Cache(backend.xp),
         is_complete=complete is not None,
         few_samples=search.whitened if len(search.subsample) == len(kernel_sum) else None,
     )
+    return _Candidate(best.seconds, layout)
 
 
-def _first_level(key: LayoutKey, d: int) -> int | None:
+def _stencil_count(n: int, key: LayoutKey) -> int:
+    """How many are spread or read. Derivatives share their spreading, and values do not."""
+    return n * (1 + key.value_columns) + key.m * key.columns
+
+
+def _first_level(key: LayoutKey, d: int, stencil: int) -> int | None:
     """The coarsest that a patch may have."""
-    level = coarsest_level(key.outputs, key.rtol)
+    level = coarsest_level(key.outputs, key.rtol, stencil)
     if level is None:
         return None
     if len(key.outputs) > 1 and d <= tuning.MOST_CHEAP_DIMENSIONS:
-        level += tuning.DERIVATIVE_LEVELS
-    return min(level + key.attempt * tuning.REFINEMENT_LEVELS, tuning.FINEST_LEVEL)
+        level += tuning.DERIVATIVE_LEVELS[stencil]
+    return min(level + key.attempt * tuning.REFINEMENT_LEVELS[stencil], tuning.FINEST_LEVEL)
 
 
 class _PatchSearch:
@@ -104,6 +130,7 @@ class _PatchSearch:
         kernel_sum: KernelSum[KernelSpec],
         key: LayoutKey,
         backend: Backend,
+        stencil: int,
         level: int,
         size: int,
     ) -> None:
@@ -112,15 +139,18 @@ class _PatchSearch:
         self.whitened = kernel_sum.whitened(self.subsample)
         self._kernel_sum = kernel_sum
         self._key = key
+        self._stencil = stencil
         self._level = level
         self._speeds = backend.speeds
         self._d = kernel_sum.samples.d
         self._most_nodes = most_nodes(n, backend)
         self._samples_per_member = n / len(self.subsample)
         self._points_per_member = key.m / len(self.subsample)
-        stencils = self._samples_per_member + self._points_per_member * len(key.outputs)
-        self._seconds_per_member = stencils * backend.speeds.stencil[self._d - 1]
+        stencils = _stencil_count(n, key) / len(self.subsample)
+        self._seconds_per_member = stencils * stencil_seconds(backend.speeds, self._d, stencil)
         additions = int(key.rtol * tuning.BATCH_SHARE / UNIT_ROUNDOFF)
+        if stencil == WIDE_STENCIL:
+            additions = int(math.sqrt(additions / UNIT_ROUNDOFF))  # see `Patch.roundings_in_a_row`
         self._batch = min(max(additions, tuning.SMALLEST_BATCH), tuning.LARGEST_BATCH)
 
     def patch_for_a_lump(self) -> Option[FixedPatch] | None:
@@ -177,7 +207,7 @@ class _PatchSearch:
             np.count_nonzero(each.upper_envelope[bank.half :] > negligible)
             for each in bank.filters.values()
         )
-        margin = (above + STENCIL / 2) * bank.cell_size
+        margin = (above + self._stencil / 2) * bank.cell_size
         anchor = Anchor.at(self.subsample[:1], self._kernel_sum)
         patch = self._patch(lower - margin, upper + margin, anchor, bank)
         return patch if self._is_affordable(patch, budget) else None
@@ -192,7 +222,7 @@ class _PatchSearch:
         if_filled = filtering + tuning.PASSES_PER_NODE * speeds.element
         per_node = tuning.BALL_IN_CUBE[self._d - 1] * if_filled + copies * speeds.element
         calls = tuning.CALLS_PER_PATCH + tuning.CALLS_PER_FILTER * passes + copies
-        return calls * speeds.call + patch.nodes * per_node
+        return (1 + self._key.value_columns) * (calls * speeds.call + patch.nodes * per_node)
 
     def _box_of(self, members: Array) -> Box:
         coordinates = self.whitened.take(members, axis=1)
@@ -267,7 +297,7 @@ class _PatchSearch:
 
     def _bank(self, level: int) -> FilterBank:
         depth = math.ceil(math.log(len(self._kernel_sum)))
-        return filter_bank(self._key.outputs, level, self._key.rtol, depth)
+        return filter_bank(self._key.outputs, level, self._key.rtol, depth, self._stencil)
 
     def _patch(self, lower: Array, upper: Array, anchor: Anchor, bank: FilterBank) -> FixedPatch:
         return FixedPatch(
@@ -277,6 +307,7 @@ class _PatchSearch:
             cell_size=bank.cell_size,
             filter_radius=bank.filter_radius,
             batch=self._batch,
+            stencil=self._stencil,
             bank=bank,
         )
 
@@ -289,7 +320,8 @@ class _PatchSearch:
         is_in_range = all(abs(coordinate) < FARTHEST_CORNER for coordinate in corners)
         if not is_in_range or patch.nodes > self._most_nodes:
             return False
-        additions = patch.batch if patch.batch < len(self._kernel_sum) else 0
+        is_in_batches = patch.batch < len(self._kernel_sum)
+        additions = patch.roundings_in_a_row(patch.batch) if is_in_batches else 0
         rounding = patch.rounding(self._kernel_sum, additions)
         return tuning.ROUNDING_HEADROOM * rounding < self._key.rtol
 

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastkde._backends.lattice_loops import Frame
-from fastkde._backends.protocol import Backend
-from fastkde._backends.splines import STENCIL
-from fastkde._margins.lattice import ROUNDINGS_PER_AXIS, UNIT_ROUNDOFF
+from fastkde._backends.protocol import Backend, Speeds
+from fastkde._backends.splines import STENCIL, WIDE_STENCIL
+from fastkde._margins.lattice import COMPENSATED_ROUNDINGS, ROUNDINGS_PER_AXIS, UNIT_ROUNDOFF
 from fastkde._methods.direct.precision import coordinate_error
 from fastkde._methods.lattice.filter_bank import FilterBank
 from fastkde._methods.lattice.width_interpolation import WidthInterpolation
@@ -44,6 +44,7 @@ class Patch:
     cell_size: float
     filter_radius: float
     batch: int  # the most samples that may be added onto one copy of it, for rounding's sake
+    stencil: int = STENCIL
 
     @property
     def d(self) -> int:
@@ -54,7 +55,7 @@ class Patch:
         """Nodes along each axis: whole pairs of cells, and the ends of their stencils."""
         sides = self.upper - self.lower
         nodes = [
-            2 * math.ceil(side / (2 * self.cell_size)) + STENCIL - 1 for side in sides.tolist()
+            2 * math.ceil(side / (2 * self.cell_size)) + self.stencil - 1 for side in sides.tolist()
         ]
         if len(nodes) > 1:
             # An odd number of cache lines to a row keeps a stencil's rows from evicting each other.
@@ -67,6 +68,15 @@ class Patch:
         return math.prod(self.shape)
 
     @property
+    def cells(self) -> Array:
+        """Along each axis, those whose stencils lie inside."""
+        return np.array(self.shape) - (self.stencil - 1)
+
+    @property
+    def is_wide(self) -> bool:
+        return self.stencil == WIDE_STENCIL
+
+    @property
     def outgrows_cpu_cache(self) -> bool:
         return self.nodes > tuning.NODES_IN_CPU_CACHE
 
@@ -76,11 +86,22 @@ class Patch:
         return np.asarray(within_sides.all(axis=1))
 
     def frame(self, kernel_sum: KernelSum[KernelSpec]) -> Frame:
+        shift = (self.anchor.whitened - self.lower) / self.cell_size
         return Frame(
             origin=self.anchor.given,
             matrix=kernel_sum.bandwidth.whitening / self.cell_size,
-            shift=(self.anchor.whitened - self.lower) / self.cell_size,
+            shift=shift.round() if self.is_wide else shift,
+            stencil=self.stencil,
         )
+
+    def roundings_in_a_row(self, samples: int) -> int:
+        """What adding so many onto one node comes to.
+
+        The wide stencil keeps each addition's loss, and only adding up those losses can drift.
+        """
+        if not self.is_wide:
+            return samples
+        return COMPENSATED_ROUNDINGS + math.ceil(UNIT_ROUNDOFF * samples**2)
 
     def rounding(
         self, kernel_sum: KernelSum[KernelSpec], additions: float, width: float = 1.0
@@ -89,9 +110,15 @@ class Patch:
 
         `additions` were made at one node, and the kernels are `width` wide. A slip in a position
         changes a term by the slip times its distance, which is taken as half the filter's radius.
+
+        The wide stencil finds positions exactly, but for the rounding of the frame's matrix. That
+        moves a sample and a point alike, so only their offset slips.
         """
         diagonal = math.hypot(*(self.upper - self.lower).tolist())
         slip = whitening_error(kernel_sum) * diagonal
+        if self.is_wide:
+            of_offset = kernel_sum.bandwidth.conditioning * self.filter_radius
+            slip = UNIT_ROUNDOFF * (of_offset + self.d * (self.cell_size + slip))
         from_positions = slip * self.filter_radius / 2 / width**2
         return from_positions + UNIT_ROUNDOFF * (additions + ROUNDINGS_PER_AXIS * self.d)
 
@@ -115,6 +142,12 @@ class GroupPatch(Patch):
 def whitening_error(kernel_sum: KernelSum[KernelSpec]) -> float:
     """In a whitened position, relative to its distance from where it is measured."""
     return coordinate_error(np.dtype(np.float64), kernel_sum.bandwidth)
+
+
+def stencil_seconds(speeds: Speeds, d: int, stencil: int) -> float:
+    """To spread one sample, or to read one point."""
+    cost = tuning.WIDE_STENCIL_COSTS[d - 1] if stencil == WIDE_STENCIL else 1
+    return cost * speeds.stencil[d - 1]
 
 
 def most_nodes(n: int, backend: Backend) -> float:

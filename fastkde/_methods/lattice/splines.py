@@ -13,24 +13,24 @@ from fastkde._margins.lattice import PHASES
 from fastkde._util.arrays import Array
 
 
-def through_spline(taps: Array) -> Array:
+def through_spline(taps: Array, stencil: int = STENCIL) -> Array:
     """What one sample adds to one node. Entry [k, a] has it at phase a of cell k."""
-    return sliding_window_view(taps, STENCIL) @ _stencil_weights().T
+    return sliding_window_view(taps, stencil) @ _stencil_weights(stencil).T
 
 
-def between_splines(taps: Array) -> Array:
+def between_splines(taps: Array, stencil: int = STENCIL) -> Array:
     """What one sample adds to one point.
 
     Entry [k, a, b] has the sample at phase a and the point at phase b. The sample's cell is k
     further than the point's, counting from the middle entry.
     """
-    runs = sliding_window_view(taps, STENCIL)
-    node_to_node = sliding_window_view(runs, STENCIL, axis=0)[:, :, ::-1]
-    return _stencil_weights() @ node_to_node @ _stencil_weights().T
+    runs = sliding_window_view(taps, stencil)
+    node_to_node = sliding_window_view(runs, stencil, axis=0)[:, :, ::-1]
+    return _stencil_weights(stencil) @ node_to_node @ _stencil_weights(stencil).T
 
 
 @functools.cache
-def _stencil_weights() -> Array:
+def _stencil_weights(stencil: int) -> Array:
     """Entry [a, j] is the weight of a stencil's node j at phase a."""
     fractions = np.arange(PHASES) / PHASES
-    return np.vander(fractions, STENCIL, increasing=True) @ spline_polynomials()
+    return np.vander(fractions, stencil, increasing=True) @ spline_polynomials(stencil)

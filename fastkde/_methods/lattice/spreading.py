@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -10,10 +10,11 @@ import numpy as np
 
 from fastkde._backends.lattice_loops import Frame
 from fastkde._backends.protocol import Speeds
-from fastkde._methods.lattice.patches import Patch
+from fastkde._backends.splines import WIDE_STENCIL
+from fastkde._methods.lattice.patches import Patch, stencil_seconds
 from fastkde._methods.lattice.tiles import ColouredTiles, Window
 from fastkde._methods.workspace import Workspace
-from fastkde._model.coordinates import Coordinates
+from fastkde._model.coordinates import Coordinates, exact_sum
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array, Namespace, slices
 
@@ -32,7 +33,12 @@ def in_frame(coordinates: Coordinates, frame: Frame) -> tuple[Array, Frame]:
     """Plain float64 rows and their frame. Residuals are folded into offsets from the origin."""
     if coordinates.residual is None:
         return coordinates.value, frame
-    offsets = coordinates.columns_from(frame.origin).T.copy()
+    if frame.stencil == WIDE_STENCIL:
+        xp = coordinates.xp
+        parts = exact_sum(coordinates.value, xp.asarray(-frame.origin), coordinates.residual)
+        offsets = xp.hstack(parts)
+    else:
+        offsets = coordinates.columns_from(frame.origin).T.copy()
     return offsets, frame._replace(origin=np.zeros(coordinates.d), prepared=None)
 
 
@@ -51,15 +57,59 @@ def spread_sum(workspace: Workspace, patch: Patch, frame: Frame, near: Array | N
     """The workspace's samples. If `near` lists some, the others must be off the patch."""
     kernel_sum = workspace.kernel_sum
     samples = taken(workspace, kernel_sum.samples, near)
-    weights = kernel_sum.weights
-    spreader = Spreader.of(workspace, samples, patch, frame, is_weighted=weights is not None)
-    for index in (near, spreader.order):
-        if weights is not None and index is not None:
-            weights = workspace.take(weights, index)
-    masses = spreader.spread_with(workspace, weights)
+    is_weighted = kernel_sum.weights is not None
+    spreader = Spreader.of(workspace, samples, patch, frame, is_weighted)
+    weights = _in_order(workspace, kernel_sum.weights, near, spreader.order)
+    return _with_the_untried(spreader.spread_with(workspace, weights), workspace, near)
+
+
+def spread_columns(
+    workspace: Workspace, patch: Patch, frame: Frame, near: Array | None, runs: Sequence[slice]
+) -> Iterator[Masses]:
+    """As `spread_sum`, with a stack for each run of the answer's columns.
+
+    The first column has the weights, and the others have them times the samples' values.
+    """
+    kernel_sum = workspace.kernel_sum
+    samples = taken(workspace, kernel_sum.samples, near)
+    spreader = Spreader.of(workspace, samples, patch, frame, is_weighted=True)
+    weights = _in_order(workspace, kernel_sum.weights, near, spreader.order)
+    values = _in_order(workspace, kernel_sum.values, near, spreader.order)
+    assert values is not None
+
+    def weights_of(columns: slice, rows: slice) -> Array:
+        chosen = values[rows, max(columns.start - 1, 0) : columns.stop - 1].T
+        layers = workspace.xp.empty((columns.stop - columns.start, chosen.shape[1]))
+        plain_layers = len(layers) - len(chosen)
+        layers[:plain_layers] = 1
+        layers[plain_layers:] = chosen
+        if weights is not None:
+            layers *= weights[rows]
+        return layers
+
+    for columns in runs:
+        its_weights = functools.partial(weights_of, columns)
+        yield _with_the_untried(
+            spreader.spread(workspace, its_weights, layers=(columns.stop - columns.start,)),
+            workspace,
+            near,
+        )
+
+
+def _in_order(workspace: Workspace, table: Array | None, *indices: Array | None) -> Array | None:
+    """Taken by each index in turn. None takes every row."""
+    for index in indices:
+        if table is not None and index is not None:
+            table = workspace.take(table, index)
+    return table
+
+
+def _with_the_untried(masses: Masses, workspace: Workspace, near: Array | None) -> Masses:
+    """The samples that are not near count as outside. None weighs more than 1."""
     if near is None:
         return masses
-    weight_not_tried = min(len(kernel_sum) - len(near), kernel_sum.total_weight)  # none is above 1
+    kernel_sum = workspace.kernel_sum
+    weight_not_tried = min(len(kernel_sum) - len(near), kernel_sum.total_weight)
     return masses._replace(weight_outside=masses.weight_outside + weight_not_tried)
 
 
@@ -90,7 +140,7 @@ class Spreader:
     ) -> Self:
         speeds = workspace.backend.speeds
         rows, frame = in_frame(samples, frame)
-        most_in_a_row = min(patch.batch, _interruptible(speeds, patch.d))
+        most_in_a_row = min(patch.batch, _interruptible(speeds, patch))
         on_cpu = workspace.xp is np
         order = None
         if on_cpu and _gains_from_tiles(speeds, patch, len(rows)):
@@ -104,7 +154,7 @@ class Spreader:
             length = max(min(math.ceil(len(rows) / copies), most_in_a_row), 1)
             every_node = tuple(slice(0, count) for count in patch.shape)
             windows = [Window(run, every_node) for run in slices(len(rows), length)]
-            additions = length + len(windows)
+            additions = patch.roundings_in_a_row(length) + len(windows)
             rounds = []
         return cls(
             rows=rows,
@@ -130,7 +180,8 @@ class Spreader:
 
         def onto(copy: _Copy, frame: Frame, run: slice) -> _Copy:
             weights = weights_of(run)
-            workspace.backend.spread(self.rows[run], weights, frame, copy.lattice, copy.outside)
+            rows = self.rows[run]
+            workspace.backend.spread(rows, weights, frame, copy.lattice, copy.outside, copy.lost)
             return copy
 
         def onto_a_copy(window: Window) -> _Copy:
@@ -139,12 +190,14 @@ class Spreader:
             if shape != self.shape:
                 corner = [nodes.start for nodes in window.nodes]
                 frame = frame._replace(shift=frame.shift - corner, prepared=None)
-            return onto(_Copy.zeros(workspace.xp, layers + shape), frame, window.rows)
+            copy = onto(_Copy.zeros(workspace.xp, layers + shape, frame), frame, window.rows)
+            return copy.made_good()
 
         if self.rounds:
-            total = _Copy.zeros(workspace.xp, layers + self.shape)
+            total = _Copy.zeros(workspace.xp, layers + self.shape, self.frame)
             directly = functools.partial(onto, total, self.frame)
             workspace.each_in_rounds(directly, self.rounds, _PROGRESS_LABEL)
+            total = total.made_good()
             copies = workspace.run(onto_a_copy, self.windows)
             for window, copy in zip(self.windows, copies, strict=True):
                 total.add_at(window.nodes, copy)
@@ -161,11 +214,20 @@ class _Copy:
     numbers: Array
     lattice: Array
     outside: Array
+    lost: Array | None  # what rounding has taken from the nodes, if the stencil is wide
 
     @classmethod
-    def zeros(cls, xp: Namespace, shape: tuple[int, ...]) -> Self:
+    def zeros(cls, xp: Namespace, shape: tuple[int, ...], frame: Frame) -> Self:
         numbers = xp.zeros(math.prod(shape) + 1)
-        return cls(numbers, lattice=numbers[:-1].reshape(shape), outside=numbers[-1:])
+        lost = xp.zeros(shape) if frame.stencil == WIDE_STENCIL else None
+        return cls(numbers, lattice=numbers[:-1].reshape(shape), outside=numbers[-1:], lost=lost)
+
+    def made_good(self) -> Self:
+        """Once the last sample is on it."""
+        if self.lost is not None:
+            self.lattice += self.lost
+            self.lost = None
+        return self
 
     def add(self, other: "_Copy") -> "_Copy":
         self.numbers += other.numbers
@@ -177,15 +239,17 @@ class _Copy:
         self.outside += other.outside
 
 
-def _interruptible(speeds: Speeds, d: int) -> int:
+def _interruptible(speeds: Speeds, patch: Patch) -> int:
     """The most samples for one task."""
-    return math.ceil(tuning.MOST_TASKS_PER_COPY * speeds.task / speeds.stencil[d - 1])
+    per_sample = stencil_seconds(speeds, patch.d, patch.stencil)
+    return math.ceil(tuning.MOST_TASKS_PER_COPY * speeds.task / per_sample)
 
 
 def _affordable_copies(speeds: Speeds, patch: Patch, count: int) -> int:
     """For `count` samples on the CPU. A GPU's threads share one."""
     per_copy = speeds.call + speeds.element * patch.nodes
-    affordable = count * speeds.stencil[patch.d - 1] / (tuning.COPY_PAYBACK * per_copy)
+    per_sample = stencil_seconds(speeds, patch.d, patch.stencil)
+    affordable = count * per_sample / (tuning.COPY_PAYBACK * per_copy)
     return int(2 ** math.ceil(math.log2(min(max(affordable, 1), tuning.MOST_COPIES))))
 
 

@@ -14,8 +14,7 @@ import numpy as np
 from fastkde._backends.cpu.lattice_loops import CpuLatticeLoops
 from fastkde._backends.lattice_loops import Frame
 from fastkde._backends.protocol import Backend
-from fastkde._backends.splines import STENCIL
-from fastkde._methods.lattice.patches import Patch
+from fastkde._methods.lattice.patches import Patch, stencil_seconds
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array
 
@@ -43,13 +42,14 @@ class ColouredTiles:
         assert isinstance(backend, CpuLatticeLoops)
         self._backend = backend
         self._rows = rows
-        self._shape = patch.shape
+        self._patch = patch
+        self._per_sample = stencil_seconds(backend.speeds, patch.d, patch.stencil)
         self._tiles = backend.tiles(rows, frame, patch.shape, coloured=True)
         grid = self._tiles.grid
 
-        window_nodes = math.prod(np.minimum(grid.sides + STENCIL, patch.shape).tolist())
+        window_nodes = math.prod(np.minimum(grid.sides + patch.stencil, patch.shape).tolist())
         per_window = backend.speeds.call + backend.speeds.element * window_nodes
-        worth_a_window = tuning.WINDOW_PAYBACK * per_window / backend.speeds.stencil[patch.d - 1]
+        worth_a_window = tuning.WINDOW_PAYBACK * per_window / self._per_sample
         for_balance = math.ceil(max(len(rows) * tuning.CROWDED_TILE_SHARE, worth_a_window))
         self._run_length = min(for_balance, most_in_a_row)
         counts = np.diff(self._tiles.edges[:-1])
@@ -61,10 +61,11 @@ class ColouredTiles:
             return int(per_tile.reshape(grid.colours, -1).max(axis=1).sum())
 
         self._direct_counts = np.where(is_crowded, 0, counts)
-        self.additions = at_one_node(self._direct_counts)
+        self.additions = patch.roundings_in_a_row(at_one_node(self._direct_counts))
         if len(self._crowded):
             windows = at_one_node(np.where(is_crowded, np.ceil(counts / self._run_length), 0))
-            self.additions = max(self.additions, self._run_length) + windows
+            in_a_window = patch.roundings_in_a_row(self._run_length)
+            self.additions = max(self.additions, in_a_window) + windows
 
     def sorted(self, gives_order: bool) -> tuple[Array, Array | None]:
         """The rows, and their indices if those are wanted."""
@@ -98,11 +99,10 @@ class ColouredTiles:
 
     def _direct_run_length(self) -> int:
         speeds = self._backend.speeds
-        per_sample = speeds.stencil[len(self._shape) - 1]
         tasks = tuning.TILE_TASKS_PER_THREAD * self._backend.workers * self._tiles.grid.colours
-        worthwhile = tuning.LEAST_TILE_TASK_CALLS * speeds.call / per_sample
+        worthwhile = tuning.LEAST_TILE_TASK_CALLS * speeds.call / self._per_sample
         for_balance = max(self._direct_counts.sum() / tasks, worthwhile)
-        return math.ceil(min(for_balance, speeds.task / per_sample))
+        return math.ceil(min(for_balance, speeds.task / self._per_sample))
 
     def windows(self) -> list[Window]:
         """For the crowded tiles. Each has a cell to spare, as positions round otherwise in it."""
@@ -110,7 +110,8 @@ class ColouredTiles:
             return []
         corners = self._tiles.grid.first_cells(self._crowded)
         starts = np.maximum(corners - 1, 0).tolist()
-        stops = np.minimum(corners + self._tiles.grid.sides + STENCIL, self._shape).tolist()
+        reach = self._tiles.grid.sides + self._patch.stencil
+        stops = np.minimum(corners + reach, self._patch.shape).tolist()
         windows = []
         for tile, lower, upper in zip(self._crowded, starts, stops, strict=True):
             first, last = self._tiles.edges[tile : tile + 2].tolist()

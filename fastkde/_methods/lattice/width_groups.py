@@ -162,7 +162,7 @@ class _GroupSearch:
         direct: Option[GroupPatch] = Option(self._direct_seconds(group), [], (group.members,))
         options = [direct]
 
-        reading = self._key.m * self._speeds.stencil[self._d - 1]
+        reading = self._key.columns * self._key.m * self._speeds.stencil[self._d - 1]
         overhead = reading + tuning.CALLS_PER_GROUP * self._speeds.call  # of any patch
         may_pay = self._key.only_method or direct.seconds > overhead
         patch = self._patch(group) if may_pay else None
@@ -188,7 +188,7 @@ class _GroupSearch:
         speeds = self._speeds
         per_sample = speeds.stencil[self._d - 1] + tuning.PASSES_PER_SHARE * speeds.element
         per_lattice = len(patch.members) * per_sample + tuning.CALLS_PER_WIDTH * speeds.call
-        return _lattices(patch) * per_lattice
+        return self._key.columns * _lattices(patch) * per_lattice
 
     def filtering_seconds(self, patch: GroupPatch) -> float:
         speeds = self._speeds
@@ -199,7 +199,8 @@ class _GroupSearch:
         )
         copies = len(patch.members) // patch.batch
         adding_copies = _lattices(patch) * copies * speeds.element
-        return patch.nodes * (tuning.BALL_IN_CUBE[self._d - 1] * if_filled + adding_copies)
+        per_node = tuning.BALL_IN_CUBE[self._d - 1] * if_filled + adding_copies
+        return self._key.columns * patch.nodes * per_node
 
     def _direct_seconds(self, group: _Group) -> float:
         diameter = tuning.KERNEL_DIAMETER * group.greatest_scale
