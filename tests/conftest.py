@@ -1,3 +1,4 @@
+import functools
 from collections import Counter
 
 import numpy as np
@@ -23,6 +24,15 @@ def compiled(request):
 @pytest.fixture(params=["numpy", *COMPILED])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """Runs a command in an empty folder."""
+    from cli_helpers import run_command  # which needs pandas, as most tests do not
+
+    monkeypatch.chdir(tmp_path)
+    return functools.partial(run_command, capfd)
 
 
 def pytest_make_parametrize_id(val):

@@ -5,52 +5,19 @@ import io
 import os
 import stat
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
 import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
+from cli_helpers import BARE, CLEAN, DATA
 from helpers import run_python
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastkde import KDE, select_bandwidth
 from fastkde._backends import cpu
 from fastkde._util import cuda
-from fastkde.cli import main
-
-DATA = np.array([[1.5, -2.25], [3.0, 4.5], [2.75, 1.0], [0.5, 0.25], [4.0, 3.0]])
-BARE = "".join(f"{x},{y}\n" for x, y in DATA)
-CLEAN = "x,y\n" + BARE
-
-
-class Outcome(NamedTuple):
-    status: int
-    output: str
-    messages: str
-
-    @property
-    def table(self):
-        assert self.status == 0, self.messages
-        return pd.read_csv(io.StringIO(self.output))
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capfd):
-    """Runs a command in an empty folder, with a text as in.csv."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, text=CLEAN):
-        Path("in.csv").write_bytes(text.encode())
-        try:
-            status = main(line.split())
-        except SystemExit as exit_:
-            status = exit_.code
-        output, messages = capfd.readouterr()
-        return Outcome(status, output, messages)
-
-    return run
 
 
 def test_eval(run):
@@ -201,7 +168,7 @@ def test_text_stays_text(run):
     header, *rows = csv.reader(io.StringIO(outcome.output))
     assert header == ["'=name", "density_0", "x", "density"]
     assert [row[0] for row in rows] == ["'=1+1", "'@cmd", "'-2+3", 'a, "b"']
-    assert rows[0][1:3] == ["007", "-1.0"]
+    assert rows[0][1:3] == ["007", "-1"]
 
 
 def test_grid(run):

@@ -38,9 +38,14 @@ def read(tmp_path):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        file = InputFile(str(path), TextOptions(**options), holds_points)
-        columns = file.columns(file.numeric_names())
-        return {name: values.tolist() for name, values in columns.items()}
+        file = InputFile.open(str(path), TextOptions(**options), keep_empty_rows=holds_points)
+        columns = file.columns(file.default_names())
+        if not holds_points:
+            file.check_complete(columns, allow_missing=False)
+        return {
+            name: (column.fill_null(np.nan) if column.type == "double" else column).to_pylist()
+            for name, column in zip(columns.column_names, columns.columns, strict=True)
+        }
 
     return read
 
@@ -196,14 +201,14 @@ def test_doubt_names_the_flag_that_settles_it(text, options, flag, numbers, read
         ("", "empty"),
         ("x,y\n", "no rows"),
         ("x,X\n" + BARE, "same name"),
-        (CLEAN + "5,n/a\n", "'y' is missing or not finite in data row 6"),
+        (CLEAN + "5,n/a\n", "'y' is missing in data row 6"),
         (CLEAN + "#5,6\n", "'#5' in data row 6"),
         (CLEAN + "5,1_0\n", "'1_0' in data row 6"),
         (CLEAN + "1,2,3\n" * 9, "Line: 7"),
         ("x,y\nNA,NA\n" + BARE, "data row 1"),
         ("x,y\nlost,lost too\n" + BARE, "'lost' in data row 1"),
         ("x,y\n-,-\n" + BARE, "data row 1, '- | -'"),
-        ('x\n1\n""\n2\n', "missing or not finite in data row 2"),
+        ('x\n1\n""\n2\n', "missing in data row 2"),
         ("height in cm\nabout 170\n" + rows("{x}"), "'about 170' in data row 1"),
         ("nan\n1\n2\n4\n", "data row 1"),
         ('"","x"\n"a",NA\n"b",1\n"c",3\n', "data row 1"),
@@ -327,4 +332,4 @@ def test_the_header_flag_takes_a_lone_columns_first_row(read):
 def test_lines_that_are_left_out_among_the_rows_are_counted(content, told, tmp_path):
     path = tmp_path / "in.csv"
     path.write_text(content)
-    assert InputFile(str(path), TextOptions()).left_out == told
+    assert InputFile.open(str(path), TextOptions()).left_out == told

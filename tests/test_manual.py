@@ -39,6 +39,8 @@ PUBLIC = [
 def resolved(name):
     if name.startswith("fastkde.torch"):
         pytest.importorskip("torch")
+    if name.startswith("fastkde.jax"):
+        pytest.importorskip("jax")
     return pkgutil.resolve_name(name)
 
 
@@ -53,7 +55,7 @@ def test_the_public_names_are_those_in_the_reference(name):
 def test_only_public_modules_lack_an_underscore():
     found = {module.name for module in pkgutil.walk_packages(fastkde.__path__, "fastkde.")}
     public = {name for name in found if "._" not in name}
-    documented = set(SECTIONS) - {"fastkde", "fastkde.KDE"}
+    documented = set(SECTIONS) - {"fastkde", "fastkde.KDE", "fastkde.KDEBatch"}
     assert public == documented | {"fastkde.cli"}
 
 
@@ -75,7 +77,8 @@ def test_command_line_examples(line, rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("data.csv", "points.csv"):
         frame = pd.DataFrame(np.exp(rng.standard_normal((60, 3))), columns=["x", "y", "w"])
-        frame.to_csv(name, index=False)
+        frame.assign(site=["north", "south"] * 30).to_csv(name, index=False)
+    fastkde.KDE(frame[["x", "y"]]).save("model.fastkde")
     assert main(shlex.split(line)) == 0
 
 

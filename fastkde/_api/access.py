@@ -8,6 +8,7 @@ import numpy as np
 
 from fastkde._api.fitting import fitted_to_columns
 from fastkde._api.kde import KDE
+from fastkde._engine import warn_of_fallback
 from fastkde._inputs.parsing import ParsedArray
 from fastkde._model.forms import Form
 from fastkde._statistics.estimate import Estimate
@@ -48,3 +49,12 @@ def refitted(
         if adaptive:
             estimate = replace(estimate, local_scales=abramson_scales(estimate))
     return kde._derived(estimate, axes)
+
+
+def with_settings(kde: KDE, **settings: Any) -> KDE:
+    """The same estimate, to be run with another `backend`, `threads` or `progress`."""
+    estimate = replace(kde._estimate, settings=replace(kde._estimate.settings, **settings))
+    warn_of_fallback(estimate.settings)
+    changed = object.__new__(type(kde))
+    changed._adopt(estimate, kde._samples, kde._export)
+    return changed

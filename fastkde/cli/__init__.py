@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 import duckdb
+import pyarrow as pa
 
 from fastkde.cli._parser import parse
 
@@ -13,7 +14,15 @@ from fastkde.cli._parser import parse
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
-_USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, duckdb.Error)
+_USER_ERRORS = (
+    ValueError,
+    TypeError,
+    OSError,
+    ImportError,
+    MemoryError,
+    duckdb.Error,
+    pa.ArrowException,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

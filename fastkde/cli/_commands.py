@@ -1,112 +1,103 @@
 """What each command does. The docstrings of the public functions are the help."""
 
-import csv
 import importlib.metadata
-import sys
 from argparse import Namespace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from fastkde._api.kde import KDE
+from fastkde import KDE, KDEBatch
+from fastkde._api import estimate_of
+from fastkde._api.access import with_settings
 from fastkde._backends import cpu
 from fastkde._backends.cpu.threads import usable_cores
 from fastkde._util import cuda
-from fastkde._util.files import replacing
+from fastkde.cli import _evaluation, _writing
 from fastkde.cli._comparison import print_comparison
-from fastkde.cli._loading import Data, fit, load_data, load_points
-from fastkde.cli._tables import Columns, OutputTable
-from fastkde.cli._writing import as_text_cell, check_output, write_table
-
-_KIND_BY_DIMENSION = {1: "curve", 2: "contours"}
-_LOG_AXIS_LIMITS = np.array([1e-5, 2])  # as multiples of the linear axis's top
-_DOTS_PER_INCH = 150
+from fastkde.cli._evaluation import Request
+from fastkde.cli._fitting import fitted, keywords_for
+from fastkde.cli._loading import Rows, load_points, load_samples
+from fastkde.cli._tables import Table
 
 
 def evaluate(options: Namespace) -> None:
     """The density at each point, as one more column."""
-    check_output(options.output)
-    data = load_data(options)
-    kde = fit(data, options)
-    file, points = load_points(data, options)
-    values = kde.logpdf(points) if options.log else kde.pdf(points)
-    write_table(file.as_read(), _result_name(options), values, options.output)
+    _writing.check_output(options.output)
+    samples, fit = fitted(options)
+    if options.at is None and isinstance(fit, KDE) and estimate_of(fit).is_debiased:
+        raise ValueError(f"{options.data}: is debiased, and so has no samples. Pass --at.")
+    points = load_points(samples, options)
+    request = Request(options.log, options.debias)
+    if options.loo:
+        values = _evaluation.left_out_scores(fit, request)
+    else:
+        values = _evaluation.at_points(fit, points, request)
+    if options.at is None and options.dropna:
+        values[samples.is_incomplete()] = np.nan  # also where only the weight is missing
+
+    def rows(with_types: bool) -> Table:
+        table = points.file.passed_through(with_types)
+        return table if points.labels is not None else _by_group(table, fit, samples, options)
+
+    _writing.write_results(rows, _result_name(options), values, options.output)
 
 
 def grid(options: Namespace) -> None:
     """The density on a regular grid, one row per node."""
-    check_output(options.output)
-    if any(None in ends for ends in options.extent or []):
+    _writing.check_output(options.output)
+    extent = options.extent or []
+    if any(None in ends for ends in (extent.values() if isinstance(extent, dict) else extent)):
         raise ValueError("--extent: needs both ends for each column, as in 0:1,-5:5.")
-    data = load_data(options)
-    kde = fit(data, options)
-    axes, density = kde.grid(options.size, options.extent)
-    coordinates = [mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij")]
-    nodes = Columns(zip(data.samples, coordinates, strict=True))
-    # A grid's tails are accurate only beside a sample's peak, which is too little for logarithms.
-    values = kde.logpdf(nodes) if options.log else density.ravel()
-    write_table(OutputTable(nodes.columns, nodes), _result_name(options), values, options.output)
+    samples, fit = fitted(options)
+    names = samples.coordinates.column_names
+    request = Request(options.log, options.debias)
+    nodes, values = _evaluation.on_grid(fit, names, options.size, options.extent, request)
+
+    def rows(with_types: bool) -> Table:
+        return _by_group(nodes(), fit, samples, options)
+
+    _writing.write_results(rows, _result_name(options), values, options.output)
 
 
 def _result_name(options: Namespace) -> str:
     return "log_density" if options.log else "density"
 
 
+def _by_group(table: Table, fit: KDE | KDEBatch, samples: Rows, options: Namespace) -> Table:
+    """With groups, the rows once for each, after a column of its label."""
+    if isinstance(fit, KDE):
+        return table
+    rows = np.tile(np.arange(len(table)), len(fit))
+    labels = pa.array(fit.labels.repeat(len(table)))
+    return table.take(rows).add_column(0, samples.file.resolve(options.by), labels)
+
+
 def plot(options: Namespace) -> None:
     """A picture: a curve for one column, contours for two, a corner plot for more."""
     importlib.import_module("fastkde.plot")  # says what to install, if matplotlib is missing
-    import matplotlib.pyplot as plt
+    from fastkde.cli._drawing import write_picture
 
-    plt.switch_backend("agg")
-    file_type = Path(options.output).suffix.removeprefix(".").lower()
-    if file_type not in plt.figure().canvas.get_supported_filetypes():
-        raise ValueError(
-            f"{options.output}: is not a kind of picture that matplotlib writes. "
-            "Use .png, .pdf or .svg."
-        )
-    _draw(load_data(options), options)
-    with replacing(options.output) as draft:
-        plt.savefig(draft, format=file_type, dpi=_DOTS_PER_INCH, bbox_inches="tight")
-    plt.close("all")
+    write_picture(options)
 
 
-def _draw(data: Data, options: Namespace) -> None:
-    import matplotlib.pyplot as plt
-
-    from fastkde import plot as pictures
-
-    kind = options.kind or _KIND_BY_DIMENSION.get(len(data.samples), "corner")
-    if options.log and kind not in ("curve", "scatter"):
-        raise ValueError(
-            f"--log: applies to a curve or a scatter, as {kind} are drawn at probabilities. "
-            "Try --kind scatter."
-        )
-    if kind == "corner":
-        # Each panel chooses its own bandwidth, so none is selected for the whole.
-        whole = KDE(data.samples, 1.0, backend=options.backend, **data.keywords)
-        pictures.corner(whole, bandwidth=options.bandwidth, form=options.form)
-    elif kind == "contours":
-        pictures.contours(fit(data, options))
-    elif kind == "scatter":
-        style: dict[str, Any] = {"norm": "log"} if options.log else {}
-        pictures.scatter(fit(data, options), **style)
-    else:
-        pictures.curve(fit(data, options))
-        if options.log:
-            axes = plt.gca()
-            _, top = axes.get_ylim()
-            axes.set_ylim(top * _LOG_AXIS_LIMITS)
-            axes.set_yscale("log")
+def fit(options: Namespace) -> None:
+    """A saved model, which eval, grid, plot and bandwidth accept in place of data."""
+    _writing.check_model_file(options.output)
+    _, kde = fitted(options)
+    assert isinstance(kde, KDE)
+    # A model keeps its settings, and whoever loads it may have no terminal.
+    with_settings(kde.debiased() if options.debias else kde, progress=False).save(options.output)
 
 
 def bandwidth(options: Namespace) -> None:
     """The bandwidth matrix H, as CSV."""
-    data = load_data(options)
-    matrix = fit(data, options).H
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(as_text_cell(name) for name in data.samples)
-    writer.writerows(matrix.tolist())
+    samples, fit = fitted(options)
+    columns = fit.H.reshape(-1, fit.d).T
+    table = pa.table(list(columns), samples.coordinates.column_names)
+    if isinstance(fit, KDEBatch):
+        labels = pa.array(fit.labels.repeat(fit.d))
+        table = table.add_column(0, samples.file.resolve(options.by), labels)
+    _writing.print_table(table)
 
 
 def info(_: Namespace) -> None:
@@ -127,6 +118,8 @@ def info(_: Namespace) -> None:
 
 def compare(options: Namespace) -> None:
     """Time the backends side by side, with each one's error against the reference."""
-    data = load_data(options)
-    _, points = load_points(data, options)
-    print_comparison(data.samples, points, options.bandwidth, options.form, **data.keywords)
+    samples = load_samples(options)
+    points = load_points(samples, options)
+    keywords = keywords_for(samples, options)
+    del keywords["progress"]  # a bar would be timed too
+    print_comparison(samples.coordinates, points.coordinates, **keywords)

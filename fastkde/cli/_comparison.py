@@ -43,6 +43,7 @@ def print_comparison(
     kde = KDE(data, bandwidth, form=form, **keywords)
     if isinstance(bandwidth, str):
         bandwidth = kde.H  # so that no backend is charged for a selector
+        keywords["adjust"] = 1.0  # H has it already
     points = _as_array(points, kde)
     m = len(points)
     if not m:

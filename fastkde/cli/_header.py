@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fastkde.cli._numbers import NUMBER, is_value
 from fastkde.cli._tables import Naming, shown
+from fastkde.cli._times import DATE
 
 SPACES = " "  # as a delimiter, any run of spaces and tabs
 TOP_ROWS = 200  # the delimiter and the header are looked for in these
@@ -23,6 +24,10 @@ class Row(NamedTuple):
     def value_columns(self) -> frozenset[int]:
         """Where it has a number, or the mark of a missing one."""
         return frozenset(k for k, cell in enumerate(self.cells) if is_value(cell))
+
+    @property
+    def has_date(self) -> bool:
+        return any(re.fullmatch(DATE, cell) for cell in self.cells)
 
     @property
     def is_words(self) -> bool:
@@ -88,7 +93,10 @@ def find_layout(
 
 
 def _fullest_row_of_words(rows: list[Row], numeric: frozenset[int], width: int) -> Row | None:
-    above = itertools.takewhile(lambda row: not numeric or not numeric <= row.value_columns, rows)
+    def is_data(row: Row) -> bool:
+        return numeric <= row.value_columns if numeric else row.has_date
+
+    above = itertools.takewhile(lambda row: not is_data(row), rows)
     worded = [row for row in above if row.is_words]
     # Over one column, only its spaces tell a title from a name. "about 170" is neither.
     has_lone_title = width == 1 and worded and " " in worded[0].cells[0]

@@ -1,84 +1,116 @@
 """The samples and the points that a command's options name."""
 
-import sys
 from argparse import Namespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from fastkde._api import samples_of
 from fastkde._api.kde import KDE
+from fastkde._util.arrays import Array
 from fastkde.cli._reading import InputFile
-from fastkde.cli._tables import Columns
+from fastkde.cli._sources import is_model
+from fastkde.cli._tables import STANDARD_INPUT, Column, Naming, Source, Table, along, unnamed
 from fastkde.cli._text import TextOptions
 
 
-class Data(NamedTuple):
+class Rows(NamedTuple):
+    """Samples or points, and the file that they are in."""
+
     file: InputFile
-    samples: Columns
-    keywords: dict[str, Any]  # for `KDE`, all but the backend
+    coordinates: Table  # under the samples' names
+    labels: Column | None = None  # of each row's group
+    weights: Column | None = None
+    counts: Column | None = None
+
+    def is_incomplete(self) -> Array:
+        """Which of them have a missing value."""
+        columns = [*self.coordinates.columns, self.labels, self.weights, self.counts]
+        masks = [column.is_null(nan_is_null=True) for column in columns if column is not None]
+        return np.any([np.asarray(mask) for mask in masks], axis=0)
 
 
-def load_data(options: Namespace) -> Data:
-    file = InputFile(options.data, _text_options(options, options.skip))
-    _note_left_out(file, options)
-    weights_name = file.resolve(options.weights) if options.weights else None
+def load_samples(options: Namespace) -> Rows:
+    """From a file of data. They are complete, unless `--dropna` is to leave some out."""
+    if is_model(options.data):
+        raise ValueError(f"{options.data}: is a saved model, and this command needs data.")
+    file = _opened(
+        options.data, _text_options(options), options, keep_empty_rows=bool(options.dropna)
+    )
+    by, weights, counts = (
+        None if given is None else file.resolve(given)
+        for given in (options.by, options.weights, options.counts)
+    )
     if options.columns:
         names = [file.resolve(name) for name in options.columns]
     else:
-        names = file.numeric_names(besides=weights_name)
-        others = [name for name in file.names if name not in (*names, weights_name)]
+        names = file.default_names(besides=(by, weights, counts))
+        others = [name for name in file.names if name not in (*names, by, weights, counts)]
         left_out = f"; left out: {', '.join(others)}" if others else ""
         options.notes.append(f"using columns {', '.join(names)}{left_out}")
-    samples = file.columns(names)
-    keywords = {
-        "kernel": options.kernel,
-        "weights": file.columns([weights_name])[weights_name] if weights_name else None,
-        "bounds": options.bounds,
-        "periodic": [file.resolve(name) for name in options.periodic],
-        "rtol": options.rtol,
-    }
-    return Data(file, samples, keywords)
 
+    def complete(columns: Table) -> Table:
+        file.check_complete(columns, allow_missing=bool(options.dropna))
+        return columns
 
-def fit(data: Data, options: Namespace) -> KDE:
-    return KDE(
-        data.samples,
-        options.bandwidth,
-        form=options.form,
-        backend=options.backend,
-        progress=sys.stderr.isatty(),
-        **data.keywords,
+    samples = Rows(
+        file,
+        coordinates=complete(file.columns(names)),
+        weights=None if weights is None else complete(file.columns([weights]))[weights],
+        counts=None if counts is None else complete(file.columns([counts]))[counts],
+        labels=None if by is None else complete(pa.table({by: file.labels(by)}))[by],
     )
+    if options.dropna:
+        is_dropped = samples.is_incomplete()
+        options.notes.append(
+            f"dropped {is_dropped.sum()} of {len(is_dropped)} rows for a missing value"
+        )
+    return samples
 
 
-def load_points(data: Data, options: Namespace) -> tuple[InputFile, Columns]:
-    """The file of points, and its coordinates under the samples' names."""
+def rows_of_model(kde: KDE, path: str) -> Rows:
+    """Its samples, as if they were a file."""
+    samples = samples_of(kde)
+    by_position = [unnamed(axis) for axis in range(kde.d)]
+    names = by_position if kde.names is None else [str(name) for name in kde.names]
+    columns = [along(values, samples.time_axis(axis)) for axis, values in enumerate(kde.data.T)]
+    table = pa.table(columns, names)
+    if samples.kept is not None:  # the rows that were dropped come back, empty
+        table = table.take(pa.array(samples.kept.cumsum() - 1, mask=~samples.kept))
+    were_made_up = all(name.removeprefix("column").isdecimal() for name in names)
+    naming: Naming = "none" if were_made_up else "header"
+    return Rows(InputFile(path, Source(table, naming), TextOptions()), table)
+
+
+def load_points(samples: Rows, options: Namespace) -> Rows:
+    """They have labels if their file has the column of `--by`."""
     if options.at is None:
-        return data.file, data.samples
-    text_options = _text_options(options, skip=0)
-    file = InputFile(options.at, text_options, holds_points=True)
-    _note_left_out(file, options)
-    if _are_matched_by_name(file, data.file):
-        names = [file.resolve(name, by_position=False) for name in data.samples]
+        return samples
+    if options.at == options.data == STANDARD_INPUT:
+        raise ValueError("--at: standard input holds the data already.")
+    text_options = _text_options(options)._replace(skip=0)
+    file = _opened(options.at, text_options, options, keep_empty_rows=True)
+    by = None if samples.labels is None else samples.file.resolve(options.by)
+    wanted = samples.coordinates.column_names
+    if _are_matched_by_name(file, samples.file):
+        names = [file.resolve(name, by_position=False) for name in wanted]
     else:
         if file.naming == "comment":  # so that the output is not headed by a remark
-            file = InputFile(options.at, text_options._replace(header=False), holds_points=True)
-        names = _names_by_position(file, data)
-    coordinates = file.columns(names)
-    return file, Columns(zip(data.samples, coordinates.values(), strict=True))
+            file = file.without_names()
+        names, by = _by_position(file, samples, by)
+    coordinates = file.columns(names).rename_columns(wanted)
+    return Rows(file, coordinates, file.labels(by) if by in file.names else None)
 
 
-def _text_options(options: Namespace, skip: int) -> TextOptions:
-    return TextOptions(
-        delimiter=options.delimiter,
-        decimal=options.decimal,
-        header=options.header,
-        comments=options.comments,
-        encoding=options.encoding,
-        skip=skip,
-    )
+def _text_options(options: Namespace) -> TextOptions:
+    return TextOptions(**{field: getattr(options, field) for field in TextOptions._fields})
 
 
-def _note_left_out(file: InputFile, options: Namespace) -> None:
-    options.notes += [f"{file.path}: left out {part}" for part in file.left_out]
+def _opened(path: str, text: TextOptions, options: Namespace, keep_empty_rows: bool) -> InputFile:
+    file = InputFile.open(path, text, keep_empty_rows)
+    options.notes += [f"{file.name}: left out {part}" for part in file.left_out]
+    return file
 
 
 def _are_matched_by_name(points: InputFile, data: InputFile) -> bool:
@@ -88,14 +120,22 @@ def _are_matched_by_name(points: InputFile, data: InputFile) -> bool:
     return namings == {"header"} or ("none" not in namings and share_a_name)
 
 
-def _names_by_position(points: InputFile, data: Data) -> list[str]:
-    """The points have either all of the data file's columns, or those that are used."""
-    names = points.numeric_names()
-    if len(names) == len(data.file.names):
-        return [names[data.file.names.index(name)] for name in data.samples]
-    if len(names) != len(data.samples):
+def _by_position(points: InputFile, samples: Rows, by: str | None) -> tuple[list[str], str | None]:
+    """The points have either all of the data file's columns, or those that are used.
+
+    Also gives their column of labels, which they have only in the first case.
+    """
+    wanted = samples.coordinates.column_names
+    all_names = samples.file.names
+    has_times = any(pa.types.is_temporal(kind) for kind in samples.coordinates.schema.types)
+    names = points.coordinate_names() if has_times else points.default_names()
+    if by is not None and len(points.names) == len(all_names):
+        names = points.names
+    if len(names) == len(all_names):
+        in_points = dict(zip(all_names, names, strict=True))
+        return [in_points[name] for name in wanted], None if by is None else in_points[by]
+    if len(names) != len(wanted):
         raise ValueError(
-            f"{points.path}: has {len(names)} numeric columns, "
-            f"and the data have {len(data.samples)}."
+            f"{points.name}: has {len(names)} numeric columns, and the data have {len(wanted)}."
         )
-    return names
+    return names, None

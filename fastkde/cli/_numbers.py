@@ -2,14 +2,14 @@
 
 import re
 
-import duckdb
 import numpy as np
 
 from fastkde._util.arrays import Array
-from fastkde.cli._tables import aggregate, fetch, matches, quoted, shown
+from fastkde.cli._tables import Column, aggregate, as_cells, fetch, fetch_column, matches, shown
 
 NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?")
+FILLED = f"lower(cell) NOT IN {_MISSING}"  # in SQL
 # What a spreadsheet or a database writes for a number that it cannot give: #DIV/0!, #NAME?, ####
 FAILED_NUMBER = r"#(?:[\w/]+[!?]|(?i:n/?a|nv|error)|##+)"
 _MISSING_NUMBER = r"(?i:[-+]?(inf|nan)|n/a|null)|NA|na|[-?]"  # Na is sodium
@@ -18,8 +18,12 @@ _VALUE = re.compile(f"{NUMBER}|{_MISSING_NUMBER}|{FAILED_NUMBER}")
 # Digits with marks, a currency or a percent sign: meant as a number, whether or not it parses.
 _NUMBER_LIKE = r"[-+(\x{2212}\p{Sc}\pZ]*[.,]?\d[\d.,;'\x{2019}\pZ]*([eE][-+]?\d+)?[-)%\p{Sc}\pZ]*"
 _DATE = r"\d{1,2}\.\d{1,2}\.(\d\d|\d{4})"
+_DAY_OR_MONTH_FIRST = r"\d+[-/.]\w+[-/.]\d+.*"
 _THOUSANDS = "[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _EXACT_IN_FLOAT64 = 2**53
+# As a program prints a number, so that it is no code such as 007 or +44, nor too long for a float.
+_WHOLE = "-?(0|[1-9][0-9]*)"
+_PRINTED = r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?|(?i:-?inf(inity)?)"
 
 
 def is_value(cell: str) -> bool:
@@ -35,10 +39,10 @@ def _as_double(cell: str) -> str:
 class TextColumn:
     """A column of text that may hold numbers."""
 
-    def __init__(self, rows: duckdb.DuckDBPyRelation, name: str) -> None:
-        self._name = name
-        self._cells = rows.select(f"{quoted(name)}::VARCHAR AS cell")
-        self._plain = fetch(self._cells, _as_double("cell"))  # masked where it is no plain number
+    def __init__(self, column: Column, name: str) -> None:
+        self.name = name
+        self.cells = as_cells(column)
+        self._plain = fetch(self.cells, _as_double("cell"))  # masked where it is no plain number
 
     def is_numeric(self) -> bool:
         """By a majority, so that one bad cell is an error and no reason to leave the column out."""
@@ -46,17 +50,17 @@ class TextColumn:
             return len(self._plain) > 0
         number_like = f"{matches('cell', _NUMBER_LIKE)} AND NOT {matches('cell', _DATE)}"
         numbers = max(np.ma.count(self._plain), self._count(number_like))
-        return numbers > 0 and 2 * numbers >= self._count(f"lower(cell) NOT IN {_MISSING}")
+        return numbers > 0 and 2 * numbers >= self._count(FILLED)
 
     def has_decimal_commas(self) -> bool:
         """Raises ValueError if every comma could as well mark thousands."""
         if not np.ma.is_masked(self._plain):
             return False
-        with_commas = self._cells.filter("contains(cell, ',')")
+        with_commas = self.cells.filter("contains(cell, ',')")
         example = aggregate(with_commas, "any_value(cell)")
         if example and aggregate(with_commas, f"bool_and({matches('cell', _THOUSANDS)})"):
             raise ValueError(
-                f"in column {self._name!r}, the comma in {example!r} could mark decimals or "
+                f"in column {self.name!r}, the comma in {example!r} could mark decimals or "
                 "thousands. Pass --decimal , or remove the thousands marks."
             )
         return example is not None
@@ -67,23 +71,41 @@ class TextColumn:
         if decimal_commas:
             marks_thousands = f"contains(cell, '.') AND {matches('cell', _THOUSANDS)}"
             with_point = _as_double("replace(cell, ',', '.')")
-            values = fetch(self._cells, f"CASE WHEN NOT ({marks_thousands}) THEN {with_point} END")
+            values = fetch(self.cells, f"CASE WHEN NOT ({marks_thousands}) THEN {with_point} END")
         if np.ma.is_masked(values):
             self._check_missing(np.flatnonzero(np.ma.getmaskarray(values)))
         if (np.abs(np.ma.filled(values, 0)) >= _EXACT_IN_FLOAT64).any():
             is_whole = matches("cell", "[-+]?[0-9]+")
             for kind in ("BIGINT", "UBIGINT"):
                 as_integer = f"CASE WHEN {is_whole} THEN try_cast(cell AS {kind}) END"
-                integers = fetch(self._cells, as_integer)
+                integers = fetch(self.cells, as_integer)
                 if np.ma.count(integers) == np.ma.count(values):
                     return integers
         return values
 
+    def as_numbers(self, decimal_commas: bool) -> Column | None:
+        """As integers or floats, with null where missing; None if anything would be lost."""
+        cell = "replace(cell, ',', '.')" if decimal_commas else "cell"
+        in_range = "try_cast(cell AS BIGINT) IS NOT NULL"
+        if self._all_filled(f"{matches('cell', _WHOLE)} AND {in_range}"):
+            return fetch_column(self.cells, "try_cast(cell AS BIGINT)")
+        has_no_point = "NOT contains(cell, '.')" if decimal_commas else "true"
+        if self._all_filled(f"{matches(cell, _PRINTED)} AND {has_no_point}"):
+            return fetch_column(self.cells, f"try_cast({cell} AS DOUBLE)")
+        return None
+
+    def are_booleans(self) -> bool:
+        return bool(aggregate(self.cells, "bool_and(lower(cell) IN ('true', 'false'))"))
+
+    def _all_filled(self, condition: str) -> bool:
+        """False if no cell is filled."""
+        return bool(aggregate(self.cells, f"bool_and({condition}) FILTER ({FILLED})"))
+
     def _count(self, condition: str) -> int:
-        return aggregate(self._cells, f"count(*) FILTER ({condition})")
+        return aggregate(self.cells, f"count(*) FILTER ({condition})")
 
     def _check_missing(self, rows: Array) -> None:
-        cells = np.ma.filled(fetch(self._cells, "cell")[rows], "")
+        cells = np.ma.filled(fetch(self.cells, "cell")[rows], "")
         for row, cell in zip(rows, cells, strict=True):
             if cell.lower() in _MISSING:
                 continue
@@ -91,11 +113,13 @@ class TextColumn:
             if re.fullmatch(_THOUSANDS, cell):
                 cause = "may mark thousands"
             flags = "--columns"
-            if cell.startswith("#"):
+            if re.fullmatch(_DAY_OR_MONTH_FIRST, cell):
+                flags = "--date-format"
+            elif cell.startswith("#"):
                 flags = "--comments and --columns"
             elif row == 0:
                 flags = "--skip, --header, --delimiter, --decimal and --columns"
             raise ValueError(
-                f"column {self._name!r} holds {shown([cell])} in data row {row + 1}, "
+                f"column {self.name!r} holds {shown([cell])} in data row {row + 1}, "
                 f"which {cause}. Correct it, or see {flags}."
             )

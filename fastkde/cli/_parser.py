@@ -1,6 +1,12 @@
 """The command line's grammar and help."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
+from argparse import (
+    ArgumentParser,
+    BooleanOptionalAction,
+    Namespace,
+    RawDescriptionHelpFormatter,
+    _MutuallyExclusiveGroup,
+)
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
@@ -19,7 +25,10 @@ class _Parser(ArgumentParser):
 
 def _add_data(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "data", metavar="DATA", help="a text, Parquet or .npy file, with one sample per row"
+        "data",
+        metavar="DATA",
+        help="a text, Parquet or .npy file with one sample per row; a folder of Parquet files; "
+        "- for text on standard input; or a model from fastkde fit",
     )
     parser.add_argument(
         "--columns",
@@ -28,6 +37,10 @@ def _add_data(parser: ArgumentParser) -> None:
         help="names or positions from 0 (default: the numeric columns)",
     )
     parser.add_argument("--weights", metavar="COLUMN", help="the column of importance weights")
+    parser.add_argument("--counts", metavar="COLUMN", help="how many times each row was observed")
+    parser.add_argument(
+        "--dropna", action="store_true", default=None, help="leave out rows with a missing value"
+    )
 
     text = parser.add_argument_group("text files, where the file leaves doubt")
     text.add_argument(
@@ -55,6 +68,11 @@ def _add_data(parser: ArgumentParser) -> None:
         help="ignore the first N lines of DATA",
     )
     text.add_argument(
+        "--date-format",
+        metavar="FORMAT",
+        help="for dates that do not start with the year, such as %%d/%%m/%%Y",
+    )
+    text.add_argument(
         "--encoding",
         type=_values.encoding,
         default="utf-8",
@@ -67,16 +85,15 @@ def _add_estimate(parser: ArgumentParser) -> None:
     rules = ", ".join([*RULES, *SELECTORS])
     parser.add_argument(
         "--kernel",
-        default="gaussian",
         choices=[*PROFILES, *ALIASES],
         metavar="NAME",
-        help=", ".join(PROFILES),
+        help=f"{', '.join(PROFILES)} (default: gaussian)",
     )
     parser.add_argument(
         "--bandwidth",
         type=_values.bandwidth,
-        default="auto",
-        help=f'{rules}; or h, "h1,h2", or "H11,H12;H21,H22" (default: auto)',
+        help=f'{rules}; or h, "h1,h2", or "H11,H12;H21,H22"; a duration such as 3d or 90min '
+        "for a column of times (default: auto)",
     )
     parser.add_argument(
         "--form",
@@ -87,19 +104,39 @@ def _add_estimate(parser: ArgumentParser) -> None:
         "--bounds",
         type=_values.intervals,
         metavar="LOW:HIGH,...",
-        help="for each column; leave an open end empty",
+        help="for each column, or as NAME=LOW:HIGH; leave an open end empty",
     )
     parser.add_argument(
         "--periodic",
         type=_values.names,
-        default=[],
         metavar="A,B",
         help="columns whose bounds wrap around",
+    )
+    parser.add_argument(
+        "--log-axes", type=_values.names, metavar="A,B", help="columns to smooth in log space"
+    )
+    parser.add_argument("--adjust", type=float, metavar="FACTOR", help="on the kernel's width")
+    parser.add_argument(
+        "--adaptive", action="store_true", default=None, help="widen kernels where data are sparse"
+    )
+    parser.add_argument(
+        "--n-eff",
+        type=_values.effective_size,
+        metavar="N",
+        help="the effective number of samples, or 'chain' to find it from the rows' order",
     )
     parser.add_argument("--rtol", type=float, help="the relative error allowed (default: 1e-6)")
 
 
-def _add_points(parser: ArgumentParser) -> None:
+def _add_groups(parser: ArgumentParser) -> None:
+    parser.add_argument("--by", metavar="COLUMN", help="one estimate for each label in this column")
+
+
+def _add_debias(parser: ArgumentParser) -> None:
+    parser.add_argument("--debias", action="store_true", help="refit the kernels for less bias")
+
+
+def _add_points(parser: ArgumentParser | _MutuallyExclusiveGroup) -> None:
     parser.add_argument(
         "--at",
         metavar="POINTS",
@@ -107,8 +144,20 @@ def _add_points(parser: ArgumentParser) -> None:
     )
 
 
+def _add_points_or_leave_out(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    _add_points(either)
+    either.add_argument(
+        "--loo", action="store_true", help="score each sample by the others, to find outliers"
+    )
+
+
+def _add_model_file(parser: ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="MODEL", required=True, help="the file to write")
+
+
 def _add_backend(parser: ArgumentParser) -> None:
-    parser.add_argument("--backend", default="auto", choices=["auto", "numpy", "numba", "cupy"])
+    parser.add_argument("--backend", choices=["auto", "numpy", "numba", "cupy"])
 
 
 def _add_table(parser: ArgumentParser) -> None:
@@ -159,25 +208,35 @@ class _Command(NamedTuple):
     examples: list[str]
 
 
+_ESTIMATE = [_add_data, _add_estimate, _add_backend]
 _COMMANDS = {
     "eval": _Command(
         run=_commands.evaluate,
-        option_groups=[_add_data, _add_estimate, _add_points, _add_backend, _add_table],
-        examples=["data.csv", "data.csv --columns x,y --at points.csv --log -o scores.parquet"],
+        option_groups=[*_ESTIMATE, _add_groups, _add_debias, _add_points_or_leave_out, _add_table],
+        examples=[
+            "data.csv",
+            "data.csv --columns x,y --at points.csv --log -o scores.parquet",
+            "data.csv --by species --dropna --loo --log",
+        ],
     ),
     "grid": _Command(
         run=_commands.grid,
-        option_groups=[_add_data, _add_estimate, _add_backend, _add_table, _add_grid],
+        option_groups=[*_ESTIMATE, _add_groups, _add_debias, _add_table, _add_grid],
         examples=["data.csv --size 512", "data.csv --columns age --bounds 0: --extent 0:100"],
     ),
     "plot": _Command(
         run=_commands.plot,
-        option_groups=[_add_data, _add_estimate, _add_backend, _add_picture],
-        examples=["data.csv -o density.png", "data.csv --columns x,y --kind scatter -o dots.pdf"],
+        option_groups=[*_ESTIMATE, _add_groups, _add_debias, _add_picture],
+        examples=["data.csv -o density.png", "data.csv --columns x,y --by species -o groups.pdf"],
+    ),
+    "fit": _Command(
+        run=_commands.fit,
+        option_groups=[*_ESTIMATE, _add_debias, _add_model_file],
+        examples=["data.csv --columns x,y --debias -o model.fastkde"],
     ),
     "bandwidth": _Command(
         run=_commands.bandwidth,
-        option_groups=[_add_data, _add_estimate, _add_backend],
+        option_groups=[*_ESTIMATE, _add_groups],
         examples=["data.csv --bandwidth plugin", "data.csv --bandwidth mlcv --form scalar"],
     ),
     "info": _Command(run=_commands.info, option_groups=[], examples=[""]),
@@ -210,7 +269,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
         )
         for add_options in command.option_groups:
             add_options(subparser)
-        subparser.set_defaults(run=command.run, notes=[])
+        subparser.set_defaults(run=command.run, notes=[], by=None, backend=None)
     return parser.parse_args(_with_intervals_attached(arguments))
 
 

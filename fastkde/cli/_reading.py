@@ -1,187 +1,211 @@
-"""A file as columns of numbers. None is left out or misread without a word."""
+"""A file's columns as numbers, times or labels. None is left out or misread without a word."""
 
 import contextlib
 import csv
 import functools
-import glob
 import textwrap
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Self
 
 import duckdb
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastkde._inputs.frames import pandas_index_columns
-from fastkde._util.arrays import Array
+from fastkde.cli import _times
 from fastkde.cli._numbers import TextColumn
-from fastkde.cli._tables import (
-    PARQUET_SUFFIXES,
-    Columns,
-    Naming,
-    OutputTable,
-    Source,
-    database,
-    fetch,
-    quoted,
-    shown,
-)
-from fastkde.cli._text import LONGEST_CAUSE, TextOptions, read_text
+from fastkde.cli._sources import read_source
+from fastkde.cli._tables import STANDARD_INPUT, Column, Source, Table, shown, unnamed
+from fastkde.cli._text import LONGEST_CAUSE, TextOptions
 
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_SIGNED = ("tinyint", "smallint", "integer", "bigint")
-_NUMPY_NUMBERS = {*_SIGNED, *(f"u{name}" for name in _SIGNED), "float", "double"}
-_READ_AS_TEXT = {"varchar", "decimal", "hugeint"}  # through their digits
+_UNREADABLE = (duckdb.Error, pa.ArrowException, csv.Error, zlib.error, EOFError, OSError)
 
 
 class InputFile:
-    """A file's rows, in order. Every error names the file.
+    """A file's rows, in order. Every error names the file."""
 
-    Samples must be complete. Points may have missing values, and an empty row is such a point.
-    """
-
-    def __init__(self, path: str, options: TextOptions, holds_points: bool = False) -> None:
-        if not Path(path).is_file():
-            raise FileNotFoundError(f"{path}: there is no such file.")
-        self.path = path
-        self._holds_points = holds_points
-        self._decimal = options.decimal
-        self._numbers = Columns()
-        with self._naming_the_file():
-            source = _read(path, options, holds_points)
-        self._rows = source.rows
-        self._index = source.index_columns
+    def __init__(self, name: str, source: Source, options: TextOptions) -> None:
+        self.name = name
         self.naming = source.naming
         self.left_out = source.left_out
-        self.names = list(self._rows.columns)
-        kinds = [kind.id for kind in self._rows.types]
-        self._kinds = dict(zip(self.names, kinds, strict=True))
-        self._text = functools.cache(functools.partial(TextColumn, self._rows))
+        self.names: list[str] = source.table.column_names
+        if len(set(self.names)) < len(self.names):
+            raise ValueError(f"{name}: two columns have the same name. Rename one.")
+        self._source = source
+        self._options = options
+        self._decimal = options.decimal
+        self._date_format = options.date_format
+        self._text = functools.cache(lambda name: TextColumn(source.table[name], name))
+        self._used: dict[str, Column] = {}
+
+    @classmethod
+    def open(cls, path: str, options: TextOptions, keep_empty_rows: bool = False) -> Self:
+        """An empty row that is kept has a missing value in each column."""
+        if path != STANDARD_INPUT and not Path(path).exists():
+            raise FileNotFoundError(f"{path}: there is no such file.")
+        name = "standard input" if path == STANDARD_INPUT else path
+        with _naming_the_file(name):
+            source = read_source(path, options, keep_empty_rows)
+        return cls(name, source, options)
+
+    def without_names(self) -> "InputFile":
+        table = self._source.table.rename_columns([unnamed(k) for k in range(len(self.names))])
+        return InputFile(
+            self.name, self._source._replace(table=table, naming="none"), self._options
+        )
 
     def resolve(self, name: str, by_position: bool = True) -> str:
         if name in self.names:
             return name
         if by_position and name.isdecimal() and int(name) < len(self.names):
             return self.names[int(name)]
-        message = f"{self.path}: has no column {name!r}. Its columns are {', '.join(self.names)}."
+        message = f"{self.name}: has no column {name!r}. Its columns are {', '.join(self.names)}."
         if self.naming == "comment":
             message += " Those are the words of a comment; pass --no-header if they are no names."
         raise ValueError(message)
 
-    def numeric_names(self, besides: str | None = None) -> list[str]:
-        """The columns that hold numbers, or are meant to. An index counts only if it is alone."""
-        names = [name for name in self.names if name != besides and self._is_numeric(name)]
-        if not names:
+    def default_names(self, besides: Collection[str | None] = ()) -> list[str]:
+        """The columns that hold numbers, or are meant to; failing those, times, or an index."""
+        names = [name for name in self.names if name not in besides]
+        proper = [name for name in names if name not in self._source.index_columns]
+        with _naming_the_file(self.name):
+            found = (
+                list(filter(self._is_numeric, proper))
+                or list(filter(self._holds_times, proper))
+                or list(filter(self._is_numeric, names))
+            )
+        if not found:
             raise ValueError(
-                f"{self.path}: has no rows of numbers under {', '.join(self.names)}. If those are "
+                f"{self.name}: has no rows of numbers under {', '.join(self.names)}. If those are "
                 "not its columns, look for a stray quote, or see --skip and --delimiter."
             )
-        return [name for name in names if name not in self._index] or names
+        return found
 
-    def columns(self, names: list[str]) -> Columns:
-        """As numbers. A missing one is NaN, or masked among integers."""
+    def coordinate_names(self) -> list[str]:
+        """The columns that hold numbers or times."""
+        return [name for name in self.names if self._is_numeric(name) or self._holds_times(name)]
+
+    def columns(self, names: list[str]) -> Table:
+        """As numbers or times. A missing one is null or NaN."""
         if len(set(names)) < len(names):
             raise ValueError("--columns: names a column twice.")
-        with self._naming_the_file():
-            texts = [self._text(name) for name in names if self._kinds[name] == "varchar"]
-            if not self._decimal and any(text.has_decimal_commas() for text in texts):
+        with _naming_the_file(self.name):
+            texts = [self._text(name) for name in names if _is_text(self._type(name))]
+            numbers = [text for text in texts if not self._holds_times(text.name)]
+            if not self._decimal and any(text.has_decimal_commas() for text in numbers):
                 self._decimal = ","
-            columns = Columns({name: self._values(name) for name in names})
-        for name, values in columns.items():
-            if not np.ma.is_masked(values):
-                self._numbers[name] = values
-        return columns
+            self._used |= {name: self._values(name) for name in names}
+        return pa.table({name: self._used[name] for name in names})
 
-    def as_read(self) -> OutputTable:
-        """The rows, with the columns that were used as numbers."""
-        untouched = ", ".join(quoted(name) for name in self.names if name not in self._numbers)
-        others = self._rows.select(untouched) if untouched else None
-        return OutputTable(names=self.names, numbers=self._numbers, others=others)
+    def labels(self, name: str) -> Column:
+        """NA is a label, as for North America, unless the file's numbers use it for a gap."""
+        column = self._source.table[name]
+        if not self._source.is_text:
+            return column
+        if any(pc.any(pc.equal(self._source.table[used], "NA")).as_py() for used in self._used):
+            column = pc.if_else(pc.equal(column, "NA"), None, column)
+        numbers = TextColumn(column, name).as_numbers(decimal_commas=False)
+        if numbers is None or numbers.null_count > column.null_count:
+            return column
+        return numbers if pa.types.is_integer(numbers.type) else column
+
+    def check_complete(self, columns: Table, allow_missing: bool) -> None:
+        """That each value is finite, or else is missing if that is allowed."""
+        for name, column in zip(columns.column_names, columns.columns, strict=True):
+            if pa.types.is_floating(column.type):
+                self._refuse_any(pc.is_inf(column), name, "infinite", "Correct it")
+            if not allow_missing:
+                is_missing = column.is_null(nan_is_null=True)
+                self._refuse_any(is_missing, name, "missing", "Fill it, or pass --dropna")
+
+    def passed_through(self, with_types: bool) -> Table:
+        """The rows, to be written out again. Text keeps its spelling, but for decimal commas.
+
+        `with_types` gives each column of a text file the type that its cells have, if that loses
+        nothing.
+        """
+        if not self._source.is_text:
+            return self._source.table
+        convert = self._typed if with_types else self._with_decimal_points
+        return pa.table({name: convert(name) for name in self.names})
+
+    def _with_decimal_points(self, name: str) -> Column:
+        column = self._source.table[name]
+        if self._decimal == "," and self._text(name).as_numbers(decimal_commas=True) is not None:
+            return pc.replace_substring(column, ",", ".")
+        return column
+
+    def _typed(self, name: str) -> Column:
+        text = self._text(name)
+        numbers = text.as_numbers(self._decimal == ",")
+        if numbers is not None:
+            return numbers
+        if self._holds_times(name):
+            with contextlib.suppress(ValueError):  # then it is text
+                return _times.as_times(text.cells, name, self._date_format)
+        if text.are_booleans():
+            return self._source.table[name].cast(pa.bool_())
+        return self._source.table[name]
+
+    def _type(self, name: str) -> pa.DataType:
+        return self._source.table.schema.field(name).type
 
     def _is_numeric(self, name: str) -> bool:
-        if self._kinds[name] in _READ_AS_TEXT:
-            return self._text(name).is_numeric()
-        return self._kinds[name] in _NUMPY_NUMBERS
+        kind = self._type(name)
+        if _is_text(kind) or pa.types.is_decimal(kind):
+            return self._text(name).is_numeric() and not self._has_formatted_dates(name)
+        return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
-    def _values(self, name: str) -> Array:
-        kind = self._kinds[name]
-        if kind in _READ_AS_TEXT:
-            decimal_commas = self._decimal == "," and kind == "varchar"
-            values = self._text(name).values(decimal_commas)
-        elif kind in _NUMPY_NUMBERS:
-            values = fetch(self._rows, quoted(name))
-        else:
-            raise ValueError(f"column {name!r} holds {kind} values, not numbers.")
-        if not self._holds_points:
-            self._check_finite(name, values)
-        if values.dtype.kind == "f":
-            return np.ma.filled(values, np.nan)
-        return values if np.ma.is_masked(values) else np.asarray(values)  # NaN would cost digits
+    def _has_formatted_dates(self, name: str) -> bool:
+        """Under --date-format, a date may look like a number: 20240131."""
+        date_format = self._date_format
+        return date_format is not None and _times.are_times(self._text(name).cells, date_format)
 
-    def _check_finite(self, name: str, values: Array) -> None:
-        finite = np.ma.filled(np.isfinite(values), False)
-        if finite.all():
+    def _holds_times(self, name: str) -> bool:
+        kind = self._type(name)
+        if _is_text(kind):
+            cells = self._text(name).cells
+            return not self._is_numeric(name) and _times.are_times(cells, self._date_format)
+        return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)
+
+    def _values(self, name: str) -> Column:
+        kind = self._type(name)
+        if _is_text(kind) and self._holds_times(name):
+            return _times.as_times(self._text(name).cells, name, self._date_format)
+        if _is_text(kind) or pa.types.is_decimal(kind):  # through their digits
+            return pa.array(self._text(name).values(self._decimal == "," and _is_text(kind)))
+        if not (self._is_numeric(name) or self._holds_times(name)):
+            raise ValueError(f"column {name!r} holds {kind} values, not numbers or times.")
+        return self._source.table[name]
+
+    def _refuse_any(self, is_faulty: Column, name: str, fault: str, way_out: str) -> None:
+        row = pc.index(is_faulty, True).as_py()
+        if row < 0:
             return
-        row = int(finite.argmin())
-        (cells,) = self._rows.select("COLUMNS(*)::VARCHAR").limit(1, offset=row).fetchall()
+        cells = [str(column[row]) for column in self._source.table.columns if column[row].is_valid]
         raise ValueError(
-            f"column {name!r} is missing or not finite in data row {row + 1}, {shown(cells)}. "
-            "Fill it, or drop the row."
+            f"{self.name}: column {name!r} is {fault} in data row {row + 1}, {shown(cells)}. "
+            f"{way_out}."
         )
 
-    @contextlib.contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except UnicodeError as error:
-            raise ValueError(
-                f"{self.path}: cannot be decoded ({error}). Pass --encoding, such as cp1252."
-            ) from error
-        except ValueError as error:
-            raise ValueError(f"{self.path}: {error}") from error
-        except (duckdb.Error, csv.Error, zlib.error, EOFError, OSError) as error:
-            cause = textwrap.shorten(str(error), LONGEST_CAUSE)
-            raise ValueError(f"{self.path}: cannot be read ({cause}).") from error
+
+def _is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _read(path: str, options: TextOptions, holds_points: bool) -> Source:
-    suffix = Path(path).suffix.lower()
-    if suffix in _WORKBOOK_SUFFIXES:
+@contextlib.contextmanager
+def _naming_the_file(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
         raise ValueError(
-            "is a spreadsheet workbook, which fastkde does not read. Save the sheet as CSV."
-        )
-    if suffix in PARQUET_SUFFIXES:
-        return _read_parquet(path)
-    if suffix == ".npy":
-        return _read_array(path)
-    return read_text(path, options, keep_empty_rows=holds_points)
-
-
-def _read_parquet(path: str) -> Source:
-    pattern = glob.escape(str(Path(path).absolute()))
-    query = "SELECT value FROM parquet_kv_metadata($file) WHERE key = 'pandas'"
-    found = database().execute(query, {"file": pattern}).fetchall()
-    metadata = next((value for (value,) in found), None)
-    rows = database().read_parquet(pattern, hive_partitioning=False)
-    index = pandas_index_columns(rows.columns, metadata)
-    return Source(rows=rows, naming="header", index_columns=index)
-
-
-def _read_array(path: str) -> Source:
-    with open(path, "rb") as file:
-        array = np.lib.format.read_array(file, allow_pickle=False)
-    if array.dtype.names:
-        columns = {name: array[name] for name in array.dtype.names}
-    elif array.ndim in (1, 2) and array.dtype.kind in "biuf":
-        columns = {f"column{k}": column for k, column in enumerate(np.atleast_2d(array.T))}
-    else:
-        raise ValueError(
-            f"expected numbers of shape (n, d) or (n,); got {array.dtype} of shape {array.shape}."
-        )
-    native = Columns()
-    for name, column in columns.items():
-        # DuckDB has neither half precision nor a foreign byte order.
-        is_half = column.dtype.char == "e"
-        native[name] = column.astype(np.float32 if is_half else column.dtype.newbyteorder("="))
-    naming: Naming = "header" if array.dtype.names else "none"
-    return Source(rows=native.as_relation(), naming=naming, index_columns=[])
+            f"{name}: cannot be decoded ({error}). Pass --encoding, such as cp1252."
+        ) from error
+    except _UNREADABLE as error:
+        cause = textwrap.shorten(str(error), LONGEST_CAUSE)
+        raise ValueError(f"{name}: cannot be read ({cause}).") from error
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error

@@ -1,52 +1,37 @@
-"""The in-memory DuckDB database, and the few things that the commands do with its relations."""
+"""Tables are held in Arrow. DuckDB splits, searches and writes their text."""
 
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 
+from fastkde._inputs.times import TimeAxis
 from fastkde._util.arrays import Array
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+STANDARD_INPUT = "-"
 _SHOWN_CHARACTERS = 60
 _serial = itertools.count()
+
+Table: TypeAlias = Any  # Arrow's, which has no types
+Column: TypeAlias = Any
 
 # Where a file's column names come from. A comment's words may be only a remark.
 Naming = Literal["header", "comment", "none"]
 
 
-class Columns(dict[str, Array]):
-    """Named arrays, which `KDE` takes as a data frame."""
-
-    @property
-    def columns(self) -> list[str]:
-        return list(self)
-
-    def as_relation(self) -> duckdb.DuckDBPyRelation:
-        view = fresh_name()
-        contiguous = {name: np.ascontiguousarray(values) for name, values in self.items()}
-        database().register(view, contiguous)
-        return database().view(view)
-
-
 class Source(NamedTuple):
     """What a file holds."""
 
-    rows: duckdb.DuckDBPyRelation
+    table: Table
     naming: Naming
-    index_columns: list[str]  # these only label the rows
-    left_out: Sequence[str] = ()  # descriptions of the lines that were not read as data
-
-
-class OutputTable(NamedTuple):
-    """A table whose columns are partly arrays, and partly still in the database."""
-
-    names: list[str]
-    numbers: Columns
-    others: duckdb.DuckDBPyRelation | None = None
+    index_columns: Sequence[str] = ()  # these only label the rows
+    left_out: Sequence[str] = ()  # descriptions of what was not read as data
+    is_text: bool = False  # if so, every column is text, whatever it stands for
 
 
 @functools.cache
@@ -58,6 +43,23 @@ def database() -> duckdb.DuckDBPyConnection:
 
 def fresh_name() -> str:
     return f"table_{next(_serial)}"
+
+
+def unnamed(position: int) -> str:
+    """What a column is called if its file gives it no name."""
+    return f"column{position}"
+
+
+def along(positions: Array, time_axis: TimeAxis | None) -> Column:
+    """Positions on one of an estimate's axes, as the numbers or the times that it holds."""
+    if time_axis is None:
+        return pa.array(positions)
+    times = pa.array(
+        positions if positions.dtype.kind in "mM" else time_axis.from_seconds(positions)
+    )
+    if time_axis.tzinfo is None:
+        return times
+    return times.cast(pa.timestamp(times.type.unit, time_axis.tzinfo))
 
 
 def quoted(name: str) -> str:
@@ -75,24 +77,20 @@ def shown(cells: Iterable[str | None]) -> str:
     return repr(" | ".join(cell for cell in cells if cell)[:_SHOWN_CHARACTERS])
 
 
+def as_cells(column: Column) -> duckdb.DuckDBPyRelation:
+    """A relation with one column of text, named cell."""
+    return database().from_arrow(pa.table({"cell": column})).select("cell::VARCHAR AS cell")
+
+
 def fetch(rows: duckdb.DuckDBPyRelation, expression: str) -> Array:
     """An expression's value in each row, masked where it is NULL."""
     return np.asanyarray(rows.select(f"{expression} AS value").fetchnumpy()["value"])
 
 
+def fetch_column(rows: duckdb.DuckDBPyRelation, expression: str) -> Column:
+    return rows.select(expression).to_arrow_table().column(0)
+
+
 def aggregate(rows: duckdb.DuckDBPyRelation, expression: str) -> Any:
     ((value,),) = rows.aggregate(expression).fetchall()
     return value
-
-
-def side_by_side(rows: duckdb.DuckDBPyRelation | None, numbers: Columns) -> duckdb.DuckDBPyRelation:
-    if rows is None:
-        return numbers.as_relation()
-    left = fresh_name()
-    right = fresh_name()
-    both = fresh_name()
-    rows.create_view(left)
-    numbers.as_relation().create_view(right)
-    # Such a join runs on one thread, so it is finished before the slow writing of text begins.
-    database().execute(f"CREATE TABLE {both} AS FROM {left} POSITIONAL JOIN {right}")
-    return database().table(both)

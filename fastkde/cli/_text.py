@@ -10,16 +10,27 @@ import gzip
 import io
 import itertools
 import re
+import sys
 import tempfile
 import textwrap
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import duckdb
 
 from fastkde.cli._header import SPACES, TOP_ROWS, Layout, find_layout, split
 from fastkde.cli._numbers import FAILED_NUMBER, NUMBER
-from fastkde.cli._tables import Source, aggregate, database, fresh_name, matches, quoted, shown
+from fastkde.cli._tables import (
+    STANDARD_INPUT,
+    Source,
+    aggregate,
+    database,
+    fresh_name,
+    matches,
+    shown,
+    unnamed,
+)
+from fastkde.cli._times import DATE
 
 _DELIMITERS = ",;\t| "
 _MARKS_IN_NUMBERS = ", "
@@ -44,13 +55,13 @@ class TextOptions(NamedTuple):
     comments: bool | None = None
     encoding: str = "utf-8"
     skip: int = 0
+    date_format: str | None = None
 
 
 def read_text(path: str, options: TextOptions, keep_empty_rows: bool) -> Source:
     """Raises ValueError if the file cannot be read without loss or doubt."""
     csv.field_size_limit(_LONGEST_FIELD)
-    opener = gzip.open if path.lower().endswith(".gz") else open
-    with opener(path, "rt", encoding=options.encoding) as file:
+    with _opened(path, options.encoding) as file:
         original = file.read().removeprefix("\ufeff")
     declared = re.match('"?sep=(.)"?\n', original)
     original = _emptied(original, max(options.skip, 1) if declared else options.skip)
@@ -77,7 +88,15 @@ def read_text(path: str, options: TextOptions, keep_empty_rows: bool) -> Source:
     if layout.naming != "header" and not given and delimiter in _MARKS_IN_NUMBERS:
         _check_no_number_is_split(rows)
     source = _named(rows, layout)
-    return source._replace(left_out=_left_out(text, len(source.rows), layout, delimiter))
+    return source._replace(left_out=_left_out(text, len(source.table), layout, delimiter))
+
+
+def _opened(path: str, encoding: str) -> TextIO:
+    if path == STANDARD_INPUT:
+        return io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), encoding)
+    if path.lower().endswith(".gz"):
+        return gzip.open(path, "rt", encoding=encoding)
+    return open(path, encoding=encoding)
 
 
 def _left_out(text: str, rows: int, layout: Layout, delimiter: str) -> list[str]:
@@ -130,6 +149,7 @@ def _dialect(text: str, delimiter: str | None, decimal: str | None) -> tuple[str
     rows = [line for line in _top_lines(text) if line.strip()][:TOP_ROWS]
     if not rows:
         raise ValueError("is empty.")
+    rows = [re.sub(DATE, "0", row) for row in rows]  # the space before a time is no delimiter
     marks = _DELIMITERS
     if decimal == "," and not re.search(r"\D,|,\D|\.", "".join(rows)):
         marks = marks.replace(",", "")  # every comma could mark decimals
@@ -177,7 +197,7 @@ def _check_comments(comments: set[str], layout: Layout, delimiter: str) -> None:
 def _load(text: str, delimiter: str, escape: str, width: int) -> duckdb.DuckDBPyRelation:
     """The rows that are not blank, trimmed, in columns named column0, column1, ..."""
     table = fresh_name()
-    fields = {f"column{k}": "VARCHAR" for k in range(width)}
+    fields = {unnamed(k): "VARCHAR" for k in range(width)}
     cells = r"""nullif(trim(COLUMNS(*)), '') AS "\0" """
     if text.isascii() and " " not in text:
         cells = "*"  # trimming takes as long as reading
@@ -280,7 +300,8 @@ def _named(rows: duckdb.DuckDBPyRelation, layout: Layout) -> Source:
     all_whole = f"bool_and({matches('column0', '[0-9]+')})"
     has_index = first_is_unnamed and aggregate(rows, all_whole)
     return Source(
-        rows=rows.select(", ".join(f"{field} AS {quoted(name)}" for field, name in names.items())),
+        table=rows.to_arrow_table().rename_columns(list(names.values())),
         naming=layout.naming,
         index_columns=["column0"] if has_index else [],
+        is_text=True,
     )

@@ -1,0 +1,84 @@
+"""The numbers that `eval` and `grid` write, for one estimate or for groups."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastkde import KDE, KDEBatch
+from fastkde._api import samples_of
+from fastkde._inputs.groups import Groups, as_membership
+from fastkde._util.arrays import Array
+from fastkde.cli._loading import Rows
+from fastkde.cli._tables import Column, Table, along
+
+
+class Request(NamedTuple):
+    logarithm: bool
+    debias: bool
+
+
+def left_out_scores(fit: KDE | KDEBatch, request: Request) -> Array:
+    """At each sample, the density of the others in its group."""
+    if request.debias:
+        raise ValueError("--loo: needs the centres to be the samples, which --debias moves.")
+    scores: Array = fit.logpdf_loo()
+    return scores if request.logarithm else np.exp(scores)
+
+
+def at_points(fit: KDE | KDEBatch, points: Rows, request: Request) -> Array:
+    """(m,); or (B, m), with a row for each group, if the points are in none."""
+    if isinstance(fit, KDEBatch) and points.labels is not None:
+        return _in_own_groups(fit, points, points.labels, request)
+    return _at_shared_points(fit, points.coordinates, request)
+
+
+def _at_shared_points(fit: KDE | KDEBatch, points: Table, request: Request) -> Array:
+    if not request.debias:
+        return fit.logpdf(points) if request.logarithm else fit.pdf(points)
+    plain = request._replace(debias=False)
+    if isinstance(fit, KDE):
+        return _at_shared_points(fit.debiased(), points, plain)
+    return np.array([_at_shared_points(kde.debiased(), points, plain) for kde in fit])
+
+
+def _in_own_groups(batch: KDEBatch, points: Rows, labels: Column, request: Request) -> Array:
+    """A point with a missing value gets NaN, whatever its group."""
+    values = np.full(len(points.coordinates), np.nan)
+    rows = np.flatnonzero(~points.is_incomplete())
+    if not len(rows):
+        return values
+    groups = Groups.of_rows(*as_membership(labels.take(rows), len(rows), None))
+    if groups.order is not None:
+        rows = rows[groups.order]
+    in_order = points.coordinates.take(rows)
+    # As text, since one file may have labels that are all numbers and the other not.
+    known = {str(label): label for label in batch.labels}
+    for group, label in enumerate(groups.labels):
+        if str(label) not in known:
+            raise ValueError(f"{points.file.name}: the data have no group {groups.name(group)}.")
+        own = groups.rows(group)
+        values[rows[own]] = _at_shared_points(batch[known[str(label)]], in_order[own], request)
+    return values
+
+
+def on_grid(
+    fit: KDE | KDEBatch, names: list[str], size: Any, extent: Any, request: Request
+) -> tuple[Callable[[], Table], Array]:
+    """What lists the nodes, and the values in the grid's shape, after an axis for any groups."""
+    if isinstance(fit, KDE) and request.debias:
+        fit = fit.debiased()
+        request = request._replace(debias=False)
+    axes, values = fit.grid(size, extent)
+    samples = samples_of(fit if isinstance(fit, KDE) else next(iter(fit)))
+
+    def nodes() -> Table:
+        meshes = np.meshgrid(*axes, indexing="ij")
+        columns = [along(mesh.ravel(), samples.time_axis(k)) for k, mesh in enumerate(meshes)]
+        return pa.table(columns, names)
+
+    # A grid's tails are accurate only beside a sample's peak, which is too little for logarithms.
+    if request.logarithm or request.debias:
+        values = _at_shared_points(fit, nodes(), request).reshape(values.shape)
+    return nodes, values
