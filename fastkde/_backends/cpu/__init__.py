@@ -5,7 +5,7 @@ import warnings
 
 from fastkde._backends.cpu.lattice_loops import CpuLatticeLoops
 from fastkde._backends.cpu.pair_loops import CpuPairLoops
-from fastkde._backends.cpu.records import Bins, BoxTree, Scan
+from fastkde._backends.cpu.records import Bins, Scan
 from fastkde._backends.cpu.screen_loops import CpuScreenLoops
 from fastkde._backends.cpu.tree_loops import CpuTreeLoops
 from fastkde._util.arrays import Array
@@ -29,7 +29,7 @@ def fault() -> str | None:
 
 
 class NumbaBackend(CpuPairLoops, CpuLatticeLoops, CpuScreenLoops, CpuTreeLoops):
-    """A `Backend`, with three further loops that only the CPU has."""
+    """A `Backend`, with two further loops that only the CPU has."""
 
     def scan(self, scan: Scan, top: int, ranges: Array, values: Array, bounds: Array) -> None:
         """Adds to a grid's rows from `top` on. A GPU sums pruned tiles fast enough without it."""
@@ -42,9 +42,3 @@ class NumbaBackend(CpuPairLoops, CpuLatticeLoops, CpuScreenLoops, CpuTreeLoops):
         from fastkde._backends.cpu.binning import bin_moments
 
         return bin_moments(values, weights, bins)
-
-    def sum_boxes(self, tree: BoxTree, boxes: Array) -> Array:
-        """The weighted mass in each of (m, d, 2) boxes. Probabilities are found on the host."""
-        from fastkde._backends.cpu.boxes import sum_boxes
-
-        return sum_boxes(tree, boxes)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from fastkde._util.arrays import Array
 
 SMALL_GROUP = 8  # samples side by side in the loop for small jobs
-BOX_LEAF = 192  # samples in a leaf of a `BoxTree`: a whole number of blocks
 POWERS = 8  # of a place, which a bin adds up: 0 to 7
 SCAN_ROWS = 8  # rows of a grid that are scanned together
 
@@ -31,17 +30,3 @@ class Bins(NamedTuple):
     cells: int
     starts: Array  # of the bins, as fractions of a cell
     stretches: Array  # 2 over their widths
-
-
-class BoxTree(NamedTuple):
-    """Samples arranged for `fastkde._methods.boxes.tree`, in their own coordinates.
-
-    Row i of `nodes` has children 2i and 2i + 1, and holds a lower corner, an upper corner, the
-    largest local scale and a weight.
-    """
-
-    nodes: Array
-    leaves: Array  # (leaves, d + 2, BOX_LEAF): coordinates, reciprocal local scales, and weights
-    radii: Array  # along each axis, beyond which a kernel of scale 1 has no mass that matters
-    tail: Array  # the mass beyond r radii, as a Chebyshev series in 2r - 1
-    rooted: bool  # or else, for an edge with a square root, in 2 sqrt(1 - r) - 1
