@@ -1,4 +1,4 @@
-"""Drop-in replacements for SciPy's and scikit-learn's estimators.
+"""Drop-ins for SciPy's and scikit-learn's estimators, and two more for its pipelines.
 
 Each loads its library on first use.
 """
@@ -7,12 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastkde.compat._classifier import KDEClassifier
+    from fastkde.compat._outliers import KDEOutlierDetector
     from fastkde.compat._scipy import gaussian_kde
     from fastkde.compat._sklearn import KernelDensity
 
-__all__ = ["KernelDensity", "gaussian_kde"]
+__all__ = ["KDEClassifier", "KDEOutlierDetector", "KernelDensity", "gaussian_kde"]
 
-_MODULES = {"gaussian_kde": "fastkde.compat._scipy", "KernelDensity": "fastkde.compat._sklearn"}
+_MODULES = {
+    "gaussian_kde": "fastkde.compat._scipy",
+    "KernelDensity": "fastkde.compat._sklearn",
+    "KDEClassifier": "fastkde.compat._classifier",
+    "KDEOutlierDetector": "fastkde.compat._outliers",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,12 +13,12 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from fastkde._api.hints import ArrayLike
 from fastkde._api.kde import KDE
 from fastkde._bandwidth import RULES
-from fastkde._inputs import labels
 from fastkde._margins.api import LOOSEST_DROP_IN_RTOL, NEARLY_EXACT_RTOL, TIGHTEST_DROP_IN_RTOL
 from fastkde._model.kernels import KernelLike
 from fastkde._model.settings import BackendName
 from fastkde._util.arrays import Array
 from fastkde._util.caching import cached_property
+from fastkde.compat._shapes import in_column_order
 
 _EUCLIDEAN_METRICS = ("euclidean", "l2", "minkowski", "p")
 _EUCLIDEAN_PARAMS: tuple[dict[str, int] | None, ...] = (None, {}, {"p": 2})
@@ -109,14 +109,12 @@ class KernelDensity(BaseEstimator):  # type: ignore[misc]
                 f"{self.metric_params}. For a Mahalanobis distance, pass its covariance matrix as "
                 "the bandwidth."
             )
-        frame = labels.as_frame(X, "X")
-        names = None if frame is None else tuple(frame.labels)
+        bandwidth = in_column_order(self.bandwidth, X)
         samples: Array = validate_data(self, X, dtype=np.float64)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(
                 sample_weight, samples, dtype=np.float64, ensure_non_negative=True
             )
-        bandwidth = labels.matrix_or_per_axis(self.bandwidth, names, "bandwidth")
         if isinstance(bandwidth, str) and bandwidth in RULES:
             n, d = samples.shape
             bandwidth = RULES[bandwidth](n, d)

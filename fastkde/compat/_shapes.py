@@ -1,0 +1,99 @@
+"""Kernel shapes for tables whose columns may be constant, rare, or in different units."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import _check_sample_weight
+
+from fastkde._api.selection import select_bandwidth
+from fastkde._inputs import labels
+from fastkde._margins import learners
+from fastkde._model.kernels import KernelLike
+from fastkde._util.arrays import Array, spread_indices
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows that have weight."""
+
+    samples: Array
+    weights: Array | None
+    rows: Array  # their places among those given
+
+    @classmethod
+    def of(cls, samples: Array, sample_weight: Any) -> Self:
+        if sample_weight is None:
+            return cls(samples, None, np.arange(len(samples)))
+        weights = _check_sample_weight(
+            sample_weight, samples, dtype=np.float64, ensure_non_negative=True
+        )
+        rows = np.flatnonzero(weights)
+        if not len(rows):
+            raise ValueError("sample_weight: all are zero. At least one must be positive.")
+        return cls(samples[rows], weights[rows], rows)
+
+    def __getitem__(self, index: Array) -> "Training":
+        weights = None if self.weights is None else self.weights[index]
+        return Training(self.samples[index], weights, self.rows[index])
+
+    @property
+    def has_counts(self) -> bool:
+        """In scikit-learn, a whole weight is the same as so many copies of the row."""
+        return self.weights is not None and not (self.weights % 1).any()
+
+    @property
+    def weighting(self) -> dict[str, Any]:
+        """As keywords for `KDE`."""
+        return {"counts" if self.has_counts else "weights": self.weights}
+
+
+def in_column_order(bandwidth: Any, X: Any) -> Any:
+    """A labelled bandwidth, matched to the columns before scikit-learn takes their names away."""
+    frame = labels.as_frame(X, "X")
+    names = None if frame is None else tuple(frame.labels)
+    return labels.matrix_or_per_axis(bandwidth, names, "bandwidth")
+
+
+def spans(training: Training) -> Array:
+    """For each column, a length in its own units.
+
+    The range, unlike the standard deviation, does not inflate a column that is seldom other than
+    0, such as a picture's corner. A constant column takes the others' median.
+    """
+    ranges = np.ptp(training.samples, axis=0)
+    some = training[spread_indices(len(training.samples), learners.ROWS_FOR_QUANTILES)]
+    low, high = np.quantile(
+        some.samples, learners.SPAN_QUANTILES, axis=0, weights=some.weights, method="inverted_cdf"
+    )
+    longest = np.where(high > low, learners.MOST_RANGE_OVER_BULK * (high - low), np.inf)
+    lengths = np.minimum(ranges, longest)
+    varies = lengths > 0
+    return np.where(varies, lengths, np.median(lengths[varies]) if varies.any() else 1.0)
+
+
+def pooled_covariance(training: Training, classes: Array) -> Array:
+    """About each class's own mean, and made safe to invert. `classes` are numbered from 0."""
+    weights = np.ones(len(classes)) if training.weights is None else training.weights
+    totals = np.bincount(classes, weights)
+    sums = np.column_stack([np.bincount(classes, weights * each) for each in training.samples.T])
+    offsets = training.samples - sums[classes] / totals[classes, None]
+    covariance = (offsets.T * weights) @ offsets / totals.sum()
+    variances = covariance.diagonal() + (learners.LEAST_POOLED_WIDTH * spans(training)) ** 2
+    covariance *= 1 - learners.POOLED_SHRINKAGE
+    np.fill_diagonal(covariance, variances)
+    return covariance
+
+
+def fitted_to(shape: Array, training: Training, kernel: KernelLike) -> Array:
+    """The multiple of (d,) widths, or of a (d, d) matrix, that "auto" finds for the density."""
+    offsets = training.samples - training.samples[0]
+    if not offsets.any():
+        return shape  # the data show no scale
+    if shape.ndim == 1:
+        standardised = offsets / shape
+    else:
+        standardised = offsets @ np.linalg.inv(np.linalg.cholesky(shape)).T
+    H = select_bandwidth(standardised, form="scalar", kernel=kernel, **training.weighting)
+    variance = H[0, 0]
+    return shape * (np.sqrt(variance) if shape.ndim == 1 else variance)

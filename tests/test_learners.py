@@ -1,0 +1,115 @@
+"""The classifier and the outlier detector."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import datasets
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_score, train_test_split
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastkde import KDE
+from fastkde.compat import KDEClassifier, KDEOutlierDetector
+
+
+@parametrize_with_checks([KDEClassifier(), KDEOutlierDetector()])
+def test_scikit_learn_s_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("priors", [None, [0.2, 0.8]])
+@pytest.mark.parametrize("bandwidth", [0.7, "scott"])
+def test_bayes_rule(bandwidth, priors, rng):
+    X = rng.standard_normal((90, 2))
+    y = np.repeat(["b", "a"], [30, 60])
+    points = rng.standard_normal((20, 2)) * 30
+    model = KDEClassifier(bandwidth, priors=priors).fit(X, y)
+    joint = np.log(priors or [2 / 3, 1 / 3]) + np.column_stack(
+        [KDE(X[y == label], bandwidth, backend="numpy").logpdf(points) for label in "ab"]
+    )
+    expected = joint - np.logaddexp(*joint.T)[:, None]
+    assert_allclose(model.predict_log_proba(points), expected, rtol=1e-9, atol=2e-6)
+
+
+def test_beyond_a_compact_kernel_the_priors_decide():
+    model = KDEClassifier(1.0, kernel="epanechnikov").fit([[0], [1], [2], [5]], [0, 0, 0, 1])
+    assert_allclose(model.predict_proba([[50], [5]]), [[0.75, 0.25], [0, 1]])
+
+
+def test_digits_are_classified():
+    X, y = datasets.load_digits(return_X_y=True)
+    X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+    assert KDEClassifier().fit(X_train, y_train).score(X_test, y_test) > 0.97
+
+
+def test_columns_in_different_units_need_no_scaling():
+    X, y = datasets.load_wine(return_X_y=True)
+    assert cross_val_score(KDEClassifier(), X, y, cv=3).mean() > 0.95
+
+
+def test_classes_of_very_different_spread(rng):
+    scales = np.repeat([0.01, 10.0], 300)
+    X_train, X_test = rng.standard_normal((2, 600, 2)) * scales[:, None]
+    y = scales > 1
+    assert KDEClassifier().fit(X_train, y).score(X_test, y) > 0.98
+
+
+def test_a_class_of_one_sample():
+    model = KDEClassifier().fit([[0, 0], [1, 0], [0, 1], [5, 5], [5, 6], [-9, 9]], list("aaabbc"))
+    assert model.predict([[0.3, 0.3], [5, 5.5], [-9, 9]]).tolist() == ["a", "b", "c"]
+
+
+def test_a_held_out_digit_is_found():
+    X, y = datasets.load_digits(return_X_y=True)
+    X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+    areas = []
+    for digit in range(10):
+        detector = KDEOutlierDetector().fit(X_train[y_train != digit])
+        areas.append(roc_auc_score(y_test != digit, detector.score_samples(X_test)))
+    assert np.mean(areas) > 0.98
+
+
+def test_training_rows_are_scored_by_the_others_and_new_ones_by_all(rng):
+    X, new = rng.standard_normal((2, 200, 3))
+    detector = KDEOutlierDetector(contamination=0.05).fit(X)
+    left_out = KDE(X).logpdf_loo()
+    assert_allclose(detector.training_scores_, left_out)
+    mixed = detector.score_samples(np.concatenate([new, X[::-1]]))
+    assert_allclose(mixed, np.concatenate([KDE(X).logpdf(new), left_out[::-1]]))
+    assert_array_equal(np.flatnonzero(detector.predict(X) < 0), np.sort(left_out.argsort()[:10]))
+
+
+def test_a_typo_does_not_blind_a_column(rng):
+    X = rng.standard_normal((500, 12))
+    X[0, 0] = 1e6
+    point = np.zeros((1, 12))
+    point[0, 0] = 100
+    assert KDEOutlierDetector().fit(X).predict([*point, X[0], 0 * X[0]]).tolist() == [-1, -1, 1]
+
+
+def test_points_beyond_a_compact_kernel_are_outliers():
+    detector = KDEOutlierDetector(1.0, kernel="uniform").fit([[0], [0.5], [10], [20]])
+    assert detector.predict([[0], [10], [30]]).tolist() == [1, -1, -1]
+
+
+def test_a_labelled_bandwidth_follows_the_columns():
+    frame = pd.DataFrame({"a": [0.0, 1.0], "b": [5.0, 9.0]})
+    detector = KDEOutlierDetector(pd.Series({"b": 2.0, "a": 3.0})).fit(frame)
+    assert detector.kde_.H.diagonal().tolist() == [9, 4]
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (KDEClassifier(priors=[1, 1, 1]), "priors: expected a probability for each of the 2"),
+        (KDEClassifier(priors=[1, -1]), "priors: must be"),
+        (KDEClassifier(kernel="round"), "kernel"),
+        (KDEClassifier(rtol=-1), "rtol"),
+        (KDEOutlierDetector(contamination=0.7), "contamination"),
+        (KDEOutlierDetector(adjust=0), "adjust"),
+    ],
+)
+def test_errors(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit([[0.0], [1.0], [2.0], [4.0]], [0, 0, 1, 1])
