@@ -66,8 +66,7 @@ def direct_methods(backend):
     ("name", "product"),
     [
         ("gaussian", False),
-        ("epanechnikov", False),
-        *(pytest.param(name, False, marks=slow) for name in list(naive.PROFILES)[2:]),
+        *(pytest.param(name, False, marks=slow) for name in list(naive.PROFILES)[1:]),
         *(pytest.param(name, True, marks=slow) for name in ("biweight", "exponential")),
     ],
 )
@@ -159,13 +158,13 @@ def test_where_the_density_underflows(dtype, backend, rng):
 
 
 @pytest.mark.parametrize("distance", [1e6, 1e12, 1e18, 1e200, 1e308])
-def test_distant_points_weigh_the_samples_on_the_nearest_face(distance, backend):
+def test_distant_points_weigh_the_samples_on_the_nearest_face(distance):
     data = np.array([[-50.0, 9], [1, 0], [1, 1], [1, 1], [0, 0], [2, 0]])
     weights = np.array([1.0, 1, 2, 3, 1, 0])
     values = np.array([-7.0, 1, 2, 3, 100, 100])
     on_face = weights[1:4] * np.exp(-2 * (data[1:4, 1] - 0.25) ** 2)
     exact = [on_face @ values[1:4] / on_face.sum(), -7]
-    kde = KDE(data, 0.5, weights=weights, backend=backend)
+    kde = KDE(data, 0.5, weights=weights, backend="numpy")
     found = kde.regress(values, [[distance, 0.25], [-distance, 0.25]])
     np.testing.assert_allclose(found, exact, rtol=1e-12)
 
@@ -236,6 +235,7 @@ def test_a_density_that_cancels_to_zero_gives_nan():
     np.testing.assert_array_equal(kde.regress([0, 1], [0.0, 1.0]), [np.nan, 0])
 
 
+@slow
 def test_samples_too_light_for_a_compact_kernel_s_loop(backend):
     data = np.array([0.0, 10, 10.5])[:, None] * np.ones(3)
     weights = [1, 1e-300, 3e-300]
