@@ -7,7 +7,13 @@ import numpy as np
 import pytest
 
 from fastkde import Kernel
-from fastkde._backends.gpu import lattice_programs, pair_programs, programs, screen_programs
+from fastkde._backends.gpu import (
+    batch_programs,
+    lattice_programs,
+    pair_programs,
+    programs,
+    screen_programs,
+)
 from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._model.kernels import Projection
 from fastkde._model.profiles import PROFILES
@@ -98,6 +104,21 @@ def test_direct_sums(spec, number, architecture):
     )
     compile_for(architecture, pruned)
     compile_for(architecture, plain)
+
+
+@pytest.mark.parametrize("architecture", [pytest.param("sm_75", marks=pytest.mark.slow), "sm_90"])
+@pytest.mark.parametrize(
+    ("spec", "stored"),
+    [
+        (loop(2, "subtract_first", full_matrix=True), "f8"),
+        (loop(40, "subtract_first", kernel=Kernel("biweight", True, 3)), "f4"),
+        (loop(1, "subtract_first", kernel=Kernel("exponential"), has_residual=True), "f8"),
+    ],
+    ids=["gaussian", "product", "residuals"],
+)
+def test_batches(spec, stored, architecture):
+    compile_for(architecture, batch_programs.sums(spec, spec.d == 1, np.dtype(stored)))
+    compile_for(architecture, batch_programs.moments(np.dtype(stored), spec.has_residual))
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])

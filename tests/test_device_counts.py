@@ -41,6 +41,26 @@ def test_a_small_job(dtype):
     assert_within(prepared, operations=4, reads=1)
 
 
+@pytest.mark.parametrize(("d", "dtype"), [(1, "float64"), (2, "float32")])
+def test_a_batch_whatever_its_number_of_groups(d, dtype):
+    code = f"""
+        import json, cupy, numpy as np
+        from count import count
+        from fastkde import KDE, KDEBatch
+        rng = np.random.default_rng(0)
+        points = cupy.asarray(rng.standard_normal((4, {d})).astype("{dtype}"))
+        KDE(points).pdf(points)  # the first use tries the device out
+        counts = []
+        for groups in (3, 600):
+            data = cupy.asarray(rng.standard_normal((groups, 20, {d})).astype("{dtype}"))
+            counts.append(count(lambda: KDEBatch(data, "scott").pdf(points))._asdict())
+        print(json.dumps(counts))
+    """
+    few, many = json.loads(run_under_stand_in(code, CUDA_ON_CPU_MULTIPROCESSORS="132"))
+    assert few == many
+    assert_within(many, operations=12, reads=2)
+
+
 @pytest.mark.parametrize(
     ("d", "operations"),
     [(1, 24), (2, 24), pytest.param(3, 30, marks=pytest.mark.slow)],

@@ -59,11 +59,16 @@ def _check_count(moments: Moments, diagonal: bool) -> None:
         )
 
 
+def roundoff_of(samples: ParsedArray) -> float:
+    """The relative error with which their dtype holds them."""
+    if samples.coordinates.residual is not None:
+        return 0.0
+    return _ROUNDOFFS.get(samples.dtype.char, 0.0)
+
+
 def _rounding_noise(moments: Moments, variances: list[float], samples: ParsedArray) -> list[float]:
     """Each column's typical rounding error, in its standard deviations; 1 if it has none."""
-    roundoff = 0.0
-    if samples.coordinates.residual is None:
-        roundoff = _ROUNDOFFS.get(samples.dtype.char, 0.0)
+    roundoff = roundoff_of(samples)
     means = (moments.origin / moments.units + moments.mean).tolist()
     return [
         roundoff * math.hypot(mean / math.sqrt(variance), 1) if variance > 0 else 1.0

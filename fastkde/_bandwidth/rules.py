@@ -1,6 +1,7 @@
 """Rules of thumb, which make H a multiple of the covariance."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +13,16 @@ from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel, KernelSpec
 
 
-def _scott(n: float, d: int) -> float:
-    return float(n ** (-1 / (d + 4)))
+def _scott(n: Any, d: int) -> Any:
+    return n ** (-1 / (d + 4))
 
 
-def _silverman(n: float, d: int) -> float:
-    return float((n * (d + 2) / 4) ** (-1 / (d + 4)))
+def _silverman(n: Any, d: int) -> Any:
+    return (n * (d + 2) / 4) ** (-1 / (d + 4))
 
 
-# Each gives h in standard deviations, from the effective sample size and the dimension.
-RULES: dict[str, Callable[[float, int], float]] = {"scott": _scott, "silverman": _silverman}
+# Each gives h in standard deviations, from one effective size or many, and the dimension.
+RULES: dict[str, Callable[[Any, int], Any]] = {"scott": _scott, "silverman": _silverman}
 
 
 def by_rule(

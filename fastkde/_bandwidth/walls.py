@@ -14,6 +14,7 @@ from fastkde._bandwidth.forms import Form
 from fastkde._bandwidth.observations import Observations
 from fastkde._margins.statistics import CORNER_IMPORTANCE, CORNER_SAMPLES, SPILL_REACH
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
+from fastkde._model.bandwidth_stack import BandwidthStack
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import KernelSpec
 from fastkde._statistics.boundary.domain import Domain
@@ -45,7 +46,7 @@ def suited_to_walls(bandwidth: BandwidthMatrix, observations: Observations) -> B
     assert isinstance(spec, KernelSpec)
     reaches = SPILL_REACH * spec.variance**0.5 * bandwidth.widths
     coordinates = observations.samples.coordinates
-    if not _spills(coordinates.exact_extremes, domain, reaches).any():
+    if not spills(coordinates.exact_extremes, domain, reaches).any():
         return bandwidth
     if spec.product and not spec.is_gaussian:
         # It has a mass in boxes, marginals and conditionals only if it lies along the axes.
@@ -54,11 +55,11 @@ def suited_to_walls(bandwidth: BandwidthMatrix, observations: Observations) -> B
         return bandwidth
 
     rows, shares = _representatives(coordinates, observations.weights)
-    spills = _spills(rows, domain, reaches)
-    corner_masses = (spills * shares) @ spills.T
+    spilt = spills(rows, domain, reaches)
+    corner_masses = (spilt * shares) @ spilt.T
     np.fill_diagonal(corner_masses, 0.0)
     while True:
-        is_skewing = _skewing_axes(bandwidth, corner_masses, observations.effective_size)
+        is_skewing = skewing_axes(bandwidth, corner_masses, observations.effective_size)
         if not is_skewing.any():
             return bandwidth
         bandwidth = _decoupled(bandwidth, is_skewing)
@@ -73,16 +74,21 @@ def _representatives(samples: Coordinates, weights: Array | None) -> tuple[Coord
     return samples[chosen].to_device(np), to_host(shares)
 
 
-def _spills(rows: Coordinates, domain: Domain, reaches: Array) -> Array:
-    """(d, m): about how much of each row's kernel lies beyond the walls of each axis."""
-    spills = np.zeros((rows.d, len(rows)))
+def spills(rows: Coordinates, domain: Domain, reaches: Array) -> Array:
+    """(d, m): about how much of each row's kernel lies beyond the walls of each axis.
+
+    `reaches` are (d,), or (d, m) if each row has its own.
+    """
+    spilt = np.zeros((rows.d, len(rows)))
     for axis in np.flatnonzero(domain.hard).tolist():
         for clearances in domain.clearances(rows, axis):
-            spills[axis] += (1 - clearances / reaches[axis]).clip(0) / 2
-    return spills
+            spilt[axis] += (1 - clearances / reaches[axis]).clip(0) / 2
+    return spilt
 
 
-def _skewing_axes(bandwidth: BandwidthMatrix, corner_masses: Array, n: float) -> Array:
+def skewing_axes(
+    bandwidth: BandwidthMatrix | BandwidthStack, corner_masses: Array, n: float | Array
+) -> Array:
     """Those whose correlations misplace more mass in corners than they save elsewhere.
 
     The mass that is misplaced goes as |rho| times that beyond both walls. An estimate's error goes

@@ -1,14 +1,17 @@
-"""What a batch says of each group's data, in the data's own units."""
+"""What a batch says of each group's data. Small groups are summed together, and the rest alone."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from fastkde._batch.extents import shared_axes
+from fastkde._batch.stack import Stack
+from fastkde._batch.together import Sums, Together
 from fastkde._batch.turns import in_turn
+from fastkde._engine import Passes
 from fastkde._inputs.groups import Groups
 from fastkde._inputs.labels import Names
 from fastkde._model.coordinates import Coordinates
@@ -18,13 +21,15 @@ from fastkde._statistics.distribution import distribution_of
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Namespace, to_device
 
+_FLOAT64 = np.dtype(np.float64)
+
 
 @dataclass(frozen=True)
 class Batch:
     """`KDEBatch` documents the methods."""
 
     groups: Groups
-    members: list[Estimate]  # they show no progress, as the batch does
+    members: Stack | list[Estimate]  # they show no progress, as the batch does
     settings: Settings
 
     @property
@@ -33,9 +38,13 @@ class Batch:
 
     @property
     def H(self) -> Array:
+        if isinstance(self.members, Stack):
+            return self.members.H
         return np.array([member.bandwidth.H for member in self.members])
 
     def on_host(self) -> Self:
+        if isinstance(self.members, Stack):
+            return replace(self, members=self.members.on_host())
         return replace(self, members=[member.on_host() for member in self.members])
 
     def densities(
@@ -44,17 +53,20 @@ class Batch:
         """(B, m), at m points that all groups share, or at m of each group's own."""
         if logarithm:
             capabilities.require(self.members[0], "logpdf")
+        xp = points.xp
         count = len(self.groups)
         m = len(points) if are_shared else len(points) // count
-        values: Array = points.xp.empty((count, m), dtype)
+        together = self._together(m, xp) if m else None
+        sums = None if together is None else together.densities(points, are_shared)
+        values = self._finished(sums, count * m, xp, dtype, logarithm).reshape(count, m)
 
         def alone(group: int) -> Array:
             distribution = distribution_of(self.members[group])
             density = distribution.logpdf if logarithm else distribution.pdf
             return density(points if are_shared else points[group * m : (group + 1) * m], dtype)
 
-        for group, found in self._alone(alone, range(count)):
-            values[group] = to_device(found, points.xp)
+        for group, found in self._for_the_rest(alone, sums):
+            values[group] = to_device(found, xp)
         return values
 
     def logpdf_loo(self) -> Array:
@@ -62,12 +74,14 @@ class Batch:
         capabilities.require(self.members[0], "logpdf_loo")
         xp = self.xp
         groups = self.groups
-        scores: Array = xp.empty(int(groups.edges[-1]))
+        together = self._together(groups.sizes, xp)
+        sums = None if together is None else together.leave_one_out()
+        scores = self._finished(sums, int(groups.edges[-1]), xp, _FLOAT64, logarithm=True)
 
         def alone(group: int) -> Array:
             return distribution_of(self.members[group]).logpdf_loo()
 
-        for group, found in self._alone(alone, range(len(groups))):
+        for group, found in self._for_the_rest(alone, sums):
             scores[groups.rows(group)] = to_device(found, xp)
         if groups.order is None:
             return scores
@@ -76,30 +90,48 @@ class Batch:
         return unsorted
 
     def grid(self, size: Any, extent: Any, names: Names) -> tuple[list[Array], Array]:
+        xp = self.xp
         axes = shared_axes(self.members, size, extent, names)
         shape = (len(self.groups), *map(len, axes))
-        if self.members[0].log_axes is not None:  # the nodes are not evenly spaced in the logs
-            values = self.densities(
-                _nodes(axes, self.xp), np.dtype(np.float64), are_shared=True, logarithm=False
-            )
+        if self.members[0].log_axes is not None:  # the nodes need not be evenly spaced in the logs
+            values = self.densities(_nodes(axes, xp), _FLOAT64, are_shared=True, logarithm=False)
             return axes, values.reshape(shape)
-        values = self.xp.empty(shape)
+        together = self._together(math.prod(map(len, axes)), xp)
+        sums = None if together is None else together.densities(_nodes(axes, xp), are_shared=True)
+        values = self._finished(sums, math.prod(shape), xp, _FLOAT64, False).reshape(shape)
 
         def alone(group: int) -> Array:
             return grids.grid_density(self.members[group], axes)
 
-        for group, found in self._alone(alone, range(len(self.groups))):
-            values[group] = to_device(found, self.xp)
+        for group, found in self._for_the_rest(alone, sums):
+            values[group] = to_device(found, xp)
         return axes, values
 
-    def _alone(
-        self, work: Callable[[int], Array], chosen: Sequence[int]
+    def _together(self, m: int | Array, xp: Namespace) -> Together | None:
+        if not isinstance(self.members, Stack):
+            return None
+        return Together.of(self.members, m, points_are_on_gpu=xp is not np)
+
+    def _finished(
+        self, sums: Sums | None, size: int, xp: Namespace, dtype: np.dtype[Any], logarithm: bool
+    ) -> Array:
+        """A flat array with room for every group's results, and those that were found together."""
+        if sums is None:
+            empty: Array = xp.empty(size, dtype)
+            return empty
+        passes = Passes.of(self.settings)
+        values = passes.finished(sums.densities, dtype, logarithm=logarithm, overwrite=True)
+        return to_device(values, xp)
+
+    def _for_the_rest(
+        self, work: Callable[[int], Array], sums: Sums | None
     ) -> Iterator[tuple[int, Array]]:
-        """A sum that is long enough to gain from threads has its own."""
-        results = in_turn(work, chosen, self.groups, self.settings, across_threads=False)
-        return zip(chosen, results, strict=True)
+        """Each result that is still lacking. A sum that can gain from threads has its own."""
+        rest = range(len(self.groups)) if sums is None else np.flatnonzero(~sums.is_served).tolist()
+        results = in_turn(work, rest, self.groups, self.settings, across_threads=False)
+        return zip(rest, results, strict=True)
 
 
 def _nodes(axes: list[Array], xp: Namespace) -> Coordinates:
     table = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-    return Coordinates(to_device(table.reshape(math.prod(map(len, axes)), len(axes)), xp))
+    return Coordinates(to_device(table.reshape(-1, len(axes)), xp))

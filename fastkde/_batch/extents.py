@@ -1,20 +1,22 @@
 """The axes of a grid that all of a batch's groups share."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from fastkde._batch.stack import Stack
 from fastkde._inputs.labels import Names
 from fastkde._statistics import grids
 from fastkde._statistics.bulk import default_extent
 from fastkde._statistics.estimate import Estimate
 from fastkde._util import limits
-from fastkde._util.arrays import Array, Namespace, memory_bytes
+from fastkde._util.arrays import Array, Namespace, memory_bytes, to_host
 
 
-def shared_axes(members: Sequence[Estimate], size: Any, extent: Any, names: Names) -> list[Array]:
+def shared_axes(
+    members: Stack | list[Estimate], size: Any, extent: Any, names: Names
+) -> list[Array]:
     """Each axis's nodes. By default they span the grids that the groups would have alone."""
     first = members[0]
     axes = grids.grid_axes(first, size, extent, names)
@@ -23,13 +25,48 @@ def shared_axes(members: Sequence[Estimate], size: Any, extent: Any, names: Name
     if extent is not None:
         return axes
 
-    boxes = np.array([_own_box(member, sizes) for member in members])
-    box = np.column_stack([boxes[:, :, 0].min(axis=0), boxes[:, :, 1].max(axis=0)])
+    box = _union(members, sizes)
     axes = grids.grid_axes(first, sizes, box)
     if first.log_axes is not None:
         for axis in first.log_axes.axes:
             axes[axis] = np.geomspace(*box[axis].clip(np.finfo(np.float64).tiny), sizes[axis])
     return axes
+
+
+def _union(members: Stack | list[Estimate], sizes: list[int]) -> Array:
+    """The (d, 2) box around the groups' own. Only a group that could widen it is looked at."""
+    lows, highs = _outer_ends(members)
+    box = _own_box(members[0], sizes)
+    is_unseen = np.arange(len(members)) > 0
+    for axis in range(len(box)):
+        for side, sign, ends in ((0, -1, lows), (1, 1, highs)):
+            reaches = sign * ends[axis]
+            for group in np.argsort(-reaches):
+                if reaches[group] <= sign * box[axis, side]:
+                    break
+                if is_unseen[group]:
+                    is_unseen[group] = False
+                    own = _own_box(members[int(group)], sizes)
+                    box[:, 0] = np.minimum(box[:, 0], own[:, 0])
+                    box[:, 1] = np.maximum(box[:, 1], own[:, 1])
+    return box
+
+
+def _outer_ends(members: Stack | list[Estimate]) -> tuple[Array, Array]:
+    """The (d, B) lower and upper corners of boxes that hold the groups' own."""
+    if not (isinstance(members, Stack) and members.has_frames):
+        far = np.full((members[0].samples.d, len(members)), np.inf)
+        return -far, far
+    pooled = members.pooled
+    frames = members.frames
+    reaches = np.where(frames.is_accurate, pooled.spec.radius * frames.spans, np.inf)
+    rows = to_host(pooled.samples.rounded)
+    lows = members.groups.reduced(np.minimum, rows).T - reaches
+    highs = members.groups.reduced(np.maximum, rows).T + reaches
+    if pooled.domain is None:
+        return lows, highs
+    least, greatest = pooled.domain.inner_ends
+    return np.maximum(lows, least[:, None]), np.minimum(highs, greatest[:, None])
 
 
 def _own_box(member: Estimate, sizes: list[int]) -> Array:

@@ -1,7 +1,7 @@
 """Chooses a device and a method for each job. The layers above need only these names."""
 
 from fastkde._backends.cpu.task_times import timing_tasks
-from fastkde._engine.batches import across_cores
+from fastkde._engine.batches import BatchEngine, across_cores, pair_operations
 from fastkde._engine.devices import warn_of_fallback
 from fastkde._engine.engine import Engine, Explanation
 from fastkde._engine.passes import ON_THIS_THREAD, Passes
@@ -11,6 +11,7 @@ from fastkde._methods.trace import Step, tracing
 
 __all__ = [
     "ON_THIS_THREAD",
+    "BatchEngine",
     "CannotRun",
     "Engine",
     "Explanation",
@@ -18,6 +19,7 @@ __all__ = [
     "Shortcut",
     "Step",
     "across_cores",
+    "pair_operations",
     "pinned",
     "timing_tasks",
     "tracing",

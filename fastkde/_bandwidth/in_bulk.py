@@ -1,0 +1,186 @@
+"""A rule of thumb for many small groups at once.
+
+It serves only the plain cases, in which it is sure of the H that `select` would give. The rest,
+among them all that raise an error, are left to `select`.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkde._bandwidth import walls
+from fastkde._bandwidth.covariance import roundoff_of
+from fastkde._bandwidth.forms import Form
+from fastkde._bandwidth.observations import Observations
+from fastkde._bandwidth.rules import RULES
+from fastkde._engine import BatchEngine
+from fastkde._margins import batches as margins
+from fastkde._margins import selectors
+from fastkde._margins.statistics import CORNER_SAMPLES, SPILL_REACH
+from fastkde._model.bandwidth_stack import BandwidthStack
+from fastkde._model.coordinates import Coordinates
+from fastkde._model.kernels import KernelSpec
+from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.group_weights import GroupWeights
+from fastkde._tuning import batches as tuning
+from fastkde._util.arrays import Array
+
+
+class Chosen(NamedTuple):
+    bandwidths: BandwidthStack
+    is_sure: Array  # the other groups' matrices mean nothing
+
+    @classmethod
+    def of_none(cls, d: int, count: int) -> "Chosen":
+        return cls(BandwidthStack.blank(d, count), np.zeros(count, bool))
+
+
+def by_rule_in_bulk(
+    whole: Observations, weights: GroupWeights, method: str, form: Form | None, rtol: float
+) -> Chosen:
+    """`whole` has the rows of one group after another."""
+    samples = whole.samples.coordinates
+    groups = weights.groups
+    d = samples.d
+    spec = whole.kernel.spec(d)
+    diagonal = form not in (None, "full") or d == 1
+    products = groups.sizes * float(d if diagonal else d * d)
+    engine = BatchEngine.of(
+        whole.settings,
+        spec,
+        is_on_gpu=samples.xp is not np,
+        groups=len(groups),
+        operations=float(products.sum()),
+    )
+    if engine is None or not (diagonal or d <= tuning.MOST_CORRELATED_AXES):
+        return Chosen.of_none(d, len(groups))
+    assert isinstance(spec, KernelSpec)
+
+    is_sure = (products <= engine.loops.sizes.most_moment_products) & ~weights.has_light_rows
+    is_sure &= groups.sizes <= tuning.MOST_ROWS
+    domain = whole.domain
+    if domain is not None and domain.periodic.any():
+        samples, is_clear = _unrolled(samples.to_device(np), domain, weights)
+        whole = replace(whole, samples=replace(whole.samples, coordinates=samples))
+        is_sure &= is_clear
+
+    covariances, is_sure = _covariances(engine, whole, weights, form, is_sure, rtol)
+    n = weights.effective_sizes if whole.n_eff is None else whole.n_eff
+    bandwidths = covariances.scaled(RULES[method](n, d) * spec.variance**-0.5)
+    if form is not None or domain is None or diagonal or not domain.hard.any():
+        return Chosen(bandwidths, is_sure)
+    return _suited_to_walls(Chosen(bandwidths, is_sure), samples, domain, spec, weights, n)
+
+
+def _covariances(
+    engine: BatchEngine,
+    whole: Observations,
+    weights: GroupWeights,
+    form: Form | None,
+    is_wanted: Array,
+    rtol: float,
+) -> Chosen:
+    """Unbiased, and held to the form. They are sure where little cancels, in any direction."""
+    samples = whole.samples.coordinates
+    d = samples.d
+    diagonal = form not in (None, "full") or d == 1
+    origin, offsets, products = engine.moments(
+        samples,
+        weights.relative,
+        weights.groups.edges,
+        is_wanted=is_wanted,
+        origins=weights.heaviest_rows,
+        diagonal=diagonal,
+    )
+    mean = offsets / weights.totals
+    squares = products if diagonal else np.einsum("iig->ig", products)
+    scatter = products - (
+        offsets * mean if diagonal else offsets * offsets[:, None] / weights.totals
+    )
+    if form == "scalar":
+        squares = squares.mean(axis=0, keepdims=True)
+        scatter = scatter.mean(axis=0, keepdims=True).repeat(d, axis=0)
+
+    share_of_pairs = 1 - 1 / weights.effective_sizes
+    covariances = BandwidthStack.of_matrices(scatter / (weights.totals * share_of_pairs))
+    variances = np.square(covariances.widths)
+    cancellation = (squares / variances).max(axis=0) / (weights.totals * share_of_pairs**2)
+    inflation = covariances.inflation
+    is_in_range = squares > selectors.SMALLEST_PLAIN_SQUARES
+    is_in_range &= squares < selectors.LARGEST_PLAIN_SQUARES
+
+    # The least eigenvalue of the correlations is at least 1 / (d inflation).
+    noise = roundoff_of(whole.samples) ** 2 * (1 + np.square(origin + mean) / variances).max(axis=0)
+    is_clear_of_noise = margins.RANK_CLEARANCE * noise * d * inflation < 1
+    is_accurate = cancellation * inflation <= margins.most_magnification(rtol)
+    return Chosen(
+        covariances, is_wanted & is_in_range.all(axis=0) & is_clear_of_noise & is_accurate
+    )
+
+
+def _unrolled(
+    samples: Coordinates, domain: Domain, weights: GroupWeights
+) -> tuple[Coordinates, Array]:
+    """As `Domain.unrolled`, and whether rounding had no say in where each group's seams fell."""
+    groups = weights.groups
+    shifts = np.zeros(samples.table.shape)
+    is_clear = np.ones(len(groups), bool)
+    for axis in np.flatnonzero(domain.periodic).tolist():
+        period = float(domain.length[axis])
+        above_lower, _ = domain.clearances(samples, axis)
+        turns = above_lower / period
+        sine = weights.means(np.sin(math.tau * turns))
+        cosine = weights.means(np.cos(math.tau * turns))
+        from_mean = turns - groups.spread(np.arctan2(sine, cosine) / math.tau % 1)
+        whole_turns = np.rint(from_mean)
+        shifts[:, axis] = -period * whole_turns
+        farthest = groups.reduced(np.maximum, np.abs(from_mean - whole_turns))
+        is_clear &= farthest < 0.5 - margins.NEAREST_TO_SEAM
+        is_clear &= np.hypot(sine, cosine) > margins.LEAST_RESULTANT
+    if samples.residual is None:
+        return Coordinates(samples.value + shifts), is_clear
+    return samples.shifted(shifts), is_clear
+
+
+def _suited_to_walls(
+    chosen: Chosen,
+    samples: Coordinates,
+    domain: Domain,
+    spec: KernelSpec,
+    weights: GroupWeights,
+    n: Array | float,
+) -> Chosen:
+    """As `walls.suited_to_walls`."""
+    bandwidths, is_sure = chosen
+    groups = weights.groups
+    must_lie_along_axes = spec.product and not spec.is_gaussian
+    if np.count_nonzero(domain.hard) == 1 and not must_lie_along_axes:
+        return chosen
+    reaches = SPILL_REACH * spec.variance**0.5 * bandwidths.widths
+    spills = walls.spills(samples.to_device(np), domain, reaches.repeat(groups.sizes, axis=1))
+    if must_lie_along_axes:
+        does_spill = groups.reduced(np.logical_or, spills.any(axis=0))
+        return Chosen(_decoupled(bandwidths, domain.hard[:, None] & does_spill), is_sure)
+
+    corner_masses = np.zeros((samples.d, samples.d, len(groups)))
+    hard_axes = np.flatnonzero(domain.hard).tolist()
+    for place, axis in enumerate(hard_axes):
+        for other in hard_axes[:place]:
+            masses = weights.means(spills[axis] * spills[other])
+            corner_masses[axis, other] = masses
+            corner_masses[other, axis] = masses
+    is_sure = is_sure & (groups.sizes <= CORNER_SAMPLES)  # or some rows would stand for the rest
+    while True:
+        is_skewing = walls.skewing_axes(bandwidths, corner_masses, n) & is_sure
+        if not is_skewing.any():
+            return Chosen(bandwidths, is_sure)
+        bandwidths = _decoupled(bandwidths, is_skewing)
+
+
+def _decoupled(bandwidths: BandwidthStack, axes: Array) -> BandwidthStack:
+    """The (d, B) marked axes narrow, so that each kernel keeps its volume."""
+    swollen = bandwidths.decoupled(axes)
+    narrowing = np.exp((bandwidths.log_volume - swollen.log_volume) / axes.sum(axis=0))
+    return swollen.scaled(np.where(axes, narrowing, 1.0))
