@@ -29,7 +29,8 @@ def shared_axes(
     axes = grids.grid_axes(first, sizes, box)
     if first.log_axes is not None:
         for axis in first.log_axes.axes:
-            axes[axis] = np.geomspace(*box[axis].clip(np.finfo(np.float64).tiny), sizes[axis])
+            low, high = box[axis].clip(np.finfo(np.float64).tiny)
+            axes[axis] = np.geomspace(low, high, sizes[axis])
     return axes
 
 

@@ -232,7 +232,7 @@ def _as_columns(part: Any) -> frames.Labelled | None:
 def _as_array(part: Any) -> Array:
     """Of the entries as they are, which are read once they are all together."""
     if on_device(part) or isinstance(part, np.ndarray):
-        return part  # type: ignore[no-any-return]
+        return part
     try:
         array = np.asarray(part)
     except ValueError as error:
@@ -292,7 +292,7 @@ def _concatenated(arrays: list[Array]) -> Array:
     if len({dtype.kind for dtype in dtypes}) > 1 and _would_lose_something(arrays):
         arrays = [np.array([*to_host(array).flat], object).reshape(array.shape) for array in arrays]
     if any(map(np.ma.is_masked, arrays)):
-        return np.ma.concatenate(arrays)  # type: ignore[no-any-return]
+        return np.ma.concatenate(arrays)  # type: ignore[no-untyped-call]
     joined: Array = namespace(arrays[0]).concatenate(arrays)
     return joined
 

@@ -50,7 +50,7 @@ class BandwidthStack:
         return type(self)(scales, core)
 
     def __len__(self) -> int:
-        return self.scales.shape[1]  # type: ignore[no-any-return]
+        return self.scales.shape[1]
 
     def __getitem__(self, group: int) -> BandwidthMatrix:
         scales = self.scales[:, group].copy()
