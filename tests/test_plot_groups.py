@@ -200,7 +200,7 @@ def test_an_overlaid_corner_plot_has_one_legend():
     assert texts_of(legend) == ["a", "b"]
 
 
-def test_an_outline_shows_through_the_groups_above_it(ax):
+def test_a_narrow_group_is_not_lost_under_later_ones(ax):
     narrow = KDE([[0.0, 0.0]], 0.3)
     wide = KDE([[0.0, 0.0]], 1.0)
     colours = ["red", "blue", "blue"]
@@ -212,6 +212,9 @@ def test_an_outline_shows_through_the_groups_above_it(ax):
     image = np.asarray(canvas.buffer_rgba())[::-1]
     columns, rows = ax.transData.transform(first.get_paths()[0].vertices).astype(int).T
     assert (image[rows, columns, :3] == [255, 0, 0]).all()
+    column, row = ax.transData.transform([0, 0]).astype(int)
+    red, _green, blue, _alpha = image[row, column]
+    assert red > blue
 
 
 @pytest.mark.parametrize(("picture", "d"), [(plot.curve, 1), (plot.contours, 2), (plot.corner, 2)])

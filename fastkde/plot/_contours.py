@@ -17,14 +17,18 @@ from fastkde.plot._groups import Groups, split_keywords
 from fastkde.plot._labels import label, made_up_name, variable_order
 from fastkde.plot._legends import add_legend
 from fastkde.plot._limits import appearances_of, keep_in_view, limits_untouched
-from fastkde.plot._paints import MOST_FILLED_GROUPS, paints_for
+from fastkde.plot._paints import MOST_FILLED_GROUPS, paints_for, put_narrowest_on_top
 from fastkde.plot._subjects import Subject, prepare_axes
 
 _PROBS = (0.25, 0.5, 0.75, 0.95)
 
 _MARK_COLOUR = "0.25"  # a dark grey, under the first contours on the axes
-_MARK_STYLE: Style = {"s": 4, "alpha": 0.6, "linewidths": 0, "zorder": 0.5, "rasterized": True}
+_MARK_STYLE: Style = {"s": 4, "alpha": 0.6, "linewidths": 0, "rasterized": True}
 _FILL_ALPHA = 0.7  # the marks show through
+
+# Matplotlib's z-order for the marks, which could not be seen through several groups' fills.
+_UNDER_FILLS = 0.5
+_OVER_FILLS = 1.5
 
 
 def contours(
@@ -100,8 +104,10 @@ def contours(
         appearances.append(appearances_of(sides, ax, contour_set))
         if data and subject.has_observations:
             colour = _MARK_COLOUR if is_alone else paint.colour
-            _add_marks(ax, subject.marks(marks_for_each(groups)), colour)
+            layer = _OVER_FILLS if groups.are_compared else _UNDER_FILLS
+            _add_marks(ax, subject.marks(marks_for_each(groups)), colour, layer)
 
+    put_narrowest_on_top(contour_sets)
     for of_one_variable in zip(*appearances, strict=True):
         keep_in_view(list(of_one_variable))
     ax.autoscale_view()
@@ -123,7 +129,7 @@ def _levels_of(subject: Subject, probs: Array, groups: Groups) -> Array | None:
         return levels(subject.estimate, probs)
 
 
-def _add_marks(ax: Axes, places: Array, colour: ColorType) -> None:
+def _add_marks(ax: Axes, places: Array, colour: ColorType, layer: float) -> None:
     x, y = places.T
     with limits_untouched(ax):
-        ax.scatter(x, y, color=colour, **_MARK_STYLE)
+        ax.scatter(x, y, color=colour, zorder=layer, **_MARK_STYLE)

@@ -18,7 +18,7 @@ from fastkde.plot._groups import Groups, Options, holds_estimates, split_keyword
 from fastkde.plot._labels import variable_order
 from fastkde.plot._legends import name_group
 from fastkde.plot._limits import Appearance, appearances_of, keep_in_view
-from fastkde.plot._paints import Paint, paints_for
+from fastkde.plot._paints import Paint, paints_for, put_narrowest_on_top
 from fastkde.plot._panels import Panels
 from fastkde.plot._subjects import Subject, prepare_axes
 from fastkde.plot._traces import traces_of, wants_decades
@@ -204,8 +204,11 @@ class _Painter:
     def add_regions(self, panel: Axes, pairs: list[Subject]) -> list[list[Appearance]]:
         """Returns how the two variables appear for each group."""
         prepare_axes([panel.xaxis, panel.yaxis], pairs)
+        contour_sets = []
         appearances = []
         for pair, paint in zip(pairs, self.paints, strict=True):
             contour_set, sides = paint.add_regions(panel, pair, self.probs, self.size)
+            contour_sets.append(contour_set)
             appearances.append(appearances_of(sides, panel, contour_set))
+        put_narrowest_on_top(contour_sets)
         return appearances

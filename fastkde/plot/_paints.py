@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
+from matplotlib.colors import to_rgb
 from matplotlib.contour import ContourSet
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
@@ -31,8 +31,12 @@ from fastkde.plot._subjects import Subject
 MOST_FILLED_GROUPS = 6  # more fills would mix to one grey
 
 # From a group's outermost region to its innermost.
-_FILL_ALPHAS = (0.2, 0.55)
+_FILL_STRENGTHS = (0.3, 0.8)  # of the colour, mixed with the background
 _LINE_WIDTHS = (0.8, 1.8)
+
+# Paler colours in their own right, so that where groups overlap the upper one keeps its hue.
+_FILL_ALPHA = 0.7
+_FILL_LAYERS = (1.0, 1.4)  # matplotlib's z-order, for the widest group and for the narrowest
 
 _OUTLINE_STYLE: Style = {"fill": False, "linewidth": 1.1, "joinstyle": "round", "zorder": 2}
 _OUTLINE_KEYWORDS = {"linewidths": "linewidth", "linestyles": "linestyle"}
@@ -84,7 +88,7 @@ class Paint:
         if self.outline_style is None:
             return None
         return Patch(
-            facecolor=self.contour_style["colors"][-1],
+            facecolor=(self.contour_style["colors"][-1], self.contour_style["alpha"]),
             edgecolor=self.colour,
             linestyle=self.outline_style["linestyle"],
         )
@@ -104,8 +108,10 @@ def paints_for(
         filled = len(groups) <= MOST_FILLED_GROUPS
     if groups.are_compared:
         looks, style = looks_for(groups.labels, panels, style)
-        paint = _filled_group if filled else _outlined_group
-        return [paint(look, len(np.unique(probs)), style) for look in looks]
+        count = len(np.unique(probs))
+        if filled:
+            return [_filled_group(look, count, style, panels[0].get_facecolor()) for look in looks]
+        return [_outlined_group(look, count, style) for look in looks]
 
     palette = least_used_palette(panels)
     contour_style = with_contour_colours(style, palette, probs, filled=filled)
@@ -116,20 +122,28 @@ def paints_for(
     return [Paint(filled=filled, contour_style=contour_style, line_style=line_style)]
 
 
-def _filled_group(look: Look, count: int, style: Style) -> Paint:
+def put_narrowest_on_top(contour_sets: list[ContourSet]) -> None:
+    """So that no group's fills are lost under a wider one's, unless the user has set an order."""
+    if len(contour_sets) == 1 or any(each.zorder != ContourSet.zorder for each in contour_sets):
+        return
+    widest_first = sorted(contour_sets, key=lambda each: np.min(each.levels))
+    layers = np.linspace(*_FILL_LAYERS, len(contour_sets))
+    for contour_set, layer in zip(widest_first, layers, strict=True):
+        contour_set.set_zorder(layer)
+
+
+def _filled_group(look: Look, count: int, style: Style, background: ColorType) -> Paint:
     style = dict(style)
     outline_style = _OUTLINE_STYLE | look.line_style
     for plural, singular in _OUTLINE_KEYWORDS.items():
         if plural in style:
             outline_style[singular] = style.pop(plural)
 
-    alphas = _inwards(_FILL_ALPHAS, count)
-    if style.get("alpha") is not None:
-        alphas *= style.pop("alpha") / alphas[-1]  # one for all would merge the regions
-    colours = [to_rgba(look.colour, alpha) for alpha in alphas]
+    strengths = _inwards(_FILL_STRENGTHS, count)
+    tints = np.outer(strengths, to_rgb(look.colour)) + np.outer(1 - strengths, to_rgb(background))
     return Paint(
         filled=True,
-        contour_style={"colors": colours} | style,
+        contour_style={"colors": tints.clip(0, 1), "alpha": _FILL_ALPHA} | style,
         line_style=look.line_style,
         outline_style=outline_style,
     )
