@@ -95,8 +95,8 @@ SHARE_TOLERANCE = 0.015
 
 # The mass that a grid misses, as a share of that outside the outermost contour. For a normal law a
 # level is proportional to the mass outside it, so these are also relative errors of the level. Up
-# to the first the miss is ignored, up to the second it is corrected, and past it the grid is not
-# used for levels.
+# to the first the miss is ignored. Past the second the grid is not used for levels, unless the mass
+# is known to lie beyond it and outside the regions.
 NEGLIGIBLE_MISS = 0.01
 CORRECTABLE_MISS = 0.1
 

@@ -7,6 +7,7 @@ interpolated surface that it really shows.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -76,21 +77,29 @@ def grid_levels(
 ) -> Array:
     """As `estimate_levels`, but quicker, from the density on an even grid across the outer box."""
     # The trapezoidal rule gives each corner of a cell a quarter of its area.
-    corners = np.stack([density[:-1, :-1], density[:-1, 1:], density[1:, :-1], density[1:, 1:]])
-    area = np.ptp(view.outer_box, axis=1).prod() / corners.size
-    missed = abs(1 - corners.sum() * area)
+    x_lengths, y_lengths = map(_trapezoidal_lengths, view.outer_box, density.shape)
+    masses = density * np.outer(x_lengths, y_lengths)
     outside = 1 - probs.max()
-    if missed > CORRECTABLE_MISS * outside:
+    beyond = ~view.holds(draws.points)
+    shares_beyond = draws.weights[beyond] / draws.weights.sum()
+    missed = abs(1 - masses.sum())
+    unexplained = min(missed, abs(missed - shares_beyond.sum()))
+    if unexplained > CORRECTABLE_MISS * outside:
         return estimate_levels(estimate, probs, draws)
-    found = _levels_of_cells(corners, area, probs)
+
+    # Nodes below this are too light, all together, to be in any region.
+    matters = density > NEGLIGIBLE_MISS * outside / np.ptp(view.outer_box, axis=1).prod()
+    levels_for = _levels_of_nodes(density[matters], masses[matters])
+    found = levels_for(probs)
     if missed < NEGLIGIBLE_MISS * outside:
         return found
 
     # Islands beyond the view hold a part of each share.
-    beyond = ~view.holds(draws.points)
     above = density_at(estimate, draws.points[beyond]) > found[:, np.newaxis]
-    in_islands = above @ draws.weights[beyond] / draws.weights.sum()
-    return _levels_of_cells(corners, area, np.maximum(probs - in_islands, 0))
+    in_islands = above @ shares_beyond
+    if in_islands.max() > CORRECTABLE_MISS * outside:
+        return estimate_levels(estimate, probs, draws)
+    return levels_for(np.maximum(probs - in_islands, 0))
 
 
 def corrected_levels(
@@ -121,7 +130,14 @@ def corrected_levels(
     return np.where(wrong, replacements, proposed)
 
 
-def _levels_of_cells(densities: Array, volume: float, probs: Array) -> Array:
-    """Given cells of this volume with these densities, the density above which each mass lies."""
-    densities = np.sort(densities, axis=None)[::-1]
-    return np.interp(probs / volume, np.cumsum(densities) - densities / 2, densities)
+def _trapezoidal_lengths(ends: Array, count: int) -> Array:
+    lengths = np.full(count, np.ptp(ends) / (count - 1))
+    lengths[[0, -1]] /= 2
+    return lengths
+
+
+def _levels_of_nodes(densities: Array, masses: Array) -> Callable[[Array], Array]:
+    """What gives, for each share of the mass, the density above which it lies."""
+    densest_first = densities.argsort()[::-1]
+    masses = masses[densest_first]
+    return partial(np.interp, xp=masses.cumsum() - masses / 2, fp=densities[densest_first])

@@ -59,7 +59,7 @@ class Paint:
         self, ax: Axes, subject: Subject, probs: Array, size: int, levels: Array | None = None
     ) -> tuple[ContourSet, list[Side]]:
         """Returns also the sides of their view."""
-        view = subject.view_along([ax.xaxis, ax.yaxis], probs)
+        view = subject.view_along([ax.xaxis, ax.yaxis], probs).without_strays()
         regions = Regions(
             estimate=subject.estimate,
             probs=probs,

@@ -1,7 +1,8 @@
 """The part of space that a picture shows: nearly all the mass, without long, nearly empty tails."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -42,6 +43,12 @@ class View:
     @property
     def is_linear(self) -> bool:
         return all(axis_scale.is_linear for axis_scale in self.axis_scales)
+
+    def without_strays(self) -> Self:
+        """With no more in its outer box than is in view, if that loses only a sliver of mass."""
+        inner = replace(self, outer_box=self.box)
+        left_out = 1 - inner.holds(self.subsample.centres).mean()
+        return inner if self.is_linear and left_out <= STRAY_SHARE else self
 
     def holds(self, points: Array) -> Array:
         """Whether each point is in the outer box."""
