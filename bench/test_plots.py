@@ -13,8 +13,8 @@ GROUPS = 30
 ROWS_IN_GROUP = 10**5
 MOST_SECONDS = 3
 
-# Seaborn's time is proportional to the rows, and would be many minutes for all of them.
-SEABORNS_ROWS_IN_GROUP = {1: 10**4, 2: 200}
+# Seaborn's time is proportional to the rows, and its contours of them all would take minutes.
+SEABORNS_ROWS_IN_GROUP = {plot.curve: ROWS_IN_GROUP, plot.contours: 1000}
 
 
 def survey(data):
@@ -45,17 +45,18 @@ def by_seaborn(frame):
 
 
 def groups_race(picture, d):
-    rows = SEABORNS_ROWS_IN_GROUP[d]
-    fewer = Workload(normal(d), n=GROUPS * rows, m=1)
     limit = limit_of(MOST_SECONDS)
-    entries = [
-        drawing("fastkde", lambda frame: picture(frame, by="site")),
-        limit,
-        drawing(f"seaborn, on {rows:,} rows a group", by_seaborn, workload=fewer, once=True),
-    ]
-    work = f"{picture.__name__}, {GROUPS} groups of 10^5 rows"
+    entries = [drawing("fastkde", lambda frame: picture(frame, by="site")), limit]
+    if picture in SEABORNS_ROWS_IN_GROUP:
+        rows = SEABORNS_ROWS_IN_GROUP[picture]
+        fewer = Workload(normal(d), n=GROUPS * rows, m=1)
+        name = f"seaborn, on {rows:,} rows a group"
+        entries.append(drawing(name, by_seaborn, workload=fewer, once=True))
+    work = f"{picture.__name__}, {GROUPS} groups of 10^5 rows, d = {d}"
     workload = Workload(normal(d), n=GROUPS * ROWS_IN_GROUP, m=1)
     return Race(work, workload, entries, {(limit.name,): 1})
 
 
-test_plots = racing([groups_race(plot.curve, 1), groups_race(plot.contours, 2)])
+test_plots = racing(
+    [groups_race(plot.curve, 1), groups_race(plot.contours, 2), groups_race(plot.corner, 2)]
+)

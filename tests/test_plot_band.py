@@ -73,7 +73,7 @@ def test_a_band_in_logs_stays_within_the_walls(rng):
     ax = Figure().subplots()
     ax.set_xlim(0, 9)
     kde = KDE(rng.uniform(1, 2, 100), log=0, bounds=(1, 2), backend="numpy")
-    (outline,) = plot.curve(kde, ax=ax, log_scale=False).band.get_paths()
+    (outline,) = plot.curve(kde, ax=ax).band.get_paths()
     assert outline.get_extents().intervalx.tolist() == [1, 2]
 
 

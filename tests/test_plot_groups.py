@@ -58,6 +58,7 @@ WAYS = {
         [KDE(part) for part in parts_of(frame, columns)],
         {"labels": KINDS},
     ),
+    "mapping": lambda frame, columns: (dict(zip(KINDS, parts_of(frame, columns), strict=True)), {}),
     "batch": lambda frame, columns: (KDEBatch(frame[[*columns, "kind"]], by="kind"), {}),
 }
 
@@ -102,6 +103,16 @@ def test_corner(way, frame):
     assert texts_of(legend) == KINDS
 
 
+def test_arrays_without_labels_are_numbered_unless_they_are_rows(parts):
+    tables = [part.to_numpy() for part in parts]
+    for picture, given in [(plot.contours, tables), (plot.curve, [part["x"] for part in parts])]:
+        ax = new_axes()
+        picture(given, ax=ax, size=16)
+        assert texts_of(ax.get_legend()) == ["0", "1", "2"]
+    with pytest.raises(ValueError, match="curve draws 1 dimension, not 2"):
+        plot.curve(list(tables[0]))
+
+
 def test_columns_are_matched_by_name(ax, parts):
     first = parts[0] + np.array([0, 100])
     plot.contours([first, first[["y", "x"]]], ax=ax, size=32)
@@ -136,8 +147,8 @@ def test_bad_groups(frame, parts):
         "by: splits rows of data": (kde, {"by": "kind"}),
         "adjust: a KDE has its own": ([kde, kde], {"adjust": 2}),
         "adjust: a KDEBatch has its own": (KDEBatch(frame, by="kind"), {"adjust": 2}),
-        "group 1 has 1 dimensions": ([kde, kde.marginal(0)], {}),
-        "group 1 has the columns": ([parts[0], parts[1].rename(columns={"y": "z"})], {}),
+        "group '1' has 1 dimensions": ([kde, kde.marginal(0)], {}),
+        "group '1' has the columns": ([parts[0], parts[1].rename(columns={"y": "z"})], {}),
         "group 'flat'": ([parts[0], 0 * parts[1]], {"labels": ["round", "flat"]}),
         "label: would give every group": (parts, {"label": "a"}),
         "colors: expected a colour for each": (parts, {"colors": ["red", "blue"]}),
@@ -182,6 +193,14 @@ def test_the_users_colours(colours, ax):
     assert {drawn.line.get_linestyle() for drawn in curves} == {":"}
 
 
+def test_a_lone_estimates_regions_take_one_colour(ax):
+    contour_set = plot.contours(KDE([[0.0, 0.0]], 1.0), [0.5, 0.9], color="red", ax=ax, size=16)
+    outer, inner = contour_set.get_facecolor()
+    assert outer[0] == inner[0] == 1
+    assert inner[1] < outer[1] < 1
+    assert ax.get_legend() is None
+
+
 def test_later_pictures_get_new_colours_and_join_the_legend(ax):
     first, second, third, *_ = thirty_estimates(1)
     ax.plot([0, 1], [0, 0], label="theory")
@@ -205,7 +224,7 @@ def test_a_narrow_group_is_not_lost_under_later_ones(ax):
     wide = KDE([[0.0, 0.0]], 1.0)
     colours = ["red", "blue", "blue"]
     first, *_ = plot.contours(
-        [narrow, wide, wide], [0.5], colors=colours, linewidths=3, ax=ax, size=64
+        [narrow, wide, wide], [0.5], colors=colours, linewidths=3, data=False, ax=ax, size=64
     )
     canvas = FigureCanvasAgg(ax.figure)
     canvas.draw()

@@ -6,7 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import dates, ticker
-from plot_helpers import assert_holds_shares, assert_spans, new_axes, tick_texts
+from plot_helpers import (
+    assert_holds_shares,
+    assert_shows_density,
+    assert_spans,
+    new_axes,
+    tick_texts,
+)
 
 from fastkde import KDE, plot
 
@@ -46,6 +52,17 @@ def test_without_a_log_scale_it_is_in_the_datas_units(ax, positive):
         x, y = plot.curve(kde, ax=ax, log_scale=log_scale).line.get_data()
         np.testing.assert_allclose(y, kde.pdf(x), rtol=1e-5)
     assert (ax.get_xscale(), ax.get_ylabel()) == ("linear", "density")
+
+
+@pytest.mark.parametrize("sign", ["histogram", "limits"])
+def test_axes_that_are_meant_to_be_linear_stay_so(sign, ax, positive):
+    kde = KDE(positive[:, 0], log=0)
+    if sign == "histogram":
+        ax.hist(positive[:, 0], density=True)
+    else:
+        ax.set_xlim(0, 100)
+    assert_shows_density(plot.curve(kde, ax=ax).line, kde)
+    assert ax.get_xscale() == "linear"
 
 
 def test_curves_with_and_without_log_share_a_unit(ax, rng):

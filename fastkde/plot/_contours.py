@@ -62,8 +62,8 @@ def contours(
         debias: Whether to draw `debiased()` estimates.
         size: The least number of nodes along each axis. More are added to resolve the kernel.
         **keywords: With data, any of `KDE`'s options. The rest are for `Axes.contourf`, or
-            `Axes.contour` if not `filled`. For groups, `colors` has one for each, as a list or
-            `{label: colour}`, or `cmap` is a colour map to spread them along.
+            `Axes.contour` if not `filled`, and `color` gives tints of one colour. For groups it may
+            be a list or `{label: colour}`, or `cmap` a colour map to spread them along.
 
     Returns:
         The contour set, or for groups a list of them. Its `levels` are the densities on the

@@ -85,7 +85,7 @@ def curve(
             is none for a single sample, or for a `KDE` that is debiased already.
         debias: Whether to draw `debiased()` estimates.
         log_scale: Whether the axis is made logarithmic, and the height is the density per decade.
-            By default, as for any curve on the axes, or else if an estimate has a `log` axis.
+            By default, if an estimate has a `log` axis, unless what the axes show is linear.
         size: The least number of nodes. More are added where a peak could fall between them.
         **keywords: With data, any of `KDE`'s options. The rest are for `Axes.plot`. For groups,
             `color` may be a list or `{label: colour}`, or `cmap` a colour map to spread them along.
@@ -109,7 +109,7 @@ def curve(
     """
     options, style = split_keywords(keywords)
     size = parsing.as_count(size, "size", least=2)
-    groups = Groups.of(kde, by, labels, options)
+    groups = Groups.of(kde, by, labels, options, d=1)
     groups.check_dimension(1, "curve")
     subjects = groups.subjects(debias)
     if rug is None:

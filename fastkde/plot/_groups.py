@@ -46,7 +46,7 @@ class Group(NamedTuple):
             return list(range(self.kde.d))
         if set(names) != set(first.names):
             raise ValueError(
-                f"kde: group {self.label!r} has the columns {list(names)}, and another has "
+                f"kde: group {str(self.label)!r} has the columns {list(names)}, and another has "
                 f"{list(first.names)}. Give them the same names."
             )
         return [names.index(name) for name in first.names]
@@ -61,15 +61,20 @@ class Groups:
     title: str | None = None  # what sets them apart
 
     @classmethod
-    def of(cls, given: Any, by: Any, labels: Any, options: Options) -> Self:
+    def of(cls, given: Any, by: Any, labels: Any, options: Options, d: int | None = None) -> Self:
+        """`d` is the dimension that the picture draws, if it has one."""
         if by is not None:
             batch = _grouped(given, by, labels, options)
-            name = by if isinstance(by, str) else frames.column_name(by)
-            groups = cls(_of_batch(batch, None), True, None if name is None else str(name))
+            name = by if isinstance(by, str | int) else frames.column_name(by)
+            title = None if name is None else str(name)
+            groups = cls(_of_batch(batch, None), are_compared=True, title=title)
         elif isinstance(given, KDEBatch):
             _refuse_options(options, "KDEBatch")
             groups = cls(_of_batch(given, labels), are_compared=True)
-        elif labels is not None or _lists_estimates_or_frames(given):
+        elif isinstance(given, Mapping):
+            labels = list(given) if labels is None else labels
+            groups = cls(_of_list(list(given.values()), labels, options), are_compared=True)
+        elif labels is not None or _cannot_be_rows(given, d):
             groups = cls(_of_list(given, labels, options), are_compared=True)
         else:
             groups = cls([Group(_as_kde(given, options))], are_compared=False)
@@ -98,7 +103,7 @@ class Groups:
             dimensions = "1 dimension" if d == 1 else f"{d} dimensions"
             raise ValueError(
                 f"kde: {picture} draws {dimensions}, not {self.d}. Choose columns, take a "
-                "marginal, or use corner. A list of arrays to compare needs labels."
+                "marginal, or use corner."
             )
 
     def in_order(self, order: list[int]) -> Self:
@@ -135,13 +140,15 @@ class Groups:
         for member in self.members:
             if member.kde.d != self.d:
                 raise ValueError(
-                    f"kde: group {member.label!r} has {member.kde.d} dimensions, and the first "
-                    f"has {self.d}. Give them the same columns."
+                    f"kde: group {str(member.label)!r} has {member.kde.d} dimensions, and the "
+                    f"first has {self.d}. Give them the same columns."
                 )
 
 
 def holds_estimates(given: Any) -> bool:
     """Whether any of it has been fitted already."""
+    if isinstance(given, Mapping):
+        given = list(given.values())
     entries = given if isinstance(given, list | tuple) else [given]
     return any(isinstance(entry, KDE | KDEBatch) for entry in entries)
 
@@ -174,11 +181,15 @@ def _of_batch(batch: KDEBatch, labels: Any) -> list[Group]:
     return [Group(on_host(kde), label) for kde, label in zip(batch, shown, strict=True)]
 
 
-def _lists_estimates_or_frames(given: Any) -> bool:
-    """Any other list could be the rows of one table."""
+def _cannot_be_rows(given: Any, d: int | None) -> bool:
+    """Whether it is a list of estimates, of tables or, for a curve, of long columns."""
     if not (isinstance(given, list | tuple) and given):
         return False
-    return holds_estimates(given) or frames.as_frame(given[0], "data") is not None
+    first = given[0]
+    if holds_estimates(given) or frames.as_frame(first, "data") is not None:
+        return True
+    shape: tuple[int, ...] = getattr(first, "shape", ())
+    return len(shape) > 1 or (d == 1 and len(shape) == 1 and shape[0] > len(given))
 
 
 def _of_list(given: Any, labels: Any, options: Options) -> list[Group]:
@@ -228,4 +239,4 @@ def _naming(label: Hashable) -> Iterator[None]:
     except ValueError as error:
         if label is None:
             raise
-        raise ValueError(f"{error} (In the group {label!r}.)") from error
+        raise ValueError(f"{error} (In the group {str(label)!r}.)") from error

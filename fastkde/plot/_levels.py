@@ -7,7 +7,6 @@ interpolated surface that it really shows.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -140,4 +139,5 @@ def _levels_of_nodes(densities: Array, masses: Array) -> Callable[[Array], Array
     """What gives, for each share of the mass, the density above which it lies."""
     densest_first = densities.argsort()[::-1]
     masses = masses[densest_first]
-    return partial(np.interp, xp=masses.cumsum() - masses / 2, fp=densities[densest_first])
+    mass_above = masses.cumsum() - masses / 2
+    return lambda probs: np.interp(probs, mass_above, densities[densest_first])

@@ -1,4 +1,4 @@
-"""How each estimate's regions are coloured: shades of a palette if alone, else a colour each."""
+"""How each estimate's regions are coloured: shades of a palette, or tints of one colour."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,7 @@ _LINE_WIDTHS = (0.8, 1.8)
 
 # Paler colours in their own right, so that where groups overlap the upper one keeps its hue.
 _FILL_ALPHA = 0.7
-_FILL_LAYERS = (1.0, 1.4)  # matplotlib's z-order, for the widest group and for the narrowest
+_FILL_LAYERS = (1.0, 1.4)  # z-orders, from matplotlib's own for the widest group to the narrowest's
 
 _OUTLINE_STYLE: Style = {"fill": False, "linewidth": 1.1, "joinstyle": "round", "zorder": 2}
 _OUTLINE_KEYWORDS = {"linewidths": "linewidth", "linestyles": "linestyle"}
@@ -106,7 +106,7 @@ def paints_for(
     """`alpha_alone` is for the fills of a lone estimate, on panels that have no other."""
     if filled is None:
         filled = len(groups) <= MOST_FILLED_GROUPS
-    if groups.are_compared:
+    if groups.are_compared or "color" in style:
         looks, style = looks_for(groups.labels, panels, style)
         count = len(np.unique(probs))
         if filled:
@@ -124,10 +124,11 @@ def paints_for(
 
 def put_narrowest_on_top(contour_sets: list[ContourSet]) -> None:
     """So that no group's fills are lost under a wider one's, unless the user has set an order."""
-    if len(contour_sets) == 1 or any(each.zorder != ContourSet.zorder for each in contour_sets):
+    lowest, highest = _FILL_LAYERS
+    if len(contour_sets) == 1 or any(each.zorder != lowest for each in contour_sets):
         return
-    widest_first = sorted(contour_sets, key=lambda each: np.min(each.levels))
-    layers = np.linspace(*_FILL_LAYERS, len(contour_sets))
+    widest_first = sorted(contour_sets, key=lambda each: min(each.levels))
+    layers = np.linspace(lowest, highest, len(contour_sets))
     for contour_set, layer in zip(widest_first, layers, strict=True):
         contour_set.set_zorder(layer)
 
@@ -138,6 +139,9 @@ def _filled_group(look: Look, count: int, style: Style, background: ColorType) -
     for plural, singular in _OUTLINE_KEYWORDS.items():
         if plural in style:
             outline_style[singular] = style.pop(plural)
+
+    if "zorder" in style:
+        outline_style["zorder"] = style["zorder"] + 1
 
     strengths = _inwards(_FILL_STRENGTHS, count)
     tints = np.outer(strengths, to_rgb(look.colour)) + np.outer(1 - strengths, to_rgb(background))

@@ -16,8 +16,9 @@ from fastkde.plot._colours import Style
 from fastkde.plot._labels import record_variables
 from fastkde.plot._limits import Side, fixed_x_limits, keep_density_in_view, limits_untouched
 from fastkde.plot._nodes import curve_nodes, with_nodes_towards_zero
+from fastkde.plot._scales import AxisScale
 from fastkde.plot._subjects import Subject
-from fastkde.plot._units import DECADE
+from fastkde.plot._units import DECADE, has_limits_for_logs
 from fastkde.plot._views import View
 
 _PER_DECADE = "fastkde_per_decade"  # an attribute that is set on a density's line
@@ -71,10 +72,13 @@ class Trace:
 
 
 def wants_decades(ax: Axes, subjects: list[Subject]) -> bool:
-    """Whether heights should be per decade: as any curve already there, or else for `log`."""
+    """Whether heights should be per decade: for `log`, unless the axes have a unit already."""
     for line in ax.lines:
         if hasattr(line, _PER_DECADE):
             return getattr(line, _PER_DECADE)
+    has_linear_bars = bool(ax.patches) and AxisScale.of(ax.xaxis).is_linear  # as of a histogram
+    if has_linear_bars or not has_limits_for_logs(ax.xaxis):
+        return False
     return any(subject.units[0].is_log for subject in subjects)
 
 

@@ -110,13 +110,20 @@ def density_label(units: list[Units]) -> str:
     return " per ".join(words)
 
 
+def has_limits_for_logs(axis: Axis) -> bool:
+    """False if the user has set ones that reach 0."""
+    ax = axis.axes
+    is_free = ax.get_autoscalex_on() if axis is ax.xaxis else ax.get_autoscaley_on()
+    return is_free or min(axis.get_view_interval()) > 0
+
+
 def prepare_axis(axis: Axis, units: list[Units], log_scale: bool | None = None) -> None:
     """Give an axis the scale and the ticks for one variable of each group, unless it has its own.
 
     By default its scale becomes logarithmic if some group is smoothed in logs.
     """
     if log_scale is None:
-        log_scale = any(each.is_log for each in units)
+        log_scale = any(each.is_log for each in units) and has_limits_for_logs(axis)
     if log_scale and AxisScale.of(axis).is_linear:
         ax = axis.axes
         set_scale = ax.set_xscale if axis is ax.xaxis else ax.set_yscale
