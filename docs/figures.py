@@ -13,7 +13,7 @@ from fastkde._backends.cpu import NumbaBackend
 from fastkde._backends.lattice_loops import Reading
 from fastkde._backends.splines import STENCIL
 from fastkde._methods.lattice.filter_bank import coarsest_level, filter_bank
-from fastkde._methods.lattice.fixed import fixed_fields
+from fastkde._methods.lattice.fixed_fields import fixed_fields
 from fastkde._methods.lattice.patches import Anchor, FixedPatch
 from fastkde._methods.lattice.reading import read_field
 from fastkde._methods.lattice.separable import plain_gaussian
