@@ -68,7 +68,7 @@ def test_compiled_loops_against_the_sum_over_images(compiled, width, kernel, dom
 
 
 def test_images_in_several_batches(rng, monkeypatch):
-    monkeypatch.setattr("fastkde._statistics.boundary.images.IMAGES_PER_CALL", 7)
+    monkeypatch.setattr("fastkde._tuning.statistics.IMAGE_NUMBERS_PER_CALL", 14)
     assert_sums_over_images("numpy", 1, Kernel("gaussian"), "mixed", rng)
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 from scipy.stats import norm
 
-from fastkde import KDE
+from fastkde import KDE, load
 
 BOUNDS = [(0, None), None]
 
@@ -76,3 +76,11 @@ def test_the_images_of_one_sample_cannot_be_left_out():
     sliced = KDE([[0.1, 0.0]], [[1, 0.5], [0.5, 1]], bounds=BOUNDS).conditional({0: 0.2})
     with pytest.raises(ValueError, match="at least two samples"):
         sliced.logpdf_loo()
+
+
+def test_a_saved_conditional_knows_its_observations(data, tmp_path):
+    sliced = KDE(data, [[0.2, 0.1], [0.1, 0.2]], bounds=BOUNDS, backend="numpy").conditional(
+        {0: 0.1}
+    )
+    sliced.save(tmp_path / "slice.fastkde")
+    assert_allclose(load(tmp_path / "slice.fastkde").logpdf_loo(), sliced.logpdf_loo())

@@ -54,6 +54,7 @@ CASES = {
     "lattice": Case(PLANE),
     "adaptive lattice": Case(PLANE, options=(("adaptive", SCALES),)),
     "exponential lattice": Case(LINE, options=(("kernel", "exponential"),)),
+    "folded pairs": Case(np.tile(PLANE[:100], 3), options=(("bounds", [(-4, 4)] * 6),)),
     "bins": Case(LINE, grid, atol=1e-9),
     "scan lines": Case(PLANE, grid, EPANECHNIKOV, atol=1e-9),
     "grid nodes": Case(PLANE, grid, atol=1e-9),

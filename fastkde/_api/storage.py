@@ -34,6 +34,7 @@ _ABSENT_FROM_FORMAT_1: dict[str, Any] = {
     "log_axes": [],
     "debiased": False,
 }
+_DTYPES: dict[str, type] = {"periodic": bool, "origins": np.int64}  # the others are float64
 _SIGNS_OF_DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -120,6 +121,7 @@ def _arrays(estimate: Estimate) -> dict[str, Any]:
         "counts": estimate.counts,
         "log_weights": estimate.wide_log_weights,
         "factors": estimate.local_scales,
+        "origins": estimate.origins,
         "scales": estimate.bandwidth.scales,
         "core": estimate.bandwidth.core,
     }
@@ -190,6 +192,7 @@ def _restored(header: dict[str, Any], stored: dict[str, Array]) -> Model:
         settings=Settings(**header["settings"]),
         domain=_domain(arrays),
         local_scales=local_scales,
+        origins=arrays.get("origins"),
         log_axes=_log_axes(in_logs, arrays),
         is_debiased=bool(header["debiased"]),
         rule=header.get("rule"),
@@ -233,19 +236,22 @@ def _checked_arrays(stored: dict[str, Array], n: int, d: int, in_logs: int) -> d
         "log_maps": (in_logs, len(LogAxis._fields)),
         "log_weights": (n,),
         "factors": (n,),
+        "origins": (n,),
         "scales": (d,),
         "core": (d, d),
         "bounds": (2, d),
         "bounds_low": (2, d),
         "periodic": (d,),
     }
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for key, array in stored.items():
         if array.shape != shapes[key]:
             raise ValueError(f"{key} has shape {array.shape}")
         if key == "samples":
             continue  # they are read as any data are
-        arrays[key] = np.ascontiguousarray(array, bool if key == "periodic" else np.float64)
+        arrays[key] = np.ascontiguousarray(array, _DTYPES.get(key, np.float64))
+    if "origins" in arrays and (arrays["origins"] < 0).any():
+        raise ValueError("origins has a negative row")
     return arrays
 
 

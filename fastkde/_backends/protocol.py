@@ -8,6 +8,7 @@ from fastkde._backends.lattice_loops import LatticeLoops
 from fastkde._backends.pair_loops import PairLoops
 from fastkde._backends.screen_loops import ScreenLoops
 from fastkde._backends.tree_loops import TreeLoops
+from fastkde._backends.wall_loops import WallLoops
 from fastkde._util.arrays import Namespace
 
 Task = TypeVar("Task")
@@ -28,7 +29,7 @@ class Speeds:
     task: float  # how long a task should last, so that Ctrl-C is felt
 
 
-class Backend(PairLoops, LatticeLoops, ScreenLoops, TreeLoops, Protocol):
+class Backend(PairLoops, LatticeLoops, ScreenLoops, TreeLoops, WallLoops, Protocol):
     """One device's loops, and what the planner needs to know of it."""
 
     name: str

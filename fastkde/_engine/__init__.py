@@ -7,6 +7,7 @@ from fastkde._engine.engine import Engine, Explanation
 from fastkde._engine.passes import ON_THIS_THREAD, Passes
 from fastkde._engine.pinning import CannotRun, pinned
 from fastkde._engine.shortcut import Shortcut
+from fastkde._methods.image_products import has_image_products, image_products
 from fastkde._methods.trace import Step, tracing
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "Shortcut",
     "Step",
     "across_cores",
+    "has_image_products",
+    "image_products",
     "pair_operations",
     "pinned",
     "timing_tasks",

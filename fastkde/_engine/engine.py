@@ -1,8 +1,9 @@
 """The one way in to the methods."""
 
 import functools
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from fastkde._util.arrays import Array
 from fastkde._util.caching import cached_property
 
 SomeJob = TypeVar("SomeJob", bound=Job)
+Prepared = TypeVar("Prepared")
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Engine:
         self.kernel_sum = kernel_sum
         self.settings = settings
         self._devices = Devices(kernel_sum, settings)
+        self._prepared: dict[Hashable, Any] = {}
 
     @classmethod
     def scaled(
@@ -86,6 +89,17 @@ class Engine:
         job = _routed(job)
         solver = self._devices.place(job).solver
         return solver.step_for(solver.choose(job), given=np.arange(0))
+
+    def workspace_for(self, job: Job) -> Workspace | None:
+        """For compiled work that is no job, where this one would run. None for array code."""
+        solver = self._devices.place(job).solver
+        return None if solver.device.backend is None else solver.workspace
+
+    def cached(self, key: Hashable, build: Callable[[], Prepared]) -> Prepared:
+        """What `build` gives, kept for as long as the engine. It must not refer back to it."""
+        if key not in self._prepared:
+            self._prepared[key] = build()
+        return cast(Prepared, self._prepared[key])
 
     def spatial_order(self, points: Coordinates, group: int) -> Array:
         """A permutation, on the host, after which each run of `group` points is compact."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastkde._methods import in_parts, reference
+from fastkde._methods import folded_pairs, in_parts, reference
 from fastkde._methods.base import Method
 from fastkde._methods.boxes import pairs, table, tree
 from fastkde._methods.direct import all_pairs, pruned
@@ -21,6 +21,7 @@ METHODS: tuple[Method[Any], ...] = (
     screen.METHOD,
     pruned.METHOD,
     exponential.METHOD,
+    folded_pairs.METHOD,
     in_parts.METHOD,
     # Grids
     bins.METHOD,

@@ -31,6 +31,7 @@ class Feature(enum.Flag):
     ADAPTIVE = enum.auto()
     RESIDUALS = enum.auto()  # some coordinates have more digits than float64
     HIGH_DIMENSIONS = enum.auto()
+    FOLDED = enum.auto()  # each term is summed over the point's images along some axes
 
     # Where it runs
     ARRAY_CODE = enum.auto()  # with no compiled loops
@@ -63,6 +64,8 @@ def features_of_sum(kernel_sum: KernelSum[Any]) -> Feature:
         features |= Feature.WEIGHTS
     if kernel_sum.local_scales is not None:
         features |= Feature.ADAPTIVE
+    if kernel_sum.folds is not None:
+        features |= Feature.FOLDED
     if kernel_sum.samples.residual is not None:
         features |= Feature.RESIDUALS
     if kernel_sum.samples.d > MOST_LOW_DIMENSIONS:

@@ -75,7 +75,7 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
 
 METHOD: Method[PointsJob] = Method(
     name="in parts",
-    supports=Feature.POINTS | COMPILED | PAIR_BY_PAIR | Feature.OVERSIZED,
+    supports=Feature.POINTS | COMPILED | PAIR_BY_PAIR | Feature.FOLDED | Feature.OVERSIZED,
     least_seconds=_least_seconds,
     plan=_plan,
     delegates=True,

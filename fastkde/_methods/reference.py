@@ -5,10 +5,12 @@ from fastkde._methods.costs import reference_seconds
 from fastkde._methods.features import PAIR_BY_PAIR, Feature
 from fastkde._model.jobs import PointsJob
 from fastkde._model.reference import reference_sum
+from fastkde._tuning.walls import REFERENCE_SLOWDOWN
 
 
 def _seconds(job: PointsJob, context: Context) -> float:
-    return reference_seconds(context.kernel_sum, len(job), job.derivatives)
+    seconds = reference_seconds(context.kernel_sum, len(job), job.derivatives)
+    return seconds if context.kernel_sum.folds is None else REFERENCE_SLOWDOWN * seconds
 
 
 def _plan(job: PointsJob, context: Context) -> Plan[PointsJob]:
@@ -21,7 +23,13 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob]:
 
 METHOD: Method[PointsJob] = Method(
     name="reference",
-    supports=Feature.POINTS | Feature.ARRAY_CODE | PAIR_BY_PAIR | Feature.KERNEL_FUNCTION,
+    supports=(
+        Feature.POINTS
+        | Feature.ARRAY_CODE
+        | PAIR_BY_PAIR
+        | Feature.KERNEL_FUNCTION
+        | Feature.FOLDED
+    ),
     least_seconds=_seconds,
     plan=_plan,
 )

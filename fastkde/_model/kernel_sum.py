@@ -10,6 +10,7 @@ from fastkde._margins.jobs import NEGLIGIBLE_MASS
 from fastkde._margins.model import FARTHEST
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.folds import Folds
 from fastkde._model.kernel_derivatives import expansion
 from fastkde._model.kernels import FunctionKernel, KernelSpec
 from fastkde._model.logsum import LogSum
@@ -40,6 +41,7 @@ class KernelSum(Generic[AnyKernel]):
     local_scales: Array | None = None  # a_i; None if all are 1
     known_weights: KnownWeights | None = field(default=None, repr=False)  # saves later passes
     values: Array | None = None  # (n, k) float64, from -1 to 1, for jobs with `value_columns`
+    folds: Folds | None = None  # each term is then the sum over the point's images on those axes
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -77,12 +79,15 @@ class KernelSum(Generic[AnyKernel]):
 
     def squared(self) -> Self:
         """The sum whose terms are the squares of these."""
+        log_weights = None if self.log_weights is None else 2 * self.log_weights
+        if self.folds is not None:
+            return replace(self, folds=replace(self.folds, squared=True), log_weights=log_weights)
         kernel, bandwidth_factor = self.kernel.squared()
         return replace(
             self,
             kernel=cast(AnyKernel, kernel),
             bandwidth=self.bandwidth.scaled(bandwidth_factor),
-            log_weights=None if self.log_weights is None else 2 * self.log_weights,
+            log_weights=log_weights,
         )
 
     @property

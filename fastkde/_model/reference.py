@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastkde._model.folded_terms import folded_terms
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.logsum import LogSum
@@ -21,8 +22,11 @@ def pair_terms(kernel_sum: KernelSum[Any], job: PointsJob, span: slice) -> LogSu
     d, m, n = offsets.shape
     if part.local_scales is not None:
         offsets /= part.local_scales
-    terms = kernel_sum.terms(offsets.reshape(d, -1), job.derivatives)
-    terms = terms.reshape(m, n, *terms.total.shape[1:])
+    if part.folds is None:
+        terms = kernel_sum.terms(offsets.reshape(d, -1), job.derivatives)
+        terms = terms.reshape(m, n, *terms.total.shape[1:])
+    else:
+        terms = folded_terms(part, job, offsets)
     if part.log_weights is not None:
         terms = terms.times_exp(part.log_weights[None])
     if job.leave_out is not None:

@@ -323,7 +323,8 @@ class Estimate(WeightedSamples):
             job = self.density_job(points, _FLOAT64)
         job = self._job_at(job, self._indices_inside(points))
         summed = self.scaled_sum()
-        return summed.solver.explain(self.boundary.first_job(job.for_part(summed.log_factor)))
+        engine, job = self.boundary.first_job(summed.solver, job.for_part(summed.log_factor))
+        return engine.explain(job)
 
     def logs_by_shortcut(self, points: Coordinates) -> Array | None:
         return None if self.shortcut is None else self.shortcut.logs_at(points)

@@ -2,12 +2,23 @@
 
 # Boundaries
 IMAGES_PER_CALL = 2**21
-IMAGE_PAIRS_PER_CALL = 2**22
+IMAGE_NUMBERS_PER_CALL = 2**22  # images, or pairs of them, times their axes
 BOX_IMAGES_PER_CALL = 2**20
 SAMPLES_PER_IMAGE = 8  # with fewer, a term for each sample beats a sum for each pair of images
 POINTS_PER_NEIGHBOURHOOD = 64  # that share one list of the samples near their images
 FAR_DEPTH = 1000.0  # in e-folds below a kernel's peak; beyond what `pdf` can show
 SHORT_AXIS_CELLS = 3  # an axis is short if a far point's cutoff spans more of its lengths
+
+# The search for images, and the choice of a route
+FEWEST_AXES_TO_PRUNE = 3  # with fewer, a box of cells holds few that are out of reach
+FEW_IMAGES = 25  # up to here no other route is priced
+POINTS_TO_COUNT = 32
+IMAGES_TO_COUNT = 256  # that go on to the next axis
+CELLS_TO_COUNT = 2**18  # that those may reach along it
+SEARCH_SECONDS_PER_AXIS = 3e-4
+IMAGE_SECONDS_PER_AXIS = 1e-8
+DEPTH_TO_ROUTE_AGAIN = 60.0  # in e-folds below a kernel's peak, of a point's absolute tolerance
+LONGEST_JOB_SECONDS = 3600.0  # a job whose images would take longer is refused
 
 # Derivatives
 MOST_PARTIALS_AS_A_MATRIX = 64  # up to here, one product takes them all to the data's axes

@@ -8,6 +8,7 @@ from fastkde._backends.cpu.pair_loops import CpuPairLoops
 from fastkde._backends.cpu.records import Bins, Scan
 from fastkde._backends.cpu.screen_loops import CpuScreenLoops
 from fastkde._backends.cpu.tree_loops import CpuTreeLoops
+from fastkde._backends.cpu.wall_loops import CpuWallLoops
 from fastkde._util.arrays import Array
 
 
@@ -28,7 +29,7 @@ def fault() -> str | None:
     return None
 
 
-class NumbaBackend(CpuPairLoops, CpuLatticeLoops, CpuScreenLoops, CpuTreeLoops):
+class NumbaBackend(CpuPairLoops, CpuLatticeLoops, CpuScreenLoops, CpuTreeLoops, CpuWallLoops):
     """A `Backend`, with two further loops that only the CPU has."""
 
     def scan(self, scan: Scan, top: int, ranges: Array, values: Array, bounds: Array) -> None:

@@ -5,6 +5,7 @@ times 2^-v unless the kernel is compact. `fastkde._model.kernel_derivatives` des
 """
 
 import functools
+from typing import Any
 
 import numba
 import numpy as np
@@ -44,7 +45,6 @@ def term_constants(loop: PairLoopSpec, *, width: int, rows: int, d: int, pruned:
     """For blocks of `rows` by `width`. With a `d` of 0, the loop finds it when it runs."""
     real = numba.from_dtype(loop.dtype)
     info = np.finfo(loop.dtype)
-    bits = fraction_bits(loop.dtype)
     return Constants(
         row=Lanes(real, width),
         block=Lanes(real, width, rows),
@@ -53,12 +53,21 @@ def term_constants(loop: PairLoopSpec, *, width: int, rows: int, d: int, pruned:
         d=d,
         pruned=pruned,
         slotted=needs_slots(loop),
-        exp2=exp2_polynomial(loop.exp_error, bits),
-        rounder=_ROUNDER * 2.0 ** (info.nmant - bits) + info.maxexp - 1,  # adds the bias too
-        least_exponent=1.0 - info.maxexp,
         no_offset=-float(info.max),
+        **exp2_constants(loop.dtype, loop.exp_error),
         **loop.switches,
     )
+
+
+def exp2_constants(dtype: np.dtype[Any], error: float) -> dict[str, Any]:
+    """Those that `exp2` reads."""
+    info = np.finfo(dtype)
+    bits = fraction_bits(dtype)
+    return {
+        "exp2": exp2_polynomial(error, bits),
+        "rounder": _ROUNDER * 2.0 ** (info.nmant - bits) + info.maxexp - 1,  # adds the bias too
+        "least_exponent": 1.0 - info.maxexp,
+    }
 
 
 def needs_slots(loop: PairLoopSpec) -> bool:

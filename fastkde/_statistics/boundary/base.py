@@ -47,8 +47,8 @@ class Boundary(Protocol):
     def density(self, scaled_sum: Part[Engine], job: PointsJob, sum_at: SumAt) -> LogSum:
         """The density, or the job's derivatives of it."""
 
-    def first_job(self, job: PointsJob) -> PointsJob:
-        """What `density` asks of the engine first."""
+    def first_job(self, engine: Engine, job: PointsJob) -> tuple[Engine, PointsJob]:
+        """What `density` asks first, and of which engine."""
 
     def sum_of_squares(self, scaled_sum: Part[Engine], job: PointsJob) -> LogSum:
         """Over the samples, the square of all that each adds to the density."""

@@ -7,13 +7,15 @@ With t_ia for sample i's term at image a,
 The first part is a folded kernel sum. This module finds the second.
 """
 
+import functools
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkde._engine import Engine
+from fastkde._engine import Engine, has_image_products, image_products
 from fastkde._inputs.parsing import TIGHTEST_RTOL
 from fastkde._margins.statistics import (
     CROSS_TERM_GROWTH,
@@ -30,10 +32,14 @@ from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part, sum_parts
 from fastkde._model.reference import pair_terms, sum_in_blocks
 from fastkde._statistics.boundary.domain import Domain
-from fastkde._statistics.boundary.images import Images, image_cutoffs
+from fastkde._statistics.boundary.folding import by_owner
+from fastkde._statistics.boundary.images import enumerated, image_cutoffs, log_greatest_sum
+from fastkde._statistics.boundary.search import Found, ImageSearch
 from fastkde._statistics.capabilities import factorises
 from fastkde._tuning.statistics import (
-    IMAGE_PAIRS_PER_CALL,
+    FEW_IMAGES,
+    IMAGE_NUMBERS_PER_CALL,
+    IMAGES_PER_CALL,
     POINTS_PER_NEIGHBOURHOOD,
     SAMPLES_PER_IMAGE,
 )
@@ -59,19 +65,24 @@ class _CrossTerms:
     log_squares: Array  # over all the groups, in this one's units
 
     def solve(self, job: PointsJob) -> LogSum:
-        kernel_sum = self.engine.kernel_sum
-        cutoffs = self._cutoffs(job)
-        images = Images.near(self.domain, kernel_sum, job, cutoffs)
-        owners = job.xp.flatnonzero(images.counts > 1)
+        xp = job.xp
+        search = ImageSearch.of(self.engine, self.domain, job, self._cutoffs(job))
+        search.check_count()
+        count = search.most_images if search.most_images <= FEW_IMAGES else search.expected_count()
         sums = job.zero_sums()
-        if not len(owners):
-            return sums
-        has_many_samples = len(kernel_sum) >= SAMPLES_PER_IMAGE * int(images.counts.max())
-        if has_many_samples and factorises(kernel_sum.kernel, kernel_sum.samples.d):
-            sums[owners] = _by_pairs_of_images(self.engine, images, owners, job)
-        else:
-            sums[owners] = _by_samples(self.engine, images, owners, cutoffs)
+        for chunk in slices(len(job), math.ceil(IMAGES_PER_CALL / count)):
+            images = _ImageLists.of(search, xp.arange(chunk.start, chunk.stop))
+            if images is not None:
+                sums[images.owners] = self._summed(images, job[images.owners])
         return sums
+
+    def _summed(self, images: "_ImageLists", job: PointsJob) -> LogSum:
+        kernel_sum = self.engine.kernel_sum
+        if len(kernel_sum) >= SAMPLES_PER_IMAGE * int(images.counts.max()):
+            products = _products_by_engine(self.engine, job)
+            if products is not None:
+                return _by_pairs_of_images(products, images, job)
+        return _by_samples(self.engine, images)
 
     def _cutoffs(self, job: PointsJob) -> Array:
         kernel_sum = self.engine.kernel_sum
@@ -81,34 +92,93 @@ class _CrossTerms:
         return image_cutoffs(kernel_sum, self.domain, job, log_negligible)
 
 
-def _by_pairs_of_images(engine: Engine, images: Images, owners: Array, job: PointsJob) -> LogSum:
-    """One kernel sum for each pair of images.
+class _ImageLists(NamedTuple):
+    """A run of images for each point that has any. The point itself comes first."""
 
-    A sample's terms at two points multiply to one term of a kernel with twice the axes. For a
-    fixed Gaussian that is its square midway between them, times a factor for their distance.
-    """
+    points: Coordinates
+    owners: Array
+    starts: Array
+    counts: Array
+    cutoffs: Array
+
+    @classmethod
+    def of(cls, search: ImageSearch, rows: Array) -> "_ImageLists | None":
+        xp = namespace(rows)
+        others = list(search.others(rows))
+        if not others:
+            return None
+        other_counts = xp.bincount(xp.concatenate([each.owners for each in others]))
+        owners = xp.flatnonzero(other_counts)
+        found = Found.joined([search.own.taken(owners), *others])
+        # The place breaks ties, so that any sort will do.
+        order = xp.argsort(found.owners * found.size + xp.arange(found.size))
+        counts = other_counts[owners] + 1
+        starts = xp.cumsum(counts) - counts
+        return cls(found.points[order], owners, starts, counts, search.own.cutoffs[owners])
+
+    def pairs(self) -> Iterator[tuple[Array, Coordinates, Coordinates]]:
+        """Batches of pairs of one point's images, with that point's rank."""
+        xp = namespace(self.owners)
+        places = xp.arange(len(self.points))
+        ranks = self.starts.searchsorted(places, side="right") - 1
+        starts = self.starts[ranks]
+        for later, ordinals in enumerated(places - starts, IMAGE_NUMBERS_PER_CALL // self.points.d):
+            yield ranks[later], self.points[starts[later] + ordinals], self.points[later]
+
+
+# For each pair of points, the sum over the samples of the product of their terms at the two. The
+# last arguments are `rtol` and each pair's `log_atol`.
+_Products = Callable[[Coordinates, Coordinates, float, Array], LogSum]
+
+
+def _by_pairs_of_images(products: _Products, images: _ImageLists, job: PointsJob) -> LogSum:
     xp = job.xp
-    kernel_sum = engine.kernel_sum
-    is_midway = kernel_sum.kernel.is_gaussian and kernel_sum.local_scales is None
-    paired = engine.of_squares if is_midway else Engine(_doubled(kernel_sum), engine.settings)
-    earlier, later = map(xp.asarray, np.triu_indices(int(images.counts.max()), 1))
-    log_atols = xp.asarray(job.log_atol) - math.log(len(earlier))
+    # A pair counts in both orders.
+    log_atols = job.log_atol - xp.log((images.counts * (images.counts - 1)).astype(np.float64))
+    sums = None
+    for ranks, first, second in images.pairs():
+        part = by_owner(products(first, second, job.rtol, log_atols[ranks]), ranks, len(job))
+        sums = part if sums is None else sums + part
+    assert sums is not None
+    return sums.times_exp(math.log(2))
 
-    sums = LogSum.zeros(len(owners), xp)
-    for chunk in slices(len(owners), max(IMAGE_PAIRS_PER_CALL // len(earlier), 1)):
-        ranks, pairs = xp.nonzero(later < images.counts[owners[chunk]][:, None])
-        pair_owners = owners[chunk][ranks]
-        first = images.at(pair_owners, images.cells(pair_owners, earlier[pairs]))
-        second = images.at(pair_owners, images.cells(pair_owners, later[pairs]))
-        log_factors = xp.full(len(pair_owners), math.log(2))  # a pair counts in both orders
-        if is_midway:
-            points, log_overlaps = _midpoints(first, second, kernel_sum.bandwidth)
-            log_factors += log_overlaps
-        else:
-            points = _side_by_side(first, second)
-        products = paired.solve(PointsJob(points, job.rtol, log_atols[pair_owners] - log_factors))
-        _, sums[chunk] = products.times_exp(log_factors).grouped(pair_owners)
-    return sums
+
+def _products_by_engine(engine: Engine, job: PointsJob) -> _Products | None:
+    kernel_sum = engine.kernel_sum
+    if kernel_sum.kernel.is_gaussian and kernel_sum.local_scales is None:
+        return functools.partial(_midway, engine.of_squares, kernel_sum.bandwidth)
+    if factorises(kernel_sum.kernel, kernel_sum.samples.d) and kernel_sum.folds is None:
+        doubled = engine.cached("doubled", lambda: Engine(_doubled(kernel_sum), engine.settings))
+        return functools.partial(_on_twice_the_axes, doubled)
+    workspace = engine.workspace_for(job) if has_image_products(kernel_sum) else None
+    if workspace is None:
+        return None
+    return lambda first, second, _rtol, _log_atols: image_products(workspace, first, second)
+
+
+def _midway(
+    of_squares: Engine,
+    bandwidth: BandwidthMatrix,
+    first: Coordinates,
+    second: Coordinates,
+    rtol: float,
+    log_atols: Array,
+) -> LogSum:
+    """A fixed Gaussian's product is its square midway, times a factor for the points' distance."""
+    xp = first.xp
+    points, log_overlaps = _midpoints(first, second, bandwidth)
+    log_atols = log_atols - log_overlaps
+    near = xp.flatnonzero(log_atols < log_greatest_sum(of_squares.kernel_sum))
+    sums = LogSum.zeros(len(first), xp)
+    sums[near] = of_squares.solve(PointsJob(points[near], rtol, log_atols[near]))
+    return sums.times_exp(log_overlaps)
+
+
+def _on_twice_the_axes(
+    doubled: Engine, first: Coordinates, second: Coordinates, rtol: float, log_atols: Array
+) -> LogSum:
+    """Where the kernel is a product over the axes, so are two of its terms."""
+    return doubled.solve(PointsJob(_side_by_side(first, second), rtol, log_atols))
 
 
 def _midpoints(
@@ -151,32 +221,34 @@ def _doubled(kernel_sum: KernelSum[KernelSpec]) -> KernelSum[KernelSpec]:
     )
 
 
-def _by_samples(engine: Engine, images: Images, owners: Array, cutoffs: Array) -> LogSum:
+def _by_samples(engine: Engine, images: _ImageLists) -> LogSum:
     """In array code. Only samples near an image other than the point itself have cross terms."""
-    xp = namespace(owners)
+    xp = namespace(images.owners)
     kernel_sum = engine.kernel_sum.to_device(xp)
     columns = kernel_sum.samples.rounded.T.copy()
-    spans = xp.asarray(kernel_sum.spans)
-    order = xp.asarray(engine.spatial_order(images.points[owners], POINTS_PER_NEIGHBOURHOOD))
+    spans = xp.array(kernel_sum.spans)
+    folded = [] if kernel_sum.folds is None else kernel_sum.folds.box.bounded
+    own = images.points[images.starts]
+    order = xp.asarray(engine.spatial_order(own, POINTS_PER_NEIGHBOURHOOD))
 
-    sums = LogSum.zeros(len(owners), xp)
-    for chunk in slices(len(owners), POINTS_PER_NEIGHBOURHOOD):
+    sums = LogSum.zeros(len(own), xp)
+    for chunk in slices(len(own), POINTS_PER_NEIGHBOURHOOD):
         ranks = order[chunk]
-        neighbours = owners[ranks]
-        counts = images.counts[neighbours]
+        counts = images.counts[ranks][:, None]
 
         # Each point is padded to the same number of images.
-        run_length = int(counts.max())
-        image_owners = neighbours.repeat(run_length)
-        ordinals = xp.tile(xp.arange(run_length), len(neighbours))
-        is_real = ordinals < counts.repeat(run_length)
-        cells = images.cells(image_owners, ordinals)
-        points = images.at(image_owners, cells)
+        ordinals = xp.arange(int(counts.max()))
+        is_real = ordinals < counts
+        places = images.starts[ranks][:, None] + xp.where(is_real, ordinals, 0)
 
-        others = points.rounded[is_real & cells.any(axis=0)]
-        near = _samples_near(columns, others, cutoffs[neighbours].max() * spans)
+        distances = images.cutoffs[ranks].max() * spans
+        for axis in folded:
+            distances[axis] = np.inf
+        others = images.points[places[is_real & (ordinals > 0)]]
+        near = _samples_near(columns, others.rounded, distances)
         if len(near):
-            sums[ranks] = _products(kernel_sum[near], points, is_real, run_length)
+            points = images.points[places.ravel()]
+            sums[ranks] = _products(kernel_sum[near], points, is_real.ravel(), len(ordinals))
     return sums
 
 

@@ -96,6 +96,16 @@ class Domain:
         )
         return part if part.bounded else None
 
+    def only(self, marked: Array) -> Self | None:
+        """With all but the marked axes open; None if none of those is bounded."""
+        part = type(self)(
+            lower=np.where(marked, self.lower, -np.inf),
+            upper=np.where(marked, self.upper, np.inf),
+            periodic=self.periodic & marked,
+            residuals=np.where(marked, self.residuals, 0.0),
+        )
+        return part if part.bounded else None
+
     def relative_to(self, origin: Array) -> Self:
         """The same box in coordinates measured from `origin`."""
         ends = np.array([self.lower, self.upper])

@@ -1,6 +1,7 @@
 """Folds a sum into a domain: the value at a point is the sum over its images that can matter."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,13 +11,15 @@ from fastkde._margins.jobs import EXACT_RTOL
 from fastkde._margins.statistics import FUNCTION_FIRST_CUTOFF, IMAGE_SHARE, LOG_BELOW_FLOAT64
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import KernelSpec
-from fastkde._model.logsum import LogSum
+from fastkde._model.logsum import NO_SCALE, LogSum
 from fastkde._model.parts import Part, sum_parts
-from fastkde._statistics.boundary.base import SumAt
-from fastkde._statistics.boundary.cells import mirror_signs
+from fastkde._statistics.boundary.base import SumAt, plain_sums
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.boundary.far_points import FarImages, far_points
-from fastkde._statistics.boundary.images import Images, image_cutoffs
+from fastkde._statistics.boundary.images import image_cutoffs
+from fastkde._statistics.boundary.routes import Route, Router
+from fastkde._statistics.boundary.search import ImageSearch
+from fastkde._tuning.statistics import DEPTH_TO_ROUTE_AGAIN, FEWEST_AXES_TO_PRUNE
 from fastkde._util.arrays import Array, namespace
 
 _OWN_SHARE = 1 - 2 * IMAGE_SHARE
@@ -27,14 +30,33 @@ def own_job(job: PointsJob) -> PointsJob:
     return replace(job, rtol=job.rtol * _OWN_SHARE, log_atol=job.log_atol + math.log(_OWN_SHARE))
 
 
-def folded_sum(engine: Engine, domain: Domain, job: PointsJob, sum_at: SumAt) -> LogSum:
-    """At points in the domain. The sum at each point itself sets the tolerance for its images."""
-    if not len(job):
+def first_route(engine: Engine, domain: Domain, job: PointsJob, sum_at: SumAt) -> Route:
+    return _router(own_job(job), sum_at).quickest(engine, domain)
+
+
+def _router(job: PointsJob, sum_at: SumAt, log_size: float = 0.0) -> Router:
+    """Plain sums of derivatives keep each image's own signs, which folding by axes would turn."""
+    may_fold = not job.derivatives or sum_at is not plain_sums
+    return Router(job, may_fold=may_fold, log_size=log_size)
+
+
+def folded_sum(engine: Engine, domain: Domain | None, job: PointsJob, sum_at: SumAt) -> LogSum:
+    """At points in the domain."""
+    if domain is not None and len(job):
+        engine, domain = first_route(engine, domain, job, sum_at)
+    if domain is None or not len(job):
         return sum_at(engine, job, None)
-    job = own_job(job)
+    return _over_images(engine, domain, job, sum_at)
+
+
+def _over_images(engine: Engine, domain: Domain, whole: PointsJob, sum_at: SumAt) -> LogSum:
+    """The sum at each point itself sets the tolerance for its images."""
+    xp = whole.xp
+    job = own_job(whole)
     own = sum_at(engine, job, None)
-    log_relative = _log_sizes(own, job) + math.log(job.rtol or EXACT_RTOL)
-    log_atol = job.xp.maximum(log_relative, job.log_atol) + math.log(IMAGE_SHARE)
+    log_sizes = _log_sizes(own, job)
+    log_atol = xp.maximum(log_sizes + math.log(job.rtol or EXACT_RTOL), job.log_atol)
+    log_atol += math.log(IMAGE_SHARE)
     job = job.with_atol(log_atol)
 
     def by_groups(solver: type[_OtherImages | FarImages], part: PointsJob) -> LogSum:
@@ -46,26 +68,71 @@ def folded_sum(engine: Engine, domain: Domain, job: PointsJob, sum_at: SumAt) ->
             parts.append(Part(images, group.log_factor, group.ranks))
         return sum_parts(parts, len(parts), part)
 
+    def with_far_apart(is_far: Array, far_sums: Callable[[Array], LogSum]) -> LogSum:
+        sums = own.copy()
+        far = xp.flatnonzero(is_far)
+        sums[far] = far_sums(far)
+        near = xp.flatnonzero(~is_far)
+        if len(near):
+            sums[near] = _added(own[near], by_groups(_OtherImages, job[near]))
+        return sums
+
+    # A small sum has more images that matter than the route was chosen for.
+    if len(domain.bounded) >= FEWEST_AXES_TO_PRUNE and engine.kernel_sum.kernel.is_gaussian:
+        is_deep = log_atol < -DEPTH_TO_ROUTE_AGAIN
+        if is_deep.any():
+            router = _router(
+                whole[xp.flatnonzero(is_deep)], sum_at, float(log_sizes[is_deep].mean())
+            )
+            route = router.other_than_images(engine, domain)
+            if route is not None:
+                return with_far_apart(is_deep, lambda far: folded_sum(*route, whole[far], sum_at))
+
     is_far = far_points(engine.kernel_sum, domain, job)
     if is_far is None:
         return _added(own, by_groups(_OtherImages, job))
-    sums = own.copy()
-    far = job.xp.flatnonzero(is_far)
-    sums[far] = by_groups(FarImages, job[far])
-    near = job.xp.flatnonzero(~is_far)
-    if len(near):
-        sums[near] = _added(own[near], by_groups(_OtherImages, job[near]))
-    return sums
+    return with_far_apart(is_far, lambda far: by_groups(FarImages, job[far]))
+
+
+def _shared_scale(sums: LogSum) -> float | None:
+    scales, shift = sums.split_scale()
+    if scales is None:
+        return shift
+    return None if any(scales.strides) else float(scales[(0,) * scales.ndim]) + shift
 
 
 def _added(own: LogSum, others: LogSum) -> LogSum:
-    """Adding is costly, and under a narrow kernel few points have other images."""
+    """Adding is costly unless they have one scale, and few points may have other images."""
+    scale = _shared_scale(own)
+    if scale is not None and scale == _shared_scale(others):
+        return LogSum.plain(own.total + others.total, scale)
     xp = namespace(own.total)
     has_others = others.total != 0
     reached = xp.flatnonzero(has_others if has_others.ndim == 1 else has_others.any(axis=1))
+    if not len(reached):
+        return own
     sums = own.copy()
     sums[reached] += others[reached]
     return sums
+
+
+def by_owner(sums: LogSum, owners: Array, m: int) -> LogSum:
+    """For each of m points, the total of the rows that it owns. They may be in any order."""
+    xp = sums.xp
+    shape = (m, *sums.total.shape[1:])
+    columns = math.prod(shape[1:])
+    places = owners if columns == 1 else (owners[:, None] * columns + xp.arange(columns)).ravel()
+    scale = _shared_scale(sums)
+    if scale is not None:
+        totals = xp.bincount(places, sums.total.ravel(), m * columns)
+        return LogSum.plain(totals.reshape(shape), scale)
+
+    totals = sums.total.ravel()
+    scales = xp.where(totals == 0, NO_SCALE, sums.scale.ravel())
+    greatest = xp.full(m * columns, NO_SCALE)
+    xp.maximum.at(greatest, places, scales)
+    totals = xp.bincount(places, totals * xp.exp(scales - greatest.take(places)), m * columns)
+    return LogSum(greatest, totals).reshape(*shape)
 
 
 def _log_sizes(sums: LogSum, job: PointsJob) -> Array:
@@ -73,7 +140,7 @@ def _log_sizes(sums: LogSum, job: PointsJob) -> Array:
     xp = job.xp
     logs = sums.log().reshape(len(job), -1)
     if len(job.derivatives) < 2:
-        sizes = logs.max(axis=1)
+        sizes = logs[:, 0] if logs.shape[1] == 1 else logs.max(axis=1)
     else:
         # The value comes with its derivatives, and each must be accurate beside its own size.
         sizes = xp.minimum(logs[:, 0], logs[:, 1:].max(axis=1))
@@ -115,20 +182,17 @@ class _OtherImages:
                 return sums
 
     def _within(self, job: PointsJob, cutoffs: Array) -> LogSum:
-        xp = job.xp
-        images = Images.near(self.domain, self.engine.kernel_sum, job, cutoffs)
-        log_atols = xp.asarray(job.log_atol)
-        sums = LogSum.zeros((len(job), *self.shape), xp)
-        for number, (owners, cells) in enumerate(images.others()):
-            log_counts = xp.log(images.counts[owners].astype(np.float64))
+        search = ImageSearch.of(self.engine, self.domain, job, cutoffs)
+        search.check_count()
+        log_atols = job.xp.asarray(job.log_atol) - math.log(search.most_images)
+        sums = None
+        for images in search.others():
             batch = replace(
                 job,
-                points=images.at(owners, cells),
-                log_atol=log_atols[owners] - log_counts,
-                leave_out=None if job.leave_out is None else job.leave_out[owners],
+                points=images.points,
+                log_atol=log_atols.take(images.owners),
+                leave_out=None if job.leave_out is None else job.leave_out[images.owners],
             )
-            signs = mirror_signs(self.domain, cells).T if job.derivatives else None
-            served, found = self.sum_at(self.engine, batch, signs).grouped(owners)
-            # Most jobs have one batch, which need not be added to zeros.
-            sums[served] = found if number == 0 else sums[served] + found
-        return sums
+            found = by_owner(self.sum_at(self.engine, batch, images.signs), images.owners, len(job))
+            sums = found if sums is None else _added(sums, found)
+        return LogSum.plain(job.xp.zeros((len(job), *self.shape))) if sums is None else sums

@@ -15,6 +15,7 @@ from fastkde._margins.statistics import (
     NEAREST_IMAGES,
 )
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.folds import Box
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_derivatives import ceiling
 from fastkde._model.kernel_sum import KernelSum
@@ -64,11 +65,11 @@ class Images:
         sizes = xp.ones((points.d, len(points)), np.int64)
         counts = xp.ones(1)  # floats, which cannot overflow before they are checked
         for axis in domain.bounded if axes is None else axes:
-            above_lower, below_upper = domain.clearances(kernel_sum.samples.exact_extremes, axis)
+            above_lower, below_upper = samples_clearances(kernel_sum, domain, axis)
             margins = cutoffs * float(kernel_sum.spans[axis])
-            margins = margins.clip(None, _farthest_image(domain, kernel_sum, job, axis))
-            below = _count_beyond(domain, points, axis, _BELOW, margins - float(above_lower[0]))
-            above = _count_beyond(domain, points, axis, _ABOVE, margins - float(below_upper[1]))
+            margins = margins.clip(None, farthest_image(domain, kernel_sum, job, axis))
+            below = count_beyond(domain, points, axis, _BELOW, margins - above_lower)
+            above = count_beyond(domain, points, axis, _ABOVE, margins - below_upper)
             first[axis] = -below
             sizes[axis] = below + above + 1
             counts = counts * sizes[axis]
@@ -78,7 +79,7 @@ class Images:
             points=points,
             first=first,
             sizes=sizes,
-            keeps_digits=_rounding_would_show(domain, kernel_sum, job),
+            keeps_digits=rounding_would_show(domain, kernel_sum, job),
         )
 
     @cached_property
@@ -109,14 +110,14 @@ class Images:
 
     def every(self) -> Iterator[tuple[Array, Array]]:
         """Batches of ascending owners and their cells."""
-        for owners, ordinals in _enumerated(self.counts):
+        for owners, ordinals in enumerated(self.counts):
             yield owners, self.cells(owners, ordinals)
 
     def others(self) -> Iterator[tuple[Array, Array]]:
         """Likewise, for all but the points themselves."""
         xp = namespace(self.first)
         own_ordinals = self._own_ordinals()
-        for owners, ranks in _enumerated(self.counts - 1):
+        for owners, ranks in enumerated(self.counts - 1):
             ordinals = xp.where(ranks < own_ordinals.take(owners), ranks, ranks + 1)
             yield owners, self.cells(owners, ordinals)
 
@@ -129,19 +130,27 @@ class Images:
         return ordinals
 
 
-def _enumerated(counts: Array) -> Iterator[tuple[Array, Array]]:
+def enumerated(counts: Array, size: int = IMAGES_PER_CALL) -> Iterator[tuple[Array, Array]]:
     """Batches of ascending owners, each with every ordinal below its count."""
     xp = namespace(counts)
     stops = xp.cumsum(counts)
     starts = stops - counts
-    for batch in slices(int(stops[-1]), IMAGES_PER_CALL):
+    for batch in slices(int(stops[-1]), size):
         ordinals = xp.arange(batch.start, batch.stop)
         owners = stops.searchsorted(ordinals, side="right")
         ordinals -= starts.take(owners)
         yield owners, ordinals
 
 
-def _farthest_image(domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob, axis: int) -> float:
+def samples_clearances(
+    kernel_sum: KernelSum[Any], domain: Domain, axis: int
+) -> tuple[float, float]:
+    """How far all the samples are above the lower bound, and below the upper."""
+    above_lower, below_upper = domain.clearances(kernel_sum.samples.exact_extremes, axis)
+    return float(above_lower[0]), float(below_upper[1])
+
+
+def farthest_image(domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob, axis: int) -> float:
     """A distance from the samples beyond which no image matters, however small a point's sum is.
 
     Where a Gaussian has a factor for this axis alone, the point itself is within the axis's length
@@ -157,7 +166,7 @@ def _farthest_image(domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob, 
     return math.hypot(domain.length[axis], FARTHEST_IMAGE_WIDTHS * kernel_sum.spans[axis])
 
 
-def _count_beyond(
+def count_beyond(
     domain: Domain, points: Coordinates, axis: int, side: int, distances: Array
 ) -> Array:
     """How many of each point's images lie within its distance beyond the bound on one side."""
@@ -170,7 +179,7 @@ def _count_beyond(
     return namespace(counts).where(last_is_too_far, counts - 1, counts)
 
 
-def _rounding_would_show(domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob) -> bool:
+def rounding_would_show(domain: Domain, kernel_sum: KernelSum[Any], job: PointsJob) -> bool:
     if job.points.residual is not None:
         return True
     bandwidth = kernel_sum.bandwidth
@@ -192,7 +201,7 @@ def image_cutoffs(
     if profile.compact:
         return xp.ones(len(job))
     height, rate = ceiling(kernel_sum.kernel, job.points.d, job.derivatives)
-    log_most = math.log(kernel_sum.total_weight) + height + _log_crowding(kernel_sum, domain)
+    log_most = log_greatest_sum(kernel_sum) + height + _log_crowding(kernel_sum, domain)
     v = xp.maximum(log_most - log_negligible, 0) / rate
     squares = v if profile.squared else v * v
     if kernel_sum.bandwidth.diagonal:
@@ -205,11 +214,24 @@ def image_cutoffs(
     return xp.sqrt(squares)
 
 
-def _log_crowding(kernel_sum: KernelSum[KernelSpec], domain: Domain) -> float:
+def log_greatest_sum(kernel_sum: KernelSum[KernelSpec]) -> float:
+    """For a kernel that is nowhere above 1, with all the images that are folded into it."""
+    log_weight = math.log(kernel_sum.total_weight)
+    folds = kernel_sum.folds
+    if folds is None:
+        return log_weight
+    log_images = _log_crowding(kernel_sum, folds.box)
+    return log_weight + (2 * log_images if folds.squared else log_images)
+
+
+def _log_crowding(kernel_sum: KernelSum[KernelSpec], box: Box) -> float:
     """The logarithm of the number of images that is allowed for beyond a cutoff."""
-    lengths = np.where(domain.closed, domain.length, np.inf)
-    per_axis = NEAREST_IMAGES + CROWDED_BANDWIDTHS * kernel_sum.spans / lengths
-    return float(np.log(per_axis)[domain.bounded].sum())
+    is_closed = box.length > 0
+    crowds = NEAREST_IMAGES + CROWDED_BANDWIDTHS * kernel_sum.spans / np.where(
+        is_closed, box.length, 1
+    )
+    per_axis = np.where(is_closed, crowds, 2)  # one wall makes just one other image
+    return float(np.log(per_axis)[box.bounded].sum())
 
 
 def _gaps(points: Coordinates, corners: Coordinates, axis: int) -> Array:

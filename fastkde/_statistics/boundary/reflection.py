@@ -14,12 +14,13 @@ from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import FunctionKernel, KernelSpec
 from fastkde._model.logsum import LogSum
 from fastkde._model.parts import Part
-from fastkde._statistics.boundary.base import SumAt, plain_sums, squared
+from fastkde._statistics.boundary.base import SumAt, plain_sums
 from fastkde._statistics.boundary.cells import MOST_IMAGES, CellRange, check_count, exact_image
 from fastkde._statistics.boundary.cross_terms import cross_terms
 from fastkde._statistics.boundary.domain import Domain
-from fastkde._statistics.boundary.folding import folded_sum, own_job
+from fastkde._statistics.boundary.folding import first_route, folded_sum, own_job
 from fastkde._statistics.boundary.masses import BoxMass, FoldedMass, SumMass
+from fastkde._statistics.boundary.routes import Router
 from fastkde._util.arrays import Array
 
 _MOST_SLICED_KERNELS = 10**8  # samples times images
@@ -46,20 +47,26 @@ class Reflection:
         sums = folded_sum(scaled_sum.solver, self.domain, job, sum_at)
         return sums.times_exp(scaled_sum.log_factor)
 
-    def first_job(self, job: PointsJob) -> PointsJob:
-        return own_job(job)
+    def first_job(self, engine: Engine, job: PointsJob) -> tuple[Engine, PointsJob]:
+        if not len(job):
+            return engine, job
+        engine, domain = first_route(engine, self.domain, job, plain_sums)
+        return engine, job if domain is None else own_job(job)
 
     def sum_of_squares(self, scaled_sum: Part[Engine], job: PointsJob) -> LogSum:
         """A sample's terms at a point's images add before they are squared."""
-        sums = self.density(squared(scaled_sum), job, plain_sums).copy()
-        reached = job.xp.flatnonzero(sums.log() > job.log_atol - LOG_MOST_CROSS_TERMS)
-        if not len(reached):
-            return sums
+        if not len(job):
+            return job.zero_sums()
         log_factor = 2 * scaled_sum.log_factor
-        log_squares = sums[reached].log() - log_factor
-        products = cross_terms(scaled_sum.solver, self.domain, job[reached], log_squares)
-        sums[reached] += products.times_exp(log_factor)
-        return sums
+        job = job.for_part(log_factor)
+        engine, domain = Router(job, in_pairs=True).quickest(scaled_sum.solver, self.domain)
+        sums = folded_sum(engine.of_squares, domain, job, plain_sums)
+        log_squares = sums.log()
+        reached = job.xp.flatnonzero(log_squares > job.log_atol - LOG_MOST_CROSS_TERMS)
+        if domain is not None and len(reached):
+            sums = sums.copy()
+            sums[reached] += cross_terms(engine, domain, job[reached], log_squares[reached])
+        return sums.times_exp(log_factor)
 
     def box_mass(self, sum_mass: SumMass) -> BoxMass:
         return FoldedMass.of(sum_mass, self.domain)

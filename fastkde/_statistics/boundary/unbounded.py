@@ -29,8 +29,8 @@ class Unbounded:
         sums = sum_at(scaled_sum.solver, job.for_part(scaled_sum.log_factor), None)
         return sums.times_exp(scaled_sum.log_factor)
 
-    def first_job(self, job: PointsJob) -> PointsJob:
-        return job
+    def first_job(self, engine: Engine, job: PointsJob) -> tuple[Engine, PointsJob]:
+        return engine, job
 
     def sum_of_squares(self, scaled_sum: Part[Engine], job: PointsJob) -> LogSum:
         return squared(scaled_sum).solve(job)

@@ -1,0 +1,150 @@
+"""Chooses between a sum for each image and one sum that is folded axis by axis."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastkde._engine import CannotRun, Engine
+from fastkde._margins.jobs import EXACT_RTOL
+from fastkde._margins.statistics import IMAGE_SHARE
+from fastkde._model.folds import Folds
+from fastkde._model.jobs import PointsJob
+from fastkde._model.kernel_sum import KernelSum
+from fastkde._model.kernels import KernelSpec
+from fastkde._statistics.boundary.cells import MOST_IMAGES
+from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.boundary.images import image_cutoffs
+from fastkde._statistics.boundary.search import ImageSearch, extent_of_images
+from fastkde._tuning import statistics as tuning
+
+_SECONDS_PER_HOUR = 3600
+
+
+class Route(NamedTuple):
+    """A sum, and the bounds at whose images it is still to be taken."""
+
+    engine: Engine
+    domain: Domain | None
+
+
+@dataclass(frozen=True)
+class Router:
+    """It affects only how long a job takes."""
+
+    job: PointsJob
+    may_fold: bool = True
+    in_pairs: bool = False  # whether each pair of a point's images costs a sum
+    log_size: float = 0.0  # of a point's sum; with nothing known, that of one sample's peak
+
+    def quickest(self, engine: Engine, domain: Domain) -> Route:
+        """Refuses a job whose images would make it last for hours."""
+        plain = Route(engine, domain)
+        if not isinstance(engine.kernel_sum.kernel, KernelSpec) or self._has_few_images(plain):
+            return plain
+        routes = [plain]
+        folded = by_axes(engine, domain) if self.may_fold else None
+        if folded is not None:
+            if folded.domain is None and self._one_sum_seconds(folded) < self._search_seconds:
+                return folded
+            routes.append(folded)
+        counts = [self._expected_images(route) for route in routes]
+        if len(routes) == 1 and counts[0] <= tuning.FEW_IMAGES:
+            return plain
+        seconds = [self._seconds(*each) for each in zip(routes, counts, strict=True)]
+        best = int(np.argmin(seconds))
+        if counts[best] > tuning.FEW_IMAGES:
+            _check_time(seconds[best], counts[best], routes[best].engine.kernel_sum)
+        return routes[best]
+
+    def other_than_images(self, engine: Engine, domain: Domain) -> Route | None:
+        """The route by axes, if there is one and it is the quicker. Nothing is refused."""
+        folded = by_axes(engine, domain) if self.may_fold else None
+        if folded is None:
+            return None
+        plain = Route(engine, domain)
+        # Too many images cannot be counted far out, where a correlated kernel has a way of its own.
+        if folded.domain is not None:
+            return folded if len(domain.bounded) > len(folded.domain.bounded) + 1 else None
+        plain_seconds = self._seconds(plain, self._expected_images(plain))
+        return folded if self._one_sum_seconds(folded) < plain_seconds else None
+
+    @property
+    def _search_seconds(self) -> float:
+        return tuning.SEARCH_SECONDS_PER_AXIS * self.job.points.d
+
+    def _cutoff(self, route: Route) -> float:
+        assert route.domain is not None
+        job = self.job
+        log_negligible = self.log_size + math.log(IMAGE_SHARE * (job.rtol or EXACT_RTOL))
+        typical = replace(job, points=route.engine.kernel_sum.samples.subsample(1))
+        kernel_sum = route.engine.kernel_sum
+        return float(
+            image_cutoffs(kernel_sum, route.domain, typical, np.array([log_negligible]))[0]
+        )
+
+    def _most_images(self, route: Route) -> float:
+        assert route.domain is not None
+        kernel_sum = route.engine.kernel_sum
+        _, most_cells = extent_of_images(kernel_sum, route.domain, self.job, self._cutoff(route))
+        return float(most_cells.prod())
+
+    def _has_few_images(self, route: Route) -> bool:
+        return self._most_images(route) <= tuning.FEW_IMAGES
+
+    def _expected_images(self, route: Route) -> float:
+        if route.domain is None:
+            return 1.0
+        few = PointsJob(self.job.points.subsample(tuning.POINTS_TO_COUNT), self.job.rtol)
+        few = replace(few, derivatives=self.job.derivatives)
+        cutoffs = np.full(len(few), self._cutoff(route))
+        return ImageSearch.of(route.engine, route.domain, few, cutoffs).expected_count()
+
+    def _one_sum_seconds(self, route: Route) -> float:
+        try:
+            step = route.engine.preview(self.job)
+        except CannotRun:  # another method is pinned
+            return math.inf
+        return step.estimates[step.method]
+
+    def _seconds(self, route: Route, images: float) -> float:
+        one_sum = self._one_sum_seconds(route)
+        if route.domain is None:
+            return one_sum
+        sums = images * (images + 1) / 2 if self.in_pairs else images
+        listing = tuning.IMAGE_SECONDS_PER_AXIS * self.job.points.d * len(self.job)
+        return self._search_seconds + sums * (one_sum + listing)
+
+
+def by_axes(engine: Engine, domain: Domain) -> Route | None:
+    """With a Gaussian folded along each axis that H ties to no other; None if there is none."""
+    kernel_sum = engine.kernel_sum
+    if not kernel_sum.kernel.is_gaussian or kernel_sum.folds is not None:
+        return None
+    is_alone = np.count_nonzero(kernel_sum.bandwidth.correlation, axis=0) == 1
+    # A conditional's centres may lie beyond a wall.
+    is_inside = ~domain.outside(kernel_sum.samples.exact_extremes).any(axis=1)
+    is_folded = is_alone & is_inside
+    box = domain.only(is_folded)
+    if box is None:
+        return None
+    folded = replace(kernel_sum, folds=Folds(box))
+    key = ("folded", *box.bounded)
+    return Route(
+        engine.cached(key, lambda: Engine(folded, engine.settings)), domain.only(~is_folded)
+    )
+
+
+def _check_time(seconds: float, images: float, kernel_sum: KernelSum[Any]) -> None:
+    if images <= MOST_IMAGES and not tuning.LONGEST_JOB_SECONDS < seconds < math.inf:
+        return
+    advice = "the gaussian kernel with a diagonal H"
+    if kernel_sum.kernel.is_gaussian:
+        advice = "a diagonal H"
+    raise ValueError(
+        f"bounds: a point has about {images:.1g} images within the kernel's reach, so this would "
+        f"take about {seconds / _SECONDS_PER_HOUR:.1g} hours. Use {advice}, as "
+        'form="diagonal" gives, which folds each axis on its own. Or drop the bounds that the data '
+        "do not reach, narrow the bandwidth, or ask for fewer points at a time."
+    )
