@@ -13,7 +13,8 @@ from fastkde._model.kernel_sum import KnownWeights
 from fastkde._util.arrays import Array, Namespace
 from fastkde._util.caching import cached_property
 
-_LOG_TINY = math.log(np.finfo(np.float64).tiny)
+_TINY = float(np.finfo(np.float64).tiny)
+_LOG_TINY = math.log(_TINY)
 
 
 def effective_size(weights: Array | None, n: int, counts: Array | None = None) -> float:
@@ -65,6 +66,8 @@ class WeightedSamples:
             return self.wide_log_weights
         if self.weights is None:
             return None
+        if self.xp is np and self.passes.reduced(np.min, self._relative_weights) >= _TINY:
+            return self.passes.mapped(np.log, self._relative_weights)  # in half the time
         heaviest_mantissa, heaviest_exponent = math.frexp(self._heaviest)
 
         def log_ratios(weights: Array) -> Array:

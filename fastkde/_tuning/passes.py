@@ -8,6 +8,7 @@ FEWEST_ROWS = 128  # in a task, beside which its extremes are small
 FEWEST_ROWS_FOR_PRODUCTS = 2048  # beside which its d x d products are small
 MOST_NUMBERS_WITHOUT_TASKS = 2**17  # less work than this does not repay waking a thread
 MOST_AXES_IN_LANES = 4  # with more, matrix products are faster
+MOST_AXES_COPIED_BY_COLUMN = 3  # from a table with gaps, or in another order
 SURVEY_LANES = 256  # whose running extremes and sums stay in the nearest cache
 
 # Pieces of a Gram matrix that are too small to wake BLAS's threads

@@ -63,7 +63,7 @@ class CpuPassLoops(Cpu):
 
         def read(block: slice) -> Array:
             if not is_ready:
-                stored[block] = table[block]
+                _copy(table[block], stored[block])
             return stored[block]
 
         if d <= tuning.MOST_AXES_IN_LANES:
@@ -114,6 +114,17 @@ class CpuPassLoops(Cpu):
                 out[block] = convert()
 
         list(self.in_blocks(finish_block, len(sums.total), 1))
+
+
+def _copy(rows: Array, target: Array) -> None:
+    """NumPy copies along the target's rows, which is slow for short ones that it cannot join."""
+    d = rows.shape[1]
+    are_joined = rows.strides[0] == d * rows.strides[1]
+    if are_joined or d > tuning.MOST_AXES_COPIED_BY_COLUMN:
+        target[:] = rows
+        return
+    for axis in range(d):
+        target[:, axis] = rows[:, axis]
 
 
 def _rows_at(table: Array, index: Array) -> Array:

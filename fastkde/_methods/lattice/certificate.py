@@ -9,7 +9,9 @@ from fastkde._backends.lattice_loops import BoundTerms
 from fastkde._backends.splines import coarse_length
 from fastkde._margins.jobs import LARGEST_EXPONENT
 from fastkde._methods.lattice.patches import FixedPatch, GroupPatch
+from fastkde._methods.lattice.sharing import mapped
 from fastkde._methods.lattice.spreading import Masses
+from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
@@ -81,7 +83,13 @@ def group_bounds(envelope_sums: Array, patch: GroupPatch, total_weight: float | 
     return bounds
 
 
-def waive_below(allowed: Array, bounds: Array) -> None:
-    """Puts 0 in the coarse cells where the bound is allowed, whatever a point's value may be."""
+def waive_below(workspace: Workspace, rtol: float, least_sizes: Array, bounds: Array) -> None:
+    """Puts 0 in the coarse cells where the bound is within `rtol` of the terms' magnitudes."""
     inside = bounds[1:]
-    bounds[1:] = namespace(allowed).where(inside <= allowed.ravel(), 0.0, inside)
+    sizes = least_sizes.ravel()
+
+    def waive(block: slice) -> None:
+        is_allowed = inside[block] <= rtol * sizes[block]
+        inside[block] = workspace.xp.where(is_allowed, 0.0, inside[block])
+
+    mapped(workspace.backend, waive, workspace.blocks(len(inside), 1))

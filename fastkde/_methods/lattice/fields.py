@@ -1,7 +1,8 @@
 """Filters a lattice into a field, from which points read values and bounds, and keeps it."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,12 @@ from fastkde._backends.protocol import Backend
 from fastkde._backends.splines import STENCIL
 from fastkde._methods.lattice.layouts import Layout
 from fastkde._methods.lattice.patches import Patch
-from fastkde._methods.lattice.separable import AxisFunction, Output
+from fastkde._methods.lattice.separable import (
+    AxisFunction,
+    Output,
+    SeparableOutputs,
+    by_first_function,
+)
 from fastkde._tuning import lattice as tuning
 from fastkde._util.arrays import Array, Namespace
 
@@ -35,6 +41,29 @@ def uploaded(xp: Namespace, tables: Sequence[Array]) -> list[Array]:
         packed[stop - table.size : stop].reshape(table.shape)
         for table, stop in zip(tables, stops, strict=True)
     ]
+
+
+def filtered_in_turn(
+    backend: Backend,
+    lattice: Array,
+    outputs: SeparableOutputs,
+    taps: Mapping[AxisFunction, Array],
+    *,
+    coarsen: bool,
+    stencil: int,
+) -> Iterator[Array]:
+    """Each output, `filtered` when it is asked for. Unless it coarsens, it uses up the lattice."""
+    finish = functools.partial(filtered, backend, taps=taps, coarsen=coarsen, stencil=stencil)
+    if len(outputs) == 1:
+        yield finish(lattice, outputs[0], overwrite=True)
+        return
+    runs = by_first_function(outputs)
+    for run in runs:
+        ((function, *_),) = run[0]
+        passed = backend.filter(lattice, taps[function], 0, coarsen, run is runs[-1], stencil)
+        for output in run:
+            yield finish(passed, output, overwrite=output is run[-1], axis=1)
+        del passed  # before the next one is made
 
 
 def filtered(

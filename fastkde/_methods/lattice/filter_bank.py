@@ -16,6 +16,7 @@ from fastkde._methods.lattice.separable import (
     AxisFunction,
     Output,
     SeparableOutputs,
+    by_first_function,
     derivative_order,
     dimension_of,
 )
@@ -57,11 +58,13 @@ class FilterBank:
     @cached_property
     def passes(self) -> int:
         """How often a lattice is filtered for the values. Products share their first passes."""
-        return sum(
+        shared = len(self.outputs) - len(by_first_function(self.outputs))
+        if_apart = sum(
             len({product[: axis + 1] for product in output})
             for output in self.outputs
             for axis in range(dimension_of(self.outputs))
         )
+        return if_apart - shared
 
     @cached_property
     def representatives(self) -> list[Output | None]:

@@ -145,7 +145,8 @@ def _read(
     count = len(job) if index is None else len(index)
     if leaves_out:
         in_blocks(workspace, count, subtract_own_terms)
-    most = math.inf if order is index else tuning.MOST_SORTED_POINTS_PER_BLOCK
+    is_in_place = order is index and targets[0].flags.c_contiguous
+    most = math.inf if is_in_place or xp is not np else tuning.MOST_SORTED_POINTS_PER_BLOCK
     failures: list[Array] = []
     for field in fields:
         read = functools.partial(read_block, len(failures), field)

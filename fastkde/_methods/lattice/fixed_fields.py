@@ -3,14 +3,15 @@
 If `near` lists some samples, the others must be off the patch.
 """
 
+import math
 from collections.abc import Iterator
 
 from fastkde._backends.lattice_loops import Field
 from fastkde._methods.lattice import certificate
-from fastkde._methods.lattice.fields import filtered, uploaded
+from fastkde._methods.lattice.fields import filtered_in_turn, uploaded
 from fastkde._methods.lattice.filter_bank import Filter
 from fastkde._methods.lattice.patches import FixedPatch
-from fastkde._methods.lattice.separable import Output
+from fastkde._methods.lattice.separable import AxisFunction, Output, SeparableOutputs
 from fastkde._methods.lattice.spreading import Masses, spread_columns, spread_sum
 from fastkde._methods.workspace import Workspace
 from fastkde._tuning import lattice as tuning
@@ -25,17 +26,16 @@ def fixed_fields(
     filters = _Filters(workspace, patch)
     masses = spread_sum(workspace, patch, filters.frame, near)
     # Derivatives cancel, so their error need only be small beside the sizes of their terms.
-    allowed = {
-        representative: rtol * filters.least_sizes(masses.lattice, representative)
+    least_sizes = {
+        representative: filters.least_sizes(masses.lattice, representative)
         for representative in set(bank.representatives)
         if representative is not None
     }
-    for output, representative in zip(bank.outputs, bank.representatives, strict=True):
-        bounds = filters.bounds(masses, output)
+    all_values = filters.values(masses.lattice)
+    for bounds, representative in zip(filters.bounds(masses), bank.representatives, strict=True):
         if representative is not None:
-            certificate.waive_below(allowed[representative], bounds)
-        is_last = output is bank.outputs[-1]
-        yield Field(filters.frame, filters.values(masses.lattice, output, is_last), bounds)
+            certificate.waive_below(workspace, rtol, least_sizes[representative], bounds)
+        yield Field(filters.frame, next(all_values), bounds)
 
 
 def stacked_fields(
@@ -45,16 +45,15 @@ def stacked_fields(
 
     No value is beyond 1 in size, so the bounds of the first column, the plain sum, hold for all.
     """
-    (output,) = patch.bank.outputs
     filters = _Filters(workspace, patch)
     runs = column_runs(patch, columns)
     bounds = None
     for masses in spread_columns(workspace, patch, filters.frame, near, runs):
         stack = masses.lattice
         if bounds is None:
-            bounds = filters.bounds(masses._replace(lattice=stack[0]), output)
+            (bounds,) = filters.bounds(masses._replace(lattice=stack[0]))
         for layer in stack:
-            values = filters.values(layer, output, overwrite=True)
+            (values,) = filters.values(layer)
             if values is not layer:
                 layer[...] = values
         yield Field(filters.frame, stack, bounds)
@@ -62,8 +61,9 @@ def stacked_fields(
 
 def column_runs(patch: FixedPatch, columns: int) -> list[slice]:
     """Those of an answer that are spread and read together."""
-    layers = min(tuning.MOST_STACKED_NODES // patch.nodes, tuning.MOST_LAYERS)
-    return list(slices(columns, max(layers, 1)))
+    most_layers = min(max(tuning.MOST_STACKED_NODES // patch.nodes, 1), tuning.MOST_LAYERS)
+    stacks = math.ceil(columns / most_layers)
+    return list(slices(columns, math.ceil(columns / stacks)))
 
 
 class _Filters:
@@ -83,21 +83,29 @@ class _Filters:
             dict(zip(filters, all_taps[kind::kinds], strict=True)) for kind in range(kinds)
         )
 
-    def values(self, lattice: Array, output: Output, overwrite: bool) -> Array:
-        return filtered(self._workspace.backend, lattice, output, self._taps, overwrite=overwrite)
+    def values(self, lattice: Array) -> Iterator[Array]:
+        """Each output's. They use up the lattice, so ask for each one's bounds first."""
+        return self._through(lattice, self._patch.bank.outputs, self._taps, coarsen=False)
 
-    def bounds(self, masses: Masses, output: Output) -> Array:
-        backend = self._workspace.backend
+    def bounds(self, masses: Masses) -> Iterator[Array]:
+        """Each output's."""
         patch = self._patch
-        envelope_sums = filtered(
-            backend, masses.lattice, output, self._upper, coarsen=True, stencil=patch.stencil
-        )
         kernel_sum = self._workspace.kernel_sum
         terms = certificate.fixed_terms(patch, masses, kernel_sum, self._from_outside)
-        return backend.bounds(envelope_sums, terms)
+        for sums in self._through(masses.lattice, patch.bank.outputs, self._upper, coarsen=True):
+            yield self._workspace.backend.bounds(sums, terms)
 
     def least_sizes(self, lattice: Array, output: Output) -> Array:
         """In each coarse cell, a lower bound on the sum of the terms' magnitudes."""
+        return next(self._through(lattice, (output,), self._lower, coarsen=True))
+
+    def _through(
+        self,
+        lattice: Array,
+        outputs: SeparableOutputs,
+        taps: dict[AxisFunction, Array],
+        coarsen: bool,
+    ) -> Iterator[Array]:
         backend = self._workspace.backend
         stencil = self._patch.stencil
-        return filtered(backend, lattice, output, self._lower, coarsen=True, stencil=stencil)
+        return filtered_in_turn(backend, lattice, outputs, taps, coarsen=coarsen, stencil=stencil)

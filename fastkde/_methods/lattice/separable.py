@@ -41,6 +41,11 @@ def plain_gaussian(d: int) -> Output:
     return ((GAUSSIAN,) * d,)
 
 
+def by_first_function(outputs: SeparableOutputs) -> list[list[Output]]:
+    """Runs of derivatives that share their function of the first axis. Each is one product."""
+    return [list(run) for _, run in itertools.groupby(outputs, key=lambda output: output[0][0])]
+
+
 def dimension_of(outputs: SeparableOutputs) -> int:
     return len(outputs[0][0])
 
