@@ -19,7 +19,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import PointsJob
 from fastkde._model.logsum import LogSum
 from fastkde._tuning.backends import TASKS_AHEAD
-from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS
+from fastkde._tuning.passes import MOST_FLAT_NUMBERS_WITHOUT_TASKS, MOST_NUMBERS_WITHOUT_TASKS
 from fastkde._util import cuda
 from fastkde._util.arrays import Computing, to_host
 
@@ -32,6 +32,7 @@ LAYOUTS = {
     "rows": lambda table: table,
     "columns": lambda table: table.T.copy().T,
     "strided": lambda table: table.repeat(2, axis=0)[::2],
+    "some columns": lambda table: table[:, [*range(table.shape[1]), 0]].copy()[:, :-1],
 }
 
 
@@ -143,6 +144,15 @@ def test_a_few_long_rows_are_whitened_in_panels(count, product, rng):
     kernel_sum = estimate_of(kde).scaled_sum().solver.kernel_sum
     expected = kernel_sum.bandwidth.whitening @ (data[:count] - kernel_sum.samples.middle).T
     np.testing.assert_allclose(kernel_sum.whitened(Coordinates(data[:count])), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("count", [MANY, MOST_FLAT_NUMBERS_WITHOUT_TASKS + 12_345])
+def test_flat_passes_agree_with_array_code(count, rng):
+    values = rng.random(count)
+    np.testing.assert_array_equal(PASSES.mapped(np.sqrt, values), np.sqrt(values))
+    assert PASSES.total(np.square, values) == pytest.approx(values @ values, rel=1e-13)
+    assert PASSES.reduced(np.min, values) == values.min()
+    assert PASSES.argmax(values) == values.argmax()
 
 
 def test_a_sum_forgets_known_weights_that_were_replaced():

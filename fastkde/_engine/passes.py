@@ -14,7 +14,7 @@ from fastkde._inputs.reals import read_plainly
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.logsum import LogSum
 from fastkde._model.settings import Settings
-from fastkde._tuning.passes import MOST_NUMBERS_WITHOUT_TASKS, NUMBERS_PER_DEVICE_BLOCK
+from fastkde._tuning import passes as tuning
 from fastkde._util import cuda
 from fastkde._util.arrays import Array, namespace, on_device, slices
 
@@ -47,7 +47,9 @@ class Passes:
         n, d = table.shape
         if namespace(table) is np:
             return list(self._host.in_blocks(function, n, d))
-        return [function(block) for block in slices(n, math.ceil(NUMBERS_PER_DEVICE_BLOCK / d))]
+        return [
+            function(block) for block in slices(n, math.ceil(tuning.NUMBERS_PER_DEVICE_BLOCK / d))
+        ]
 
     def mapped(self, function: Callable[[Array], Array], values: Array) -> Array:
         """`function(values)`, for array code that works entry by entry on flat float64."""
@@ -62,8 +64,8 @@ class Passes:
         return results
 
     def total(self, function: Callable[[Array], Array], values: Array) -> float:
-        """The sum of what `mapped` gives."""
-        if _is_one_piece(values):
+        """The sum of what `mapped` gives. Blocks spare it the fresh memory for all of that."""
+        if _is_one_piece(values, most=tuning.MOST_NUMBERS_WITHOUT_TASKS):
             return float(function(values).sum())
         return math.fsum(
             self.in_blocks(lambda block: function(values[block]).sum(), values[:, None])
@@ -102,7 +104,7 @@ class Passes:
     def _loops_for(self, array: Array) -> PassLoops | None:
         """None where plain array code should take the whole array."""
         if isinstance(array, np.ndarray):
-            return self._host if array.size > MOST_NUMBERS_WITHOUT_TASKS else None
+            return self._host if array.size > tuning.MOST_NUMBERS_WITHOUT_TASKS else None
         if not array.size or cuda.fault():
             return None
         return _gpu_loops(cuda.cupy().cuda.Device().id)
@@ -112,8 +114,8 @@ _on_threads = functools.cache(Passes)
 ON_THIS_THREAD = Passes(threads=1)
 
 
-def _is_one_piece(values: Array) -> bool:
-    return len(values) <= MOST_NUMBERS_WITHOUT_TASKS or on_device(values)
+def _is_one_piece(values: Array, most: int = tuning.MOST_FLAT_NUMBERS_WITHOUT_TASKS) -> bool:
+    return len(values) <= most or on_device(values)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ MOST_NUMBERS_PER_TASK = 2**18  # a huge page of fresh memory, and within reach o
 FEWEST_ROWS = 128  # in a task, beside which its extremes are small
 FEWEST_ROWS_FOR_PRODUCTS = 2048  # beside which its d x d products are small
 MOST_NUMBERS_WITHOUT_TASKS = 2**17  # less work than this does not repay waking a thread
+MOST_FLAT_NUMBERS_WITHOUT_TASKS = 2**19  # the same, for one quick operation on each
 MOST_AXES_IN_LANES = 4  # with more, matrix products are faster
 MOST_AXES_COPIED_BY_COLUMN = 3  # from a table with gaps, or in another order
 SURVEY_LANES = 256  # whose running extremes and sums stay in the nearest cache
