@@ -122,7 +122,7 @@ def test_a_patch_s_bound_holds_for_one_sample(d, rng):
 
 @pytest.mark.parametrize("d", [1, 2, 3])
 @pytest.mark.parametrize("sample_half_side", [7.5, 11], ids=["samples on it", "samples off it"])
-@pytest.mark.parametrize("stencil", [STENCIL, WIDE_STENCIL])
+@pytest.mark.parametrize("stencil", [STENCIL, pytest.param(WIDE_STENCIL, marks=pytest.mark.slow)])
 def test_a_patch_s_bound_holds_at_its_faces(d, sample_half_side, stencil, rng):
     corners = np.outer([-1, 1], np.ones(d))
     data = sample_half_side * np.vstack([corners, rng.uniform(-1, 1, (60, d))])

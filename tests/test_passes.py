@@ -105,7 +105,11 @@ def test_the_compiled_survey_has_the_bits_of_the_array_code():
         def bandwidths():
             rng = np.random.default_rng(0)
             tables = [rng.standard_normal(({MANY}, d)) + 5 for d in (1, 2, 3, 4)]
-            return [fastkde.KDE(table, "scott").H.tobytes() for table in tables]
+            return [
+                fastkde.KDE(table, "scott", weights=weights).H.tobytes()
+                for table in tables
+                for weights in (None, rng.random(len(table)))
+            ]
 
         by_arrays = bandwidths()
         assert "numba" not in sys.modules
@@ -153,6 +157,17 @@ def test_flat_passes_agree_with_array_code(count, rng):
     assert PASSES.total(np.square, values) == pytest.approx(values @ values, rel=1e-13)
     assert PASSES.reduced(np.min, values) == values.min()
     assert PASSES.argmax(values) == values.argmax()
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 4])
+def test_weighted_sums_in_one_pass(d, rng):
+    table = rng.standard_normal((rows_for(np, d), d))
+    weights = rng.random(len(table))
+    origin = np.arange(1.0, d + 1)
+    sums = PASSES.weighted_sums(Coordinates(table), weights, origin)
+    offsets = table - origin
+    np.testing.assert_allclose(sums.offsets, weights @ offsets, rtol=1e-12)
+    np.testing.assert_allclose(sums.products, weights * offsets.T @ offsets, rtol=1e-12)
 
 
 def test_a_sum_forgets_known_weights_that_were_replaced():

@@ -11,7 +11,7 @@ from fastkde._backends.cpu.passes import CpuPassLoops
 from fastkde._backends.passes import PassLoops
 from fastkde._backends.protocol import Result
 from fastkde._inputs.reals import read_plainly
-from fastkde._model.coordinates import Coordinates
+from fastkde._model.coordinates import Coordinates, OffsetSums
 from fastkde._model.logsum import LogSum
 from fastkde._model.settings import Settings
 from fastkde._tuning import passes as tuning
@@ -41,6 +41,18 @@ class Passes:
         if loops is None:
             return read_plainly(table, copy)
         return loops.survey(table, copy, with_sums, diagonal)
+
+    def weighted_sums(
+        self, samples: Coordinates, weights: Array, origin: Array
+    ) -> OffsetSums | None:
+        """`scatter.offset_sums` of a large table in one pass, or None if it has no such loop."""
+        if (
+            samples.xp is not np
+            or samples.residual is not None
+            or samples.d > tuning.MOST_AXES_IN_LANES
+        ):
+            return None
+        return self._host.weighted_sums(samples.value, weights, origin)
 
     def in_blocks(self, function: Callable[[slice], Result], table: Array) -> list[Result]:
         """Array code's result for each block of an (n, d) table's rows, in order."""

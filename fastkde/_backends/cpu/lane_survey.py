@@ -32,10 +32,11 @@ class LaneSurvey:
         self._records = np.empty((count, fields, len(self._lane_origins)))
         self._fill = _filler()
 
-    def fill(self, number: int, rows: Array) -> None:
+    def fill(self, number: int, rows: Array, weights: Array | None) -> None:
         """One of the `count` records, from float64 rows that make whole long ones."""
         long_rows = rows.reshape(-1, len(self._lane_origins))
-        self._fill(long_rows, self._lane_origins, self._records[number])
+        by_long_row = None if weights is None else weights.reshape(len(long_rows), -1)
+        self._fill(long_rows, self._lane_origins, self._records[number], by_long_row)
 
     def extremes(self) -> Array:
         least = self._by_axis(self._records[:, LEAST].min(axis=0))
@@ -57,7 +58,7 @@ def joined_rows(d: int) -> int:
     return SURVEY_LANES // d
 
 
-def _filler() -> Callable[[Array, Array, Array], None]:
+def _filler() -> Callable[[Array, Array, Array, Array | None], None]:
     """The compiled loop needs one pass and no GIL, but is not worth loading Numba for."""
     if "fastkde._backends.cpu.compiler" not in sys.modules or cpu.fault():
         return fill_by_arrays
@@ -66,14 +67,20 @@ def _filler() -> Callable[[Array, Array, Array], None]:
     return fill_by_loop
 
 
-def fill_by_arrays(rows: Array, origins: Array, record: Array) -> None:
+def fill_by_arrays(
+    rows: Array, origins: Array, record: Array, weights: Array | None = None
+) -> None:
+    """`weights` has a row for each long one, with an entry for each row that it joins."""
     rows.min(axis=0, out=record[LEAST])
     rows.max(axis=0, out=record[GREATEST])
     if len(record) == OFFSETS:
         return
     record[OFFSETS:] = 0
     offsets = rows - origins
-    offsets.sum(axis=0, out=record[OFFSETS])
+    weighted = offsets
+    if weights is not None:
+        weighted = offsets * weights.repeat(len(origins) // weights.shape[1], axis=1)
+    weighted.sum(axis=0, out=record[OFFSETS])
     for shift, products in enumerate(record[PRODUCTS:]):
         paired = len(origins) - shift
-        (offsets[:, :paired] * offsets[:, shift:]).sum(axis=0, out=products[:paired])
+        (weighted[:, :paired] * offsets[:, shift:]).sum(axis=0, out=products[:paired])

@@ -30,9 +30,11 @@ class _Findings(NamedTuple):
     sums: OffsetSums | None
 
     @classmethod
-    def of(cls, table: Array, origin: Array | None, diagonal: bool) -> "_Findings":
+    def of(
+        cls, table: Array, origin: Array | None, diagonal: bool, weights: Array | None = None
+    ) -> "_Findings":
         rows = Coordinates(table)
-        sums = None if origin is None else offset_sums(rows, origin, diagonal=diagonal)
+        sums = None if origin is None else offset_sums(rows, origin, weights, diagonal=diagonal)
         return cls(rows.extremes, sums)
 
     def plus(self, other: "_Findings") -> "_Findings":
@@ -75,18 +77,32 @@ class CpuPassLoops(Cpu):
             sums = sums._replace(products=sums.squares)
         return Coordinates(stored, survey=Survey(extremes, overview, sums))
 
-    def _in_lanes(self, read: _Read, n: int, d: int, origin: Array | None) -> Iterator[_Findings]:
+    def weighted_sums(self, table: Array, weights: Array, origin: Array) -> OffsetSums:
+        """For a stored table of few axes."""
+        n, d = table.shape
+        findings = self._in_lanes(table.__getitem__, n, d, origin, weights)
+        _, sums = functools.reduce(_Findings.plus, findings)
+        assert sums is not None
+        return sums
+
+    def _in_lanes(
+        self, read: _Read, n: int, d: int, origin: Array | None, weights: Array | None = None
+    ) -> Iterator[_Findings]:
         multiple = joined_rows(d)
         end = n // multiple * multiple
         blocks = _blocks(end, d, multiple, multiple)
         lanes = LaneSurvey(d, origin, len(blocks))
 
+        def weights_of(block: slice) -> Array | None:
+            return None if weights is None else weights[block]
+
         def survey_block(number: int) -> _Findings | None:
             """The first task also takes the rows that fill no long one."""
-            lanes.fill(number, read(blocks[number]))
+            lanes.fill(number, read(blocks[number]), weights_of(blocks[number]))
             if number > 0 or end == n:
                 return None
-            return _Findings.of(read(slice(end, n)), origin, diagonal=False)
+            rest = slice(end, n)
+            return _Findings.of(read(rest), origin, diagonal=False, weights=weights_of(rest))
 
         of_the_rest, *_ = self.map(survey_block, range(len(blocks)))
         yield _Findings(lanes.extremes(), None if origin is None else lanes.sums())

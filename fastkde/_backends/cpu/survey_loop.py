@@ -1,5 +1,8 @@
 """`lane_survey.fill_by_arrays` in one pass. Nothing here may be reordered or fused."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from fastkde._backends.cpu.compiler import Constants, compiled
@@ -8,7 +11,17 @@ from fastkde._backends.cpu.lowering import Value
 from fastkde._util.arrays import Array
 
 
-def fill_record(c: Value, rows: Array, origins: Array, offsets: Array, record: Array) -> None:
+def fill_record(
+    c: Value,
+    rows: Array,
+    origins: Array,
+    weights: Array,
+    offsets: Array,
+    scratch: Array,
+    record: Array,
+) -> None:
+    """`weights` is None unless `c.weighted_axes` gives the table's number of axes."""
+    weighted = scratch if c.weighted_axes else offsets
     lanes = len(origins)
     least = record[LEAST]
     greatest = record[GREATEST]
@@ -29,16 +42,26 @@ def fill_record(c: Value, rows: Array, origins: Array, offsets: Array, record: A
             continue
         for lane in range(lanes):
             offsets[lane] = rows[row, lane] - origins[lane]
-            record[OFFSETS, lane] += offsets[lane]
+        if c.weighted_axes:
+            for member in range(weights.shape[1]):
+                for axis in range(c.weighted_axes):
+                    lane = member * c.weighted_axes + axis
+                    weighted[lane] = offsets[lane] * weights[row, member]
+        for lane in range(lanes):
+            record[OFFSETS, lane] += weighted[lane]
         for shift in range(len(record) - PRODUCTS):
             partners = offsets[shift:]
             products = record[PRODUCTS + shift]
             for lane in range(len(partners)):
-                products[lane] += offsets[lane] * partners[lane]
+                products[lane] += weighted[lane] * partners[lane]
 
 
-_loop = compiled(fill_record, Constants())
+@functools.cache
+def _loop(weighted_axes: int) -> Callable[..., None]:
+    return compiled(fill_record, Constants(weighted_axes=weighted_axes))
 
 
-def fill_by_loop(rows: Array, origins: Array, record: Array) -> None:
-    _loop(rows, origins, np.empty(len(origins)), record)
+def fill_by_loop(rows: Array, origins: Array, record: Array, weights: Array | None = None) -> None:
+    lanes = len(origins)
+    run = _loop(0 if weights is None else lanes // weights.shape[1])
+    run(rows, origins, weights, np.empty(lanes), np.empty(lanes), record)
