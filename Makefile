@@ -36,8 +36,9 @@ bench: .venv/has-bench $(GPU:%=.venv/has-% .venv/has-bench-gpu)
 calibrate: .venv/has-test $(GPU:%=.venv/has-%)
 	$(BIN)/python bench/calibrate.py $(ARGS)
 
-figures: .venv/has-plot
+figures: .venv/has-test .venv/has-frameworks
 	$(BIN)/python docs/figures.py
+	cd docs/images && MPLBACKEND=agg ../../$(BIN)/python -m doctest ../recipes.md
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -68,8 +68,8 @@ class KDE:
         periodic: The axes whose bounds wrap around. The others reflect.
         log: The axes to smooth in log space, on which the data must be positive. There the
             bandwidth and H are in natural logarithms. All else stays in the data's units.
-        dropna: Leave out the rows with a missing value in the data, `weights` or `counts`. Results
-            for each sample are NaN there.
+        dropna: Leave out the rows with a missing value in the data, `weights` or `counts`.
+            Results for each sample are NaN there.
         adaptive: True for Abramson's square-root law, or (n,) factors on each sample's bandwidth.
         rtol: Every density is within `rtol * f + atol` of the exact sum, however far out. Defaults
             to 1e-6, or 1e-4 for float32 data. 0 sums every pair in float64.
@@ -447,8 +447,8 @@ class KDE:
 
         Raises:
             ValueError: If `values` are not finite, or do not match the data's rows; if the points
-                do not match the data's columns; if either tracks a gradient; or for a debiased
-                estimate.
+                do not match the data's columns; if either tracks a gradient; for a debiased
+                estimate; or for a conditional that has dropped or repeated rows.
 
         >>> KDE([0.0, 1.0, 3.0], bandwidth=0.5).regress([10, -10, 4], [0.5, 2.0, 100.0]).round(2)
         array([ 0.  , -2.98,  4.  ])
@@ -665,7 +665,7 @@ class KDE:
         Returns:
             A `KDE` with the same kernel and bounds, but other centres, weights, local widths and H.
             It refuses what needs the centres to be the observations: `stderr`, `logpdf_loo`,
-            `entropy` and `debiased`.
+            `entropy`, `regress` and `debiased`.
 
         Raises:
             ValueError: For a higher-order kernel or a kernel function, or if this estimate is
