@@ -40,6 +40,7 @@ DEFINITION = re.compile(r"(?m)^(?P<name>\w+_SECONDS) = (?P<value>[\d.e+-]+)")
 NUDGE = 1.1
 REPEATS = 3
 GRID_HALF_SIDE = 5.0
+CUBE = math.sqrt(3)  # half the side of one whose variance is 1
 
 # The weight on keeping a constant as it is, where one case has a weight of 1. Without it, those
 # that the cases can barely tell apart would drift in opposite directions.
@@ -55,6 +56,7 @@ class Case(NamedTuple):
     rtol: float = 1e-6
     correlation: float = 0.0
     derivatives: tuple[int, ...] = ()
+    has_edges: bool = False  # the samples fill a cube, and the points lie around it
 
 
 class Constant(NamedTuple):
@@ -86,6 +88,11 @@ def host_cases() -> Iterator[Case]:
         yield Case("bins", 1, n, 1024, kernel)
     for n, nodes in itertools.product((3000, 300_000), (128, 512)):
         yield Case("scan lines", 2, n, nodes, "biweight")
+    for d, kernel in itertools.product((1, 2, 3), ("epanechnikov", "triweight")):
+        for n, m in [(20_000, 20_000), (300_000, 300_000), (300_000, 3000), (3000, 300_000)]:
+            yield Case("moment tree", d, n, m, kernel)
+    for d, n, m in itertools.product((1, 2), (20_000, 500_000), (20_000, 500_000)):
+        yield Case("local series", d, n, m, has_edges=True)
     for d, correlation in [(1, 0.0), (2, 0.0), (2, 0.5)]:
         yield Case("box pairs", d, 300, 100, correlation=correlation)
         for n in (300, 5000):
@@ -94,9 +101,11 @@ def host_cases() -> Iterator[Case]:
 
 
 def kernel_sum_for(case: Case) -> KernelSum:
-    """Normal samples under Scott's rule."""
+    """Samples with a variance of 1, under Scott's rule."""
     spec = fastkde.Kernel(case.kernel).spec(case.d)
-    samples = np.random.default_rng(0).standard_normal((case.n, case.d))
+    rng = np.random.default_rng(0)
+    shape = (case.n, case.d)
+    samples = rng.uniform(-CUBE, CUBE, shape) if case.has_edges else rng.standard_normal(shape)
     correlations = np.where(np.eye(case.d, dtype=bool), 1.0, case.correlation)
     H = correlations * case.n ** (-2 / (case.d + 4)) / spec.variance
     return KernelSum(Coordinates(samples), BandwidthMatrix.of_matrix(H), spec)
@@ -106,7 +115,10 @@ def job_for(case: Case) -> Job:
     if case.method in ("bins", "scan lines"):
         axes = [np.linspace(-GRID_HALF_SIDE, GRID_HALF_SIDE, case.m)] * case.d
         return GridJob(axes, case.rtol, log_atol=math.log(case.rtol), xp=np)
-    points = np.random.default_rng(1).standard_normal((case.m, case.d))
+    rng = np.random.default_rng(1)
+    points = rng.standard_normal((case.m, case.d))
+    if case.has_edges:
+        points = rng.uniform(-3 * CUBE, 3 * CUBE, points.shape)
     if case.method in ("box pairs", "box tree", "cdf table"):
         lower = np.full_like(points.T, -np.inf)
         return BoxesJob(lower, points.T.copy(), case.rtol, images_per_axis=1)

@@ -34,6 +34,10 @@ def grid(kde, _points):
     return density
 
 
+def at_the_last_samples(kde, points):
+    return kde.pdf(points[-20:])
+
+
 class Case(NamedTuple):
     data: np.ndarray
     use: object = KDE.pdf
@@ -50,6 +54,9 @@ CASES = {
     "shortcut": Case(PLANE),
     "all pairs": Case(PLANE),
     "pruned tiles": Case(PLANE),
+    "moment tree": Case(PLANE, options=EPANECHNIKOV),
+    "local series": Case(PLANE),
+    "outskirts": Case(np.vstack([PLANE, 40 + PLANE[:20]]), at_the_last_samples),
     "screen": Case(np.tile(PLANE[:100], 8)),
     "lattice": Case(PLANE),
     "adaptive lattice": Case(PLANE, options=(("adaptive", SCALES),)),

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from fastkde._methods import folded_pairs, in_parts, reference
+from fastkde._methods import folded_pairs, in_parts, outskirts, reference
 from fastkde._methods.base import Method
 from fastkde._methods.boxes import pairs, table, tree
 from fastkde._methods.direct import all_pairs, pruned
+from fastkde._methods.expansions import moments, series
 from fastkde._methods.grid import bins, nodes, scan_lines
 from fastkde._methods.lattice import adaptive, exponential, fixed
 from fastkde._methods.screen import method as screen
@@ -19,7 +20,10 @@ METHODS: tuple[Method[Any], ...] = (
     fixed.METHOD,
     adaptive.METHOD,
     screen.METHOD,
+    outskirts.METHOD,
     pruned.METHOD,
+    moments.METHOD,
+    series.METHOD,
     exponential.METHOD,
     folded_pairs.METHOD,
     in_parts.METHOD,

@@ -85,3 +85,26 @@ MOST_STEPS_IN_ONE_ACCUMULATOR = 2
 # Coordinates are cut off here for tensor cores, as float16 ends at 65,504.
 # A sample so far out keeps its own norm, and so adds nothing.
 FARTHEST_FLOAT16 = 3e4
+
+
+# The moment tree
+
+# Within reach, a slip moves r^2 by at most twice itself. The other half covers rounding r^2, and
+# the reference's own.
+BLUR_PER_SLIP = 4
+
+# A group so far from the centre that its edge is blurred by more than this is not summed.
+MOST_BLUR = 1e-3
+
+# In eps, for each degree and once more: forming a feature of a point and one of a sample,
+# multiplying by them, and adding up the lanes.
+MOMENT_ROUNDINGS = 8
+
+
+# Local series
+
+# In eps, for each term of a series: a power of a sample's offset, and a step of Horner's rule.
+SERIES_ROUNDINGS = 2
+
+# In slips, times a sample's distance: the slip itself, and the rounding of the exponent.
+SLIPS_PER_EXPONENT = 2

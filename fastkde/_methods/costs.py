@@ -1,7 +1,7 @@
 """How long direct sums take, in seconds. Rough, but the methods mostly differ by far more."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
 from fastkde._tuning import direct as tuning
+from fastkde._tuning import planning
 from fastkde._tuning.backends import MOST_HELD_COLUMNS
-from fastkde._tuning.planning import AXES_THAT_BOXES_SEPARATE, CALLS_TO_LOOK_AT_DATA
-from fastkde._tuning.tree import GROUP_REACH
+from fastkde._tuning.tree import GROUP_REACH, NEAR_SQUARED_DISTANCE
 from fastkde._util.arrays import Array, spread_indices, to_host
 
 _FLOAT64_BYTES = np.dtype(np.float64).itemsize
@@ -54,7 +54,17 @@ def reference_box_seconds(kernel_sum: KernelSum[KernelSpec], boxes: int) -> floa
 
 def looking_seconds(backend: Backend) -> float:
     """The least that a method is charged if its plan needs a look at the data."""
-    return CALLS_TO_LOOK_AT_DATA * backend.speeds.call
+    return planning.CALLS_TO_LOOK_AT_DATA * backend.speeds.call
+
+
+def least_lattice_seconds(kernel_sum: KernelSum[KernelSpec], backend: Backend) -> float:
+    """As `looking_seconds`, but less if the samples span so few bandwidths that the look pays."""
+    if backend.xp is np and len(kernel_sum) <= planning.MOST_SAMPLES_TO_MEASURE:
+        least, greatest = kernel_sum.samples.extremes
+        sides = (greatest - least) / kernel_sum.spans + planning.SMALL_LATTICE_MARGINS
+        if math.prod(sides.tolist()) <= planning.MOST_SMALL_LATTICE_VOLUME:
+            return planning.CALLS_FOR_A_SMALL_LATTICE * backend.speeds.call
+    return looking_seconds(backend)
 
 
 def pair_seconds(loop: PairLoopSpec, backend: Backend) -> float:
@@ -141,9 +151,15 @@ class PrunedEstimate:
         return self.building + m * self.per_point
 
 
-def estimating_seconds(d: int) -> float:
-    """What `estimate_pruned` itself takes, on the host."""
-    return tuning.ESTIMATING_AXIS_SECONDS * d * tuning.SUBSAMPLE_POINTS * tuning.SUBSAMPLE_SAMPLES
+def worth_estimating_seconds(d: int) -> float:
+    """The least that a job must take for a look at its `Neighbourhoods` to pay."""
+    pairs = tuning.SUBSAMPLE_POINTS * tuning.SUBSAMPLE_SAMPLES
+    return planning.ESTIMATES_TO_PRUNE * tuning.ESTIMATING_AXIS_SECONDS * d * pairs
+
+
+def support_radius(kernel: KernelSpec, d: int) -> float:
+    """That of a ball about as large as a compact kernel's support."""
+    return float(d**tuning.CUBE_RADIUS_EXPONENT) if kernel.product else 1.0
 
 
 def estimate_pruned(
@@ -155,11 +171,15 @@ def estimate_pruned(
     m = len(job)
     d = loop.d
     group = backend.group(loop)
-    around = _Neighbourhoods(kernel_sum, job)
+    around = Neighbourhoods(kernel_sum, job)
     # A tree splits only a few axes, and along the others its boxes span nearly all the samples.
-    cutoffs = around.cutoffs(loop, job.rtol) * math.sqrt(max(d / AXES_THAT_BOXES_SEPARATE, 1))
+    blunting = math.sqrt(max(d / planning.AXES_THAT_BOXES_SEPARATE, 1))
+    cutoffs = around.cutoffs(loop, job.rtol) * blunting
     group_radius = around.relative_radius(min(group, m) * n / m)
     per_pair = pair_seconds(loop, backend)
+    # Only the leaves beyond those that hold most of the sum can be far tiles.
+    near_radii = np.minimum(around.near_radii(), cutoffs)
+    per_near_pair = pair_seconds(replace(loop, far_tiles=False), backend)
     ordering_points = ordering_seconds(backend, m, d, group)
 
     def with_leaf(leaf: int) -> PrunedEstimate:
@@ -169,6 +189,9 @@ def estimate_pruned(
         pairs = visited.mean()
         nodes = tuning.NODES_PER_LEAF * pairs / leaf + tuning.NODES_PER_LEVEL * math.log2(n)
         summing = pairs * per_pair + nodes * speeds.node * (1 + d / 2)
+        if loop.far_tiles:
+            near = around.samples_within(near_radii + overhangs).mean()
+            summing += near * (per_near_pair - per_pair)
         if loop.adaptive:
             summing *= tuning.ADAPTIVE_SLOWDOWN
         boxing = n / leaf * tuning.LEAF_PASSES * d * speeds.element
@@ -184,7 +207,7 @@ def estimate_pruned(
     return min(map(with_leaf, leaves), key=lambda estimate: estimate.seconds(m))
 
 
-class _Neighbourhoods:
+class Neighbourhoods:
     """How the samples lie around a few of the points, as far as a subsample tells.
 
     A ball around each point holds its nearest few of the subsample. Inside it the density counts
@@ -213,13 +236,19 @@ class _Neighbourhoods:
         """For each point, the distance beyond which samples can be skipped."""
         profile = loop.kernel.profile
         if profile.compact:
-            radius = self._d**tuning.CUBE_RADIUS_EXPONENT if loop.kernel.product else 1.0
-            return np.full_like(self.ball_radii, radius)
+            return np.full_like(self.ball_radii, support_radius(loop.kernel, self._d))
         # Terms matter until they fall to about rtol times that of the nearest sample.
         _, rate = loop.ceiling
         further = (tuning.EXTRA_DEPTH - math.log(rtol)) / rate
-        nearest = np.minimum(self._distances[:, 0], self.ball_radii * self.relative_radius(1))
-        return np.sqrt(nearest**2 + further) if profile.squared else nearest + further
+        return np.sqrt(self._nearest**2 + further) if profile.squared else self._nearest + further
+
+    def near_radii(self) -> Array:
+        """Within which lies all but a few percent of each point's Gaussian sum."""
+        return np.sqrt(self._nearest**2 + self._d + NEAR_SQUARED_DISTANCE)
+
+    @property
+    def _nearest(self) -> Array:
+        return np.minimum(self._distances[:, 0], self.ball_radii * self.relative_radius(1))
 
 
 def _sorted_distances(kernel_sum: KernelSum[KernelSpec], job: PointsJob) -> Array:

@@ -18,10 +18,20 @@ NODES_PER_BLOCK = 2**22  # of a grid, listed as points at a time
 # Planning
 NOT_WORTH_PLANNING_SECONDS = 1.2e-4  # so short a job would feel even the other methods' bounds
 CALLS_TO_LOOK_AT_DATA = 25  # a job must cost this many before a look at its data can pay
+CALLS_FOR_A_SMALL_LATTICE = 12  # or this many, where one is sure to be found, on the CPU
+MOST_SMALL_LATTICE_VOLUME = 4000  # in bandwidths^d
+SMALL_LATTICE_MARGINS = 14  # in bandwidths, which its filters add to each side
+MOST_SAMPLES_TO_MEASURE = 2**16  # with more, spreading them takes longer than any look
 ESTIMATES_TO_PRUNE = 20  # a job must take this many times as long as estimating pruned tiles
 FEWEST_PAIR_OPERATIONS = 7  # a compact kernel in one dimension
 FEWEST_LEAVES = 16  # in a tree that is worth building
 AXES_THAT_BOXES_SEPARATE = 16  # with more, a box's distance is only a part of its samples'
+
+# Refusals
+MOST_HOURS = 2.0  # that a job may be expected to take, unless the user allows more
+SECONDS_NEVER_REFUSED = 1.0  # so that small jobs do not look up that limit
+BYTES_THAT_ALWAYS_FIT = 2**24  # likewise for the memory's size
+GPU_ARRAY_CODE_GAIN = 300  # over NumPy, at the most: about the ratio of their memories' speeds
 
 # The shortcut
 SHORTCUT_OPERATIONS = 2e7  # the most that it takes on, as it runs on one thread

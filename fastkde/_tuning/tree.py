@@ -28,3 +28,24 @@ LEVELS_PER_LAUNCH = 8
 # any one of them by about this many of its own radii. On a GPU that gives the pairs of a simulated
 # walk to within 4%, for 10^6 normal samples in 2, 4 and 6 dimensions.
 GROUP_REACH = {"numba": 0.5, "cupy": 1.6}
+
+# Far tiles lie beyond a point's nearest sample by d plus this, in squared bandwidths. That is about
+# the 97th percentile of chi-squared, as float32's error on the rest of the sum fits the budget.
+NEAR_SQUARED_DISTANCE = 7
+
+# The moment tree
+MOMENT_GROUP = 16  # points that walk together
+MOMENT_LEAF = 16  # samples; a multiple of the group
+WIDE_SHELL_ROWS = 4  # samples that a group takes at a time; they must divide the leaf
+NARROW_SHELL_ROWS = 1
+MOMENT_TASK_SAMPLES = 2**17  # under the nodes whose moments one task finds
+
+# Local series
+CELL_SIDE = 2.0  # in bandwidths
+MOST_SERIES_TERMS = 28  # along one axis; a multiple of the rows
+SERIES_LEAF = 128  # samples; a multiple of the lanes
+SERIES_LANES = 8
+SERIES_ROWS = 4  # coefficients that are added up, or vectors of points that are read, at a time
+CENTRE_DEPTH = 2.0  # the samples that place a series' centre lie within so many e-folds of the best
+SERIES_BUDGET_SHARE = 0.3  # of the tolerance, for skipped nodes, and again for the terms left off
+SERIES_SPENDING_SHARE = 1 / 32  # of what is left of either, that one node may take

@@ -16,7 +16,7 @@ def _least_seconds(job: PointsJob, context: Context) -> float:
     d = job.points.d
     calls = context.settings.expected_calls
     copying = costs.ordering_seconds(backend, n, d, leaf=n) / calls
-    estimating = planning.ESTIMATES_TO_PRUNE * costs.estimating_seconds(d)
+    estimating = costs.worth_estimating_seconds(d)
     rows = n // calls + len(job)
     ordering = costs.ordering_seconds(backend, rows, d, leaf=n // planning.FEWEST_LEAVES + 1)
     return max(copying + estimating, ordering, costs.looking_seconds(backend))

@@ -175,9 +175,8 @@ def _least_seconds(job: PointsJob, context: Context) -> float:
     backend = context.backend
     spreading = len(context.kernel_sum) * backend.speeds.stencil[job.points.d - 1]
     attempts = 1 + job.routing.failed.count(METHOD.name)  # by which a plan's time is multiplied
-    return max(
-        attempts * spreading / context.settings.expected_calls, costs.looking_seconds(backend)
-    )
+    looking = costs.least_lattice_seconds(context.kernel_sum, backend)
+    return max(attempts * spreading / context.settings.expected_calls, looking)
 
 
 def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
