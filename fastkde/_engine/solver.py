@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastkde._backends.protocol import Backend
-from fastkde._engine import planner
+from fastkde._engine import planner, refusals
 from fastkde._methods.base import Choice, Result
 from fastkde._methods.cache import Cache
 from fastkde._methods.features import Feature, features_of_job, features_of_sum
@@ -117,6 +117,7 @@ class Solver:
     ) -> Result:
         if not len(job) or not self.kernel_sum.has_weight:
             return Result(job.zero_sums())
+        refusals.check_memory(job)
         home = job.xp
         choice = choice or self.choose(job)
         job = self._placed(job, choice)
@@ -135,6 +136,7 @@ class Solver:
         return Result(sums.to_device(home))
 
     def _placed(self, job: Job, choice: Choice) -> Job:
+        refusals.check_time(job, choice, self, is_compiled=self.device.backend is not None)
         return job if choice.method.delegates else job.to_device(self.xp)
 
     def _run(self, job: Job, choice: Choice, given: Array | None) -> Result:
