@@ -122,7 +122,8 @@ def test_series_around_a_disc(d, rtol, rng):
     H = random_matrix(rng, d, 0.1)
     weights = rng.exponential(size=len(data))
     assert_meets_rules(data, points, H, "numba", ["local series"], [rtol], weights=weights)
-    assert share_served("local series", data, points, H, rtol=rtol, weights=weights) > 0.95
+    share = share_served("local series", data, points, H, rtol=rtol, weights=weights)
+    assert share > (0.95 if rtol >= 1e-6 else 0.8)  # a series has only so many terms
 
 
 def test_a_series_between_two_far_samples_is_not_trusted(rng):

@@ -179,12 +179,13 @@ def test_every_option_is_a_feature():
     """A new field fails here until it has a feature, or is shown to be safe to overlook."""
     samples = Coordinates(PLANE)
     kernel_sum = KernelSum(samples, BandwidthMatrix(np.ones(2)), Kernel("gaussian").spec(2))
-    for name in optional_fields(KernelSum) - {"known_weights"}:  # which only saves a pass
+    # The first only saves a pass, and only a job with `value_columns` reads the second.
+    for name in optional_fields(KernelSum) - {"known_weights", "values"}:
         changed = dataclasses.replace(kernel_sum, **{name: SCALES})
         assert features_of_sum(changed) != features_of_sum(kernel_sum)
 
     job = PointsJob(samples, rtol=1e-6)
-    changes = {"leave_out": np.arange(N), "derivatives": (1,)}
+    changes = {"leave_out": np.arange(N), "derivatives": (1,), "value_columns": 1}
     for name, value in changes.items():
         assert features_of_job(dataclasses.replace(job, **{name: value})) != features_of_job(job)
 
