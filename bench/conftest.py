@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from unittest import mock
 
+import pages
 import pytest
 import report
 
@@ -14,7 +15,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--publish",
         action="store_true",
-        help="write the sections that were run into docs/benchmarks.md",
+        help="write the sections that were run into the manual",
     )
 
 
@@ -37,7 +38,9 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.write_line(table)
         (OUT / f"{name}.md").write_text(table, encoding="utf-8")
         if config.getoption("publish"):
-            report.publish(name, rows)
+            pages.publish(name, report.published(name, rows))
+    if config.getoption("publish"):
+        pages.summarise()
     report.draw([row for rows in sections.values() for row in rows], OUT / "ratios.png")
     terminalreporter.write_line(f"\n{report.machine()}\nPlot: {OUT / 'ratios.png'}")
 

@@ -1,10 +1,13 @@
 """Timings as tables and as a picture."""
 
 import importlib.metadata
+import inspect
 import itertools
 import math
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +17,6 @@ from llvmlite import binding
 from fastkde._backends.cpu.threads import usable_cores
 from fastkde._util import cuda
 
-MANUAL = Path(__file__).parents[1] / "docs/benchmarks.md"
 HEADINGS = ["Work", "Method", "Ours", "Error", "Against", "Time", "Error", "Speed-up", "Target"]
 TIME_UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6}
 LARGEST_PLAIN_FIGURE = 1e6
@@ -133,30 +135,26 @@ def table(rows: list[Row]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
+def _commit() -> str:
+    command = ["git", "describe", "--always", "--dirty"]
+    return subprocess.check_output(command, cwd=Path(__file__).parent, text=True).strip()
+
+
 def machine() -> str:
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     present = [name for name in LIBRARIES if name.lower() in installed]
     versions = ", ".join(f"{name} {installed[name.lower()]}" for name in present)
-    device = "no GPU" if cuda.fault() else cuda.description()
+    device = "no GPU" if cuda.fault() else f"{cuda.description()}, at commit {_commit()}"
     return f"{usable_cores()} cores ({binding.get_host_cpu_name()}), {device}; {versions}."
 
 
-def publish(section: str, rows: list[Row]) -> None:
-    """Replaces the section's block. Of several rivals for one target, it keeps the fastest."""
+def published(section: str, rows: list[Row]) -> str:
+    """For the appendix. Of several rivals for one target, it keeps the fastest."""
+    module = sys.modules[f"test_{section.removesuffix('_avx2').removesuffix('_gpu')}"]
     padded = table([row for row in rows if not row.is_outdone])
     compact = re.sub(r"-{4,}", "---", re.sub(" +", " ", padded))
-    text = MANUAL.read_text(encoding="utf-8")
-    text = _with_block(text, section, compact)
-    text = _with_block(text, "machine_gpu" if section.endswith("_gpu") else "machine", machine())
-    MANUAL.write_text(text, encoding="utf-8")
-
-
-def _with_block(text: str, name: str, content: str) -> str:
-    block = re.search(rf"(?s)<!-- {name} -->\n(.*?)<!-- end -->", text)
-    if block is None:
-        raise LookupError(f"{MANUAL} has no block for {name}")
-    start, end = block.span(1)
-    return f"{text[:start]}{content}\n{text[end:]}"
+    held = " Held to AVX2." if section.endswith("_avx2") else ""
+    return f"{inspect.getdoc(module)}\n\n{machine()}{held}\n\n{compact}"
 
 
 def draw(rows: list[Row], path: Path) -> None:

@@ -1,4 +1,9 @@
-"""The all-pairs sum, pinned."""
+"""The all-pairs sum, pinned.
+
+n = 2^15 and m = 2^13, or 2^12 above d = 16; float64 is at `rtol=0`. From d = 64 on, the data are
+scaled by 0.17 to keep densities within float32's range. Our times include the covariance and the
+whitening, which peers are spared.
+"""
 
 from dataclasses import replace
 

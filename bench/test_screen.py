@@ -1,4 +1,9 @@
-"""Many dimensions, with the method left to the planner."""
+"""Many dimensions, with the method left to the planner.
+
+n = 2^15 and m = 2^12, or m = n for a backward pass. "Normal" has Scott's factor as a scalar
+bandwidth, and "full H" has Scott's rule, whose covariance and whitening the bare product is spared.
+The error is in the logarithm.
+"""
 
 import functools
 
