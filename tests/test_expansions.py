@@ -67,6 +67,10 @@ def test_a_uniform_kernel_whose_edge_falls_on_samples(rng):
     data = rng.integers(0, 30, (4000, 2)).astype(float)
     points = np.vstack([data[:300], data[:300] + 0.37])
     assert_meets_rules(data, points, 5.0, "numba", ["moment tree"], kernel="uniform")
+    many = np.tile(data, (25, 1))
+    for bandwidth, method in [(10.0, "pruned tiles"), (10.01, "moment tree")]:
+        plan = KDE(many, bandwidth, kernel="uniform", backend="numba").explain(many)
+        assert f"estimated {method}" in plan.reason
 
 
 @pytest.mark.parametrize(

@@ -232,6 +232,9 @@ class Neighbourhoods:
         by_volume = self._in_ball * (radii / self.ball_radii) ** self._d
         return np.where(radii < self.ball_radii, by_volume, counted)
 
+    def has_distance(self, distance: float, tolerance: float) -> bool:
+        return bool((abs(self._distances - distance) < tolerance).any())
+
     def cutoffs(self, loop: PairLoopSpec, rtol: float) -> Array:
         """For each point, the distance beyond which samples can be skipped."""
         profile = loop.kernel.profile

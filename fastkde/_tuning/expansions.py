@@ -5,6 +5,7 @@ FIXED_CALLS = 15  # around the loops, whatever the job's size
 
 # The moment tree
 MOST_MOMENTS = 100  # of a node
+ON_THE_EDGE = 1e-10  # in bandwidths: a sample so near it is not there by chance
 SHELL_OVERHANG = 1.1  # the share of a leaf's and a group's radii by which the edge is blurred
 MOMENT_BUILDING_SECONDS = 1e-9  # one moment of one sample, over all the levels
 SHELL_OPERATION_SECONDS = 1e-11  # for one pair: one axis, or one power of one factor

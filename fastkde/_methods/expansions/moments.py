@@ -81,12 +81,13 @@ def _sum(
 
 
 def _seconds_per_point(
-    kernel_sum: KernelSum[KernelSpec], polynomial: CompactPolynomial, job: PointsJob
+    kernel_sum: KernelSum[KernelSpec],
+    polynomial: CompactPolynomial,
+    m: int,
+    around: costs.Neighbourhoods,
 ) -> float:
     """From the samples in the shell around the support's edge, which a group sums pair by pair."""
     n = len(kernel_sum)
-    m = len(job)
-    around = costs.Neighbourhoods(kernel_sum, job)
     radius = costs.support_radius(kernel_sum.kernel, polynomial.d)
     group_radius = around.relative_radius(min(MOMENT_GROUP, m) * n / m)
     tile_radius = around.relative_radius(MOMENT_LEAF) + group_radius
@@ -116,7 +117,10 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
     polynomial = _as_polynomial(kernel_sum.kernel, job.points.d)
     if polynomial is None or job.rtol < margins.LEAST_RTOL:
         return None
-    walking = _seconds_per_point(kernel_sum, polynomial, job)
+    around = costs.Neighbourhoods(kernel_sum, job)
+    walking = _seconds_per_point(kernel_sum, polynomial, len(job), around)
+    # As with whole numbers, where the last bit decides a uniform kernel's terms.
+    has_samples_on_jumps = not polynomial.power and around.has_distance(1.0, tuning.ON_THE_EDGE)
     ordering = costs.ordering_seconds(context.backend, len(job), job.points.d, MOMENT_GROUP)
     moments = len(kernel_sum) * polynomial.moments * tuning.MOMENT_BUILDING_SECONDS
     building = building_seconds(context, MOMENT_LEAF) + moments / context.settings.expected_calls
@@ -125,6 +129,7 @@ def _plan(job: PointsJob, context: Context) -> Plan[PointsJob] | None:
         run=lambda job: _sum(context.workspace, polynomial, job, walking),
         seconds=building + ordering + len(job) * walking,
         preparing_seconds=building,
+        uncertified_share=1.0 if has_samples_on_jumps else 0.0,
         family="pruned tiles",
     )
 
