@@ -243,14 +243,15 @@ class Neighbourhoods:
         # Terms matter until they fall to about rtol times that of the nearest sample.
         _, rate = loop.ceiling
         further = (tuning.EXTRA_DEPTH - math.log(rtol)) / rate
-        return np.sqrt(self._nearest**2 + further) if profile.squared else self._nearest + further
+        return np.sqrt(self.nearest**2 + further) if profile.squared else self.nearest + further
 
     def near_radii(self) -> Array:
         """Within which lies all but a few percent of each point's Gaussian sum."""
-        return np.sqrt(self._nearest**2 + self._d + NEAR_SQUARED_DISTANCE)
+        return np.sqrt(self.nearest**2 + self._d + NEAR_SQUARED_DISTANCE)
 
     @property
-    def _nearest(self) -> Array:
+    def nearest(self) -> Array:
+        """Each point's distance from its nearest sample."""
         return np.minimum(self._distances[:, 0], self.ball_radii * self.relative_radius(1))
 
 

@@ -16,9 +16,10 @@ MOMENT_POINT_SECONDS = 1e-8
 # Local series
 CELL_RADII = (0.5, 0.56)  # by dimension: that of a ball as large as a cell, over its side
 FEWEST_SERIES_TASKS = 32
-CELL_SECONDS = 3e-6  # its walks, apart from their samples
+CELL_SECONDS = 5e-6  # its walks, apart from their samples
 SERIES_SAMPLE_SECONDS = 6e-10  # for one cell, and each axis
-SERIES_POINT_SECONDS = 3e-8  # sorting it into its cell, and reading the series
+SERIES_PRODUCT_SECONDS = 6e-9  # and this for a cell among the samples, in two dimensions
+SERIES_POINT_SECONDS = 2e-8  # sorting it into its cell, and reading the series
 
 # The outskirts
 MOST_OUTSKIRTS_SHARE = 1 / 3  # of the samples, that the outskirts or the points may number

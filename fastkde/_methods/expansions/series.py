@@ -90,7 +90,9 @@ def _summing_seconds(
     around = costs.Neighbourhoods(kernel_sum, job)
     overhangs = around.ball_radii * around.relative_radius(SERIES_LEAF)
     visited = around.samples_within(around.cutoffs(loop, job.rtol) + overhangs)
-    per_cell = tuning.CELL_SECONDS + visited * tuning.SERIES_SAMPLE_SECONDS * d
+    # Among the samples, a series needs many terms along both axes, and beyond them along one.
+    coupling = np.where(around.nearest < CELL_SIDE, (d - 1) * tuning.SERIES_PRODUCT_SECONDS, 0.0)
+    per_cell = tuning.CELL_SECONDS + visited * (d * tuning.SERIES_SAMPLE_SECONDS + coupling)
     return len(job) * (float(np.mean(shares_of_a_cell * per_cell)) + tuning.SERIES_POINT_SECONDS)
 
 
