@@ -49,6 +49,7 @@ JOBS = [
     Job("cdf", power=5, d=2),
     Job("sample", power=6, d=2),
 ]
+BATCH_POWERS = (2, 4)
 HEADINGS = ["Work", "Method", "Construction included", "Host", "Prepared", "Host"]
 
 
@@ -86,10 +87,26 @@ def row(job: Job) -> list[str]:
         return [str(job), method, *cells(lambda: use(estimate())), *cells(lambda: use(kde))]
 
 
+def batch_row(power: int) -> list[str]:
+    """For ten to this power of groups."""
+    import cupy
+
+    from fastkde import KDEBatch
+
+    rng = np.random.default_rng(0)
+    data = cupy.asarray(rng.standard_normal((10**power, 100, 2)))
+    points = cupy.asarray(rng.standard_normal((64, 2)))
+    batch = KDEBatch(data, "scott")
+    work = f"logpdf, 10^{power} groups of n = 100, m = 64, d = 2, float64"
+    first = cells(lambda: KDEBatch(data, "scott").logpdf(points))
+    return [work, "batch", *first, *cells(lambda: batch.logpdf(points))]
+
+
 def main() -> None:
     sys.path.insert(0, str(STAND_IN))
     os.environ["CUDA_ON_CPU_MULTIPROCESSORS"] = str(H200_MULTIPROCESSORS)
-    for line in [HEADINGS, ["---"] * len(HEADINGS), *(row(job) for job in JOBS)]:
+    rows = [*map(row, JOBS), *map(batch_row, BATCH_POWERS)]
+    for line in [HEADINGS, ["---"] * len(HEADINGS), *rows]:
         print(f"| {' | '.join(line)} |")
 
 

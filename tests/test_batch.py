@@ -238,6 +238,30 @@ def test_memory_is_linear_however_ragged_the_groups(rng):
     assert peak < 10 * (data.nbytes + densities.nbytes)
 
 
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_progress_is_shown(rng, capsys, backend):
+    batch = KDEBatch(drawn(rng, 2), "scott", backend=backend, progress=True)
+    capsys.readouterr()
+    batch.pdf(np.zeros((3, 2)))
+    assert "100%" in capsys.readouterr().err
+
+
+def test_the_default_rule_keeps_many_groups_in_order(rng):
+    data = rng.standard_normal((150, 20, 1))
+    assert_allclose(KDEBatch(data, threads=2).H, [KDE(part).H for part in data], rtol=1e-14)
+
+
+@slow
+def test_wide_float32_data_between_walls(rng, compiled):
+    parts = [part.astype(np.float32) for part in drawn(rng, 40)]
+    points = parts[0] * np.float32(0.9)
+    options = {"form": "diagonal", "bounds": {0: (0, 1)}}
+    logs = KDEBatch(parts, "scott", backend=compiled, **options).logpdf(points)
+    assert logs.dtype == np.float32
+    exact = [kde.logpdf(points.astype(float)) for kde in references(parts, "scott", options)]
+    assert_allclose(logs, exact, atol=1e-4)
+
+
 def test_a_few_small_groups_do_not_load_numba():
     code = """
         import sys, fastkde

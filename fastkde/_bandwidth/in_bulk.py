@@ -45,7 +45,7 @@ def by_rule_in_bulk(
     groups = weights.groups
     d = samples.d
     spec = whole.kernel.spec(d)
-    diagonal = form not in (None, "full") or d == 1
+    diagonal = _is_diagonal(form, d)
     products = groups.sizes * float(d if diagonal else d * d)
     engine = BatchEngine.of(
         whole.settings,
@@ -74,6 +74,10 @@ def by_rule_in_bulk(
     return _suited_to_walls(Chosen(bandwidths, is_sure), samples, domain, spec, weights, n)
 
 
+def _is_diagonal(form: Form | None, d: int) -> bool:
+    return d == 1 or form not in (None, "full")
+
+
 def _covariances(
     engine: BatchEngine,
     whole: Observations,
@@ -85,7 +89,7 @@ def _covariances(
     """Unbiased, and held to the form. They are sure where little cancels, in any direction."""
     samples = whole.samples.coordinates
     d = samples.d
-    diagonal = form not in (None, "full") or d == 1
+    diagonal = _is_diagonal(form, d)
     origin, offsets, products = engine.moments(
         samples,
         weights.relative,

@@ -98,7 +98,9 @@ class Batch:
             return axes, values.reshape(shape)
         together = self._together(math.prod(map(len, axes)), xp)
         sums = None if together is None else together.densities(_nodes(axes, xp), are_shared=True)
-        values = self._finished(sums, math.prod(shape), xp, _FLOAT64, False).reshape(shape)
+        values = self._finished(sums, math.prod(shape), xp, _FLOAT64, logarithm=False).reshape(
+            shape
+        )
 
         def alone(group: int) -> Array:
             return grids.grid_density(self.members[group], axes)
@@ -110,7 +112,7 @@ class Batch:
     def _together(self, m: int | Array, xp: Namespace) -> Together | None:
         if not isinstance(self.members, Stack):
             return None
-        return Together.of(self.members, m, points_are_on_gpu=xp is not np)
+        return Together.of(self.members, m, self.settings, points_are_on_gpu=xp is not np)
 
     def _finished(
         self, sums: Sums | None, size: int, xp: Namespace, dtype: np.dtype[Any], logarithm: bool

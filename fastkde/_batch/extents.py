@@ -67,6 +67,8 @@ def _outer_ends(members: Stack | list[Estimate]) -> tuple[Array, Array]:
     if pooled.domain is None:
         return lows, highs
     least, greatest = pooled.domain.inner_ends
+    lows[pooled.domain.closed] = -np.inf  # a grid runs from one bound to the other
+    highs[pooled.domain.closed] = np.inf
     return np.maximum(lows, least[:, None]), np.minimum(highs, greatest[:, None])
 
 

@@ -38,13 +38,14 @@ def folded_sums(
     needs_digits = grouped.is_wanted & (slips > harmless_slip(job.rtol))
     log_peaks = grouped.log_factors + np.log(stack.weights.totals)
 
-    job = replace(job, points=job.points.to_device(engine.loops.xp))
+    points = job.points.to_device(engine.loops.xp)
+    job = replace(job, points=Coordinates(points.value, points.residual))  # images need float64
     sums = LogSum(engine.loops.xp.empty(len(job)), engine.loops.xp.empty(len(job)))
     is_served = grouped.is_wanted.copy()
 
     def fold(groups: slice) -> None:
         block = _Block(
-            engine=engine,
+            engine=replace(engine, progress=False),
             pooled=pooled,
             domain=domain,
             grouped=grouped[groups],
@@ -59,7 +60,7 @@ def folded_sums(
         is_served[groups][crowded] = False
 
     blocks = stretches(np.diff(job.edges), engine.loops.sizes.folded_points)
-    list(engine.loops.map(fold, [each for each in blocks if grouped.is_wanted[each].any()]))
+    engine.run(fold, [each for each in blocks if grouped.is_wanted[each].any()], "all pairs")
     return sums, is_served
 
 

@@ -14,6 +14,7 @@ from fastkde._margins.direct import CLEAR_OF_A_FLOOR
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.grouped import GroupedJob, GroupedSum
 from fastkde._model.logsum import LogSum
+from fastkde._model.settings import Settings
 from fastkde._util.arrays import Array, to_device, to_host
 
 
@@ -29,13 +30,15 @@ class Together:
     grouped: GroupedSum  # it wants the groups that are small enough
 
     @classmethod
-    def of(cls, stack: Stack, m: int | Array, points_are_on_gpu: bool) -> Self | None:
+    def of(
+        cls, stack: Stack, m: int | Array, settings: Settings, points_are_on_gpu: bool
+    ) -> Self | None:
         """For so many points in each group. None if no group should be summed in this way."""
         pooled = stack.pooled
         per_pair = pair_operations(pooled.samples.d, diagonal=stack.bandwidths.core is None)
         operations = stack.groups.sizes * (m * float(per_pair))
         engine = BatchEngine.of(
-            pooled.settings,
+            settings,
             pooled.spec,
             is_on_gpu=points_are_on_gpu or pooled.xp is not np,
             groups=len(stack),

@@ -1,15 +1,13 @@
 """Work that is done one group at a time."""
 
-import math
+import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 from typing import TypeVar
 
 from fastkde._engine import across_cores
 from fastkde._inputs.groups import Groups
 from fastkde._model.settings import Settings
 from fastkde._tuning import batches as tuning
-from fastkde._util.arrays import slices
 from fastkde._util.progress import with_bar
 
 Result = TypeVar("Result")
@@ -29,12 +27,33 @@ def in_turn(
         with groups.naming(group):
             return work(group)
 
-    def of_task(task: slice) -> list[Result]:
-        return [named(group) for group in chosen[task]]
-
-    results: Iterator[Result] = map(named, chosen)
-    if across_threads and len(chosen) > 1:
-        size = min(math.ceil(len(chosen) / tuning.FEWEST_TASKS), tuning.MOST_GROUPS_PER_TASK)
-        tasks = list(slices(len(chosen), size))
-        results = chain.from_iterable(across_cores(of_task, tasks, settings))
+    results = _on_threads(named, chosen, settings) if across_threads else map(named, chosen)
     return with_bar(results, len(chosen), "groups") if settings.progress and chosen else results
+
+
+def _on_threads(
+    work: Callable[[int], Result], chosen: Sequence[int], settings: Settings
+) -> Iterator[Result]:
+    """Threads slow down work that is mostly in Python. So a long run is first tried both ways."""
+    if len(chosen) < tuning.FEWEST_GROUPS_FOR_TRIAL:
+        yield from across_cores(work, chosen, settings)
+        return
+    warm = tuning.GROUPS_TRIED_ON_ONE_THREAD
+    tried = 2 * warm
+    rest = tried + tuning.GROUPS_TRIED_ON_THREADS
+    yield from across_cores(work, chosen[:warm], settings)
+    on_one, seconds_on_one = _timed(map(work, chosen[warm:tried]))
+    on_many, seconds_on_many = _timed(across_cores(work, chosen[tried:rest], settings))
+    yield from on_one
+    yield from on_many
+    if seconds_on_many < seconds_on_one:
+        yield from across_cores(work, chosen[rest:], settings)
+    else:
+        yield from map(work, chosen[rest:])
+
+
+def _timed(results: Iterator[Result]) -> tuple[list[Result], float]:
+    """With the seconds that each took."""
+    start = time.perf_counter()
+    found = list(results)
+    return found, (time.perf_counter() - start) / len(found)

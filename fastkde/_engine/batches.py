@@ -1,6 +1,5 @@
 """Runs the moments and the sums of many small groups at once, with no planning."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -33,6 +32,7 @@ from fastkde._tuning import batches as tuning
 from fastkde._tuning import planning
 from fastkde._util import cuda
 from fastkde._util.arrays import Array, to_device
+from fastkde._util.progress import with_bar
 
 NAME = "batch"
 
@@ -60,6 +60,7 @@ class GroupMoments(NamedTuple):
 @dataclass(frozen=True)
 class BatchEngine:
     loops: BatchLoops
+    progress: bool = False
 
     @classmethod
     def of(
@@ -79,7 +80,7 @@ class BatchEngine:
         if (asked == "cupy" or (asked == "auto" and is_on_gpu)) and not cuda.fault():
             from fastkde._backends.gpu.batch_loops import GpuBatchLoops
 
-            return cls(GpuBatchLoops(cuda.cupy().cuda.Device().id))
+            return cls(GpuBatchLoops(cuda.cupy().cuda.Device().id), settings.progress)
 
         is_short = operations * tuning.NUMPY_OPERATION_SECONDS < devices.allowance.left(kernel)
         if asked == "auto" and pin is None and is_short and groups <= tuning.MOST_GROUPS_ON_NUMPY:
@@ -89,7 +90,11 @@ class BatchEngine:
         from fastkde._backends.cpu.batch_loops import CpuBatchLoops
 
         devices.allowance.end(kernel)
-        return cls(CpuBatchLoops(settings.threads))
+        return cls(CpuBatchLoops(settings.threads), settings.progress)
+
+    def run(self, work: Callable[[slice], Result], tasks: list[slice], label: str) -> list[Result]:
+        results = self.loops.map(work, tasks)
+        return list(with_bar(results, len(tasks), label) if self.progress else results)
 
     def moments(
         self,
@@ -111,7 +116,7 @@ class BatchEngine:
             records = self.loops.group_moments(rows, origins, d, diagonal, chosen)
             return np.moveaxis(records, 0, -1)
 
-        records = np.ascontiguousarray(np.concatenate(list(self.loops.map(run, tasks)), axis=-1))
+        records = np.ascontiguousarray(np.concatenate(self.run(run, tasks, "moments"), axis=-1))
         sums = records[batch_loops.FIRST_PRODUCTS_ROW :]
         is_lower = np.tri(len(sums), dtype=bool)[:, :, None]
         return GroupMoments(
@@ -121,7 +126,7 @@ class BatchEngine:
         )
 
     def sums(self, grouped: GroupedSum, job: GroupedJob, leave_out: Array | None = None) -> LogSum:
-        """In the loops' memory. `leave_out` names a row for each point, whatever the job says."""
+        """In the loops' memory. `leave_out` names a row for each point, as images need."""
         xp = self.loops.xp
         loop = _loop_for(grouped, job)
         weights = grouped.weights
@@ -141,9 +146,8 @@ class BatchEngine:
             self.loops.sum_groups(loop, rows, kernels, targets, chosen, out)
 
         pairs = (rows.stops - rows.starts + 1.0) * np.diff(job.edges)
-        list(
-            self.loops.map(run, self._tasks(pairs * pair_operations(loop.d, not loop.full_matrix)))
-        )
+        tasks = self._tasks(pairs * pair_operations(loop.d, diagonal=not loop.full_matrix))
+        self.run(run, tasks, "all pairs")
         return LogSum(out.scales, out.totals)
 
     def note(self, is_served: Array) -> None:
@@ -205,7 +209,7 @@ def _loop_for(grouped: GroupedSum, job: GroupedJob) -> PairLoopSpec:
 def _kernels(grouped: GroupedSum, loop: PairLoopSpec) -> GroupKernels:
     profile = grouped.kernel.profile
     unit = length_unit(profile)
-    unit_of_v = math.pow(unit, 2) if profile.squared else unit
+    unit_of_v = unit**2 if profile.squared else unit
     polynomials = loop.polynomials
     return GroupKernels(
         matrices=grouped.whitening * unit,

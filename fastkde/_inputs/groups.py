@@ -149,7 +149,7 @@ def _factorised(by: Any) -> Membership:
         return _of_objects(by.to_pylist())
 
     array = np.asarray(by)
-    if array.dtype.kind in "OT":
+    if array.dtype.kind in "OSUT":  # text is far quicker to hash than to sort
         return _of_objects((by if np.ma.is_masked(by) else array).tolist())
     is_present = array == array
     if np.ma.is_masked(by):

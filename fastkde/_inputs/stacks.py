@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -143,7 +143,8 @@ def as_table(data: Any, by: Any) -> LabelledTable | JoinedTable:
         return _labelled(frames.computed(frameworks.imported(data, "data")), by)
     if isinstance(data, Mapping):
         return _of_mapping(data)
-    if isinstance(data, nesting.LISTS):
+    is_array_of_arrays = isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1
+    if isinstance(data, nesting.LISTS) or is_array_of_arrays:
         return _of_parts(data, np.arange(len(data)))
     return _of_stack(frameworks.imported(data, "data"))
 
@@ -205,7 +206,7 @@ def _of_mapping(data: Mapping[Any, Any]) -> JoinedTable:
     return replace(_of_parts([data[key] for key in keys], found), keys=keys)
 
 
-def _of_parts(parts: Sequence[Any], names: Array) -> JoinedTable:
+def _of_parts(parts: Iterable[Any], names: Array) -> JoinedTable:
     parts = [frames.computed(frameworks.imported(part, "data")) for part in parts]
     tables = [_as_columns(part) for part in parts]
     if not parts or any(table is None for table in tables):

@@ -25,13 +25,17 @@ NEAREST_TO_SEAM = 1e-9
 LEAST_WIDTH = 1e-150
 GREATEST_WIDTH = 1e150
 
+# A relative error in H shows in a log-density times its depth. With rounding magnified by no more
+# than this, that is under a quarter of the default rtol out to a thousand bandwidths.
+MOST_MAGNIFICATION = 1000.0
+
 
 def most_magnification(rtol: float) -> float:
     """By how much cancellation and ill conditioning may magnify a rounding error in H.
 
     Two ways of finding the same H then differ by a harmless slip for each bandwidth of distance.
     """
-    return harmless_slip(rtol) / _EPS
+    return min(harmless_slip(rtol) / _EPS, MOST_MAGNIFICATION)
 
 
 def most_additions(rtol: float) -> float:

@@ -60,10 +60,7 @@ class BandwidthStack:
 
     def scaled(self, factors: Array | float) -> Self:
         """By one factor, or one for each group, or (d, B)."""
-        scaled = type(self)(self.scales * factors, self.core)
-        if "_inverse_root" in self.__dict__:
-            scaled.__dict__["_inverse_root"] = self._inverse_root
-        return scaled
+        return type(self)(self.scales * factors, self.core)
 
     def decoupled(self, axes: Array) -> Self:
         """With no correlation between the (d, B) marked axes and any other."""

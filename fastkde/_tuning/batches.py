@@ -24,5 +24,6 @@ NARROW_LANES = 16
 
 # Groups that are taken one at a time
 MOST_GROUPS_FITTED_ON_GPU = 16  # more have their bandwidths chosen from a copy on the host
-FEWEST_TASKS = 64  # so that unequal groups are still shared out evenly
-MOST_GROUPS_PER_TASK = 16
+FEWEST_GROUPS_FOR_TRIAL = 128  # of whether threads make their fits quicker
+GROUPS_TRIED_ON_ONE_THREAD = 8
+GROUPS_TRIED_ON_THREADS = 32
