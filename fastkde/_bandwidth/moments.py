@@ -215,6 +215,10 @@ def _sums(
 ) -> OffsetSums:
     if samples.table.size <= MOST_NUMBERS_WITHOUT_TASKS:
         return offset_sums(samples, origin, weights, units, diagonal)
+    if weights is not None and units is None:
+        sums = passes.weighted_sums(samples, weights, origin)
+        if sums is not None:
+            return sums._replace(products=sums.squares) if diagonal else sums
 
     def block_sums(block: slice) -> OffsetSums:
         block_weights = None if weights is None else weights[block]
