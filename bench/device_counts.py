@@ -49,7 +49,7 @@ JOBS = [
     Job("cdf", power=5, d=2),
     Job("sample", power=6, d=2),
 ]
-BATCH_POWERS = (2, 4)
+BATCH_POWERS = (2, 3)
 HEADINGS = ["Work", "Method", "Construction included", "Host", "Prepared", "Host"]
 
 

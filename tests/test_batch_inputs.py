@@ -118,6 +118,12 @@ def test_points_are_shared_or_each_groups_own():
             named.pdf(np.zeros(shape))
 
 
+def test_series_of_one_name_keep_it():
+    columns = [part.x for _, part in FRAME.groupby("kind")]
+    batch = KDEBatch(columns, bounds={"x": (-9, 9)})
+    assert batch.names == batch[0].names == ("x",)
+
+
 def test_a_grid_of_dates_spans_every_groups_own():
     dates = np.datetime64("2020-01-01", "s") + (TABLE[:, 0] * 1e5 + CODES * 1e6).astype(int)
     batch = KDEBatch(dates, np.timedelta64(1, "D"), by=CODES)

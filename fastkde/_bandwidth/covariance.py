@@ -52,12 +52,13 @@ def _check_count(moments: Moments, diagonal: bool) -> None:
     d = len(moments.units)
     fewest = 2 if diagonal else d + 1
     if moments.count < fewest or moments.pair_weight == 0:
-        is_lone_value = moments.count == 1 and d == 1
-        advice = f"Add samples or, if they are in columns, transpose the data, {_WAY_OUT}"
+        way_out = "Add samples, or pass a numeric bandwidth."
+        if d > 1:
+            way_out = f"Add samples, transpose the data if its rows are not the samples, {_WAY_OUT}"
         raise ValueError(
             "bandwidth: a rule needs more samples than dimensions, but the data have "
             f"{moments.count} with non-zero weight in {d}, so their covariance is singular. "
-            f"{'Add samples, or pass a numeric bandwidth.' if is_lone_value else advice}"
+            f"{way_out}"
         )
 
 

@@ -184,8 +184,8 @@ def _of_stack(data: Any) -> JoinedTable:
     if len(shape) != _STACK_AXES:
         found = f"shape {shape}" if shape else f"a {type(data).__name__}"
         raise ValueError(
-            "data: expected shape (B, n, d), a list with each group's samples, or a table and "
-            f"by, which gives each row's group; got {found} and no by."
+            "data: expected shape (B, n, d), even where d is 1; a list with each group's samples; "
+            f"or a table and by, which gives each row's group. Got {found} and no by."
         )
     count, n, d = shape
     given = Groups.of_sizes(np.arange(count), np.full(count, n))
@@ -213,7 +213,7 @@ def _of_parts(parts: Iterable[Any], names: Array) -> JoinedTable:
         arrays = [_as_array(part) for part in parts]
         given = _groups_of(arrays, names)
         _check_same_columns(tables, given)
-        data: Any = _joined_rows(arrays, given)
+        data: Any = _with_shared_name(_joined_rows(arrays, given), parts)
         indices = [frames.row_index(part) for part in parts]
     else:
         columns = [table for table in tables if table is not None]
@@ -274,6 +274,14 @@ def _joined_rows(arrays: list[Array], given: Groups) -> Array:
                 f"{given.name(0)} has {d}. Give them all the same columns."
             )
     return _concatenated(tables)
+
+
+def _with_shared_name(table: Array, parts: list[Any]) -> Array | frames.Labelled:
+    """Series that all have one name make a column of that name."""
+    names = {frames.column_name(part) for part in parts}
+    if table.shape[1] > 1 or len(names) > 1 or None in names:
+        return table
+    return frames.Labelled(labels=list(names), entry=table.T.__getitem__, is_table=True)
 
 
 def _joined_frames(tables: list[frames.Labelled]) -> frames.Labelled:
