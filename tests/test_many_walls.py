@@ -198,3 +198,17 @@ def test_a_compact_kernel_s_stderr_in_compiled_loops(kernel, diagonal, compiled,
     }
     exact = KDE(data, backend="numpy", **options).stderr(points)
     assert_allclose(KDE(data, backend=compiled, **options).stderr(points), exact, rtol=2e-6)
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_conditional_has_one_slice_of_each_kernel(adaptive, data, points, rng):
+    scales = rng.uniform(0.5, 3, len(data)) if adaptive else 1.0
+    kde = KDE(data, WIDTHS, adaptive=adaptive and scales, backend="numpy", **OPTIONS)
+    points[:, 1:] = points[3, 1:]
+    values = dict(enumerate(points[0, 1:], start=1))
+    values[3] += 2  # whole periods
+    sliced = kde.conditional(values)
+    logs = along_axes(data, points, scales)[0]
+    exact = logsumexp(logs.sum(axis=0), axis=1) - logsumexp(logs[1:].sum(axis=0), axis=1)
+    assert sliced.n == len(data)
+    assert_allclose(sliced.logpdf(points[:, 0]), exact, atol=1e-6)

@@ -8,15 +8,19 @@ from fastkde._engine.passes import ON_THIS_THREAD, Passes
 from fastkde._engine.pinning import CannotRun, pinned
 from fastkde._engine.shortcut import Shortcut
 from fastkde._methods.image_products import has_image_products, image_products
+from fastkde._methods.resampling import PADDING, Nodes, Resampler, resampled
 from fastkde._methods.trace import Step, tracing
 
 __all__ = [
     "ON_THIS_THREAD",
+    "PADDING",
     "BatchEngine",
     "CannotRun",
     "Engine",
     "Explanation",
+    "Nodes",
     "Passes",
+    "Resampler",
     "Shortcut",
     "Step",
     "across_cores",
@@ -24,6 +28,7 @@ __all__ = [
     "image_products",
     "pair_operations",
     "pinned",
+    "resampled",
     "timing_tasks",
     "tracing",
     "warn_of_fallback",

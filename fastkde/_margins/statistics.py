@@ -26,6 +26,9 @@ LOG_BELOW_FLOAT64 = -750.0
 NEAREST_IMAGES = 3
 CROWDED_BANDWIDTHS = 100
 
+# Any share of the decay gives a bound. This one is near the tightest on 5 to 20 axes.
+SPARED_DECAY = 0.06
+
 # A Gaussian's tail beyond so many widths is under 1e-21 of it, which no float64 sum can feel.
 FARTHEST_IMAGE_WIDTHS = 10.0
 

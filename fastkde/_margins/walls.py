@@ -1,8 +1,10 @@
-"""Sums that are folded pair by pair. See "Bounds and periods" in docs/accuracy.md."""
+"""Sums that are folded pair by pair, or on a grid. See "Bounds and periods" in docs/accuracy.md."""
 
 import numpy as np
 
 _EPS = float(np.finfo(np.float64).eps)
+
+# Folded pairs
 
 # Of rtol, each to be shared among the axes. A square doubles the errors, and they still fit.
 OMITTED_SHARE = 0.1
@@ -34,3 +36,31 @@ MOST_FACTOR_BITS = 400
 # The loop for products of compact kernels has no exponent, so a squared weight times a product at
 # the edges, of 1e-16 to the kernel's power twice over, must be a normal float64.
 LOG_LIGHTEST_IN_PRODUCTS = -150.0
+
+# Tables of a folded sum
+
+# Of rtol, at a point where the sum is level. The rest lets the sum slope, as it does in a tail.
+RESAMPLING_SHARE = 0.02  # before the envelope's gain
+NODE_SHARE = 0.4
+NODE_ATOL_SHARE = 0.1  # of the job's atol, or of rtol times an average sample's peak
+
+# Finer cells leave an error of 4e-10 on each axis, from far out on a Gaussian. Beside that, the
+# filters' rounding, of about 1e-14, is within `BETWEEN_TABULATED`.
+TIGHTEST_TABLED_RTOL = 1e-7
+
+# The prefilter's series, and how far the envelope reaches beyond the weights, in cells. There it is
+# level, so that it outweighs the outermost weights however steep a Gaussian is. All found by trial.
+PREFILTER_DEGREE = 10
+ENVELOPE_OVERHANG = 2
+ENVELOPE_FLOOR = 0.01
+FEWEST_CELLS_PER_WIDTH = 2.5
+RESAMPLING_ERROR_AT_ONE_CELL = 2e-4  # only guides the choice of cells
+
+# The error is tabulated at so many places in a cell, at distances up to where a Gaussian has
+# underflowed, and for these multiples of the least width. It is raised for what lies between.
+RESAMPLING_PHASES = 8
+RESAMPLING_DISTANCE = 40.0
+RESAMPLING_DISTANCES = 161
+RESAMPLING_WIDTHS = (1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 6.0)
+BETWEEN_PHASES = 1.02
+BETWEEN_TABULATED = 1.25

@@ -1,14 +1,20 @@
 """Marginals and conditionals, each again a kernel density estimate."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fastkde._inputs.parsing import LOCAL_SCALE_RANGE
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.folds import Folds
+from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import Kernel, Projection
+from fastkde._model.reference import pair_terms
 from fastkde._statistics import capabilities
+from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.boundary.routes import foldable_axes
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.weights import effective_size
 from fastkde._util.arrays import Array
@@ -41,8 +47,9 @@ def conditional(estimate: Estimate, given: list[int], values: Coordinates) -> Es
     xp = estimate.xp
     kept = [axis for axis in range(estimate.samples.d) if axis not in given]
     regression, remaining = estimate.bandwidth.regression(kept, given)
-    offsets, index = _offsets_from_slices(estimate, given, values)
+    offsets, index, log_folded = _offsets_from_slices(estimate, given, values)
     log_weights, local_scales = _slice_sizes(estimate, given, offsets, index)
+    log_weights += log_folded
     if not log_weights.max() > -np.inf:
         raise ValueError("values: the density is 0 there, so there is nothing to condition on.")
 
@@ -80,11 +87,14 @@ def _size_of_slices(estimate: Estimate, log_weights: Array) -> float | None:
 
 def _offsets_from_slices(
     estimate: Estimate, given: list[int], values: Coordinates
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, float | Array]:
     """(len(given), slices) offsets of each kernel's centre from a slice of it, and its index.
 
-    With bounds, a kernel is sliced at several images of the values.
+    With bounds, a kernel is sliced at several images of the values. Along an axis that folds on
+    its own those slices coincide, so there is one, with no offset. Last comes the logarithm of
+    each slice's factor for such axes.
     """
+    xp = estimate.xp
     domain = estimate.domain_of(given)
     if domain is not None and domain.outside(values).any():
         raise ValueError("values: outside the bounds, where the density is 0.")
@@ -94,11 +104,38 @@ def _offsets_from_slices(
         kernel=estimate.spec,
         local_scales=estimate.local_scales,
     )
+    folded = []
+    if estimate.domain is not None:
+        is_folded = foldable_axes(kernels, estimate.domain)
+        folded = np.flatnonzero(is_folded[given]).tolist()
+        estimate = replace(estimate, domain=estimate.domain.only(~is_folded))
     positions = estimate.boundary.slice_positions(kernels, given, values)
-    xp = estimate.xp
     offsets = estimate.samples.of_columns(given).offsets_from(positions.to_device(xp))
+    offsets = offsets.reshape(len(given), -1)
     index = xp.tile(xp.arange(len(kernels)), len(positions))
-    return offsets.reshape(len(given), -1), index
+    if domain is None or not folded:
+        return offsets, index, 0.0
+    for place in folded:
+        offsets[place] = 0
+    axes = [given[place] for place in folded]
+    logs = _log_folded_terms(kernels, axes, domain.of_axes(folded), values.of_columns(folded))
+    return offsets, index, logs[index]
+
+
+def _log_folded_terms(
+    kernels: KernelSum[Any], axes: list[int], domain: Domain | None, point: Coordinates
+) -> Array:
+    """Each kernel's factor for some axes. The domain and the point are on those alone."""
+    assert domain is not None
+    folded = replace(
+        kernels,
+        samples=kernels.samples.of_columns(axes),
+        bandwidth=kernels.bandwidth.block(axes),
+        folds=Folds(domain),
+    )
+    wrapped = domain.wrapped(point, negligible=np.zeros(len(axes)))
+    job = PointsJob(wrapped.to_device(kernels.xp), rtol=0.0)
+    return pair_terms(folded, job, slice(0, len(kernels))).log().ravel()
 
 
 def _slice_sizes(

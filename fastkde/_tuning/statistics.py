@@ -11,7 +11,9 @@ SHORT_AXIS_CELLS = 3  # an axis is short if a far point's cutoff spans more of i
 
 # The search for images, and the choice of a route
 FEWEST_AXES_TO_PRUNE = 3  # with fewer, a box of cells holds few that are out of reach
+FEWEST_AXES_TO_SPARE_DECAY = 3  # with fewer, the other bound on a cutoff is as tight
 FEW_IMAGES = 25  # up to here no other route is priced
+PARTNERS_PER_IMAGE = 10  # whose cross terms need a sum, at a guess
 POINTS_TO_COUNT = 32
 IMAGES_TO_COUNT = 256  # that go on to the next axis
 CELLS_TO_COUNT = 2**18  # that those may reach along it
@@ -19,6 +21,13 @@ SEARCH_SECONDS_PER_AXIS = 3e-4
 IMAGE_SECONDS_PER_AXIS = 1e-8
 DEPTH_TO_ROUTE_AGAIN = 60.0  # in e-folds below a kernel's peak, of a point's absolute tolerance
 LONGEST_JOB_SECONDS = 3600.0  # a job whose images would take longer is refused
+
+# Tables of a folded sum
+FEWEST_POINTS_IN_A_SERIES = 2**14  # from here, the points' and the images' sums are planned alike
+FEWEST_TABLED_POINTS = 2**14
+MOST_TABLED_AXES = 3  # as for any lattice
+POINTS_PER_NODE = 8  # with fewer, the nodes in empty corners cost more than the points save
+POINTS_TO_COVER = 2048
 
 # Derivatives
 MOST_PARTIALS_AS_A_MATRIX = 64  # up to here, one product takes them all to the data's axes

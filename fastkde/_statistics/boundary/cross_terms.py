@@ -71,7 +71,10 @@ class _CrossTerms:
         count = search.most_images if search.most_images <= FEW_IMAGES else search.expected_count()
         sums = job.zero_sums()
         for chunk in slices(len(job), math.ceil(IMAGES_PER_CALL / count)):
-            images = _ImageLists.of(search, xp.arange(chunk.start, chunk.stop))
+            others = search.others(xp.arange(chunk.start, chunk.stop))
+            if count > FEW_IMAGES:
+                others = (self._worth_pairing(each, job, search) for each in others)
+            images = _ImageLists.of(search.own, [each for each in others if each.size])
             if images is not None:
                 sums[images.owners] = self._summed(images, job[images.owners])
         return sums
@@ -88,8 +91,19 @@ class _CrossTerms:
         kernel_sum = self.engine.kernel_sum
         if not isinstance(kernel_sum.kernel, KernelSpec):
             return job.xp.full(len(job), FUNCTION_CROSS_TERM_CUTOFF)
-        log_negligible = job.log_atol - self.log_squares / 2 - math.log(CROSS_TERM_GROWTH)
-        return image_cutoffs(kernel_sum, self.domain, job, log_negligible)
+        return image_cutoffs(kernel_sum, self.domain, job, self._log_negligible(job))
+
+    def _log_negligible(self, job: PointsJob) -> Array:
+        """The size of the images beyond the cutoff, and as much again for those within it."""
+        log_sizes: Array = job.log_atol - self.log_squares / 2 - math.log(2 * CROSS_TERM_GROWTH)
+        return log_sizes
+
+    def _worth_pairing(self, images: Found, job: PointsJob, search: ImageSearch) -> Found:
+        """An image's size is the root of its terms' squares. Few in reach are large enough."""
+        log_floors = 2 * (self._log_negligible(job) - search.log_counts(images))[images.owners]
+        log_floors -= math.log(3)  # the floor itself, and the two errors in a sum beside it
+        squares = self.engine.of_squares.solve(PointsJob(images.points, job.rtol, log_floors))
+        return images.taken(job.xp.flatnonzero(squares.log() > log_floors))
 
 
 class _ImageLists(NamedTuple):
@@ -102,19 +116,18 @@ class _ImageLists(NamedTuple):
     cutoffs: Array
 
     @classmethod
-    def of(cls, search: ImageSearch, rows: Array) -> "_ImageLists | None":
-        xp = namespace(rows)
-        others = list(search.others(rows))
+    def of(cls, own: Found, others: list[Found]) -> "_ImageLists | None":
+        xp = own.points.xp
         if not others:
             return None
         other_counts = xp.bincount(xp.concatenate([each.owners for each in others]))
         owners = xp.flatnonzero(other_counts)
-        found = Found.joined([search.own.taken(owners), *others])
+        found = Found.joined([own.taken(owners), *others])
         # The place breaks ties, so that any sort will do.
         order = xp.argsort(found.owners * found.size + xp.arange(found.size))
         counts = other_counts[owners] + 1
         starts = xp.cumsum(counts) - counts
-        return cls(found.points[order], owners, starts, counts, search.own.cutoffs[owners])
+        return cls(found.points[order], owners, starts, counts, own.cutoffs[owners])
 
     def pairs(self) -> Iterator[tuple[Array, Coordinates, Coordinates]]:
         """Batches of pairs of one point's images, with that point's rank."""

@@ -19,7 +19,12 @@ from fastkde._statistics.boundary.far_points import FarImages, far_points
 from fastkde._statistics.boundary.images import image_cutoffs
 from fastkde._statistics.boundary.routes import Route, Router
 from fastkde._statistics.boundary.search import ImageSearch
-from fastkde._tuning.statistics import DEPTH_TO_ROUTE_AGAIN, FEWEST_AXES_TO_PRUNE
+from fastkde._statistics.boundary.tables import Table
+from fastkde._tuning.statistics import (
+    DEPTH_TO_ROUTE_AGAIN,
+    FEWEST_AXES_TO_PRUNE,
+    FEWEST_POINTS_IN_A_SERIES,
+)
 from fastkde._util.arrays import Array, namespace
 
 _OWN_SHARE = 1 - 2 * IMAGE_SHARE
@@ -42,6 +47,24 @@ def _router(job: PointsJob, sum_at: SumAt, log_size: float = 0.0) -> Router:
 
 def folded_sum(engine: Engine, domain: Domain | None, job: PointsJob, sum_at: SumAt) -> LogSum:
     """At points in the domain."""
+    if domain is not None and len(job) >= FEWEST_POINTS_IN_A_SERIES:
+        engine = _for_a_series(engine)
+    if domain is not None and sum_at is plain_sums:
+        table = Table.for_job(engine, domain, job)
+        if table is not None and Router(job).has_images(Route(engine, domain)):
+            return table.solve(engine, job, lambda part: _by_route(engine, domain, part, sum_at))
+    return _by_route(engine, domain, job, sum_at)
+
+
+def _for_a_series(engine: Engine) -> Engine:
+    """The points and their images are several jobs, which should share one lattice."""
+    if engine.settings.expected_calls > 1:
+        return engine
+    settings = replace(engine.settings, expected_calls=2)
+    return engine.cached("series", lambda: Engine(engine.kernel_sum, settings))
+
+
+def _by_route(engine: Engine, domain: Domain | None, job: PointsJob, sum_at: SumAt) -> LogSum:
     if domain is not None and len(job):
         engine, domain = first_route(engine, domain, job, sum_at)
     if domain is None or not len(job):
@@ -184,13 +207,13 @@ class _OtherImages:
     def _within(self, job: PointsJob, cutoffs: Array) -> LogSum:
         search = ImageSearch.of(self.engine, self.domain, job, cutoffs)
         search.check_count()
-        log_atols = job.xp.asarray(job.log_atol) - math.log(search.most_images)
+        log_atols = job.xp.asarray(job.log_atol)
         sums = None
         for images in search.others():
             batch = replace(
                 job,
                 points=images.points,
-                log_atol=log_atols.take(images.owners),
+                log_atol=(log_atols - search.log_counts(images)).take(images.owners),
                 leave_out=None if job.leave_out is None else job.leave_out[images.owners],
             )
             found = by_owner(self.sum_at(self.engine, batch, images.signs), images.owners, len(job))

@@ -13,6 +13,7 @@ from fastkde._margins.statistics import (
     FARTHEST_IMAGE_WIDTHS,
     IMAGE_ROUNDING,
     NEAREST_IMAGES,
+    SPARED_DECAY,
 )
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.folds import Box
@@ -28,7 +29,7 @@ from fastkde._statistics.boundary.cells import (
     rounded_image,
 )
 from fastkde._statistics.boundary.domain import Domain
-from fastkde._tuning.statistics import IMAGES_PER_CALL
+from fastkde._tuning.statistics import FEWEST_AXES_TO_SPARE_DECAY, IMAGES_PER_CALL
 from fastkde._util.arrays import Array, namespace, slices
 from fastkde._util.caching import cached_property
 
@@ -195,14 +196,21 @@ def image_cutoffs(
     A term is at most exp(height - rate v), where v is the distance or its square. So N images
     beyond v, of samples whose weights total W, add at most N W exp(height - rate v). The cutoff is
     where that equals `exp(log_negligible)`.
+
+    On many axes N is vast. There a small share of a Gaussian's rate is spent on adding up all the
+    images, which then count for far less.
     """
     xp = namespace(log_negligible)
     profile = kernel_sum.kernel.profile
     if profile.compact:
         return xp.ones(len(job))
     height, rate = ceiling(kernel_sum.kernel, job.points.d, job.derivatives)
-    log_most = log_greatest_sum(kernel_sum) + height + _log_crowding(kernel_sum, domain)
-    v = xp.maximum(log_most - log_negligible, 0) / rate
+    log_most = log_greatest_sum(kernel_sum) + height
+    log_crowding = _log_crowding(kernel_sum, domain)
+    if profile.squared and len(domain.bounded) >= FEWEST_AXES_TO_SPARE_DECAY:
+        log_crowding = _log_sum_over_images(kernel_sum, domain, SPARED_DECAY * rate)
+        rate *= 1 - SPARED_DECAY
+    v = xp.maximum(log_most + log_crowding - log_negligible, 0) / rate
     squares = v if profile.squared else v * v
     if kernel_sum.bandwidth.diagonal:
         # A point that is far along an open axis has all its images as far.
@@ -232,6 +240,18 @@ def _log_crowding(kernel_sum: KernelSum[KernelSpec], box: Box) -> float:
     )
     per_axis = np.where(is_closed, crowds, 2)  # one wall makes just one other image
     return float(np.log(per_axis)[box.bounded].sum())
+
+
+def _log_sum_over_images(kernel_sum: KernelSum[KernelSpec], domain: Domain, rate: float) -> float:
+    """A bound on that of exp(-rate r^2), from any sample.
+
+    Given the earlier axes, each axis has a Gaussian no wider than its span. Along a row of images
+    one repeat apart, that adds up to no more than its peak plus its integral over the repeat.
+    """
+    repeats = np.where(domain.closed, domain.repeats, np.inf)
+    along_a_row = 1 + math.sqrt(math.pi / rate) * kernel_sum.spans / repeats
+    rows = np.where(domain.hard, 2, 1)
+    return float(np.log(rows * along_a_row).sum())
 
 
 def _gaps(points: Coordinates, corners: Coordinates, axis: int) -> Array:

@@ -18,6 +18,7 @@ from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.boundary.images import image_cutoffs
 from fastkde._statistics.boundary.search import ImageSearch, extent_of_images
 from fastkde._tuning import statistics as tuning
+from fastkde._util.arrays import Array
 
 _SECONDS_PER_HOUR = 3600
 
@@ -90,6 +91,10 @@ class Router:
         _, most_cells = extent_of_images(kernel_sum, route.domain, self.job, self._cutoff(route))
         return float(most_cells.prod())
 
+    def has_images(self, route: Route) -> bool:
+        """Whether a usual point could have any that matter."""
+        return self._most_images(route) > 1
+
     def _has_few_images(self, route: Route) -> bool:
         return self._most_images(route) <= tuning.FEW_IMAGES
 
@@ -112,20 +117,28 @@ class Router:
         one_sum = self._one_sum_seconds(route)
         if route.domain is None:
             return one_sum
-        sums = images * (images + 1) / 2 if self.in_pairs else images
+        sums = images
+        if self.in_pairs:
+            sums += images * min(images, tuning.PARTNERS_PER_IMAGE) / 2
         listing = tuning.IMAGE_SECONDS_PER_AXIS * self.job.points.d * len(self.job)
         return self._search_seconds + sums * (one_sum + listing)
 
 
-def by_axes(engine: Engine, domain: Domain) -> Route | None:
-    """With a Gaussian folded along each axis that H ties to no other; None if there is none."""
-    kernel_sum = engine.kernel_sum
+def foldable_axes(kernel_sum: KernelSum[Any], domain: Domain) -> Array:
+    """Marks the bounded axes on which the kernel is a Gaussian that H ties to no other axis."""
     if not kernel_sum.kernel.is_gaussian or kernel_sum.folds is not None:
-        return None
+        return np.zeros(kernel_sum.samples.d, bool)
     is_alone = np.count_nonzero(kernel_sum.bandwidth.correlation, axis=0) == 1
     # A conditional's centres may lie beyond a wall.
     is_inside = ~domain.outside(kernel_sum.samples.exact_extremes).any(axis=1)
-    is_folded = is_alone & is_inside
+    is_foldable: Array = (domain.hard | domain.periodic) & is_alone & is_inside
+    return is_foldable
+
+
+def by_axes(engine: Engine, domain: Domain) -> Route | None:
+    """With the sum folded along each axis that allows it; None if none does."""
+    kernel_sum = engine.kernel_sum
+    is_folded = foldable_axes(kernel_sum, domain)
     box = domain.only(is_folded)
     if box is None:
         return None

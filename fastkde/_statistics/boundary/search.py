@@ -1,9 +1,9 @@
 """Finds the images that lie within each point's cutoff of the samples, one axis at a time.
 
 A box of cells has 2^d or more, but most of them are far from every sample. With H's triangular
-root, an image's first k whitened coordinates depend on its first k cells alone. So its squared
-distance from the samples' whitened box only grows as axes are added, and an image that is already
-too far takes all its descendants with it.
+root, an image's first k whitened coordinates depend on its first k cells alone. So their distance
+from the samples' bounds that of all its descendants, and an image that is already too far takes
+them with it.
 """
 
 import math
@@ -30,7 +30,7 @@ from fastkde._statistics.boundary.cells import (
 )
 from fastkde._statistics.boundary.domain import Domain, copy_of_residuals
 from fastkde._tuning import statistics as tuning
-from fastkde._util.arrays import Array, slices, spread_indices
+from fastkde._util.arrays import Array, slices, spread_indices, to_host
 
 _WITH_BOTH_NEIGHBOURS = 3  # cells along an axis
 
@@ -41,7 +41,7 @@ class Found(NamedTuple):
     points: Coordinates
     owners: Array
     cutoffs: Array  # their owners'
-    spent: Array | None  # of the cutoffs' squares, on the axes so far; None if that is not tracked
+    squares: Array | None  # (k, 2): of the distances so far from the hull's box and from its middle
     signs: Array | None  # (k, d): -1 where mirrored; None if no derivative needs them
 
     @property
@@ -67,12 +67,16 @@ class Found(NamedTuple):
         return cls(Coordinates(values, residuals), *joined)  # type: ignore[arg-type]
 
 
-class _WhitenedBox(NamedTuple):
-    """Around the samples, in the widest kernel's bandwidths from their middle. On the host."""
+class _Hull(NamedTuple):
+    """A box and balls around the samples, in the widest kernel's bandwidths from their middle.
+
+    It is on the host.
+    """
 
     whitening: Array  # lower triangular
     least: Array
     greatest: Array
+    radii: Array  # on the first axis, the first two, and so on
 
     @classmethod
     def of(cls, kernel_sum: KernelSum[Any]) -> Self:
@@ -84,11 +88,14 @@ class _WhitenedBox(NamedTuple):
         rows = samples.exact_extremes if bandwidth.diagonal else samples
         matrix = rows.xp.asarray(whitening)
         corners = []
+        squares = np.full(rows.d, math.inf if bandwidth.diagonal else 0.0)
         for block in slices(len(rows), math.ceil(tuning.IMAGE_NUMBERS_PER_CALL / rows.d)):
             columns = matrix @ rows[block].columns_from(samples.middle)
-            corners += [columns.min(axis=1).tolist(), columns.max(axis=1).tolist()]
+            corners += [to_host(columns.min(axis=1)), to_host(columns.max(axis=1))]
+            squares = np.maximum(squares, to_host((columns * columns).cumsum(axis=0).max(axis=1)))
         slack = WHITENING_ROUNDING * bandwidth.conditioning * np.abs(corners).max(axis=0).sum()
-        return cls(whitening, np.min(corners, axis=0) - slack, np.max(corners, axis=0) + slack)
+        least = np.min(corners, axis=0) - slack
+        return cls(whitening, least, np.max(corners, axis=0) + slack, np.sqrt(squares) + slack)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +105,7 @@ class ImageSearch:
     own: Found  # the points themselves
     farthest: Array  # (d,) distances from the samples beyond which no image matters
     most_cells: Array  # (d,) that any point has
-    box: _WhitenedBox | None  # None where a box of cells will do
+    hull: _Hull | None  # None where a box of cells will do
     keeps_digits: bool  # as rounding an image's coordinates would show
 
     @classmethod
@@ -107,15 +114,15 @@ class ImageSearch:
         xp = job.xp
         kernel_sum = engine.kernel_sum
         farthest, most_cells = extent_of_images(kernel_sum, domain, job, float(cutoffs.max()))
-        box = None
+        hull = None
         has_many_axes = np.count_nonzero(most_cells > 1) >= tuning.FEWEST_AXES_TO_PRUNE
         if has_many_axes and _cutoff_is_a_radius(kernel_sum):
-            box = engine.cached("whitened box", lambda: _WhitenedBox.of(kernel_sum))
+            hull = engine.cached("hull", lambda: _Hull.of(kernel_sum))
         own = Found(
             points=job.points,
             owners=xp.arange(len(job)),
             cutoffs=cutoffs,
-            spent=None if box is None else xp.zeros(len(job)),
+            squares=None if hull is None else xp.zeros((len(job), 2)),
             signs=xp.ones(job.points.table.shape, np.int8) if job.derivatives else None,
         )
         return cls(
@@ -124,7 +131,7 @@ class ImageSearch:
             own=own,
             farthest=farthest,
             most_cells=most_cells,
-            box=box,
+            hull=hull,
             keeps_digits=images.rounding_would_show(domain, kernel_sum, job),
         )
 
@@ -132,6 +139,14 @@ class ImageSearch:
     def most_images(self) -> float:
         """A bound on any point's, itself among them."""
         return float(self.most_cells.prod())
+
+    def log_counts(self, batch: Found) -> float | Array:
+        """Of each point's other images, or a bound on them where there may be other batches."""
+        if self.own.size * self.most_images > self._batch_size:
+            return math.log(self.most_images)
+        xp = batch.points.xp
+        log_counts: Array = xp.log(xp.bincount(batch.owners, minlength=self.own.size).clip(1, None))
+        return log_counts
 
     def others(self, rows: Array | None = None) -> Iterator[Found]:
         """Batches of the images of some of the points, or of all, but for the points themselves."""
@@ -172,7 +187,7 @@ class ImageSearch:
         """Those along which images move or are pruned."""
         moving = np.flatnonzero(self.most_cells > 1).tolist()
         # With a diagonal H, the cutoffs have already lost a point's gaps along the open axes.
-        if self.box is None or self.kernel_sum.bandwidth.diagonal:
+        if self.hull is None or self.kernel_sum.bandwidth.diagonal:
             return moving
         folds = self.kernel_sum.folds
         folded = [] if folds is None else folds.box.bounded
@@ -234,14 +249,16 @@ class ImageSearch:
 
     def _pruned(self, found: Found, axis: int) -> Found:
         """Those that are within their cutoffs once this axis is counted."""
-        if self.box is None or found.spent is None:
+        if self.hull is None or found.squares is None:
             return found
         xp = found.points.xp
         offsets = found.points.columns_from(self.kernel_sum.samples.middle)
-        u = xp.asarray(self.box.whitening[axis]) @ offsets
-        gaps = xp.maximum(float(self.box.least[axis]) - u, u - float(self.box.greatest[axis]))
-        spent = found.spent + xp.square(xp.fmax(gaps, 0))
-        return found._replace(spent=spent).taken(xp.flatnonzero(spent <= xp.square(found.cutoffs)))
+        u = xp.asarray(self.hull.whitening[axis]) @ offsets
+        gaps = xp.maximum(float(self.hull.least[axis]) - u, u - float(self.hull.greatest[axis]))
+        squares = found.squares + xp.square(xp.column_stack([xp.fmax(gaps, 0), u]))
+        from_box, from_middle = xp.sqrt(squares).T
+        distances = xp.fmax(from_box, from_middle - float(self.hull.radii[axis]))
+        return found._replace(squares=squares).taken(xp.flatnonzero(distances <= found.cutoffs))
 
     @property
     def _batch_size(self) -> int:
