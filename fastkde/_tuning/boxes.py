@@ -1,15 +1,13 @@
 """The mass in boxes. Times are in seconds, on two cores."""
 
-TREE_SECONDS = 3e-4  # to build and call a tree, however small
-TREE_PAIR_SECONDS = 1e-10  # for one sample and one box, on average
-LEAF_SECONDS = 8e-9  # to put one sample in a leaf
-ORDERING_SECONDS = 3e-8  # to order one
-FACE_SECONDS = 4e-10  # for one that is near a face
-DECAY_SECONDS = 3e-10  # for one exp or Phi of an edge's term
-NEAR_AN_EDGE = 0.3  # the usual share of the samples
-PRUNED_SHARE = 0.6  # of the work, that ordering usually saves
 TABLE_SECONDS = 5e-4  # to build and read a table, however small
 TABLE_NODE_SECONDS = 2e-8
+TREE_SECONDS = 3e-4  # to build and call a tree, however small
+LEAF_SECONDS = 8e-9  # to put one sample in a leaf
+ORDERING_SECONDS = 3e-8  # to order one
+WALK_SECONDS = 1e-7  # for one box, even if it cuts no leaf
+FACE_SECONDS = 3e-10  # for one sample that is near a face
+DECAY_SECONDS = 2.5e-10  # for one exp or Phi of an edge's term
 
 # Shares of the samples that may stay off the table, beyond each of its faces.
 TRIMS = (1e-4, 1e-3, 1e-2, 0.04)
@@ -30,4 +28,12 @@ MOST_TASKS_PER_COPY = 10  # the longest piece of spreading, in units of `Speeds.
 # Trees
 LEAF = 192  # samples in each: a whole number of the loop's blocks
 CORRELATED_LEAF = 64  # where terms are dearer, finer pruning pays
-TASK_SECONDS = 1e-3  # if every sample were near every face
+PRUNED_SHARE = 0.6  # of the work, that ordering usually saves
+SAMPLES_TO_PRICE = 256  # from which the share near a face is found
+
+# The share near an edge is that to this power: 2 for independent axes, and 1 for equal ones.
+EDGE_POWER = 1.5
+
+# Tasks of a tree
+TASK_SECONDS = 5e-4  # on average
+LONGEST_TASK_SECONDS = 0.5  # if each box cuts every leaf

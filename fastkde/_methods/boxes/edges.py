@@ -9,17 +9,26 @@ from numpy.polynomial import chebyshev, polynomial
 
 from fastkde._backends.cpu.box_loops import SQUARINGS, Decay, Edges
 from fastkde._margins import boxes as margins
+from fastkde._methods.base import Context
 from fastkde._methods.boxes.plackett import EdgeTerm, edge_terms
+from fastkde._model.jobs import BoxesJob
 from fastkde._util.arrays import Array
 
 _INDEPENDENT = (1.0, 0.0, 0.0)  # the slopes of a third axis that the other two say nothing about
 
 
-def edges_for(correlation: Array, tolerance: float, faces_per_axis: float) -> Edges | None:
-    """For an answer that adds up boxes with so many faces along one axis.
+def edges_of(job: BoxesJob, context: Context) -> Edges | None:
+    """None if H has no correlation that matters."""
+    bandwidth = context.kernel_sum.bandwidth
+    if bandwidth.diagonal:
+        return None
+    sides = 1 if job.lower is None else 2
+    key = (job.tolerance, sides * job.images_per_axis)
+    return context.cache.get("box edges", key, lambda: _edges(bandwidth.correlation, *key))
 
-    None if the correlations are too weak to matter.
-    """
+
+def _edges(correlation: Array, tolerance: float, faces_per_axis: float) -> Edges | None:
+    """For an answer that adds up boxes with so many faces along one axis."""
     terms = edge_terms(correlation, tolerance)
     if not terms:
         return None

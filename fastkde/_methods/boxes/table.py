@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkde._methods.base import Context, Method, Plan, Result
-from fastkde._methods.boxes import tree
 from fastkde._methods.boxes.cdf_table import CdfTable, TableNodes, gaussian_nodes, separable_nodes
 from fastkde._methods.boxes.terms import face_error_for
+from fastkde._methods.boxes.tree_costs import TreeCosts
 from fastkde._methods.features import COMPILED, Feature
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import BoxesJob, Routing
@@ -89,11 +89,10 @@ def _prepare(layout: _Layout, tolerance: float, context: Context) -> _Prepared:
     return _Prepared(table, log_unit, rest)
 
 
-def _most_nodes(job: BoxesJob, context: Context) -> float:
+def _most_nodes(job: BoxesJob, tree_seconds: float) -> float:
     """About as many as would take the time of a tree."""
     if job.routing.pinned == METHOD.name:
         return tuning.MOST_TABLE_NODES
-    tree_seconds = len(context.kernel_sum) * tree.sample_seconds(job, context)
     nodes = tree_seconds / tuning.TABLE_NODE_SECONDS
     return min(2.0 ** math.ceil(math.log2(nodes)), tuning.MOST_TABLE_NODES)
 
@@ -108,7 +107,9 @@ def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
     kernel_sum = context.kernel_sum
     if kernel_sum.local_scales is not None and not kernel_sum.kernel.in_gaussian_family:
         return None
-    key = _Key(job.tolerance, face_error_for(job, kernel_sum.kernel), _most_nodes(job, context))
+    tree_seconds = TreeCosts.of(job, context).seconds(job.boxes_in_all)
+    most_nodes = _most_nodes(job, tree_seconds)
+    key = _Key(job.tolerance, face_error_for(job, kernel_sum.kernel), most_nodes)
     layout = context.cache.get("table layout", key, lambda: _lay_out(kernel_sum, key))
     if layout is None:
         return None
@@ -128,7 +129,7 @@ def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
     nodes = math.prod(layout.nodes.counts)
     building = _least_seconds(job, context) + nodes * tuning.TABLE_NODE_SECONDS
     others = 0 if layout.rest is None else len(layout.rest)
-    summing = others * tree.sample_seconds(job, context)
+    summing = tree_seconds * others / len(kernel_sum)
     return Plan(run=run, seconds=building + summing, family="lattice")
 
 

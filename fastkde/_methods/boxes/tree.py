@@ -5,7 +5,6 @@ edge.
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +17,9 @@ from fastkde._backends.cpu.nodes import heap
 from fastkde._margins import boxes as margins
 from fastkde._methods.base import Context, Method, Plan, Result
 from fastkde._methods.boxes import pairs
-from fastkde._methods.boxes.edges import edges_for
+from fastkde._methods.boxes.edges import edges_of
 from fastkde._methods.boxes.terms import corners_on_host, face_error_for, kernel_cdf, tail_radius
+from fastkde._methods.boxes.tree_costs import TreeCosts, leaf_size
 from fastkde._methods.ordering import spatial_order
 from fastkde._methods.workspace import Workspace
 from fastkde._model.jobs import BoxesJob
@@ -57,7 +57,7 @@ def _tail(kernel: KernelSpec, face_error: float) -> _Tail:
 def _box_tree(workspace: Workspace, tail: _Tail, is_ordered: bool) -> BoxTree:
     """Unless the samples are ordered, a box cuts nearly every leaf."""
     kernel_sum = workspace.kernel_sum
-    leaf = tuning.LEAF if kernel_sum.bandwidth.diagonal else tuning.CORRELATED_LEAF
+    leaf = leaf_size(kernel_sum)
     order = np.arange(len(kernel_sum))
     if is_ordered:
         order = spatial_order(workspace, workspace.whitened(kernel_sum.samples), leaf)
@@ -115,30 +115,24 @@ def _nodes(leaves: Array, d: int) -> Array:
 
 
 class _PrunedBoxes:
-    """A copy of a sum on the host, for jobs like this one."""
+    """A copy of a sum on the host. Each face of a box may misplace `face_error` of its mass."""
 
-    def __init__(self, job: BoxesJob, context: Context, is_ordered: bool) -> None:
+    def __init__(self, context: Context, face_error: float, is_ordered: bool) -> None:
         settings = context.settings
         kernel_sum = context.kernel_sum
         self._workspace = Workspace(kernel_sum, NumbaBackend(settings.threads), settings.progress)
-        tail = _tail(kernel_sum.kernel, face_error_for(job, kernel_sum.kernel))
-        self._tree = _box_tree(self._workspace, tail, is_ordered)
+        self._tree = _box_tree(self._workspace, _tail(kernel_sum.kernel, face_error), is_ordered)
 
-    def mass(self, job: BoxesJob, context: Context) -> LogSum:
-        boxes = _boxes(job)
-        edges = _edges(job, context)
-        order = np.argsort(
-            boxes[:, 0, 1]
-        )  # neighbours cut the same leaves, which stay in the cache
+    def mass(self, boxes: Array, edges: Edges | None, boxes_per_task: int) -> LogSum:
+        # Neighbours cut the same leaves, which stay in the cache.
+        order = np.argsort(boxes[:, 0, 1])
         masses = np.empty(len(boxes))
 
         def fill(chunk: slice) -> None:
             chosen = order[chunk]
             masses[chosen] = sum_boxes(self._tree, edges, boxes.take(chosen, axis=0))
 
-        most_seconds_per_box = len(context.kernel_sum) * _most_pair_seconds(job, context)
-        chunk_size = math.ceil(tuning.TASK_SECONDS / most_seconds_per_box)
-        self._workspace.each(fill, list(slices(len(boxes), chunk_size)), "boxes")
+        self._workspace.each(fill, list(slices(len(boxes), boxes_per_task)), "boxes")
         return LogSum.plain(masses, self._workspace.kernel_sum.log_mass_unit)
 
 
@@ -153,71 +147,32 @@ def _boxes(job: BoxesJob) -> Array:
     return np.stack(ends + residuals, axis=-1)
 
 
-def _sides(job: BoxesJob) -> int:
-    """How many faces a box has on each axis."""
-    return 1 if job.lower is None else 2
-
-
-def _edges(job: BoxesJob, context: Context) -> Edges | None:
-    bandwidth = context.kernel_sum.bandwidth
-    if bandwidth.diagonal:
-        return None
-    key = (job.tolerance, _sides(job) * job.images_per_axis)
-    return context.cache.get("box edges", key, lambda: edges_for(bandwidth.correlation, *key))
-
-
-def _most_pair_seconds(job: BoxesJob, context: Context) -> float:
-    """For a sample that is near every face of a box."""
-    d = context.kernel_sum.samples.d
-    return d * _sides(job) * tuning.FACE_SECONDS + _edge_seconds(job, context)
-
-
-def _edge_seconds(job: BoxesJob, context: Context) -> float:
-    """For a sample that is near every edge of a box."""
-    edges = _edges(job, context)
-    if edges is None:
-        return 0.0
-    sides = _sides(job)
-    with_phi = int(np.diff(edges.starts)[edges.is_conditional].sum())
-    return sides**2 * (len(edges.nodes) + sides * with_phi) * tuning.DECAY_SECONDS
-
-
-def _is_worth_ordering(job: BoxesJob, context: Context) -> bool:
-    unpruned = job.boxes_in_all * _most_pair_seconds(job, context)
-    return unpruned * tuning.PRUNED_SHARE > tuning.ORDERING_SECONDS
-
-
-def sample_seconds(job: BoxesJob, context: Context) -> float:
-    """For one sample and all the boxes, on average."""
-    if not _is_worth_ordering(job, context):
-        return tuning.LEAF_SECONDS + job.boxes_in_all * _most_pair_seconds(job, context)
-    per_box = tuning.TREE_PAIR_SECONDS + tuning.NEAR_AN_EDGE * _edge_seconds(job, context)
-    return tuning.LEAF_SECONDS + tuning.ORDERING_SECONDS + job.boxes_in_all * per_box
-
-
-def _seconds(job: BoxesJob, context: Context) -> float:
-    return tuning.TREE_SECONDS + len(context.kernel_sum) * sample_seconds(job, context)
+def _least_seconds(job: BoxesJob, context: Context) -> float:
+    return tuning.TREE_SECONDS + len(context.kernel_sum) * tuning.LEAF_SECONDS
 
 
 def _plan(job: BoxesJob, context: Context) -> Plan[BoxesJob] | None:
     if cpu.fault():  # the tree is on the host, even for a job on a GPU
         return None
+    costs = TreeCosts.of(job, context)
+    kernel_sum = context.kernel_sum
 
     def run(job: BoxesJob) -> Result:
-        is_ordered = _is_worth_ordering(job, context)
+        face_error = face_error_for(job, kernel_sum.kernel)
         tree = context.cache.get(
-            ("box tree", is_ordered),
-            face_error_for(job, context.kernel_sum.kernel),
-            lambda: _PrunedBoxes(job, context, is_ordered),
+            ("box tree", costs.is_ordered),
+            face_error,
+            lambda: _PrunedBoxes(context, face_error, costs.is_ordered),
         )
-        return Result(tree.mass(job, context).to_device(job.xp))
+        masses = tree.mass(_boxes(job), edges_of(job, context), costs.boxes_per_task)
+        return Result(masses.to_device(job.xp))
 
-    return Plan(run=run, seconds=_seconds(job, context), family="pruned tiles")
+    return Plan(run=run, seconds=costs.seconds(job.boxes_in_all), family="pruned tiles")
 
 
 METHOD: Method[BoxesJob] = Method(
     name="box tree",
     supports=pairs.SUPPORTS,
-    least_seconds=_seconds,
+    least_seconds=_least_seconds,
     plan=_plan,
 )
