@@ -62,8 +62,8 @@ class SumMass:
     images_per_axis: float = 1.0
 
     def mass(self, lower: Coordinates | None, upper: Coordinates, expected_boxes: int) -> Array:
-        lower = None if lower is None else self._nearest(lower)
-        upper = self._nearest(upper)
+        lower = None if lower is None else self.nearest(lower)
+        upper = self.nearest(upper)
         with_mass = self._indices_with_mass(lower, upper)
         if with_mass is None:
             return self._solve(lower, upper, expected_boxes)
@@ -72,7 +72,7 @@ class SumMass:
         masses[with_mass] = self._solve(lower, upper[with_mass], expected_boxes)
         return masses
 
-    def _nearest(self, corners: Coordinates) -> Coordinates:
+    def nearest(self, corners: Coordinates) -> Coordinates:
         """With the nearest float64 as each value, and a residual only if it could matter."""
         if corners.residual is None:
             return corners
@@ -131,16 +131,32 @@ class _Boxes(NamedTuple):
 
     starts: Coordinates
     ends: Coordinates
-    crosses_seam: Array | None  # (m, d); None if no axis is periodic
-    walls: Array  # (d, m): -1 where it starts at a wall, else 1 where it ends at one, else 0
+    crosses_seam: Array  # (m, d)
+    walls: Array  # (m, d): -1 where it starts at a wall, else 1 where it ends at one, else 0
+
+    def along(self, axis: int) -> "_Boxes":
+        return _Boxes(
+            starts=self.starts.of_columns([axis]),
+            ends=self.ends.of_columns([axis]),
+            crosses_seam=self.crosses_seam[:, axis : axis + 1],
+            walls=self.walls[:, axis : axis + 1],
+        )
+
+
+class _Intervals(NamedTuple):
+    """The images along one axis that can have mass. Those of one box follow each other."""
+
+    lower: Coordinates
+    upper: Coordinates
+    counts: Array  # for each box
+    firsts: Array  # the index of each box's first
 
 
 @dataclass(frozen=True)
 class FoldedMass:
     """A box's mass is that of the sum in all of the box's images.
 
-    A box against a wall, as every box of `cdf` is, meets its mirror image there. The two are taken
-    as one, which belongs to the even cell of the pair.
+    They are found along each bounded axis alone, and then combined in every way.
     """
 
     sum_mass: SumMass
@@ -163,24 +179,51 @@ class FoldedMass:
             lower = Coordinates(xp.full_like(upper.value, -np.inf))
         starts, ends = self._cut_at_bounds(lower, upper)
         not_empty = xp.flatnonzero((_widths(starts, ends) > 0).all(axis=1))
-        boxes = self._boxes(starts[not_empty], ends[not_empty])
-        cells = xp.asarray(self.cell_range.cells())
-        images_per_box = cells.shape[1]
         masses = xp.zeros(len(upper))
-        for batch in slices(len(not_empty) * images_per_box, BOX_IMAGES_PER_CALL):
-            images = xp.arange(batch.start, batch.stop)
-            owners = images // images_per_box
-            their_cells = cells.take(images % images_per_box, axis=1)
-            kept = xp.flatnonzero(
-                ~self._is_joined_on(boxes.walls.take(owners, axis=1), their_cells)
-            )
-            if not len(kept):
-                continue
-            owners = owners.take(kept)
-            least, greatest = self._images(boxes, owners, their_cells.take(kept, axis=1))
-            image_masses = self.sum_mass.mass(least, greatest, expected_boxes)
-            masses += xp.bincount(not_empty.take(owners), image_masses, len(upper))
+        boxes_at_once = math.ceil(BOX_IMAGES_PER_CALL / self.cell_range.sizes.max())
+        for batch in slices(len(not_empty), boxes_at_once):
+            chosen = not_empty[batch]
+            boxes = self._boxes(starts[chosen], ends[chosen])
+            masses[chosen] = self._mass_of_images(boxes, expected_boxes)
         return masses
+
+    def _mass_of_images(self, boxes: _Boxes, expected_boxes: int) -> Array:
+        xp = boxes.starts.xp
+        m = len(boxes.starts)
+        intervals = {axis: self._intervals(boxes.along(axis), axis) for axis in self.domain.bounded}
+        counts = functools.reduce(operator.mul, [along.counts for along in intervals.values()])
+        stops = counts.cumsum()
+        masses = xp.zeros(m)
+        for batch in slices(int(stops[-1]), BOX_IMAGES_PER_CALL):
+            images = xp.arange(batch.start, batch.stop)
+            owners = xp.searchsorted(stops, images, side="right")
+            # An image's rank among its box's has a digit for each axis.
+            ranks = images - (stops - counts).take(owners)
+            lower = {}
+            upper = {}
+            for axis, along in intervals.items():
+                bases = along.counts.take(owners)
+                picks = along.firsts.take(owners) + ranks % bases
+                ranks //= bases
+                lower[axis] = along.lower[picks]
+                upper[axis] = along.upper[picks]
+            least = _with_columns(boxes.starts[owners], lower)
+            greatest = _with_columns(boxes.ends[owners], upper)
+            masses += xp.bincount(owners, self.sum_mass.mass(least, greatest, expected_boxes), m)
+        return masses
+
+    def _intervals(self, boxes: _Boxes, axis: int) -> _Intervals:
+        """For the boxes' sides along this axis."""
+        xp = boxes.starts.xp
+        line = self.domain.of_axes([axis])
+        assert line is not None
+        cells = xp.arange(int(self.cell_range.first[axis]), int(self.cell_range.last[axis]) + 1)
+        owners, cells = _owners_and_cells(boxes, cells)
+        lower, upper = (self.sum_mass.nearest(end) for end in _images(line, boxes, owners, cells))
+        start, end = self.sum_mass.extent[axis].tolist()
+        kept = xp.flatnonzero((upper.value > start) & (lower.value < end))
+        borders = xp.searchsorted(owners.take(kept), xp.arange(len(boxes.starts) + 1))
+        return _Intervals(lower[kept], upper[kept], counts=xp.diff(borders), firsts=borders[:-1])
 
     def _bounds(self, xp: Namespace) -> tuple[Coordinates, Coordinates]:
         domain = self.domain
@@ -206,7 +249,7 @@ class FoldedMass:
         xp = namespace(starts.value)
         walls = self._walls(starts, ends)
         if not domain.periodic.any():
-            return _Boxes(starts, ends, None, walls)
+            return _Boxes(starts, ends, xp.zeros(walls.shape, bool), walls)
         widths = _widths(starts, ends)
         no_rounding = np.zeros(starts.d)
         starts = domain.wrapped(starts, no_rounding)
@@ -223,30 +266,49 @@ class FoldedMass:
         least, greatest = self._bounds(xp)
         at_upper = xp.where(_widths(ends, greatest) == 0, 1, 0)
         walls = xp.where(_widths(least, starts) == 0, -1, at_upper)
-        return xp.ascontiguousarray(xp.where(xp.asarray(self.domain.hard), walls, 0).T)
+        return xp.where(xp.asarray(self.domain.hard), walls, 0)
 
-    def _is_joined_on(self, walls: Array, cells: Array) -> Array:
-        """Whether each image is a part of that in another cell."""
-        xp = namespace(cells)
-        first, last = (xp.asarray(end)[:, None] for end in self.cell_range)
-        partners = cells - walls
-        has_partner = (walls != 0) & (partners >= first) & (partners <= last)
-        return (has_partner & (mirror_signs(self.domain, cells) < 0)).any(axis=0)
 
-    def _images(
-        self, boxes: _Boxes, owners: Array, cells: Array
-    ) -> tuple[Coordinates, Coordinates]:
-        """The lower and upper corners of each owner's image in its one of the (d, m) cells."""
-        xp = namespace(cells)
-        is_mirrored = mirror_signs(self.domain, cells) < 0
-        # An end at a wall gives way to the mirror image of the other end.
-        walls = xp.where(is_mirrored, 0, boxes.walls.take(owners, axis=1))
-        starts = _chosen(walls.T < 0, boxes.ends[owners], boxes.starts[owners])
-        ends = _chosen(walls.T > 0, starts, boxes.ends[owners])
-        end_cells = cells + xp.maximum(walls, 0)
-        if boxes.crosses_seam is not None:
-            crosses = boxes.crosses_seam.take(owners, axis=0).T
-            end_cells = xp.where(crosses, cells + 1, end_cells)
-        corner = exact_image(self.domain, starts, cells + xp.minimum(walls, 0))
-        opposite = exact_image(self.domain, ends, end_cells)
-        return _chosen(is_mirrored.T, opposite, corner), _chosen(is_mirrored.T, corner, opposite)
+def _owners_and_cells(boxes: _Boxes, cells: Array) -> tuple[Array, Array]:
+    """For each image of some intervals, in a run of cells along their line.
+
+    An interval against a wall, as every one of `cdf` is, meets its mirror image there. The two are
+    taken as one, which belongs to the even cell of the pair.
+    """
+    partners = cells - boxes.walls
+    has_partner = (boxes.walls != 0) & (partners >= cells[:1]) & (partners <= cells[-1:])
+    is_joined_on = has_partner & (cells % 2 == 1)
+    images = namespace(cells).flatnonzero(~is_joined_on)
+    owners = images // len(cells)
+    return owners, cells.take(images - owners * len(cells))
+
+
+def _images(
+    line: Domain, boxes: _Boxes, owners: Array, cells: Array
+) -> tuple[Coordinates, Coordinates]:
+    """The lower and upper ends of each owner's image in its cell."""
+    xp = namespace(cells)
+    cells = cells[:, None]
+    is_mirrored = mirror_signs(line, cells.T).T < 0
+    # An end at a wall gives way to the mirror image of the other end.
+    walls = xp.where(is_mirrored, 0, boxes.walls.take(owners, axis=0))
+    starts = _chosen(walls < 0, boxes.ends[owners], boxes.starts[owners])
+    ends = _chosen(walls > 0, starts, boxes.ends[owners])
+    start_cells = xp.where(walls < 0, cells - 1, cells)
+    end_cells = xp.where((walls > 0) | boxes.crosses_seam.take(owners, axis=0), cells + 1, cells)
+    start = exact_image(line, starts, start_cells.T)
+    end = exact_image(line, ends, end_cells.T)
+    return _chosen(is_mirrored, end, start), _chosen(is_mirrored, start, end)
+
+
+def _with_columns(corners: Coordinates, columns: dict[int, Coordinates]) -> Coordinates:
+    """It overwrites the corners."""
+    values = corners.value
+    for axis, column in columns.items():
+        values[:, axis] = column.value[:, 0]
+    if all(part.residual is None for part in [corners, *columns.values()]):
+        return Coordinates(values)
+    residuals = copy_of_residuals(corners)
+    for axis, column in columns.items():
+        residuals[:, axis] = copy_of_residuals(column)[:, 0]
+    return Coordinates(values, residuals)
