@@ -112,3 +112,25 @@ def test_boxes_from_a_tree(kernel, rtol, rng):
     }
     h = [0.1, 0.3, 1, 0.02]
     assert_masses_match(data, h, lower, upper, rtol=rtol, method="box tree", **options)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_narrow_kernel_s_tree_is_priced_by_the_samples_near_a_face(d, rng):
+    data = rng.standard_normal((50_000, d))
+
+    def expected_seconds(h):
+        with pinned("box tree"), tracing() as steps:
+            KDE(data, h, backend="numba").cdf(data[:2000])
+        return steps[0].estimates["box tree"]
+
+    assert expected_seconds(1e-5) < expected_seconds(0.5) / 4
+
+
+@pytest.mark.slow
+def test_more_images_than_one_call_takes(rng):
+    data = rng.random((50, 2))
+    points = rng.random((300_000, 2))
+    options = {"bounds": [(0, 1)] * 2, "periodic": [0, 1]}
+    found = KDE(data, 0.1, backend="numba", **options).cdf(points)
+    exact = KDE(data, 0.1, backend="numpy", **options).cdf(points[::1000])
+    np.testing.assert_allclose(found[::1000], exact, rtol=0, atol=1e-6)

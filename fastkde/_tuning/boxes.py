@@ -1,13 +1,13 @@
 """The mass in boxes. Times are in seconds, on two cores."""
 
 TABLE_SECONDS = 5e-4  # to build and read a table, however small
-TABLE_NODE_SECONDS = 2e-8
+TABLE_NODE_SECONDS = 3.5e-8
 TREE_SECONDS = 3e-4  # to build and call a tree, however small
 LEAF_SECONDS = 8e-9  # to put one sample in a leaf
 ORDERING_SECONDS = 3e-8  # to order one
 WALK_SECONDS = 1e-7  # for one box, even if it cuts no leaf
 FACE_SECONDS = 3e-10  # for one sample that is near a face
-DECAY_SECONDS = 2.5e-10  # for one exp or Phi of an edge's term
+DECAY_SECONDS = 3e-10  # for one exp or Phi of an edge's term
 
 # Shares of the samples that may stay off the table, beyond each of its faces.
 TRIMS = (1e-4, 1e-3, 1e-2, 0.04)

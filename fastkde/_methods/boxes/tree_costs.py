@@ -30,18 +30,22 @@ class TreeCosts:
     def of(cls, job: BoxesJob, context: Context) -> Self:
         kernel_sum = context.kernel_sum
         n = len(kernel_sum)
+        edges = edges_of(job, context)
         sides = 1 if job.lower is None else 2
-        on_faces = n * sides * kernel_sum.samples.d * tuning.FACE_SECONDS
-        on_edges = n * _edge_seconds(edges_of(job, context), sides)
-        most = tuning.WALK_SECONDS + on_faces + on_edges
+        most = _box_seconds(kernel_sum, edges, sides, share=1.0)
+        if job.images_per_axis > 1:
+            sides = 1  # most images reach out beyond the samples
+        unordered = _box_seconds(kernel_sum, edges, sides, share=1.0)
         building = tuning.TREE_SECONDS + n * tuning.LEAF_SECONDS
         ordering = n * tuning.ORDERING_SECONDS
-        if job.boxes_in_all * (on_faces + on_edges) * tuning.PRUNED_SHARE < ordering:
-            return cls(is_ordered=False, building=building, per_box=most, most_per_box=most)
+        if job.boxes_in_all * unordered * tuning.PRUNED_SHARE < ordering:
+            return cls(is_ordered=False, building=building, per_box=unordered, most_per_box=most)
         share = context.cache.get("share near a face", None, lambda: _share_near(kernel_sum))
-        per_box = tuning.WALK_SECONDS + share * on_faces + share**tuning.EDGE_POWER * on_edges
         return cls(
-            is_ordered=True, building=building + ordering, per_box=per_box, most_per_box=most
+            is_ordered=True,
+            building=building + ordering,
+            per_box=_box_seconds(kernel_sum, edges, sides, share),
+            most_per_box=most,
         )
 
     def seconds(self, boxes: int) -> float:
@@ -53,12 +57,16 @@ class TreeCosts:
         return math.ceil(min(usually, tuning.LONGEST_TASK_SECONDS / self.most_per_box))
 
 
-def _edge_seconds(edges: Edges | None, sides: int) -> float:
-    """For a sample that is near every edge of a box with so many faces on each axis."""
-    if edges is None:
-        return 0.0
-    with_phi = int(np.diff(edges.starts)[edges.is_conditional].sum())
-    return sides**2 * (len(edges.nodes) + sides * with_phi) * tuning.DECAY_SECONDS
+def _box_seconds(
+    kernel_sum: KernelSum[KernelSpec], edges: Edges | None, sides: int, share: float
+) -> float:
+    """For a box with so many faces on each axis, each near this share of the samples."""
+    per_sample = share * sides * kernel_sum.samples.d * tuning.FACE_SECONDS
+    if edges is not None:
+        with_phi = int(np.diff(edges.starts)[edges.is_conditional].sum())
+        per_edge = (len(edges.nodes) + sides * with_phi) * tuning.DECAY_SECONDS
+        per_sample += share**tuning.EDGE_POWER * sides**2 * per_edge
+    return tuning.WALK_SECONDS + len(kernel_sum) * per_sample
 
 
 def _share_near(kernel_sum: KernelSum[KernelSpec]) -> float:
