@@ -143,7 +143,7 @@ class _PatchSearch:
         self._level = level
         self._speeds = backend.speeds
         self._d = kernel_sum.samples.d
-        self._most_nodes = most_nodes(n, backend)
+        self._most_nodes = most_nodes(n, backend, min(1 + key.value_columns, tuning.MOST_LAYERS))
         self._samples_per_member = n / len(self.subsample)
         self._points_per_member = key.m / len(self.subsample)
         stencils = _stencil_count(n, key) / len(self.subsample)

@@ -150,8 +150,8 @@ def stencil_seconds(speeds: Speeds, d: int, stencil: int) -> float:
     return cost * speeds.stencil[d - 1]
 
 
-def most_nodes(n: int, backend: Backend) -> float:
-    """In one patch, for n samples."""
+def most_nodes(n: int, backend: Backend, layers: int = 1) -> float:
+    """In one patch, for n samples and a stack of so many layers."""
     generous = min(tuning.GENEROUS_NODES_PER_SAMPLE * n, tuning.MOST_GENEROUS_NODES)
     allowed = max(tuning.NODES_ALWAYS_ALLOWED, generous, tuning.NODES_PER_SAMPLE * n)
-    return min(allowed, backend.free_bytes() / tuning.BYTES_PER_NODE)
+    return min(allowed, backend.free_bytes() / (layers * tuning.BYTES_PER_NODE))
