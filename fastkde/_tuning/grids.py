@@ -14,6 +14,7 @@ SCANNED_NODE_SECONDS = 5e-9
 # The shape of bins. Every node's bound is checked, so a poor choice only leaves more to redo.
 WIDEST_CELL = 0.3  # in bandwidths, over the kernel's order
 MOST_CELLS = 2**16
+ANYWHERE_SHARE = 0.1  # of atol; a bound for all the weight in the worst bin will do if it is less
 NEGLIGIBLE_COEFFICIENT = 1e-13  # powers with none larger are dropped, before the fit is checked
 MOST_PRODUCTS = 1e6  # of a moment and a coefficient, on one side of all the nodes
 MOST_PRODUCTS_PER_SAMPLE = 10  # besides those

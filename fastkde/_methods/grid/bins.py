@@ -33,8 +33,9 @@ from fastkde._util.arrays import Array, slices
 _EPS = float(np.finfo(np.float64).eps)
 _FITTED_PLACES = chebyshev.chebpts1(POWERS)
 _CHECKED_PLACES = chebyshev.chebpts2(POWERS + 1)  # the fit's error peaks near these
-_TO_COEFFICIENTS = np.linalg.inv(np.vander(_FITTED_PLACES, increasing=True)).T
-_CHECKED_POWERS = np.vander(_CHECKED_PLACES, POWERS, increasing=True).T
+_TO_COEFFICIENTS = np.linalg.inv(np.vander(_FITTED_PLACES, increasing=True))
+_CHECKED_POWERS = np.vander(_CHECKED_PLACES, POWERS, increasing=True)
+_FRACTIONS = (np.append(_FITTED_PLACES, _CHECKED_PLACES)[:, None] + 1) / 2  # of a bin
 
 
 class _Cells(NamedTuple):
@@ -65,23 +66,23 @@ class _Cells(NamedTuple):
 class _Fit(NamedTuple):
     """The kernel as a polynomial across each of the bins that add to a node."""
 
-    coefficients: Array  # (bins, powers), lowest first
+    coefficients: Array  # (powers, bins), lowest first; NumPy is slow along short rows
     errors: Array  # bounds, for each bin
 
     @classmethod
     def of(cls, kernel: KernelSpec, cells: _Cells, edges: Array) -> Self:
-        fractions = (np.append(_FITTED_PLACES, _CHECKED_PLACES) + 1) / 2
-        cell_starts = np.arange(-cells.on_each_side, cells.on_each_side)[:, None, None]
-        in_cells = cell_starts + edges[:-1, None] + np.diff(edges)[:, None] * fractions
-        offsets = in_cells.reshape(-1, 1) * cells.width
-        values = kernel.terms(offsets).value().reshape(-1, len(fractions))
+        cell_starts = np.arange(-cells.on_each_side, cells.on_each_side)[:, None]
+        starts = (cell_starts + edges[:-1]).ravel()
+        lengths = np.tile(edges[1:] - edges[:-1], len(cell_starts))
+        offsets = (starts + lengths * _FRACTIONS) * cells.width
+        values = kernel.terms(offsets.reshape(-1, 1)).value().reshape(offsets.shape)
 
-        coefficients = values[:, :POWERS] @ _TO_COEFFICIENTS
-        is_needed = np.abs(coefficients).max(axis=0) > tuning.NEGLIGIBLE_COEFFICIENT
+        coefficients = _TO_COEFFICIENTS @ values[:POWERS]
+        is_needed = np.abs(coefficients).max(axis=1) > tuning.NEGLIGIBLE_COEFFICIENT
         powers = 1 + np.flatnonzero(is_needed).max(initial=0)
-        coefficients = coefficients[:, :powers]
-        misfits = coefficients @ _CHECKED_POWERS[:powers] - values[:, POWERS:]
-        return cls(coefficients, margins.FIT_MARGIN * np.abs(misfits).max(axis=1))
+        coefficients = coefficients[:powers]
+        misfits = _CHECKED_POWERS[:, :powers] @ coefficients - values[POWERS:]
+        return cls(coefficients, margins.FIT_MARGIN * np.abs(misfits).max(axis=0))
 
 
 def _cutoff(kernel_sum: KernelSum[KernelSpec], atol: float) -> float:
@@ -157,13 +158,15 @@ def _run(job: GridJob, workspace: Workspace, cells: _Cells) -> Result:
         return np.vecdot(windows[::numbers_per_step], taps.ravel())
 
     coefficients, fit_errors = _Fit.of(kernel_sum.kernel, cells, edges)
-    sums = at_nodes(moments[:, : coefficients.shape[1]], coefficients)
+    sums = at_nodes(moments[:, : len(coefficients)], coefficients.T)
 
     additions = pieces[0].stop + len(pieces) + coefficients.size
     slip = margins.POSITION_ROUNDINGS * (_farthest_node(axis) / cell_length + cell_count)
     rounding = _EPS * (additions + margins.SLOPE_PER_CELL * slip)
-    bin_weights = moments[:, 0]
-    bounds = at_nodes(bin_weights, fit_errors + rounding * np.abs(coefficients).sum(axis=1))
+    per_weight = fit_errors + rounding * np.abs(coefficients).sum(axis=0)
+    bounds = np.full(len(axis), per_weight.max() * kernel_sum.total_weight)
+    if not bounds[0] < tuning.ANYWHERE_SHARE * job.atol:
+        bounds = at_nodes(moments[:, 0], per_weight)
     uncertified = certify(sums, bounds, kernel_sum.kernel, job)
     return Result(LogSum.plain(sums), uncertified)
 
