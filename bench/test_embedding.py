@@ -15,6 +15,7 @@ import pytest
 import scipy.stats
 from processes import FOLDER, INTERRUPTED, in_new_process, limit_of
 from race import Entry, Race, Workload, duel, normal, racing
+from test_training import our_logpdf, plain_logpdf
 
 from fastkde import KDE, compat, plot
 from fastkde.cli import main
@@ -79,18 +80,6 @@ def start_up():
     yield duel("first large job on a machine", NOTHING, [large_job(cached=False), limit_of(10)], 1)
     yield duel("first large job in a later process", NOTHING, [large_job(), limit_of(1.5)], 1)
     yield duel("Ctrl-C until the process has gone", NOTHING, [INTERRUPTED, limit_of(1)], 1)
-
-
-def our_logpdf(points, data, h):
-    from fastkde.torch import logpdf
-
-    return logpdf(points, data, h)
-
-
-def plain_logpdf(points, data, h):
-    import torch
-
-    return (-0.5 * torch.cdist(points / h, data / h).square()).logsumexp(1)
 
 
 def keops_logpdf(points, data, h):

@@ -1,28 +1,22 @@
-"""A Gaussian kernel density estimate that PyTorch can differentiate."""
+"""A Gaussian kernel density estimate that PyTorch can differentiate, batch and compile."""
 
 from __future__ import annotations  # so that help() shows the types by their names
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from fastkde._api import autograd
-from fastkde._api.fitting import as_settings
+from fastkde._api import autograd, layouts, operators, tensors
 from fastkde._api.hints import ArrayLike
-from fastkde._inputs import frameworks, parsing
-from fastkde._inputs.bandwidths import as_bandwidth, bandwidth_numbers
-from fastkde._margins.api import default_rtol
-from fastkde._model.bandwidth_matrix import BandwidthMatrix
-from fastkde._model.kernels import Kernel
+from fastkde._inputs import frameworks
 from fastkde._model.settings import BackendName
-from fastkde._statistics.estimate import Estimate
-from fastkde._util.arrays import Computing
+from fastkde._statistics.autodiff.passes import Arguments
 
 __all__ = ["logpdf"]
 
 
-@frameworks.eager
 def logpdf(
     points: ArrayLike,
     data: ArrayLike,
@@ -32,62 +26,86 @@ def logpdf(
     rtol: float | None = None,
     backend: BackendName = "auto",
 ) -> torch.Tensor:
-    """The log-density, once differentiable in the first four arguments, in O(n + m) memory.
+    """The log-density, twice differentiable in the first four arguments, in O(n + m) memory.
+
+    It works under `torch.compile(fullgraph=True)`, `vmap` and the rest of `torch.func`. The axes
+    marked ... are batch axes, and broadcast.
 
     Args:
-        points: Shape (..., d), or (m,) in one dimension.
-        data: (n, d) samples, or (n,) in one dimension.
-        bandwidth: A length h; (d,) lengths, one for each axis; or the (d, d) matrix H, of which
+        points: Shape (..., m, d), or (d,) for one point, or (m,) in one dimension.
+        data: (..., n, d) samples, or (n,) in one dimension.
+        bandwidth: A length h; (d,) lengths, one for each axis; or (..., d, d) matrices H, of which
             the symmetric part is used.
-        weights: (n,) non-negative importance weights.
+        weights: (..., n) non-negative importance weights.
         rtol: The relative tolerance of the sums in both passes. By default 0, which sums every
-            pair, up to a million pairs; then 1e-6, or 1e-5 in float32.
+            pair, up to a million pairs in each problem; then 1e-6, or 1e-5 in float32.
         backend: "numpy" (the reference), "numba", "cupy", or "auto" to choose for each sum.
 
     Returns:
-        Shape (...), on the device of `points`. It is float32 only if the points and the data are.
+        Shape (..., m), on the device of `points`. It is float32 only if the points and the data
+        are.
 
     Raises:
         TypeError: If an argument is not real numbers, as a rule's name is not.
-        ValueError: For what `fastkde.KDE` refuses, apart from tensors that track gradients; for
-            a list of such tensors; or under `vmap` over anything but the points.
-        RuntimeError: For forward mode, or when a gradient is differentiated again.
+        ValueError: For numbers that `fastkde.KDE` refuses; for shapes that do not match; or for a
+            list of tensors that track gradients.
+        NotImplementedError: For a third derivative, or a second by forward mode alone.
 
     >>> h = torch.tensor(0.5, requires_grad=True)
     >>> logpdf(torch.tensor([1.0]), torch.tensor([0.0]), h).sum().backward()
     >>> h.grad
     tensor(6.)
     """
-    settings = as_settings(backend)
-    imported = frameworks.imported(_detached(data), "data")
-    with Computing(imported):
-        samples = parsing.as_samples(imported)
-        parsed_points = autograd.as_points(points, samples)
-        parsed_weights = parsing.as_weights(_detached(weights), samples)
-        matrix = _symmetric_bandwidth(_detached(bandwidth), samples)
-    if rtol is None:
-        pairs = len(parsed_points.value) * len(samples.coordinates)
-        rtol = default_rtol(parsed_points.result_dtype, pairs_to_differentiate=pairs)
-    rtol, atol = parsing.as_tolerances(rtol, 0.0, samples.dtype)
-    estimate = Estimate(
-        samples=samples.coordinates,
-        weights=parsed_weights,
-        bandwidth=matrix,
-        kernel=Kernel("gaussian"),
-        rtol=rtol,
-        atol=atol,
-        settings=settings,
-    )
-    return autograd.log_density(estimate, parsed_points, data, weights, bandwidth)
+    given = [_traceable(each) for each in (points, data, bandwidth, weights)]
+    *required, optional = (isinstance(each, torch.Tensor) for each in given)
+    if all(required) and (optional or weights is None):
+        return _of_tensors(*given, rtol, backend)
+    return _of_anything(Arguments(*given), rtol, backend)
 
 
-def _detached(value: Any) -> Any:
-    return value.detach() if frameworks.is_tensor(value) else value
+def _traceable(value: Any) -> Any:
+    """As a tensor, if a compiler could follow the conversion. Others would break its graph."""
+    if not torch.compiler.is_compiling():
+        return value
+    if isinstance(value, np.ndarray):
+        return torch.as_tensor(value)
+    return torch.tensor(value, dtype=torch.float64) if _is_plain_numbers(value) else value
 
 
-def _symmetric_bandwidth(bandwidth: Any, samples: parsing.ParsedArray) -> BandwidthMatrix:
-    d = samples.coordinates.d
-    numbers = bandwidth_numbers(bandwidth, samples.names).astype(np.float64)
-    if numbers.shape == (d, d):
-        numbers = numbers / 2 + numbers.T / 2
-    return as_bandwidth(numbers, d)
+def _is_plain_numbers(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return all(_is_plain_numbers(entry) for entry in value)
+    return isinstance(value, (int, float)) and not isinstance(value, bool)
+
+
+@frameworks.eager
+def _of_anything(arguments: Arguments, rtol: Any, backend: BackendName) -> torch.Tensor:
+    given, residuals = layouts.converted(arguments, frameworks.is_tensor, tensors.as_tensor)
+    return _logpdf(given, residuals, rtol, backend)
+
+
+# The compiler's front end cannot read a function that has a forward mode. Its back end can.
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _of_tensors(
+    points: Any, data: Any, bandwidth: Any, weights: Any, rtol: Any, backend: BackendName
+) -> torch.Tensor:
+    return _logpdf(Arguments(points, data, bandwidth, weights), Arguments(), rtol, backend)
+
+
+def _logpdf(
+    given: Arguments, residuals: Arguments, rtol: Any, backend: BackendName
+) -> torch.Tensor:
+    for name, tensor in given._asdict().items():
+        if tensor is not None and tensor.is_complex():
+            raise TypeError(f"{name}: expected real numbers, got {tensor.dtype} values.")
+    layout = layouts.laid_out(given)
+    dtype = operators.result_dtype(given)
+    array_dtype = np.dtype(np.float32 if dtype == torch.float32 else np.float64)
+    passes = layouts.checked_passes(layout.bandwidth_ndim, array_dtype, rtol, backend)
+
+    on_tensors: autograd.TensorPasses
+    if residuals.is_empty:
+        on_tensors = operators.ThroughOperators(layout.bandwidth_ndim, passes.rtol, backend)
+    else:
+        on_tensors = autograd.OnArrays(replace(passes, residuals=residuals), dtype)
+    return autograd.log_densities(on_tensors, layout.given).reshape(layout.result_shape)

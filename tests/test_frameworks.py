@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from torch_helpers import Job, assert_all_close, drawn_job, gradients, leaves, plain_logpdf
 
 from fastkde import KDE, select_bandwidth
 from fastkde._inputs import frameworks
@@ -13,44 +14,16 @@ from fastkde._inputs import frameworks
 torch = pytest.importorskip("torch")
 logpdf = pytest.importorskip("fastkde.torch").logpdf
 forward_ad = torch.autograd.forward_ad
-functional = torch.autograd.functional
 # PyTorch's forward mode and its compiler use parts of itself that it has deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_cuda])]
 LINE = [0.0, 0.25, 1.0]
-Job = namedtuple("Job", "points data h weights")  # the arguments of `logpdf`
-
-
-def plain_logpdf(points, data, h, weights):
-    """The oracle: every pair, in operations that PyTorch differentiates itself."""
-    exponents = weights.log() - ((points[:, None] - data) / h).square().sum(-1) / 2
-    return exponents.logsumexp(1) - weights.sum().log() - (h * np.sqrt(2 * np.pi)).log().sum()
-
-
-def leaves(*values, device="cpu"):
-    options = {"dtype": torch.float64, "device": device, "requires_grad": True}
-    return [torch.tensor(value, **options) for value in values]
-
-
-def gradients(function, values, loss=torch.sum):
-    tensors = leaves(*values)
-    return torch.autograd.grad(loss(function(*tensors)), tensors)
-
-
-def assert_all_close(found, expected, rtol=1e-9, atol=1e-9):
-    for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours.detach(), theirs, rtol=rtol, atol=atol, equal_nan=False)
 
 
 @pytest.fixture
 def job(rng):
-    return Job(
-        points=rng.standard_normal((5, 2)),
-        data=rng.standard_normal((9, 2)),
-        h=np.array([0.5, 0.8]),
-        weights=rng.uniform(0.2, 1, 9),
-    )
+    return drawn_job(rng)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -83,7 +56,8 @@ def test_gradcheck(bandwidth, device, rng):
     tensors = leaves(points, data, bandwidth, weights, device=device)
     expected = KDE(data, bandwidth, weights=weights).logpdf(points)
     np.testing.assert_allclose(logpdf(*tensors).detach().cpu(), expected, rtol=1e-6)
-    assert torch.autograd.gradcheck(logpdf, tensors)
+    assert torch.autograd.gradcheck(logpdf, tensors, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(logpdf, tensors, check_fwd_over_rev=True, fast_mode=True)
     assert torch.autograd.gradcheck(
         lambda samples: logpdf(points, samples, bandwidth), leaves(data, device=device)
     )
@@ -109,112 +83,10 @@ def test_logpdf_is_differentiable_in_points_that_ask_for_it(rng):
         kde.pdf(points)
 
 
-@pytest.fixture(params=[*Job._fields, "KDE.logpdf"])
-def of_one_argument(request, job):
-    """Our log-densities and plain PyTorch's as functions of one argument, and a value for it."""
-    is_method = request.param == "KDE.logpdf"
-    field = "points" if is_method else request.param
-    tensors = Job._make(map(torch.tensor, job))
-
-    def holding_the_others(function):
-        return lambda value: function(*tensors._replace(**{field: value}))
-
-    if is_method:
-        ours = KDE(job.data, job.h, weights=job.weights, rtol=0).logpdf
-    else:
-        ours = holding_the_others(logpdf)
-    return ours, holding_the_others(plain_logpdf), getattr(tensors, field).clone()
-
-
-def test_first_derivatives_by_every_reverse_route(of_one_argument):
-    ours, plain, value = of_one_argument
-    expected = functional.jacobian(plain, value)
-    assert_all_close([functional.jacobian(ours, value)], [expected])
-    assert_all_close([torch.func.jacrev(ours)(value)], [expected])
-    assert_all_close([torch.func.grad(lambda x: ours(x).sum())(value)], [expected.sum(0)])
-    value.requires_grad_()
-    assert_all_close(
-        torch.autograd.grad(ours(value).sum(), value, create_graph=True), [expected.sum(0)]
-    )
-
-
-def test_second_derivatives_are_refused_by_every_route(of_one_argument):
-    ours, _, value = of_one_argument
-
-    def total(x):
-        return ours(x).sum()
-
-    def penalty(x):
-        (slope,) = torch.autograd.grad(total(x), x, create_graph=True)
-        return slope.square().sum() + x.sum()
-
-    routes = [
-        lambda x: functional.hessian(total, x),
-        lambda x: functional.hvp(total, x, x),
-        lambda x: functional.vhp(total, x, x),
-        lambda x: penalty(x).backward(),
-        lambda x: torch.autograd.grad(penalty(x), x, allow_unused=True),
-        torch.func.hessian(total),
-        torch.func.jacrev(torch.func.jacrev(total)),
-        torch.func.jacrev(torch.func.jacfwd(total)),
-        torch.func.jacfwd(torch.func.jacfwd(total)),
-    ]
-    for route in routes:
-        with pytest.raises(RuntimeError, match="second"):
-            route(value.clone().requires_grad_())
-
-
-def test_a_mixed_second_derivative_is_refused(job):
-    points, data, h, weights = leaves(*job)
-    for first, second in ((points, h), (h, data), (data, weights), (weights, points)):
-        (slope,) = torch.autograd.grad(
-            logpdf(points, data, h, weights).sum(), first, create_graph=True
-        )
-        with pytest.raises(RuntimeError, match="second"):
-            torch.autograd.grad(slope.sum(), second, allow_unused=True)
-
-
-@pytest.mark.parametrize("recording", [True, False])
-def test_forward_mode_is_refused(of_one_argument, recording):
-    ours, _, value = of_one_argument
-    with torch.set_grad_enabled(recording):
-        with pytest.raises(RuntimeError, match="forward-mode"), forward_ad.dual_level():
-            ours(forward_ad.make_dual(value, value))
-        with pytest.raises(RuntimeError, match="forward-mode"):
-            torch.func.jvp(ours, (value,), (value,))
-
-
-def test_directional_derivatives_through_two_backward_passes(job):
-    points, data, h, weights = map(torch.tensor, job)
-    found = functional.jvp(lambda x: logpdf(x, data, h, weights), points, points)
-    assert_all_close(
-        found, functional.jvp(lambda x: plain_logpdf(x, data, h, weights), points, points)
-    )
-    with pytest.raises(RuntimeError, match="second"):
-        functional.jvp(lambda x: logpdf(points, x, h, weights), data, data)
-
-
-def test_vmap_serves_points_and_refuses_the_rest(job):
-    points, data, h, weights = map(torch.tensor, job)
-
-    def for_each_point(function):
-        at_one = torch.func.grad(
-            lambda point, h: function(point[None], data, h, weights).sum(), argnums=(0, 1)
-        )
-        return torch.vmap(at_one, in_dims=(0, None))(points, h)
-
-    assert_all_close(for_each_point(logpdf), for_each_point(plain_logpdf))
-    kde = KDE(data, h, weights=weights)
-    assert_all_close([torch.vmap(kde.logpdf, in_dims=1)(points.T)], [kde.logpdf(points)], rtol=1e-6)
-    with pytest.raises(RuntimeError, match="second"):
-        torch.vmap(torch.func.hessian(kde.logpdf))(points)
-    with pytest.raises(ValueError, match=r"bandwidth: .*vmap"):
-        torch.vmap(lambda h: logpdf(points, data, h))(h)
-
-
 TAKERS = [
     ("data", lambda x: KDE([x, 0.0, 1.0], 1.0).pdf(0.0)),
     ("data", lambda x: KDE(x.expand(3), 1.0).pdf(0.0)),
+    ("data", lambda x: KDE(x.expand(3), 1.0).data),
     ("data", lambda x: select_bandwidth([[x], [0.0], [1.0]], "scott")),
     ("bandwidth", lambda x: KDE(LINE, x).pdf(0.0)),
     ("bandwidth", lambda x: logpdf(LINE, LINE, [x])),

@@ -57,4 +57,10 @@ def test_a_sharded_jax_array():
         found = KDE(sharded, 1.0, weights=sharded).pdf(sharded)
         expected = KDE(data, 1.0, weights=data).pdf(data)
         np.testing.assert_allclose(found * sharded, expected * data, rtol=1e-6)
+
+        from fastkde.jax import logpdf
+
+        slopes = jax.grad(lambda x: logpdf(x, x, 1.0).sum())
+        np.testing.assert_allclose(slopes(sharded), slopes(data), rtol=1e-6)
+        np.testing.assert_allclose(jax.jit(slopes)(sharded), slopes(data), rtol=1e-6)
     """)

@@ -1,215 +1,282 @@
-"""The log-density as a PyTorch operation. Both passes are kernel sums, so memory stays O(n + m).
+"""The log-density in PyTorch's graph, for reverse mode, forward mode and `vmap`.
 
-First derivatives in reverse mode are served. Every other kind raises, as PyTorch takes a missing
-one for zero. `by_x` is the gradient of the loss by x.
+PyTorch takes a missing derivative for zero, so each one is either given here or refused. Tensors
+are laid out as in `fastkde._statistics.autodiff.passes`, all with the same number of axes.
+
+PyTorch runs a `jvp` rule with forward mode off, which would drop an outer transform's tangents. So
+those rules do no arithmetic of their own, and only apply other functions.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import torch
 
-from fastkde._inputs import frameworks, parsing
-from fastkde._model.coordinates import Coordinates
-from fastkde._statistics import vjp
-from fastkde._statistics.distribution import distribution_of
-from fastkde._statistics.estimate import Estimate
-from fastkde._util.arrays import Array, Computing, to_device
-
-_NO_SECOND_DERIVATIVES = (
-    "fastkde's logpdf has no second derivatives in PyTorch. Detach its gradient before "
-    "differentiating again, or use KDE.hessian and KDE.log_gradient."
+from fastkde._inputs import frameworks
+from fastkde._statistics.autodiff.passes import (
+    NO_FORWARD_OVER_FORWARD,
+    NO_THIRD_DERIVATIVES,
+    NONE_WANTED,
+    Arguments,
+    Operands,
+    Passes,
+    need_their_own,
 )
-_NO_FORWARD_MODE = (
-    "fastkde's logpdf has no forward-mode gradient (jvp, jacfwd) and no second derivatives "
-    "(hessian). Use backward, grad or jacrev."
-)
+from fastkde._util.arrays import Array, Computing
 
 
-@dataclass(frozen=True, kw_only=True)
-class Points:
-    """A private copy of the points, and the form that their log-densities are to take."""
+class TensorPasses(Protocol):
+    """`Passes`, on tensors."""
 
-    value: torch.Tensor  # (m, d) float64
-    residual: Array | None  # the digits that float64 cannot hold
-    shape: tuple[int, ...]
-    device: torch.device
-    result_dtype: np.dtype[Any]
+    def values(self, given: Arguments, with_slopes: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        """The log-densities in the result's dtype, and the values that derivatives take."""
+
+    def derivative(self, operands: Operands, is_wanted: Sequence[bool]) -> Arguments: ...
 
 
-def as_points(points: Any, samples: parsing.ParsedArray) -> Points:
-    """`parsing.as_points`, keeping a tensor's place in the graph."""
-    if frameworks.is_tensor(points) and points.is_floating_point():
-        return _of_float_tensor(points, samples)
-    array = frameworks.imported(points, "points")
-    with Computing(array):
-        parsed = parsing.as_points(array, samples)
-        value = torch.utils.dlpack.from_dlpack(parsed.coordinates.value.copy())
-    return Points(
-        value=value,
-        residual=parsed.coordinates.residual,
-        shape=parsed.shape,
-        device=points.device if frameworks.is_tensor(points) else value.device,
-        result_dtype=parsing.result_dtype(samples.dtype, parsed.dtype),
-    )
+@dataclass(frozen=True)
+class OnArrays:
+    """Runs the passes on the tensors' own memory."""
+
+    passes: Passes
+    dtype: torch.dtype  # of the result
+
+    def values(self, given: Arguments, with_slopes: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        arrays = Arguments._make(map(_array, given))
+        with Computing(arrays.data, arrays.points):
+            values = self.passes.values(arrays, with_slopes)
+            device = given.points.device
+            return _tensor(values[..., :1].copy(), device, self.dtype), _tensor(values, device)
+
+    def derivative(self, operands: Operands, is_wanted: Sequence[bool]) -> Arguments:
+        arrays = Operands.of_flat([_array(tensor) for tensor in operands.flat])
+        with Computing(arrays.given.data, arrays.given.points):
+            found = self.passes.derivative(arrays, is_wanted)
+            if operands.by_logs is None:
+                return Arguments(_tensor(found.points, operands.values.device, self.dtype))
+            return Arguments._make(
+                None if array is None else _tensor(array, like.device, like.dtype)
+                for array, like in zip(found, operands.given, strict=True)
+            )
 
 
-def _of_float_tensor(points: torch.Tensor, samples: parsing.ParsedArray) -> Points:
-    d = samples.coordinates.d
-    shape = parsing.shape_of_values(tuple(points.shape), d)
-    if shape is None:
-        raise parsing.shape_mismatch("points", tuple(points.shape), d)
-    is_single = points.dtype in (torch.float32, torch.bfloat16)  # NumPy reads both as float32
-    dtype = np.dtype(np.float32 if is_single else np.float64)
-    widenable = points if frameworks.holds_float64(points.device) else points.cpu()
-    return Points(
-        value=widenable.to(torch.float64, copy=True).reshape(-1, d),
-        residual=None,
-        shape=shape,
-        device=points.device,
-        result_dtype=parsing.result_dtype(samples.dtype, dtype),
-    )
+def _array(tensor: torch.Tensor | None) -> Array | None:
+    return None if tensor is None else frameworks.tensor_values(tensor)
 
 
-def log_density(
-    estimate: Estimate, points: Points, data: Any = None, weights: Any = None, bandwidth: Any = None
-) -> torch.Tensor:
-    """`estimate.logpdf`, differentiable in the points and in what a Gaussian one was made from."""
-
-    def receiver(given: Any) -> torch.Tensor | None:
-        """What is to receive a gradient, if the argument wants one."""
-        return given.to(points.value.device).double() if frameworks.tracks_gradient(given) else None
-
-    samples = receiver(data)
-    if samples is not None:
-        samples = samples.reshape(-1, estimate.samples.d)
-    bandwidth = receiver(bandwidth)
-    call = _Call(
-        estimate=estimate,
-        residual=points.residual,
-        needs_slopes=bandwidth is not None or frameworks.tracks_gradient(points.value),
-        bandwidth_ndim=None if bandwidth is None else bandwidth.ndim,
-    )
-    logs, _ = _logs_and_slopes(points.value, samples, receiver(weights), bandwidth, call)
-
-    is_double = points.result_dtype == np.float64 and frameworks.holds_float64(points.device)
-    dtype = torch.float64 if is_double else torch.float32
-    # A copy, so that changing the result in place does not disturb the backward pass.
-    return logs.reshape(points.shape).to(dtype, copy=True).to(points.device)
+def _tensor(array: Array, device: torch.device, dtype: torch.dtype = torch.float64) -> torch.Tensor:
+    # NumPy narrows on one thread, where PyTorch would wake the others.
+    narrowest = np.float32 if dtype == torch.float32 else np.float64
+    array = array.astype(narrowest, order="C", copy=False)
+    tensor = frameworks.to_torch(device, array)
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Call:
-    """What the operation needs besides its tensors."""
-
-    estimate: Estimate
-    residual: Array | None  # of the points
-    needs_slopes: bool
-    bandwidth_ndim: int | None  # None if the bandwidth needs no gradient
-
-    def coordinates(self, points: torch.Tensor) -> Coordinates:
-        return Coordinates(frameworks.imported(points.detach().contiguous()), self.residual)
+def is_single(tensor: torch.Tensor) -> bool:
+    """Whether it counts as float32, which is how NumPy reads it."""
+    return tensor.dtype in (torch.float32, torch.bfloat16)
 
 
-class _LogDensity(torch.autograd.Function):
-    """`estimate.logpdf` and its slopes at (m, d) float64 points.
+def log_densities(passes: TensorPasses, given: Arguments) -> torch.Tensor:
+    """(..., m, 1), on the device of the points."""
+    device = given.points.device
+    is_recorded = torch.is_grad_enabled() and any(map(_requires_grad, given))
 
-    `samples`, `weights` and `bandwidth` only receive gradients; their values are the estimate's,
-    which is then Gaussian. The slopes are an output, so that differentiating a gradient leads back
-    here and is refused.
-    """
+    def prepared(tensor: torch.Tensor | None) -> torch.Tensor | None:
+        if tensor is None:
+            return None
+        if not frameworks.holds_float64(tensor.device):
+            return tensor.cpu()
+        # A copy, so that changing the argument in place does not disturb the backward pass.
+        return tensor.clone() if is_recorded else tensor
 
+    logs, _ = _values(passes, Arguments._make(map(prepared, given)))
+    return logs if frameworks.holds_float64(device) else logs.float().to(device)
+
+
+def _requires_grad(tensor: torch.Tensor | None) -> bool:
+    return tensor is not None and tensor.requires_grad
+
+
+def _values(passes: TensorPasses, given: Arguments) -> tuple[torch.Tensor, torch.Tensor]:
+    needs_slopes = _requires_grad(given.points) or _requires_grad(given.bandwidth)
+    return _apply_values(passes, needs_slopes and torch.is_grad_enabled(), *given)
+
+
+def _derivative(
+    passes: TensorPasses, operands: Operands, is_wanted: Sequence[bool] = NONE_WANTED
+) -> Arguments:
+    if operands.by_logs is None:
+        if operands.tangents.is_empty:
+            return Arguments()
+    elif not any(is_wanted):
+        return Arguments()
+    if operands.is_second_order:
+        operands = operands._replace(
+            given=Arguments._make(map(_refusing, operands.given)),
+            by_logs=_refusing(operands.by_logs),
+        )
+    return Arguments(*_apply_derivative(passes, _Wanted(tuple(is_wanted)), *operands.flat))
+
+
+def _refusing(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    return None if tensor is None else _apply_refusal(tensor)
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """`torch.func` would take a bare tuple for several inputs."""
+
+    flags: tuple[bool, ...]
+
+
+def save_values(ctx: Any, passes: TensorPasses, given: Arguments, values: torch.Tensor) -> None:
+    ctx.passes = passes
+    ctx.mark_non_differentiable(values)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*given, values)
+    ctx.save_for_forward(*given, values)
+
+
+def gradients(ctx: Any, by_logs: torch.Tensor | None, is_wanted: Sequence[bool]) -> Arguments:
+    """The backward pass, after `save_values`."""
+    *given, values = ctx.saved_tensors
+    return _derivative(ctx.passes, Operands(Arguments(*given), values, by_logs), is_wanted)
+
+
+class _Values(torch.autograd.Function):
     @staticmethod
-    def forward(
-        points: torch.Tensor, samples: Any, weights: Any, bandwidth: Any, call: _Call
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        estimate = call.estimate
-        distribution = distribution_of(estimate)
-        coordinates = call.coordinates(points)
-        with Computing(coordinates.table, estimate.samples.table):
-            if call.needs_slopes:
-                logs, slopes = distribution.logpdf_and_gradient(
-                    coordinates, "a differentiable logpdf"
-                )
-            else:
-                logs = distribution.logpdf(coordinates)
-                slopes = np.empty((len(coordinates), 0))
-            device = points.device
-            return frameworks.to_torch(device, logs), frameworks.to_torch(device, slopes)
+    def forward(passes: TensorPasses, with_slopes: bool, *given: Any) -> tuple[Any, Any]:
+        return passes.values(Arguments(*given), with_slopes)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        points, *_, call = inputs
-        logs, slopes = output
-        ctx.call = call
-        ctx.save_for_backward(points, logs, slopes)
-        ctx.set_materialize_grads(False)
+        passes, _, *given = inputs
+        _, values = output
+        save_values(ctx, passes, Arguments(*given), values)
 
     @staticmethod
     @frameworks.eager
-    def backward(
-        ctx: Any, by_logs: torch.Tensor | None, by_slopes: torch.Tensor | None
-    ) -> tuple[torch.Tensor | None, ...]:
-        if by_slopes is not None:
-            raise RuntimeError(_NO_SECOND_DERIVATIVES)
-        points, logs, slopes = ctx.saved_tensors
-        wants_points, *wants_parameters, _ = ctx.needs_input_grad
-
-        by_points = None
-        if by_logs is not None and wants_points:
-            # A point that the loss ignores passes no NaN on.
-            is_ignored = (by_logs == 0) & ~slopes.sum(dim=1).isfinite()
-            by_points = by_logs[:, None] * torch.where(is_ignored[:, None], 0.0, slopes)
-
-        by_parameters: list[torch.Tensor | None] = [None] * len(wants_parameters)
-        if by_logs is not None and any(wants_parameters):
-            gradients = _parameter_gradients(by_logs, points, logs, slopes, ctx.call)
-            pairs = zip(gradients, wants_parameters, strict=True)
-            by_parameters = [gradient if is_wanted else None for gradient, is_wanted in pairs]
-        return by_points, *by_parameters, None
+    def backward(ctx: Any, by_logs: Any, _by_values: None) -> tuple[Any, ...]:
+        _, _, *is_wanted = ctx.needs_input_grad
+        return None, None, *gradients(ctx, by_logs, is_wanted)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise NotImplementedError(_NO_FORWARD_MODE)
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Any, None]:
+        *given, values = ctx.saved_tensors
+        _, _, *steps = tangents
+        operands = Operands(Arguments(*given), values, tangents=Arguments(*steps))
+        return _derivative(ctx.passes, operands).points, None
 
     @staticmethod
-    def vmap(info: Any, in_dims: Any, points: torch.Tensor, *others: Any) -> tuple[Any, Any]:
-        """Only the points can be batched, as making the estimate refuses the rest."""
-        batch_axis, *_ = in_dims
-        batches = points.movedim(batch_axis, 0)
-        outputs = _logs_and_slopes(batches.flatten(0, 1), *others)
-        return _batched([torch.unflatten(output, 0, batches.shape[:2]) for output in outputs])
+    def vmap(info: Any, in_dims: Any, passes: TensorPasses, _: bool, *given: Any) -> Any:
+        _, _, *axes = in_dims
+        batched = [_batch_first(*pair) for pair in zip(given, axes, strict=True)]
+        return _values(passes, Arguments(*batched)), (0, 0)
 
 
-class _ParameterGradients(torch.autograd.Function):
-    """The gradients by the samples, the weights and the bandwidth.
+class _Derivative(torch.autograd.Function):
+    """D(g, t), which is linear in each vector that it has, and whose Hessian is symmetric.
 
-    `logs` ties them to all that they depend on, so that differentiating one is refused.
+    So its own derivatives are of the same family. With a cotangent c:
+
+        D(g) by g is D(c), and by the arguments D(g, c);
+        D(t) by t is D(c), and by the arguments D(c, t);
+        D(g, t) by t is D(g, c). The rest is refused by `_Refusal`.
     """
 
     @staticmethod
-    def forward(
-        by_logs: Any, points: Any, logs: Any, slopes: Any, call: _Call
-    ) -> tuple[torch.Tensor, ...]:
-        estimate = call.estimate
+    def forward(passes: TensorPasses, wanted: _Wanted, *flat: Any) -> tuple[Any, ...]:
+        return tuple(passes.derivative(Operands.of_flat(flat), wanted.flags))
 
-        def beside_samples(tensor: torch.Tensor) -> Array:
-            return to_device(frameworks.imported(tensor.detach()), estimate.xp)
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.passes, ctx.wanted, *flat = inputs
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*flat)
+        ctx.save_for_forward(*flat)
 
-        with Computing(estimate.samples.table):
-            loss = vjp.Loss(
-                points=call.coordinates(points).to_device(estimate.xp),
-                logs=beside_samples(logs),
-                slopes=None if call.bandwidth_ndim is None else beside_samples(slopes),
-                by_logs=beside_samples(by_logs),
-                bandwidth_ndim=call.bandwidth_ndim,
+    @staticmethod
+    @frameworks.eager
+    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
+        _, _, *flags = ctx.needs_input_grad
+        needs = Operands.of_flat(flags)
+        operands = Operands.of_flat(ctx.saved_tensors)
+        cotangents = Arguments(*incoming)
+        passes = ctx.passes
+        found = Operands(Arguments(), values=None)
+        if cotangents.is_empty:
+            return None, None, *found.flat
+
+        if operands.by_logs is None:
+            both = operands._replace(by_logs=cotangents.points)
+            found = found._replace(
+                given=_derivative(passes, both, needs.given),
+                tangents=_derivative(passes, both._replace(tangents=Arguments()), needs.tangents),
             )
-            found = vjp.gradients(estimate, loss)
-            by_bandwidth = np.empty(0) if found.by_bandwidth is None else found.by_bandwidth
-            arrays = (found.by_samples, found.by_weights, by_bandwidth)
-            return tuple(frameworks.to_torch(points.device, array) for array in arrays)
+            return None, None, *found.flat
+
+        both = operands._replace(tangents=cotangents)
+        if operands.is_second_order:
+            found = found._replace(tangents=_derivative(passes, both, needs.tangents))
+        else:
+            found = found._replace(given=_derivative(passes, both, needs.given))
+            if needs.by_logs:
+                rates = _derivative(passes, both._replace(by_logs=None))
+                found = found._replace(by_logs=rates.points)
+        return None, None, *found.flat
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
+        _, _, *flat = tangents
+        steps = Operands.of_flat(flat)
+        operands = Operands.of_flat(ctx.saved_tensors)
+        is_wanted = ctx.wanted.flags
+        if not steps.tangents.is_empty or operands.by_logs is None:
+            if not steps.given.is_empty:
+                raise NotImplementedError(NO_FORWARD_OVER_FORWARD)
+            return tuple(
+                _derivative(ctx.passes, operands._replace(tangents=steps.tangents), is_wanted)
+            )
+
+        found = _derivative(ctx.passes, operands._replace(by_logs=steps.by_logs), is_wanted)
+        if steps.given.is_empty:
+            return tuple(found)
+        curvature = _derivative(ctx.passes, operands._replace(tangents=steps.given), is_wanted)
+        return tuple(_added(*pair) for pair in zip(found, curvature, strict=True))
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, passes: TensorPasses, wanted: _Wanted, *flat: Any) -> Any:
+        _, _, *axes = in_dims
+        are_repeated = need_their_own(Operands.of_flat(axes), wanted.flags).flat
+        batched = [
+            _batch_first(tensor, axis, info.batch_size if is_repeated else -1)
+            for tensor, axis, is_repeated in zip(flat, axes, are_repeated, strict=True)
+        ]
+        found = _derivative(passes, Operands.of_flat(batched), wanted.flags)
+        return tuple(found), tuple(None if each is None else 0 for each in found)
+
+
+def _batch_first(tensor: Any, axis: int | None, size: int = -1) -> Any:
+    """A tensor that `vmap` does not batch gains an axis of this size, or of size 1."""
+    if tensor is None:
+        return None
+    if axis is not None:
+        return tensor.movedim(axis, 0)
+    return tensor[None].expand(size, *tensor.shape)
+
+
+class _Refusal(torch.autograd.Function):
+    """The identity, which raises only if the derivative that is asked for leads through it."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.view_as(tensor)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -217,30 +284,57 @@ class _ParameterGradients(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *incoming: Any) -> NoReturn:
-        raise RuntimeError(_NO_SECOND_DERIVATIVES)
+        raise NotImplementedError(NO_THIRD_DERIVATIVES)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise NotImplementedError(_NO_FORWARD_MODE)
+        raise NotImplementedError(NO_THIRD_DERIVATIVES)
+
+
+class _Sum(torch.autograd.Function):
+    """An addition that a `jvp` rule may use."""
+
+    generate_vmap_rule = True
 
     @staticmethod
-    def vmap(info: Any, in_dims: Any, *arguments: Any) -> tuple[Any, Any]:
-        """One pass for each member of the batch, such as a row of a Jacobian."""
-        passes = []
-        for member in range(info.batch_size):
-            own_arguments = [
-                argument if axis is None else argument.select(axis, member)
-                for argument, axis in zip(arguments, in_dims, strict=True)
-            ]
-            passes.append(_parameter_gradients(*own_arguments))
-        return _batched([torch.stack(gradients) for gradients in zip(*passes, strict=True)])
+    def forward(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+        return first + second
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """Nothing is needed."""
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Any) -> tuple[Any, Any]:
+        return incoming, incoming
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return _added(*tangents)
 
 
-def _batched(outputs: list[torch.Tensor]) -> tuple[tuple[torch.Tensor, ...], tuple[int, ...]]:
-    """What a `vmap` rule returns, for outputs that have the batch as their first axis."""
-    return tuple(outputs), (0,) * len(outputs)
+def _added(first: Any, second: Any) -> Any:
+    return second if first is None else _apply_sum(first, second)
 
 
-# PyTorch gives `apply` no types.
-_logs_and_slopes: Callable[..., tuple[torch.Tensor, torch.Tensor]] = _LogDensity.apply
-_parameter_gradients: Callable[..., tuple[torch.Tensor, ...]] = _ParameterGradients.apply
+def _applying(function: Any) -> Callable[..., Any]:
+    """`apply` works out the signature of `forward` on every call, unless that carries one."""
+    function.forward.__signature__ = inspect.signature(function.forward)
+    return function.apply
+
+
+_apply_values = _applying(_Values)
+_apply_derivative = _applying(_Derivative)
+_apply_refusal = _applying(_Refusal)
+_apply_sum = _applying(_Sum)
+
+
+def as_points(points: Any, samples: Any) -> tuple[Any, Any]:
+    return points, samples
+
+
+def log_density(estimate: Any, given: tuple[Any, Any]) -> torch.Tensor:
+    from fastkde._api import tensors
+
+    points, samples = given
+    return tensors.logpdf(estimate, samples, None, points)

@@ -14,9 +14,9 @@ import numpy as np
 
 from fastkde._inputs import nesting
 from fastkde._util import cuda
-from fastkde._util.arrays import Array, is_instance, on_device, to_host
+from fastkde._util.arrays import Array, Namespace, is_instance, on_device, to_host
 
-_DLPACK_CUDA = 2  # DLPack's number for that type of device
+DLPACK_CUDA = 2  # DLPack's number for that type of device
 _COMPILER = "torch._dynamo"  # torch.compile imports it
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,12 +32,12 @@ def is_tensor(value: object) -> bool:
     return is_instance(value, "torch", "Tensor")
 
 
-def _is_jax(value: object) -> bool:
+def is_jax(value: object) -> bool:
     return is_instance(value, "jax", "Array")
 
 
 def _is_foreign(value: object) -> bool:
-    return is_tensor(value) or _is_jax(value)
+    return is_tensor(value) or is_jax(value)
 
 
 def _is_tracer(value: object) -> bool:
@@ -132,7 +132,7 @@ def _probe() -> Any:
 
         @staticmethod
         def forward(tensor: Any, probing: _Probing) -> Any:
-            probing.values = _tensor_values(tensor)
+            probing.values = tensor_values(tensor)
             return torch.zeros(())
 
         @staticmethod
@@ -167,7 +167,7 @@ def imported(value: Any, argument: str = "an argument") -> Any:
         return value
     if is_tensor(value):
         return _imported_tensor(value, argument)
-    if _is_jax(value):
+    if is_jax(value):
         return _imported_jax(value, argument)
     arrays = _arrays_in(value)
     if arrays and isinstance(value, nesting.LISTS):
@@ -183,30 +183,32 @@ def _imported_tensor(tensor: Any, argument: str) -> Array:
         batching = " or is batched by vmap" if under_transforms else ""
         raise ValueError(
             f"{argument}: tracks a gradient{batching}, which cannot be passed on from here. "
-            "Detach it, or use fastkde.torch.logpdf, which is differentiable in points, data, "
-            "bandwidth and weights that are each one tensor."
+            "Detach it. fastkde.torch.logpdf and KDE.logpdf are differentiable in points, data, "
+            "bandwidth and weights that are each one tensor. Only the first takes "
+            "parameters that vmap batches."
         )
     if not under_transforms:
-        return _tensor_values(tensor)
+        return tensor_values(tensor)
     values = _probed(tensor).values
     assert values is not None  # only vmap skips the forward pass, and that counts as tracking
     return values
 
 
-def _tensor_values(tensor: Any) -> Array:
-    tensor = tensor.detach()
+def tensor_values(tensor: Any) -> Array:
+    """`imported`, for a caller that passes the gradient on itself."""
     if tensor.dtype == sys.modules["torch"].bfloat16:
-        tensor = tensor.float()
+        tensor = tensor.detach().float()
     if tensor.is_cuda and _is_on_cuda(tensor):
-        return _as_cupy(tensor)
+        return _as_cupy(tensor.detach())
     return tensor.numpy(force=True)
 
 
 def _imported_jax(array: Any, argument: str) -> Array:
     if _is_tracer(array):
         raise TypeError(
-            f"{argument}: is being traced by JAX, and fastkde can pass on neither a gradient "
-            "nor a trace. Call it outside jit, grad and vmap, or through jax.pure_callback."
+            f"{argument}: is being traced by JAX, and neither a gradient nor a trace can be passed "
+            "on from here. Under jit, grad and vmap, use fastkde.jax.logpdf, with one array for "
+            "each argument."
         )
     device = _only_device(array)
     if device is not None and device.platform == "gpu" and _is_on_cuda(array):
@@ -227,23 +229,29 @@ def _only_device(array: Any) -> Any:
 
 def _is_on_cuda(array: Any) -> bool:
     kind, _ = array.__dlpack_device__()
-    return bool(kind == _DLPACK_CUDA)
+    return bool(kind == DLPACK_CUDA)
 
 
-def _as_cupy(array: Any) -> Array:
+def require_cupy() -> Namespace:
+    """For an array that is on a GPU."""
     fault = cuda.fault()
     if fault:
         raise TypeError(f"an array is on a GPU, but {fault} Or move the array to the CPU.")
+    return cuda.cupy()
+
+
+def _as_cupy(array: Any) -> Array:
+    cupy = require_cupy()
     _, number = array.__dlpack_device__()
-    with cuda.cupy().cuda.Device(number):
-        return cuda.cupy().from_dlpack(array)
+    with cupy.cuda.Device(number):
+        return cupy.from_dlpack(array)
 
 
 def exporter(like: Any) -> Export | None:
     """What moves a result to the library and device of `like`; None for NumPy and CuPy."""
     if is_tensor(like):
         return functools.partial(to_torch, like.device)
-    if _is_jax(like):
+    if is_jax(like):
         return functools.partial(_to_jax, _only_device(like))
     return None
 

@@ -1,0 +1,139 @@
+"""The operators `fastkde::logpdf` and `fastkde::logpdf_derivative`, which compilers can trace."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastkde._api import autograd
+from fastkde._model.settings import BackendName, Settings
+from fastkde._statistics.autodiff.gaussian import GaussianPasses
+from fastkde._statistics.autodiff.passes import Arguments, Operands
+
+_ARGUMENTS = "Tensor points, Tensor data, Tensor bandwidth, Tensor? weights"
+_TANGENTS = ", ".join(f"Tensor? {name}_tangent" for name in Arguments._fields)
+_OPTIONS = "int bandwidth_ndim, float? rtol, str backend"
+
+
+@dataclass(frozen=True)
+class ThroughOperators:
+    """The Gaussian's passes, as calls that PyTorch's dispatcher sees."""
+
+    bandwidth_ndim: int
+    rtol: float | None
+    backend: BackendName
+
+    def values(self, given: Arguments, with_slopes: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        return _LOGPDF(*given, with_slopes, self.bandwidth_ndim, self.rtol, self.backend)
+
+    def derivative(self, operands: Operands, is_wanted: Sequence[bool]) -> Arguments:
+        options = (self.bandwidth_ndim, self.rtol, self.backend)
+        found = Arguments(*_DERIVATIVE(*operands.flat, list(is_wanted), *options))
+        return Arguments(found.points) if operands.by_logs is None else found.only(is_wanted)
+
+
+def result_dtype(given: Arguments) -> torch.dtype:
+    is_single = autograd.is_single(given.points) and autograd.is_single(given.data)
+    return torch.float32 if is_single else torch.float64
+
+
+@functools.lru_cache
+def _on_arrays(
+    dtype: torch.dtype, bandwidth_ndim: int, rtol: float | None, backend: BackendName
+) -> autograd.OnArrays:
+    passes = GaussianPasses(
+        bandwidth_ndim=bandwidth_ndim,
+        dtype=np.dtype(np.float32 if dtype == torch.float32 else np.float64),
+        rtol=rtol,
+        settings=Settings(backend=backend),
+    )
+    return autograd.OnArrays(passes, dtype)
+
+
+def _shape_of_logs(given: Arguments) -> tuple[int, ...]:
+    batch = torch.broadcast_shapes(*(each.shape[:-2] for each in given if each is not None))  # type: ignore[no-untyped-call]
+    return (*batch, given.points.shape[-2])
+
+
+def _unpacked(inputs: Sequence[Any]) -> tuple[Sequence[Any], Any, tuple[Any, ...]]:
+    """Either operator takes tensors, then what it is to find, then the options."""
+    *tensors, asked, bandwidth_ndim, rtol, backend = inputs
+    return tensors, asked, (bandwidth_ndim, rtol, backend)
+
+
+def _logpdf(*inputs: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    tensors, with_slopes, options = _unpacked(inputs)
+    given = Arguments(*tensors)
+    return _on_arrays(result_dtype(given), *options).values(given, with_slopes)
+
+
+def _empty_values(*inputs: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    tensors, with_slopes, _ = _unpacked(inputs)
+    given = Arguments(*tensors)
+    shape = _shape_of_logs(given)
+    columns = 1 + given.points.shape[-1] if with_slopes else 1
+    logs = given.points.new_empty((*shape, 1), dtype=result_dtype(given))
+    return logs, given.points.new_empty((*shape, columns), dtype=torch.float64)
+
+
+def _save(ctx: Any, inputs: Any, output: Any) -> None:
+    tensors, _, options = _unpacked(inputs)
+    _, values = output
+    autograd.save_values(ctx, ThroughOperators(*options), Arguments(*tensors), values)
+
+
+def _backward(ctx: Any, by_logs: Any, _by_values: None) -> tuple[Any, ...]:
+    """For an exported program, which holds the bare operator."""
+    is_wanted, _, options = _unpacked(ctx.needs_input_grad)
+    return *autograd.gradients(ctx, by_logs, is_wanted), None, *(None for _ in options)
+
+
+def _logpdf_derivative(*inputs: Any) -> tuple[torch.Tensor, ...]:
+    tensors, is_wanted, options = _unpacked(inputs)
+    operands = Operands.of_flat(tensors)
+    found = _on_arrays(result_dtype(operands.given), *options).derivative(operands, is_wanted)
+    return _filled_out(found, operands)
+
+
+def _empty_derivative(*inputs: Any) -> tuple[torch.Tensor, ...]:
+    tensors, is_wanted, _ = _unpacked(inputs)
+    operands = Operands.of_flat(tensors)
+    given = operands.given
+    if operands.by_logs is None:
+        rates = given.points.new_empty((*_shape_of_logs(given), 1), dtype=result_dtype(given))
+        return _filled_out(Arguments(rates), operands)
+    found = (None if each is None else each.new_empty(each.shape) for each in given.only(is_wanted))
+    return _filled_out(Arguments._make(found), operands)
+
+
+def _filled_out(found: Arguments, operands: Operands) -> tuple[torch.Tensor, ...]:
+    """An operator cannot return None."""
+    return tuple(operands.values.new_empty(0) if each is None else each for each in found)
+
+
+def _registered(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """`torch.library.custom_op` would wrap each call in checks that a small step feels."""
+    # A pass waits for the GPU to choose its method, which a CUDA graph cannot record.
+    torch.library.define(f"fastkde::{name}", schema, tags=[torch.Tag.cudagraph_unsafe])
+    torch.library.impl(f"fastkde::{name}", "default", run)
+    torch.library.register_fake(f"fastkde::{name}", fake)
+    return getattr(torch.ops.fastkde, name).default
+
+
+_LOGPDF = _registered(
+    "logpdf",
+    f"({_ARGUMENTS}, bool with_slopes, {_OPTIONS}) -> (Tensor, Tensor)",
+    _logpdf,
+    _empty_values,
+)
+_DERIVATIVE = _registered(
+    "logpdf_derivative",
+    f"({_ARGUMENTS}, Tensor values, Tensor? by_logs, {_TANGENTS}, bool[] is_wanted, {_OPTIONS})"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    _logpdf_derivative,
+    _empty_derivative,
+)
+torch.library.register_autograd(_LOGPDF, _backward, setup_context=_save)
