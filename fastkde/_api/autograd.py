@@ -327,14 +327,3 @@ _apply_values = _applying(_Values)
 _apply_derivative = _applying(_Derivative)
 _apply_refusal = _applying(_Refusal)
 _apply_sum = _applying(_Sum)
-
-
-def as_points(points: Any, samples: Any) -> tuple[Any, Any]:
-    return points, samples
-
-
-def log_density(estimate: Any, given: tuple[Any, Any]) -> torch.Tensor:
-    from fastkde._api import tensors
-
-    points, samples = given
-    return tensors.logpdf(estimate, samples, None, points)

@@ -23,6 +23,7 @@ from fastkde._api.hints import (
     Values,
     at_points,
 )
+from fastkde._api.tracking import Tracked
 from fastkde._engine import Explanation, warn_of_fallback
 from fastkde._inputs import frameworks, missing, options, parsing, regions
 from fastkde._model.coordinates import Coordinates
@@ -83,12 +84,15 @@ class KDE:
             array that JAX is tracing. The methods raise it likewise.
         ValueError: If the data are empty, not finite or outside a hard bound; if an argument is
             out of range, or does not match the data's shape or labels; if a rule cannot serve
-            these data; or for a tensor that tracks a gradient. The message names the argument.
+            these data; or for a tensor that tracks a gradient which `logpdf` cannot pass on. The
+            message names the argument.
 
     >>> kde = KDE([0.0, 1.0, 3.0], bandwidth=0.5)
     >>> kde.pdf([0.0, 2.0]).round(4)
     array([0.302 , 0.0721])
     """
+
+    _tracked: Tracked | None = None  # the data, bandwidth and weights that track gradients
 
     @frameworks.eager
     def __init__(
@@ -115,6 +119,10 @@ class KDE:
     ) -> None:
         kernel = as_kernel(kernel)
         settings = fitting.as_settings(backend, threads, progress)
+        tracked = Tracked.among(data, bandwidth, weights)
+        if tracked is not None:
+            tracked.check_no_rule(bandwidth)
+            data, bandwidth, weights = tracked.detached(data, bandwidth, weights)
         imported = frameworks.imported(data, "data")
         with Computing(imported):
             observations = fitting.observed(
@@ -141,6 +149,10 @@ class KDE:
                 atol=atol,
             )
         self._adopt(estimate, observations.samples, frameworks.exporter(data))
+        if tracked is not None:
+            tracked.check_plain(estimate, observations.samples)
+            self._tracked = tracked
+            self._distribution = tracked.guarding(distribution_of(estimate))
 
     @property
     @frameworks.eager
@@ -270,9 +282,11 @@ class KDE:
     def logpdf(self, points: ArrayLike) -> Values:
         """The logarithm of the density, finite even where the density underflows.
 
+        PyTorch can differentiate it twice in the points; and in the data, the weights and a numeric
+        bandwidth, if the kernel is the Gaussian with no bounds, `log` axes or `adaptive`.
+
         Args:
-            points: Shape (..., d), or (m,) in one dimension. For a PyTorch tensor that requires a
-                gradient, the result is once differentiable.
+            points: Shape (..., d), or (m,) in one dimension.
 
         Returns:
             Shape (...). It is -inf where the density is exactly 0, and NaN at a point with a NaN.
@@ -288,7 +302,7 @@ class KDE:
         logs = self._quick_logpdf(points)
         if logs is not None:
             return logs
-        if frameworks.tracks_gradient(points):
+        if frameworks.tracks_gradient(points) or (self._tracked and self._tracked.is_recording):
             return self._differentiable_logpdf(points)
         return self._density_at(points, self._distribution.logpdf)
 
@@ -779,6 +793,7 @@ class KDE:
         return f"KDE(n={self.n}, d={self.d}, kernel={self._estimate.kernel!r})"
 
     def __getstate__(self) -> storage.Model:
+        self._refuse_gradients()
         estimate = self._estimate.on_host()
         samples = replace(self._samples, coordinates=estimate.samples)
         return storage.Model(estimate, samples)
@@ -805,6 +820,7 @@ class KDE:
 
     def _derived(self, estimate: Estimate, axes: list[int]) -> Self:
         """For an estimate over some of these axes."""
+        self._refuse_gradients()
         given = self._samples.of_axes(axes)
         has_same_rows = len(estimate.samples) == self.n and not estimate.is_debiased
         if not has_same_rows:
@@ -828,9 +844,13 @@ class KDE:
         return None if logs is None else logs.reshape(shape)[()]
 
     def _differentiable_logpdf(self, points: Any) -> Any:
-        from fastkde._api import autograd  # which imports PyTorch
+        from fastkde._api import tensors  # which imports PyTorch
 
-        return autograd.log_density(self._estimate, autograd.as_points(points, self._samples))
+        return tensors.logpdf(self._estimate, self._samples, self._tracked, points)
+
+    def _refuse_gradients(self) -> None:
+        if self._tracked is not None:
+            self._tracked.refuse()
 
     def _at(self, points: Any, compute: Callable[[Coordinates], Array]) -> Any:
         read = self._estimate.passes.read
@@ -840,6 +860,7 @@ class KDE:
         return delivery.at_points(points, self._samples, self._estimate.read_points, compute)
 
     def _like_data(self) -> delivery.Destination:
+        self._refuse_gradients()
         return delivery.like_data(self._samples, self._export)
 
     def _on_data(self) -> Computing:

@@ -56,6 +56,15 @@ class Stream(_Idle):
     def __init__(self, null=False, non_blocking=False, ptds=False):
         pass
 
+    @classmethod
+    def from_external(cls, obj):
+        version, handle = obj.__cuda_stream__()
+        if version != 0:
+            raise TypeError(f"version {version} of the stream protocol is not known")
+        stream = cls()
+        stream.ptr = handle
+        return stream
+
     def record(self, event=None):
         return event or Event()
 
