@@ -8,7 +8,7 @@ AXIS_OPERATIONS = 4  # a difference and a product, for the distance and again fo
 
 MOST_SMALL_OPERATIONS = 2**27  # in one problem; the engine's fast methods can beat a longer sum
 MOST_ARRAY_OPERATIONS = 2**22  # of a first step that is not worth compiling for: a few milliseconds
-FEWEST_TASK_OPERATIONS = 2**23  # they take about as long as waking a thread
+FEWEST_TASK_OPERATIONS = 2**25  # they take about twice as long as handing them to a thread
 MOST_TASK_OPERATIONS = 2**28  # so that Ctrl-C is felt, and a slow thread holds up little
 
 CHUNK_NUMBERS = 2**21  # of the problems of a batch that are gathered at a time

@@ -153,10 +153,14 @@ class _Batch:
         )
 
     def parts_of(self, totals: Arguments, problems: Problems) -> Arguments:
-        """Zeros, for these problems' own gradients."""
-        return self.zeros_like(problems.given.only(totals.are_present))
+        """Zeros, for these problems' own gradients. A lone problem's are the totals themselves."""
+        if self.stack.count > 1:
+            return self.zeros_like(problems.given.only(totals.are_present))
+        return self.stack.taken(totals, slice(0, 1))
 
     def add(self, totals: Arguments, chunk: slice, parts: Arguments) -> None:
+        if self.stack.count == 1:
+            return
         for total, part in zip(totals, parts, strict=True):
             if total is not None:
                 self.stack.add(total, chunk, part)
