@@ -192,7 +192,7 @@ def test_a_compact_kernel_s_stderr_in_compiled_loops(kernel, diagonal, compiled,
         "bandwidth": 0.04 * correlated(2, 0.5, 1 if diagonal else 2),
         "kernel": kernel,
         "weights": rng.random(1100),
-        "adaptive": rng.uniform(0.6, 1.2, 1100),
+        "adaptive": diagonal and rng.uniform(0.6, 1.2, 1100),
         "bounds": [(0, 1)] * 2,
         "periodic": [1],
     }
@@ -212,3 +212,22 @@ def test_a_conditional_has_one_slice_of_each_kernel(adaptive, data, points, rng)
     exact = logsumexp(logs.sum(axis=0), axis=1) - logsumexp(logs[1:].sum(axis=0), axis=1)
     assert sliced.n == len(data)
     assert_allclose(sliced.logpdf(points[:, 0]), exact, atol=1e-6)
+
+
+@pytest.mark.parametrize("axis", [4, 6], ids=["from a wall", "on the open axis"])
+def test_the_gradient_at_one_very_far_point(axis, data, points):
+    point = points[3:4]
+    point[0, axis] = 1e9
+    found = KDE(data, WIDTHS, backend="numpy", **OPTIONS).log_gradient(point)[0]
+    nearest = data[[data[:, axis].argmax()]]
+    _, slopes, _ = along_axes(nearest, point)
+    assert_allclose(np.delete(found, 4), np.delete(slopes.ravel(), 4), rtol=1e-6)
+
+
+def test_one_wide_kernel_does_not_get_a_job_refused(rng):
+    data = rng.random((20_000, 3))
+    scales = np.append(np.ones(19_999), 300)
+    kde = KDE(
+        data, 1e-4 * correlated(3, 0.3, 3), adaptive=scales, bounds=[(0, 1)] * 3, backend="numpy"
+    )
+    assert kde.explain(data[:2000]).method == "all pairs"

@@ -107,10 +107,6 @@ MOST_MAGNIFICATION = 1e9
 
 # Probabilities
 
-# An offset of this many times the samples' range is taken off them. They are then within a factor
-# of 2 of it, with room to spare, so the subtraction is exact.
-LEAST_OFFSET = 16
-
 # The promise of `ppf`: the distribution function at a quantile is within this of the probability.
 QUANTILE_MASS_ERROR = 1e-9
 

@@ -66,8 +66,7 @@ class Nodes(NamedTuple):
 @functools.cache
 def _resampler(cells_per_width: float) -> Resampler:
     prefilter = _prefilter()
-    places = np.arange(-margins.RESAMPLING_PHASES, margins.RESAMPLING_PHASES + 1)
-    places = places / margins.RESAMPLING_PHASES
+    places = np.linspace(-1, 1, 2 * margins.RESAMPLING_PHASES + 1)
     weights = np.array([_weights(prefilter, place) for place in places.tolist()])
     envelope = margins.BETWEEN_PHASES * np.abs(weights).max(axis=0).clip(margins.ENVELOPE_FLOOR)
 

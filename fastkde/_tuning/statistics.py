@@ -24,6 +24,7 @@ LONGEST_JOB_SECONDS = 3600.0  # a job whose images would take longer is refused
 
 # Tables of a folded sum
 FEWEST_POINTS_IN_A_SERIES = 2**14  # from here, the points' and the images' sums are planned alike
+MOST_SERIES_POINTS_PER_SAMPLE = 8  # as a series is planned for as many points as samples
 FEWEST_TABLED_POINTS = 2**14
 MOST_TABLED_AXES = 3  # as for any lattice
 POINTS_PER_NODE = 8  # with fewer, the nodes in empty corners cost more than the points save

@@ -24,6 +24,7 @@ from fastkde._tuning.statistics import (
     DEPTH_TO_ROUTE_AGAIN,
     FEWEST_AXES_TO_PRUNE,
     FEWEST_POINTS_IN_A_SERIES,
+    MOST_SERIES_POINTS_PER_SAMPLE,
 )
 from fastkde._util.arrays import Array, namespace
 
@@ -47,7 +48,8 @@ def _router(job: PointsJob, sum_at: SumAt, log_size: float = 0.0) -> Router:
 
 def folded_sum(engine: Engine, domain: Domain | None, job: PointsJob, sum_at: SumAt) -> LogSum:
     """At points in the domain."""
-    if domain is not None and len(job) >= FEWEST_POINTS_IN_A_SERIES:
+    most_in_a_series = MOST_SERIES_POINTS_PER_SAMPLE * len(engine.kernel_sum)
+    if domain is not None and FEWEST_POINTS_IN_A_SERIES <= len(job) <= most_in_a_series:
         engine = _for_a_series(engine)
     if domain is not None and sum_at is plain_sums:
         table = Table.for_job(engine, domain, job)

@@ -30,6 +30,13 @@ class Route(NamedTuple):
     domain: Domain | None
 
 
+class _Count(NamedTuple):
+    """Of a point's images. Each group of widths has its own."""
+
+    listed: float = 1.0  # for all the groups
+    per_sample: float = 1.0
+
+
 @dataclass(frozen=True)
 class Router:
     """It affects only how long a job takes."""
@@ -51,12 +58,12 @@ class Router:
                 return folded
             routes.append(folded)
         counts = [self._expected_images(route) for route in routes]
-        if len(routes) == 1 and counts[0] <= tuning.FEW_IMAGES:
+        if len(routes) == 1 and counts[0].listed <= tuning.FEW_IMAGES:
             return plain
         seconds = [self._seconds(*each) for each in zip(routes, counts, strict=True)]
         best = int(np.argmin(seconds))
-        if counts[best] > tuning.FEW_IMAGES:
-            _check_time(seconds[best], counts[best], routes[best].engine.kernel_sum)
+        if counts[best].listed > tuning.FEW_IMAGES:
+            _check_time(seconds[best], counts[best].listed, routes[best].engine.kernel_sum)
         return routes[best]
 
     def other_than_images(self, engine: Engine, domain: Domain) -> Route | None:
@@ -65,9 +72,11 @@ class Router:
         if folded is None:
             return None
         plain = Route(engine, domain)
-        # Too many images cannot be counted far out, where a correlated kernel has a way of its own.
+        # Far out, the images of a correlated kernel or of a derivative are too many to count.
         if folded.domain is not None:
             return folded if len(domain.bounded) > len(folded.domain.bounded) + 1 else None
+        if self.job.derivatives and self.log_size < -tuning.FAR_DEPTH:
+            return folded
         plain_seconds = self._seconds(plain, self._expected_images(plain))
         return folded if self._one_sum_seconds(folded) < plain_seconds else None
 
@@ -98,13 +107,18 @@ class Router:
     def _has_few_images(self, route: Route) -> bool:
         return self._most_images(route) <= tuning.FEW_IMAGES
 
-    def _expected_images(self, route: Route) -> float:
+    def _expected_images(self, route: Route) -> _Count:
         if route.domain is None:
-            return 1.0
-        few = PointsJob(self.job.points.subsample(tuning.POINTS_TO_COUNT), self.job.rtol)
-        few = replace(few, derivatives=self.job.derivatives)
-        cutoffs = np.full(len(few), self._cutoff(route))
-        return ImageSearch.of(route.engine, route.domain, few, cutoffs).expected_count()
+            return _Count()
+        points = self.job.points.subsample(tuning.POINTS_TO_COUNT)
+        few = PointsJob(points, self.job.rtol, derivatives=self.job.derivatives)
+        counts = []
+        sizes = []
+        for group in route.engine.width_groups:
+            cutoffs = np.full(len(few), self._cutoff(Route(group.solver, route.domain)))
+            counts.append(ImageSearch.of(group.solver, route.domain, few, cutoffs).expected_count())
+            sizes.append(len(group.solver.kernel_sum))
+        return _Count(sum(counts), float(np.average(counts, weights=sizes)))
 
     def _one_sum_seconds(self, route: Route) -> float:
         try:
@@ -113,15 +127,15 @@ class Router:
             return math.inf
         return step.estimates[step.method]
 
-    def _seconds(self, route: Route, images: float) -> float:
+    def _seconds(self, route: Route, images: _Count) -> float:
         one_sum = self._one_sum_seconds(route)
         if route.domain is None:
             return one_sum
-        sums = images
-        if self.in_pairs:
-            sums += images * min(images, tuning.PARTNERS_PER_IMAGE) / 2
         listing = tuning.IMAGE_SECONDS_PER_AXIS * self.job.points.d * len(self.job)
-        return self._search_seconds + sums * (one_sum + listing)
+        seconds = images.per_sample * one_sum + images.listed * listing
+        if self.in_pairs:
+            seconds *= 1 + min(images.per_sample, tuning.PARTNERS_PER_IMAGE) / 2
+        return self._search_seconds + seconds
 
 
 def foldable_axes(kernel_sum: KernelSum[Any], domain: Domain) -> Array:

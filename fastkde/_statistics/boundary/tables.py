@@ -80,7 +80,8 @@ class Table:
         for box in (job.points.extremes, job.points.subsample(tuning.POINTS_TO_COVER).extremes):
             magnitudes = np.maximum(np.abs(box).max(axis=0), domain.magnitudes) + PADDING * steps
             slip = IMAGE_ROUNDING * (magnitudes / widths).max()
-            nodes = ((box[1] - box[0]) / steps + 2).prod()
+            least, greatest = (box + np.outer([-PADDING, PADDING], steps)).clip(*domain.inner_ends)
+            nodes = ((greatest - least) / steps + 2).prod()
             if slip <= harmless_slip(rtol) and nodes * tuning.POINTS_PER_NODE <= len(job):
                 ranges = zip(*box.tolist(), steps.tolist(), strict=True)
                 axes = [_Axis.over(domain, axis, *each) for axis, each in enumerate(ranges)]
@@ -102,7 +103,7 @@ class Table:
         # Empty corners of the grid need not be known as well as the points' own surroundings.
         log_peak = engine.kernel_sum.log_average_peak()
         log_atol = math.log(margins.NODE_ATOL_SHARE / self.resampler.gain(d))
-        log_atol += min(max(job.log_atol, log_peak + math.log(job.rtol)), LARGEST_EXPONENT)
+        log_atol += min(max(float(job.log_atol), log_peak + math.log(job.rtol)), LARGEST_EXPONENT)
         at_nodes = replace(job, points=Coordinates(grid.reshape(-1, d)), rtol=self.rtol)
         # With a tolerance for each point, as the images have, all the jobs share their plans.
         at_nodes = at_nodes.with_atol(xp.full(len(at_nodes), log_atol))
