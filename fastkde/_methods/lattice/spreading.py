@@ -59,7 +59,10 @@ def spread_sum(workspace: Workspace, patch: Patch, frame: Frame, near: Array | N
     samples = taken(workspace, kernel_sum.samples, near)
     is_weighted = kernel_sum.weights is not None
     spreader = Spreader.of(workspace, samples, patch, frame, is_weighted)
-    weights = _in_order(workspace, kernel_sum.weights, near, spreader.order)
+    weights = kernel_sum.weights
+    for index in (near, spreader.order):
+        if weights is not None and index is not None:
+            weights = workspace.take(weights, index)
     return _with_the_untried(spreader.spread_with(workspace, weights), workspace, near)
 
 
@@ -73,35 +76,32 @@ def spread_columns(
     kernel_sum = workspace.kernel_sum
     samples = taken(workspace, kernel_sum.samples, near)
     spreader = Spreader.of(workspace, samples, patch, frame, is_weighted=True)
-    weights = _in_order(workspace, kernel_sum.weights, near, spreader.order)
-    values = _in_order(workspace, kernel_sum.values, near, spreader.order)
-    assert values is not None
+    index = spreader.order
+    if near is not None:
+        index = near if index is None else workspace.take(near, index)
 
-    def weights_of(columns: slice, rows: slice) -> Array:
-        chosen = values[rows, max(columns.start - 1, 0) : columns.stop - 1].T
-        layers = workspace.xp.empty((columns.stop - columns.start, chosen.shape[1]))
-        plain_layers = len(layers) - len(chosen)
+    def part_of(table: Array, rows: slice) -> Array:
+        """Each task takes its own, as a sorted copy of the whole would be fresh memory."""
+        return table[rows] if index is None else table.take(index[rows], axis=0)
+
+    def weights_of(values: Array, count: int, rows: slice) -> Array:
+        chosen = part_of(values, rows).T
+        layers = workspace.xp.empty((count, chosen.shape[1]))
+        plain_layers = count - len(chosen)
         layers[:plain_layers] = 1
         layers[plain_layers:] = chosen
-        if weights is not None:
-            layers *= weights[rows]
+        if kernel_sum.weights is not None:
+            layers *= part_of(kernel_sum.weights, rows)
         return layers
 
-    for columns in runs:
-        its_weights = functools.partial(weights_of, columns)
-        yield _with_the_untried(
-            spreader.spread(workspace, its_weights, layers=(columns.stop - columns.start,)),
-            workspace,
-            near,
-        )
+    def stack_of(columns: slice) -> Masses:
+        assert kernel_sum.values is not None
+        values = kernel_sum.values[:, max(columns.start - 1, 0) : columns.stop - 1]
+        count = columns.stop - columns.start
+        its_weights = functools.partial(weights_of, workspace.xp.ascontiguousarray(values), count)
+        return _with_the_untried(spreader.spread(workspace, its_weights, (count,)), workspace, near)
 
-
-def _in_order(workspace: Workspace, table: Array | None, *indices: Array | None) -> Array | None:
-    """Taken by each index in turn. None takes every row."""
-    for index in indices:
-        if table is not None and index is not None:
-            table = workspace.take(table, index)
-    return table
+    return map(stack_of, runs)
 
 
 def _with_the_untried(masses: Masses, workspace: Workspace, near: Array | None) -> Masses:
