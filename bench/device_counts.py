@@ -1,6 +1,8 @@
-"""Prints what calls ask of a GPU, and the host's own time, under the stand-in for CuPy.
+"""The operations and reads that calls ask of a GPU, counted under the stand-in for CuPy.
 
-These are no GPU's times. The stand-in has to do every sum, so this takes some minutes.
+`python bench/device_counts.py --publish` counts them from device array to device array, in some
+minutes, as the stand-in has to do every sum. "Host" is the CPU's own time in one call, which
+includes the stand-in's Python but not CuPy's or the driver's. **None of these is a GPU's time.**
 """
 
 import os
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pages
 
 STAND_IN = Path(__file__).parents[1] / "tests/cuda_on_cpu"
 H200_MULTIPROCESSORS = 132
@@ -106,8 +109,7 @@ def main() -> None:
     sys.path.insert(0, str(STAND_IN))
     os.environ["CUDA_ON_CPU_MULTIPROCESSORS"] = str(H200_MULTIPROCESSORS)
     rows = [*map(row, JOBS), *map(batch_row, BATCH_POWERS)]
-    for line in [HEADINGS, ["---"] * len(HEADINGS), *rows]:
-        print(f"| {' | '.join(line)} |")
+    pages.show("device_counts", __doc__, [HEADINGS, *(row(job) for job in JOBS)])
 
 
 if __name__ == "__main__":

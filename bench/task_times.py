@@ -1,9 +1,16 @@
-"""Prints each job's serial share, and the speed-up that its tasks allow on more cores."""
+"""Each job's serial share, and the speed-up that its tasks allow on more cores.
+
+These are predicted, not measured. `python bench/task_times.py --publish` runs the tasks one by one,
+and adds the serial time to each stage's longest task or its even share. It cannot see the GIL or
+the memory's bandwidth, so real cores will gain less. The targets for the first three rows are 4%,
+and 10 times on 16 cores.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pages
 
 from fastkde import KDE
 from fastkde._backends.cpu.task_times import TaskTimes
@@ -75,14 +82,13 @@ def fastest_run(job: Job) -> TaskTimes:
 
 def main() -> None:
     headings = ["Work", "Serial share", *(f"{cores} cores, predicted" for cores in CORE_COUNTS)]
-    rows = [headings, ["---"] * len(headings)]
+    rows = [headings]
     for job in JOBS:
         times = fastest_run(job)
         serial_share = times.serial_seconds / times.seconds
         gains = [f"{times.seconds / times.seconds_on(cores):.1f}" for cores in CORE_COUNTS]
         rows.append([str(job), f"{serial_share:.1%}", *gains])
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
+    pages.show("task_times", __doc__, rows)
 
 
 if __name__ == "__main__":
