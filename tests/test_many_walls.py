@@ -231,3 +231,12 @@ def test_one_wide_kernel_does_not_get_a_job_refused(rng):
         data, 1e-4 * correlated(3, 0.3, 3), adaptive=scales, bounds=[(0, 1)] * 3, backend="numpy"
     )
     assert kde.explain(data[:2000]).method == "all pairs"
+
+
+def test_points_at_the_end_of_float64(data, points, backend):
+    points[:3, 6] = [1e100, 1e153, 1e300]
+    with np.errstate(over="ignore"):
+        exact = -((points[:3, 6] / WIDTHS[6]) ** 2) / 2
+    kde = KDE(data, WIDTHS, backend=backend, **OPTIONS)
+    assert_allclose(kde.logpdf(points)[:3], exact, rtol=1e-14)
+    assert_allclose(kde.logpdf(points[:1]), exact[:1], rtol=1e-14)

@@ -30,6 +30,9 @@ TABLED_ROUNDING = 8 * _EPS
 # Of a whitened coordinate, relative to its size, before H's conditioning magnifies it.
 WHITENING_ROUNDING = 4 * _EPS
 
+# In widths, between any sample and point. A wall that is cut off at `FARTHEST` then stays far.
+WIDEST_IN_LOOPS = 1e140
+
 # In binary places. The loops multiply the axes' factors before they scale them.
 MOST_FACTOR_BITS = 400
 

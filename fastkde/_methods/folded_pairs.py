@@ -82,11 +82,8 @@ class _Axes:
         xp = rows.xp
         widths = kernel_sum.bandwidth.widths
         fields = xp.zeros((rows.d, AXIS_FIELDS, len(rows)))
-        if self.is_whitened:
-            fields[:, layout.COORDINATE] = kernel_sum.whitened(rows)
-        else:
-            least, greatest = kernel_sum.samples.extremes + np.outer([-FARTHEST, FARTHEST], widths)
-            fields[:, layout.COORDINATE] = rows.value.clip(*xp.asarray([least, greatest])).T
+        coordinates = kernel_sum.whitened(rows) if self.is_whitened else rows.value.T
+        fields[:, layout.COORDINATE] = coordinates
 
         for axis in self.folds.box.bounded:
             width = float(widths[axis])
@@ -98,20 +95,21 @@ class _Axes:
                 fields[axis, layout.BELOW_UPPER] = xp.exp(-2 * length * below)
                 fields[axis, layout.BALANCE] = xp.exp(length * (above - below))
             else:
-                # An open end must stay the farther, even from a point that is cut off.
-                for field, lengths in ((layout.ABOVE_LOWER, above), (layout.BELOW_UPPER, below)):
-                    cut_off = xp.minimum(lengths / UNIT, FARTHEST)
-                    fields[axis, field] = xp.where(xp.isinf(lengths), 2 * FARTHEST, cut_off)
+                fields[axis, layout.ABOVE_LOWER] = xp.minimum(above / UNIT, FARTHEST)
+                fields[axis, layout.BELOW_UPPER] = xp.minimum(below / UNIT, FARTHEST)
         return xp.ascontiguousarray(xp.column_stack([fields.reshape(-1, len(rows)).T, *tail]))
 
 
 def _suits_loops(kernel_sum: KernelSum[Any], job: PointsJob, axes: _Axes) -> bool:
-    """Whether neither the product of the factors nor the rounding of whitening would show."""
+    """Whether the factors and the distances stay in range, and whitening keeps enough digits."""
     if np.log2(axes.images(job, kernel_sum.greatest_scale)).sum() > margins.MOST_FACTOR_BITS:
+        return False
+    bandwidth = kernel_sum.bandwidth
+    spread = np.ptp([*job.points.extremes, *kernel_sum.samples.extremes], axis=0)
+    if (spread > margins.WIDEST_IN_LOOPS * bandwidth.finest_widths(kernel_sum.least_scale)).any():
         return False
     if not axes.is_whitened:
         return True
-    bandwidth = kernel_sum.bandwidth
     corners = kernel_sum.samples.exact_extremes.columns_from(kernel_sum.samples.middle)
     farthest = float((np.abs(corners).max(axis=1) / bandwidth.widths).max())
     slip = margins.WHITENING_ROUNDING * bandwidth.conditioning * farthest / kernel_sum.least_scale

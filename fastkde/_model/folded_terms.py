@@ -1,5 +1,6 @@
 """The terms of a sum with `Folds`, in array code. The compiled loops are checked against these."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,8 @@ def folded_terms(kernel_sum: KernelSum[Any], job: PointsJob, offsets: Array) -> 
     folds = kernel_sum.folds
     assert folds is not None
     bandwidth = kernel_sum.bandwidth
-    u = _within_range(bandwidth.whitened(offsets.reshape(len(offsets), -1))).reshape(offsets.shape)
+    u = bandwidth.whitened(offsets.reshape(len(offsets), -1)).reshape(offsets.shape)
+    u = _within_range(u, job)
     widest = bandwidth.widths * kernel_sum.greatest_scale
     reaches = folds.reaches(widest, job.rtol, job.derivatives)
     slopes = list(-u) if job.derivatives else []
@@ -36,7 +38,7 @@ def folded_terms(kernel_sum: KernelSum[Any], job: PointsJob, offsets: Array) -> 
         nearest_squares = xp.square(u[axis])
         total, slope, curvature = xp.zeros((3, *log_factors.shape))
         for o, sign in images:
-            ratios = xp.exp(xp.minimum(nearest_squares - o * o, 0) / 2)
+            ratios = xp.exp(xp.fmin(nearest_squares - o * o, 0) / 2)
             total += ratios
             if slopes:
                 slope -= sign * o * ratios
@@ -58,9 +60,11 @@ def folded_terms(kernel_sum: KernelSum[Any], job: PointsJob, offsets: Array) -> 
     return LogSum(xp.broadcast_to(logs[..., None], totals.shape), totals)
 
 
-def _within_range(u: Array) -> Array:
-    xp = namespace(u)
-    return xp.fmin(xp.fmax(u, -FARTHEST), FARTHEST)
+def _within_range(u: Array, job: PointsJob) -> Array:
+    """A derivative multiplies by offsets, which must be finite. Otherwise only NaN must go."""
+    farthest = FARTHEST if job.derivatives else math.inf
+    within: Array = job.xp.fmin(job.xp.fmax(u, -farthest), farthest)
+    return within
 
 
 def _images(
@@ -85,9 +89,13 @@ def _images(
         by_lower = samples_above + above
         by_upper = samples_below + below
         mirrored = xp.where(by_lower < by_upper, by_lower, -by_upper) / widths
-        families = [(own, 1), (_within_range(mirrored), -1)]
+        families = [(own, 1), (mirrored, -1)]
     repeats = float(box.repeats[axis]) / widths
-    return own, ((o, sign) for first, sign in families for o in _family(first, repeats, size))
+    return own, (
+        (_within_range(o, job), sign)
+        for first, sign in families
+        for o in _family(first, repeats, size)
+    )
 
 
 def _family(nearest: Array, repeats: float | Array, size: int) -> Iterator[Array]:
@@ -96,7 +104,7 @@ def _family(nearest: Array, repeats: float | Array, size: int) -> Iterator[Array
     outwards = namespace(nearest).where(nearest < 0, -repeats, repeats)
     for rank in range(1, size):
         turns = -(rank + 1) // 2 if rank % 2 else rank // 2
-        yield _within_range(nearest + turns * outwards)
+        yield nearest + turns * outwards
 
 
 def _ratio(axes: Partial, slopes: list[Array], curvatures: list[Array]) -> Array:
