@@ -191,6 +191,30 @@ def test_transforms_inside_a_compiled_function(tensors):
 
 
 @slow
+def test_a_compiled_graph_drops_no_derivative(rng):
+    points, data = leaves(rng.standard_normal((4, 1)), rng.standard_normal((9, 1)))
+    torch.compiler.reset()
+    compiled = torch.compile(logpdf, fullgraph=True, backend="aot_eager")
+    (slopes,) = torch.autograd.grad(compiled(points, data, 0.5).sum(), points, create_graph=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        torch.autograd.grad((slopes + points).sum(), points)
+
+    forward_ad = torch.autograd.forward_ad
+    with torch.no_grad(), forward_ad.dual_level():
+        dual = forward_ad.make_dual(points.detach(), torch.ones_like(points))
+        assert_close(forward_ad.unpack_dual(compiled(dual, data, 0.5)).tangent, slopes[:, 0])
+
+
+def test_the_older_vmap_serves_a_jacobian_but_records_no_graph(tensors):
+    def jacobians(function, **options):
+        return torch.autograd.functional.jacobian(function, tuple(tensors), **options)
+
+    assert_close(jacobians(logpdf, vectorize=True), jacobians(plain_logpdf))
+    with pytest.raises(NotImplementedError, match="vectorize"):
+        jacobians(logpdf, vectorize=True, create_graph=True)
+
+
+@slow
 def test_an_exported_program_has_gradients(tensors):
     class Model(torch.nn.Module):
         def forward(self, *given):

@@ -27,6 +27,8 @@ from fastkde._statistics.autodiff.passes import (
 )
 from fastkde._util.arrays import Array, Computing
 
+_NO_BACKWARD_PASS = -1  # PyTorch's number for the task that is running, if none is
+
 
 class TensorPasses(Protocol):
     """`Passes`, on tensors."""
@@ -83,15 +85,17 @@ def is_single(tensor: torch.Tensor) -> bool:
 def log_densities(passes: TensorPasses, given: Arguments) -> torch.Tensor:
     """(..., m, 1), on the device of the points."""
     device = given.points.device
+    # A copy lets the caller change an argument in place before the backward pass. A compiled graph
+    # must keep the argument itself, by which PyTorch knows to refuse a second backward pass.
     is_recorded = torch.is_grad_enabled() and any(map(_requires_grad, given))
+    needs_copies = is_recorded and not torch.compiler.is_compiling()
 
     def prepared(tensor: torch.Tensor | None) -> torch.Tensor | None:
         if tensor is None:
             return None
         if not frameworks.holds_float64(tensor.device):
             return tensor.cpu()
-        # A copy, so that changing the argument in place does not disturb the backward pass.
-        return tensor.clone() if is_recorded else tensor
+        return tensor.clone() if needs_copies else tensor
 
     logs, _ = _values(passes, Arguments._make(map(prepared, given)))
     return logs if frameworks.holds_float64(device) else logs.float().to(device)
@@ -103,10 +107,10 @@ def _requires_grad(tensor: torch.Tensor | None) -> bool:
 
 def _values(passes: TensorPasses, given: Arguments) -> tuple[torch.Tensor, torch.Tensor]:
     needs_slopes = _requires_grad(given.points) or _requires_grad(given.bandwidth)
-    return _apply_values(passes, needs_slopes and torch.is_grad_enabled(), *given)
+    return apply_values(passes, needs_slopes and torch.is_grad_enabled(), *given)
 
 
-def _derivative(
+def derivative(
     passes: TensorPasses, operands: Operands, is_wanted: Sequence[bool] = NONE_WANTED
 ) -> Arguments:
     if operands.by_logs is None:
@@ -114,12 +118,27 @@ def _derivative(
             return Arguments()
     elif not any(is_wanted):
         return Arguments()
+    if _is_recording_a_backward_pass() and any(map(_is_vectorised, operands.flat)):
+        raise NotImplementedError(
+            "fastkde's logpdf cannot record a graph under vectorize=True or is_grads_batched=True. "
+            "Leave out one of that and create_graph, or use torch.func."
+        )
     if operands.is_second_order:
         operands = operands._replace(
             given=Arguments._make(map(_refusing, operands.given)),
             by_logs=_refusing(operands.by_logs),
         )
     return Arguments(*_apply_derivative(passes, _Wanted(tuple(is_wanted)), *operands.flat))
+
+
+def _is_recording_a_backward_pass() -> bool:
+    """As under `create_graph=True`."""
+    return torch.is_grad_enabled() and torch._C._current_graph_task_id() != _NO_BACKWARD_PASS
+
+
+def _is_vectorised(tensor: torch.Tensor | None) -> bool:
+    """By PyTorch's older `vmap`, which drops a function's place in the graph."""
+    return tensor is not None and torch._C._functorch.is_legacy_batchedtensor(tensor)
 
 
 def _refusing(tensor: torch.Tensor | None) -> torch.Tensor | None:
@@ -133,20 +152,6 @@ class _Wanted:
     flags: tuple[bool, ...]
 
 
-def save_values(ctx: Any, passes: TensorPasses, given: Arguments, values: torch.Tensor) -> None:
-    ctx.passes = passes
-    ctx.mark_non_differentiable(values)
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*given, values)
-    ctx.save_for_forward(*given, values)
-
-
-def gradients(ctx: Any, by_logs: torch.Tensor | None, is_wanted: Sequence[bool]) -> Arguments:
-    """The backward pass, after `save_values`."""
-    *given, values = ctx.saved_tensors
-    return _derivative(ctx.passes, Operands(Arguments(*given), values, by_logs), is_wanted)
-
-
 class _Values(torch.autograd.Function):
     @staticmethod
     def forward(passes: TensorPasses, with_slopes: bool, *given: Any) -> tuple[Any, Any]:
@@ -154,22 +159,27 @@ class _Values(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        passes, _, *given = inputs
+        ctx.passes, _, *given = inputs
         _, values = output
-        save_values(ctx, passes, Arguments(*given), values)
+        ctx.mark_non_differentiable(values)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*given, values)
+        ctx.save_for_forward(*given, values)
 
     @staticmethod
     @frameworks.eager
     def backward(ctx: Any, by_logs: Any, _by_values: None) -> tuple[Any, ...]:
         _, _, *is_wanted = ctx.needs_input_grad
-        return None, None, *gradients(ctx, by_logs, is_wanted)
+        *given, values = ctx.saved_tensors
+        operands = Operands(Arguments(*given), values, by_logs)
+        return None, None, *derivative(ctx.passes, operands, is_wanted)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, None]:
         *given, values = ctx.saved_tensors
         _, _, *steps = tangents
         operands = Operands(Arguments(*given), values, tangents=Arguments(*steps))
-        return _derivative(ctx.passes, operands).points, None
+        return derivative(ctx.passes, operands).points, None
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, passes: TensorPasses, _: bool, *given: Any) -> Any:
@@ -214,18 +224,18 @@ class _Derivative(torch.autograd.Function):
         if operands.by_logs is None:
             both = operands._replace(by_logs=cotangents.points)
             found = found._replace(
-                given=_derivative(passes, both, needs.given),
-                tangents=_derivative(passes, both._replace(tangents=Arguments()), needs.tangents),
+                given=derivative(passes, both, needs.given),
+                tangents=derivative(passes, both._replace(tangents=Arguments()), needs.tangents),
             )
             return None, None, *found.flat
 
         both = operands._replace(tangents=cotangents)
         if operands.is_second_order:
-            found = found._replace(tangents=_derivative(passes, both, needs.tangents))
+            found = found._replace(tangents=derivative(passes, both, needs.tangents))
         else:
-            found = found._replace(given=_derivative(passes, both, needs.given))
+            found = found._replace(given=derivative(passes, both, needs.given))
             if needs.by_logs:
-                rates = _derivative(passes, both._replace(by_logs=None))
+                rates = derivative(passes, both._replace(by_logs=None))
                 found = found._replace(by_logs=rates.points)
         return None, None, *found.flat
 
@@ -239,13 +249,13 @@ class _Derivative(torch.autograd.Function):
             if not steps.given.is_empty:
                 raise NotImplementedError(NO_FORWARD_OVER_FORWARD)
             return tuple(
-                _derivative(ctx.passes, operands._replace(tangents=steps.tangents), is_wanted)
+                derivative(ctx.passes, operands._replace(tangents=steps.tangents), is_wanted)
             )
 
-        found = _derivative(ctx.passes, operands._replace(by_logs=steps.by_logs), is_wanted)
+        found = derivative(ctx.passes, operands._replace(by_logs=steps.by_logs), is_wanted)
         if steps.given.is_empty:
             return tuple(found)
-        curvature = _derivative(ctx.passes, operands._replace(tangents=steps.given), is_wanted)
+        curvature = derivative(ctx.passes, operands._replace(tangents=steps.given), is_wanted)
         return tuple(_added(*pair) for pair in zip(found, curvature, strict=True))
 
     @staticmethod
@@ -256,7 +266,7 @@ class _Derivative(torch.autograd.Function):
             _batch_first(tensor, axis, info.batch_size if is_repeated else -1)
             for tensor, axis, is_repeated in zip(flat, axes, are_repeated, strict=True)
         ]
-        found = _derivative(passes, Operands.of_flat(batched), wanted.flags)
+        found = derivative(passes, Operands.of_flat(batched), wanted.flags)
         return tuple(found), tuple(None if each is None else 0 for each in found)
 
 
@@ -323,7 +333,7 @@ def _applying(function: Any) -> Callable[..., Any]:
     return function.apply
 
 
-_apply_values = _applying(_Values)
+apply_values = _applying(_Values)
 _apply_derivative = _applying(_Derivative)
 _apply_refusal = _applying(_Refusal)
 _apply_sum = _applying(_Sum)

@@ -9,9 +9,12 @@ import numpy as np
 import torch
 
 from fastkde._api import autograd
+from fastkde._inputs import frameworks
 from fastkde._model.settings import BackendName, Settings
 from fastkde._statistics.autodiff.gaussian import GaussianPasses
 from fastkde._statistics.autodiff.passes import Arguments, Operands
+
+_Kernel = Callable[..., tuple[torch.Tensor, ...]]
 
 _ARGUMENTS = "Tensor points, Tensor data, Tensor bandwidth, Tensor? weights"
 _TANGENTS = ", ".join(f"Tensor? {name}_tangent" for name in Arguments._fields)
@@ -79,16 +82,9 @@ def _empty_values(*inputs: Any) -> tuple[torch.Tensor, torch.Tensor]:
     return logs, given.points.new_empty((*shape, columns), dtype=torch.float64)
 
 
-def _save(ctx: Any, inputs: Any, output: Any) -> None:
-    tensors, _, options = _unpacked(inputs)
-    _, values = output
-    autograd.save_values(ctx, ThroughOperators(*options), Arguments(*tensors), values)
-
-
-def _backward(ctx: Any, by_logs: Any, _by_values: None) -> tuple[Any, ...]:
-    """For an exported program, which holds the bare operator."""
-    is_wanted, _, options = _unpacked(ctx.needs_input_grad)
-    return *autograd.gradients(ctx, by_logs, is_wanted), None, *(None for _ in options)
+def _recorded_values(*inputs: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    tensors, with_slopes, options = _unpacked(inputs)
+    return autograd.apply_values(ThroughOperators(*options), with_slopes, *tensors)
 
 
 def _logpdf_derivative(*inputs: Any) -> tuple[torch.Tensor, ...]:
@@ -109,31 +105,62 @@ def _empty_derivative(*inputs: Any) -> tuple[torch.Tensor, ...]:
     return _filled_out(Arguments._make(found), operands)
 
 
+def _recorded_derivative(*inputs: Any) -> tuple[torch.Tensor, ...]:
+    tensors, is_wanted, options = _unpacked(inputs)
+    operands = Operands.of_flat(tensors)
+    return _filled_out(
+        autograd.derivative(ThroughOperators(*options), operands, is_wanted), operands
+    )
+
+
 def _filled_out(found: Arguments, operands: Operands) -> tuple[torch.Tensor, ...]:
     """An operator cannot return None."""
     return tuple(operands.values.new_empty(0) if each is None else each for each in found)
 
 
-def _registered(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """`torch.library.custom_op` would wrap each call in checks that a small step feels."""
+def _registered(name: str, schema: str, *, run: _Kernel, fake: _Kernel, recorded: _Kernel) -> Any:
+    """A compiled or exported graph calls the bare operator, so that has derivatives too.
+
+    `torch.library.custom_op` would give it no forward mode, and take its tangents for zero.
+    """
+    qualified = f"fastkde::{name}"
     # A pass waits for the GPU to choose its method, which a CUDA graph cannot record.
-    torch.library.define(f"fastkde::{name}", schema, tags=[torch.Tag.cudagraph_unsafe])
-    torch.library.impl(f"fastkde::{name}", "default", run)
-    torch.library.register_fake(f"fastkde::{name}", fake)
-    return getattr(torch.ops.fastkde, name).default
+    torch.library.define(qualified, schema, tags=[torch.Tag.cudagraph_unsafe])
+    operator = getattr(torch.ops.fastkde, name).default
+
+    def with_autograd(*inputs: Any) -> Any:
+        tensors, _, _ = _unpacked(inputs)
+        if any(map(_is_tracked, tensors)):
+            return recorded(*inputs)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*inputs)
+
+    torch.library.impl(qualified, "default", run)
+    torch.library.impl(qualified, "Autograd", with_autograd)
+    torch.library.register_fake(qualified, fake)
+    return operator
+
+
+def _is_tracked(tensor: torch.Tensor | None) -> bool:
+    if tensor is None:
+        return False
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return frameworks.has_tangent(tensor)
 
 
 _LOGPDF = _registered(
     "logpdf",
     f"({_ARGUMENTS}, bool with_slopes, {_OPTIONS}) -> (Tensor, Tensor)",
-    _logpdf,
-    _empty_values,
+    run=_logpdf,
+    fake=_empty_values,
+    recorded=_recorded_values,
 )
 _DERIVATIVE = _registered(
     "logpdf_derivative",
     f"({_ARGUMENTS}, Tensor values, Tensor? by_logs, {_TANGENTS}, bool[] is_wanted, {_OPTIONS})"
     " -> (Tensor, Tensor, Tensor, Tensor)",
-    _logpdf_derivative,
-    _empty_derivative,
+    run=_logpdf_derivative,
+    fake=_empty_derivative,
+    recorded=_recorded_derivative,
 )
-torch.library.register_autograd(_LOGPDF, _backward, setup_context=_save)

@@ -105,7 +105,11 @@ def _is_tracked(tensor: Any) -> bool:
         return _probed(tensor).tracked
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    return has_tangent(tensor)
+
+
+def has_tangent(tensor: Any) -> bool:
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 @dataclass

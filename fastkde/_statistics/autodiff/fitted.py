@@ -60,7 +60,8 @@ class FittedPasses(Passes):
 def _is_small_and_plain(estimate: Estimate, m: int) -> bool:
     """A full H is left to the estimate, which holds a more exact root of it."""
     is_plain = departure(estimate) is None and estimate.bandwidth.diagonal
-    return is_plain and is_small(m, *estimate.samples.table.shape, full_matrix=False)
+    n, d = estimate.samples.table.shape
+    return is_plain and is_small(m, n, d, full_matrix=False)
 
 
 def _coordinates(points: Array) -> Coordinates:
