@@ -240,3 +240,24 @@ def test_points_at_the_end_of_float64(data, points, backend):
     kde = KDE(data, WIDTHS, backend=backend, **OPTIONS)
     assert_allclose(kde.logpdf(points)[:3], exact, rtol=1e-14)
     assert_allclose(kde.logpdf(points[:1]), exact[:1], rtol=1e-14)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", Kernel("biweight", product=True)])
+def test_masses_in_twenty_dimensions(kernel, backend, rng):
+    data = rng.random((5, 20))
+    bounds = [*[(0, 1)] * 18, (0, None), None]
+    scales = rng.uniform(1, 2, 5)
+    shares = rng.dirichlet(np.ones(5))
+    lower = rng.uniform(-0.1, 0.2, (3, 20))
+    upper = rng.uniform(0.7, 1.1, (3, 20))
+    lower[0, 18:] = -np.inf
+
+    def along(row, axis):
+        options = {"bounds": [bounds[axis]], "periodic": [0] if axis == 3 else [], "rtol": 1e-9}
+        one = KDE(data[[row], axis], 0.3 * scales[row], kernel=kernel, backend="numpy", **options)
+        return one.mass(lower[:, axis], upper[:, axis])
+
+    exact = shares @ np.prod([[along(row, axis) for row in range(5)] for axis in range(20)], axis=0)
+    options = {"kernel": kernel, "weights": shares, "adaptive": scales, "backend": backend}
+    kde = KDE(data, 0.3, bounds=bounds, periodic=[3], **options)
+    assert_allclose(kde.mass(lower, upper), exact, rtol=1e-5)

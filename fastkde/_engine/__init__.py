@@ -7,6 +7,7 @@ from fastkde._engine.engine import Engine, Explanation
 from fastkde._engine.passes import ON_THIS_THREAD, Passes
 from fastkde._engine.pinning import CannotRun, pinned
 from fastkde._engine.shortcut import Shortcut
+from fastkde._methods.boxes.terms import kernel_cdf
 from fastkde._methods.image_products import has_image_products, image_products
 from fastkde._methods.resampling import PADDING, Nodes, Resampler, resampled
 from fastkde._methods.trace import Step, tracing
@@ -26,6 +27,7 @@ __all__ = [
     "across_cores",
     "has_image_products",
     "image_products",
+    "kernel_cdf",
     "pair_operations",
     "pinned",
     "resampled",

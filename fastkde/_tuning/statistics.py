@@ -4,6 +4,8 @@
 IMAGES_PER_CALL = 2**21
 IMAGE_NUMBERS_PER_CALL = 2**22  # images, or pairs of them, times their axes
 BOX_IMAGES_PER_CALL = 2**20
+FEWEST_AXES_FOR_MASS_BY_AXES = 4
+MOST_IMAGES_OF_A_BOX = 20  # with more, array code that goes axis by axis beats a loop for each
 SAMPLES_PER_IMAGE = 8  # with fewer, a term for each sample beats a sum for each pair of images
 POINTS_PER_NEIGHBOURHOOD = 64  # that share one list of the samples near their images
 FAR_DEPTH = 1000.0  # in e-folds below a kernel's peak; beyond what `pdf` can show

@@ -11,10 +11,16 @@ import numpy as np
 from fastkde._engine import Engine
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.jobs import BoxesJob
+from fastkde._statistics.boundary.axis_masses import Intervals, mass_by_axes
 from fastkde._statistics.boundary.cells import CellRange, check_count, exact_image, mirror_signs
 from fastkde._statistics.boundary.domain import Domain, copy_of_residuals
-from fastkde._tuning.statistics import BOX_IMAGES_PER_CALL
-from fastkde._util.arrays import Array, Namespace, namespace, slices
+from fastkde._statistics.capabilities import factorises
+from fastkde._tuning.statistics import (
+    BOX_IMAGES_PER_CALL,
+    FEWEST_AXES_FOR_MASS_BY_AXES,
+    MOST_IMAGES_OF_A_BOX,
+)
+from fastkde._util.arrays import Array, Namespace, namespace, slices, to_device
 
 
 class BoxMass(Protocol):
@@ -71,6 +77,12 @@ class SumMass:
         lower = None if lower is None else lower[with_mass]
         masses[with_mass] = self._solve(lower, upper[with_mass], expected_boxes)
         return masses
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether each kernel is a product over the data's axes."""
+        kernel_sum = self.engine.kernel_sum
+        return kernel_sum.bandwidth.diagonal and factorises(kernel_sum.kernel, kernel_sum.samples.d)
 
     def nearest(self, corners: Coordinates) -> Coordinates:
         """With the nearest float64 as each value, and a residual only if it could matter."""
@@ -143,15 +155,6 @@ class _Boxes(NamedTuple):
         )
 
 
-class _Intervals(NamedTuple):
-    """The images along one axis that can have mass. Those of one box follow each other."""
-
-    lower: Coordinates
-    upper: Coordinates
-    counts: Array  # for each box
-    firsts: Array  # the index of each box's first
-
-
 @dataclass(frozen=True)
 class FoldedMass:
     """A box's mass is that of the sum in all of the box's images.
@@ -169,7 +172,7 @@ class FoldedMass:
         first, last = CellRange.around(domain, corners, margins=np.zeros(corners.d))
         # A box that crosses a seam reaches into the cell above its own.
         cell_range = CellRange(np.where(domain.periodic, first - 1, first), last)
-        check_count(cell_range.total)
+        check_count(cell_range.sizes.max() if sum_mass.is_separable else cell_range.total)
         images_per_axis = float(cell_range.sizes.max())
         return cls(replace(sum_mass, images_per_axis=images_per_axis), domain, cell_range)
 
@@ -191,6 +194,12 @@ class FoldedMass:
         xp = boxes.starts.xp
         m = len(boxes.starts)
         intervals = {axis: self._intervals(boxes.along(axis), axis) for axis in self.domain.bounded}
+        if self._is_quicker_by_axes(list(intervals.values())):
+            for axis in set(range(boxes.starts.d)) - set(intervals):
+                side = boxes.along(axis)
+                intervals[axis] = Intervals(side.starts, side.ends, xp.ones(m, int), xp.arange(m))
+            sides = [intervals[axis] for axis in sorted(intervals)]
+            return to_device(mass_by_axes(self.sum_mass.engine.kernel_sum, sides), xp)
         counts = functools.reduce(operator.mul, [along.counts for along in intervals.values()])
         stops = counts.cumsum()
         masses = xp.zeros(m)
@@ -212,7 +221,14 @@ class FoldedMass:
             masses += xp.bincount(owners, self.sum_mass.mass(least, greatest, expected_boxes), m)
         return masses
 
-    def _intervals(self, boxes: _Boxes, axis: int) -> _Intervals:
+    def _is_quicker_by_axes(self, intervals: list[Intervals]) -> bool:
+        """In few dimensions the boxes' images are read from a table, whatever the samples."""
+        if len(intervals) < FEWEST_AXES_FOR_MASS_BY_AXES or not self.sum_mass.is_separable:
+            return False
+        images = functools.reduce(operator.mul, [each.counts.astype(float) for each in intervals])
+        return float(images.mean()) > MOST_IMAGES_OF_A_BOX
+
+    def _intervals(self, boxes: _Boxes, axis: int) -> Intervals:
         """For the boxes' sides along this axis."""
         xp = boxes.starts.xp
         line = self.domain.of_axes([axis])
@@ -223,7 +239,7 @@ class FoldedMass:
         start, end = self.sum_mass.extent[axis].tolist()
         kept = xp.flatnonzero((upper.value > start) & (lower.value < end))
         borders = xp.searchsorted(owners.take(kept), xp.arange(len(boxes.starts) + 1))
-        return _Intervals(lower[kept], upper[kept], counts=xp.diff(borders), firsts=borders[:-1])
+        return Intervals(lower[kept], upper[kept], counts=xp.diff(borders), firsts=borders[:-1])
 
     def _bounds(self, xp: Namespace) -> tuple[Coordinates, Coordinates]:
         domain = self.domain
