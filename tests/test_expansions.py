@@ -109,6 +109,16 @@ def test_moments_leave_a_sample_out(rng):
     assert_allclose(found, exact, atol=1e-6, rtol=0)
 
 
+def test_a_light_sample_is_left_out_beside_a_far_lighter_one(rng):
+    data = np.array([[0, 0], [0.1, 0], [50, 50], [50.1, 50]])
+    for light in np.exp(-rng.uniform(130, 160, 100)):
+        weights = [light, 1e-8 * light, 1, 1]
+        kde = KDE(data, 1.0, kernel="uniform", weights=weights, backend="numba")
+        with pinned("moment tree"):
+            found = kde.logpdf_loo()[0]
+        assert found == pytest.approx(np.log(weights[1] / (2 * np.pi)), abs=1e-6)
+
+
 @pytest.mark.parametrize(
     "kernel", ["cosine", "triangular", Kernel("biweight", vanishing_moments=3)]
 )

@@ -68,7 +68,9 @@ def _sum(
         found, bounds = cpu.sum_moments(polynomial, tree, moments, columns, chosen)
         is_empty = bounds == 0
         if job.leave_out is not None:
-            found -= left_out_terms(kernel_sum, job[chosen])
+            left_out = left_out_terms(kernel_sum, job[chosen])
+            found -= left_out
+            bounds += margins.WEIGHT_ROUNDING * left_out
         sums[chosen] = found
         allowed = rtol * found + (atol if isinstance(atol, float) else atol[chosen])
         is_within = (bounds + from_raised_weights <= allowed) & (found > 0)
