@@ -59,6 +59,10 @@ class KernelSum(Generic[AnyKernel]):
     def xp(self) -> Namespace:
         return self.samples.xp
 
+    @property
+    def folded_axes(self) -> list[int]:
+        return [] if self.folds is None else self.folds.box.bounded
+
     def to_device(self, xp: Namespace) -> Self:
         if resides(self.samples.table, xp):
             return self

@@ -240,7 +240,6 @@ def _by_samples(engine: Engine, images: _ImageLists) -> LogSum:
     kernel_sum = engine.kernel_sum.to_device(xp)
     columns = kernel_sum.samples.rounded.T.copy()
     spans = xp.array(kernel_sum.spans)
-    folded = [] if kernel_sum.folds is None else kernel_sum.folds.box.bounded
     own = images.points[images.starts]
     order = xp.asarray(engine.spatial_order(own, POINTS_PER_NEIGHBOURHOOD))
 
@@ -255,7 +254,7 @@ def _by_samples(engine: Engine, images: _ImageLists) -> LogSum:
         places = images.starts[ranks][:, None] + xp.where(is_real, ordinals, 0)
 
         distances = images.cutoffs[ranks].max() * spans
-        for axis in folded:
+        for axis in kernel_sum.folded_axes:
             distances[axis] = np.inf
         others = images.points[places[is_real & (ordinals > 0)]]
         near = _samples_near(columns, others.rounded, distances)

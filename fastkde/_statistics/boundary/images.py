@@ -214,7 +214,8 @@ def image_cutoffs(
     squares = v if profile.squared else v * v
     if kernel_sum.bandwidth.diagonal:
         # A point that is far along an open axis has all its images as far.
-        open_axes = [axis for axis in range(job.points.d) if axis not in domain.bounded]
+        bounded = domain.bounded + kernel_sum.folded_axes
+        open_axes = [axis for axis in range(job.points.d) if axis not in bounded]
         for axis in open_axes:
             gaps = _gaps(job.points, kernel_sum.samples.exact_extremes, axis)
             gaps /= float(kernel_sum.spans[axis])

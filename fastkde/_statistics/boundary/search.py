@@ -189,8 +189,7 @@ class ImageSearch:
         # With a diagonal H, the cutoffs have already lost a point's gaps along the open axes.
         if self.hull is None or self.kernel_sum.bandwidth.diagonal:
             return moving
-        folds = self.kernel_sum.folds
-        folded = [] if folds is None else folds.box.bounded
+        folded = self.kernel_sum.folded_axes
         return [axis for axis in range(self.own.points.d) if axis not in folded]
 
     def _along(self, axis: int, own: Found, others: Iterator[Found]) -> Iterator[Found]:
