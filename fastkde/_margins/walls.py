@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fastkde._margins.direct import DRIFT_PER_ADDITION
+
 _EPS = float(np.finfo(np.float64).eps)
 
 # Folded pairs
@@ -10,6 +12,10 @@ _EPS = float(np.finfo(np.float64).eps)
 OMITTED_SHARE = 0.1
 EXPONENTIAL_SHARE = 0.1
 ROUNDING_SHARE = 0.1
+
+# Of rtol, for adding up a span of the samples. At worst they are tied, and their sum drifts.
+ADDITIONS_SHARE = 0.3
+DRIFT_PER_TERM = DRIFT_PER_ADDITION * _EPS
 
 # All that is left out along an axis, over the largest such term: two families on two sides, each a
 # series that falls by half or more at a step, or else has as many terms that are kept.

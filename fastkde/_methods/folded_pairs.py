@@ -176,7 +176,7 @@ def _in_loops(context: Context, axes: _Axes, pair_seconds: float, job: PointsJob
         records[:, d * AXIS_FIELDS + layout.LEFT_OUT] -= span.start
         return workspace.backend.folded_sums(loop, tables, samples[span], records)
 
-    tasks = _tasks(workspace, samples, len(job), pair_seconds)
+    tasks = _tasks(workspace, samples, job, pair_seconds)
     columns = 1 + job.value_columns + len(tables.slot_pairs)
     sums = LogSum.zeros((len(job), columns), xp)
     results = workspace.run(sum_task, tasks, "folded pairs")
@@ -188,17 +188,22 @@ def _in_loops(context: Context, axes: _Axes, pair_seconds: float, job: PointsJob
 
 
 def _tasks(
-    workspace: Workspace, samples: Array, m: int, pair_seconds: float
+    workspace: Workspace, samples: Array, job: PointsJob, pair_seconds: float
 ) -> list[tuple[slice, slice]]:
-    """Chunks of the points, each with every span of the samples. A span stays in the cache."""
+    """Chunks of the points, each with every span of the samples.
+
+    A span stays in the cache, and is short enough for its terms to be added up plainly.
+    """
     backend = workspace.backend
     speeds = backend.speeds
     n = len(samples)
+    m = len(job)
     seconds = speeds.task
     if workspace.xp is np:
         for_balance = n * m * pair_seconds / tuning.TASKS_PER_JOB
         seconds = min(max(for_balance, tuning.FEWEST_TASK_CALLS * speeds.call), seconds)
-    span = min(backend.block_bytes / samples[0].nbytes, n)
+    most_in_a_row = margins.ADDITIONS_SHARE * (job.rtol or EXACT_RTOL) / margins.DRIFT_PER_TERM
+    span = min(backend.block_bytes / samples[0].nbytes, most_in_a_row, n)
     span = tuning.SAMPLE_MULTIPLE * math.ceil(span / tuning.SAMPLE_MULTIPLE)
     chunk = tuning.LANES * math.ceil(seconds / pair_seconds / span / tuning.LANES)
     return [(points, some) for points in slices(m, chunk) for some in slices(n, span)]
