@@ -55,6 +55,33 @@ def test_classes_of_very_different_spread(rng):
     assert KDEClassifier().fit(X_train, y).score(X_test, y) > 0.98
 
 
+def test_classes_that_lie_along_different_directions(rng):
+    y = np.arange(400) % 2
+    X = rng.standard_normal((400, 24)) * np.where(np.arange(24) % 2 == y[:, None], 1.0, 0.5)
+    model = KDEClassifier().fit(X[:200], y[:200])
+    assert model.score(X[200:], y[200:]) > 0.97
+
+
+@pytest.mark.slow
+def test_digits_under_cross_validation_with_no_shuffling():
+    X, y = datasets.load_digits(return_X_y=True)
+    assert cross_val_score(KDEClassifier(), X, y).mean() > 0.97
+
+
+@pytest.mark.parametrize("container", [dict, pd.Series])
+def test_priors_by_label(container):
+    X = [[0.0], [1.0]]
+    model = KDEClassifier(1.0, priors=container({"b": 0.9, "a": 0.1}))
+    assert_allclose(model.fit(X, ["a", "b"]).class_prior_, [0.1, 0.9])
+    with pytest.raises(ValueError, match=r"nothing for the classes \['c'\]"):
+        model.fit(X, ["a", "c"])
+
+
+def test_an_error_names_the_class():
+    with pytest.raises(ValueError, match="group 'rare'"):
+        KDEClassifier("scott").fit([[0.0], [1.0], [5.0]], ["common", "common", "rare"])
+
+
 def test_a_class_of_one_sample():
     model = KDEClassifier().fit([[0, 0], [1, 0], [0, 1], [5, 5], [5, 6], [-9, 9]], list("aaabbc"))
     assert model.predict([[0.3, 0.3], [5, 5.5], [-9, 9]]).tolist() == ["a", "b", "c"]

@@ -16,8 +16,14 @@ MOST_AXES_FOR_POOLED_SHAPE = 128
 POOLED_SHRINKAGE = 0.1  # of its correlations towards 0
 LEAST_POOLED_WIDTH = 0.01  # in spans
 
+# Each class's own covariance, as its kernel's shape.
+CLASS_SHRINKAGE = 0.5  # towards a round one
+CLASS_FOLDS = 3
+FEWEST_MEAN_ROWS_FOR_CLASS_SHAPES = 16
+
 # Multiples of the width that suits the density. Telling classes apart often wants more.
 OWN_FACTORS = (1.0, 1.5)
+CLASS_FACTORS = (1.5, 2.25)
 SHARED_FACTORS = (1.5, 1.0, 2.25, 0.5, 3.5)  # the likeliest first
 
 ROWS_FOR_TRIALS = 1024

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # so that help() shows the types by their names
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from fastkde._inputs import options, parsing
 from fastkde._model.forms import Form
 from fastkde._model.kernels import KernelLike
 from fastkde._model.settings import BackendName
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, is_instance
 from fastkde.compat._discrimination import best_choice, log_posteriors
 from fastkde.compat._shapes import Training, in_column_order
 
@@ -29,8 +30,9 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         bandwidth: None tries several shapes and widths, shared by the classes or their own, and
             keeps the one whose leave-one-out probabilities are best. Otherwise as for `KDEBatch`:
             a rule's name, which chooses each class's own H, or numbers.
-        priors: A probability for each class, in the order of `classes_`. They are scaled to add up
-            to 1. By default, the classes' shares of the data.
+        priors: A probability for each class: in the order of `classes_`, or by label in a mapping
+            or a series. They are scaled to add up to 1. By default, the classes' shares of the
+            data.
         form: For a named rule: "full", "diagonal" or "scalar".
         adjust: Multiplies the kernels' width.
         kernel: As for `KDE`.
@@ -41,7 +43,7 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Attributes:
         classes_: The labels that have weight, sorted.
         class_prior_: Their priors.
-        batch_: The fitted `KDEBatch`. Its labels are positions in `classes_`.
+        batch_: The fitted `KDEBatch`, with a group for each of `classes_`.
 
     >>> model = KDEClassifier().fit([[0.0], [1.0], [5.0], [6.0]], ["low", "low", "high", "high"])
     >>> model.predict([[0.5], [9.0]]).tolist()
@@ -52,7 +54,7 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         bandwidth: str | ArrayLike | None = None,
         *,
-        priors: ArrayLike | None = None,
+        priors: ArrayLike | Mapping[Any, float] | None = None,
         form: Form | None = None,
         adjust: float = 1.0,
         kernel: KernelLike = "gaussian",
@@ -99,13 +101,13 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.batch_ = self._best_batch(training, classes)
         else:
             bandwidth = "auto" if bandwidth is None else bandwidth
-            self.batch_ = self._batch(training, classes, bandwidth, self.adjust)
+            self.batch_ = self._batch(training, self.classes_[classes], bandwidth, self.adjust)
         return self
 
     def _priors(self, totals: Array) -> Array:
         priors = totals
         if self.priors is not None:
-            priors = parsing.as_positive(self.priors, "priors", zero=True)
+            priors = parsing.as_positive(_in_order(self.priors, self.classes_), "priors", zero=True)
         if np.shape(priors) != totals.shape or not priors.any():
             raise ValueError(
                 f"priors: expected a probability for each of the {len(totals)} classes; "
@@ -117,13 +119,13 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         adjust = options.as_adjust(self.adjust)
         choice = best_choice(training, classes, self.class_prior_, self.kernel, self._batch)
         bandwidth = choice.bandwidth(training, classes)
-        return self._batch(training, classes, bandwidth, choice.adjust * adjust)
+        return self._batch(training, self.classes_[classes], bandwidth, choice.adjust * adjust)
 
-    def _batch(self, training: Training, classes: Array, bandwidth: Any, adjust: float) -> KDEBatch:
+    def _batch(self, training: Training, labels: Array, bandwidth: Any, adjust: float) -> KDEBatch:
         return KDEBatch(
             training.samples,
             bandwidth,
-            by=classes,
+            by=labels,
             form=self.form,
             adjust=adjust,
             kernel=self.kernel,
@@ -189,3 +191,16 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         most_probable = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[most_probable]
+
+
+def _in_order(priors: Any, classes: Array) -> Any:
+    """A series with pandas' default index goes by position, as it has no labels of its own."""
+    if is_instance(priors, "pandas", "Series"):
+        is_unlabelled = priors.index.tolist() == list(range(len(classes)))
+        priors = priors.to_numpy() if is_unlabelled else priors.to_dict()
+    if not isinstance(priors, Mapping):
+        return priors
+    absent = [label for label in classes.tolist() if label not in priors]
+    if absent:
+        raise ValueError(f"priors: has nothing for the classes {absent}.")
+    return [priors[label] for label in classes.tolist()]

@@ -23,6 +23,12 @@ Rule = Callable[[Training, Array], Any]  # a bandwidth, from some rows and their
 Fit = Callable[[Training, Array, Any, float], KDEBatch]  # from the classes, a bandwidth and adjust
 
 
+class _Candidate(NamedTuple):
+    bandwidth: Rule
+    factors: tuple[float, ...]
+    folds: int = 1  # more, for a rule with so many numbers that it would flatter its own rows
+
+
 class Choice(NamedTuple):
     bandwidth: Rule
     adjust: float
@@ -44,37 +50,40 @@ def best_choice(
     rows = _trial_rows(training, classes)
     trial = training[rows]
     present, trial_classes = np.unique(classes[rows], return_inverse=True)
-    best = Choice(_shared(_of_spans, kernel), learners.SHARED_FACTORS[0])
+    best = Choice(_scaled(_of_spans, kernel), learners.SHARED_FACTORS[0])
     if np.count_nonzero(priors[present]) < 2:
         return best
 
     least_score = math.inf
-    has_every_class = len(present) == len(priors)
-    for rule, factors in _candidates(training.samples.shape[1], kernel, has_every_class):
-        with contextlib.suppress(ValueError):  # a class may be too small or too flat for its own H
-            bandwidth = rule(trial, trial_classes)
-            for factor in factors:
-                batch = fit(trial, trial_classes, bandwidth, factor)
-                score = _brier_score(batch, trial, trial_classes, priors[present])
+    for candidate in _candidates(trial, len(present), len(priors), kernel):
+        # A class may be too small or too flat for its own H, or an H beyond float64.
+        with contextlib.suppress(ValueError), np.errstate(over="ignore", invalid="ignore"):
+            scores = _scores(candidate, trial, trial_classes, priors[present], fit)
+            for factor, score in zip(candidate.factors, scores, strict=True):
                 if score < least_score - learners.LEAST_GAIN:
                     least_score = score
-                    best = Choice(rule, factor)
+                    best = Choice(candidate.bandwidth, factor)
     return best
 
 
 def _candidates(
-    d: int, kernel: KernelLike, has_every_class: bool
-) -> Iterator[tuple[Rule, tuple[float, ...]]]:
-    yield _shared(_of_spans, kernel), learners.SHARED_FACTORS
+    trial: Training, trial_classes: int, all_classes: int, kernel: KernelLike
+) -> Iterator[_Candidate]:
+    n, d = trial.samples.shape
+    yield _Candidate(_scaled(_of_spans, kernel), learners.SHARED_FACTORS)
     if d > 1:
-        yield _shared(_of_one_unit, kernel), learners.SHARED_FACTORS
+        yield _Candidate(_scaled(_of_one_unit, kernel), learners.SHARED_FACTORS)
     if 1 < d <= learners.MOST_AXES_FOR_POOLED_SHAPE:
-        yield _shared(_shapes.pooled_covariance, kernel), learners.SHARED_FACTORS
-    if d <= learners.MOST_AXES_FOR_OWN_SHAPE and has_every_class:
-        yield _each_its_own, learners.OWN_FACTORS
+        yield _Candidate(_scaled(_shapes.pooled_covariance, kernel), learners.SHARED_FACTORS)
+    if d <= learners.MOST_AXES_FOR_OWN_SHAPE and trial_classes == all_classes:
+        yield _Candidate(_each_its_own, learners.OWN_FACTORS)
+    has_rows = n >= learners.FEWEST_MEAN_ROWS_FOR_CLASS_SHAPES * all_classes
+    if learners.MOST_AXES_FOR_OWN_SHAPE < d <= learners.MOST_AXES_FOR_POOLED_SHAPE and has_rows:
+        rule = _scaled(_shapes.class_covariances, kernel)
+        yield _Candidate(rule, learners.CLASS_FACTORS, learners.CLASS_FOLDS)
 
 
-def _shared(shape_of: Rule, kernel: KernelLike) -> Rule:
+def _scaled(shape_of: Rule, kernel: KernelLike) -> Rule:
     def rule(training: Training, classes: Array) -> Array:
         return _shapes.fitted_to(shape_of(training, classes), training, kernel)
 
@@ -97,22 +106,50 @@ def _trial_rows(training: Training, classes: Array) -> Array:
     """A repeatable share of each class, but for any with no second observation to be scored by."""
     n = len(classes)
     shuffled = np.random.default_rng(0).permutation(n)
-    by_class = shuffled[classes[shuffled].argsort(kind="stable")]
     sizes = np.bincount(classes)
-    ranks = np.arange(n) - (sizes.cumsum() - sizes).repeat(sizes)
     quotas = np.maximum(sizes * learners.ROWS_FOR_TRIALS / n, learners.FEWEST_TRIAL_ROWS_OF_A_CLASS)
     observations = np.bincount(classes, training.weights) if training.has_counts else sizes
     quotas[observations < 2] = 0
-    return np.sort(by_class[ranks < quotas.repeat(sizes)])
+    return np.sort(shuffled[_ranks(classes[shuffled]) < quotas[classes[shuffled]]])
 
 
-def _brier_score(batch: KDEBatch, trial: Training, classes: Array, priors: Array) -> float:
-    """The mean squared error of the probabilities, with the classes weighed by their priors."""
-    rows = np.arange(len(classes))
-    log_densities = batch.logpdf(trial.samples)
-    log_densities[classes, rows] = batch.logpdf_loo()
-    errors = np.exp(log_posteriors(log_densities, priors))
-    errors[rows, classes] -= 1
-    weights = np.ones(len(rows)) if trial.weights is None else trial.weights
+def _ranks(classes: Array) -> Array:
+    """Each row's place within its class."""
+    sizes = np.bincount(classes)
+    ranks = np.empty_like(classes)
+    starts = sizes.cumsum() - sizes
+    ranks[classes.argsort(kind="stable")] = np.arange(len(classes)) - starts.repeat(sizes)
+    return ranks
+
+
+def _scores(
+    candidate: _Candidate, trial: Training, classes: Array, priors: Array, fit: Fit
+) -> Array:
+    """For each factor, the Brier score, with the classes weighed by their priors.
+
+    With several folds, each one's rows are scored with the bandwidth that the others give.
+    """
+    errors = np.empty((len(candidate.factors), len(classes)))
+    folds = _ranks(classes) % candidate.folds
+    for fold in range(candidate.folds):
+        rows = np.flatnonzero(folds == fold)
+        others = rows if candidate.folds == 1 else np.flatnonzero(folds != fold)
+        bandwidth = candidate.bandwidth(trial[others], classes[others])
+        for place, factor in enumerate(candidate.factors):
+            batch = fit(trial, classes, bandwidth, factor)
+            errors[place, rows] = _squared_errors(batch, trial, classes, rows, priors)
+    weights = np.ones(len(classes)) if trial.weights is None else trial.weights
     shares = weights * (priors / np.bincount(classes, weights))[classes]
-    return float(np.average((errors**2).sum(axis=1), weights=shares))
+    return np.average(errors, axis=1, weights=shares)
+
+
+def _squared_errors(
+    batch: KDEBatch, trial: Training, classes: Array, rows: Array, priors: Array
+) -> Array:
+    """Of the leave-one-out probabilities at these rows."""
+    places = np.arange(len(rows))
+    log_densities = batch.logpdf(trial.samples[rows])
+    log_densities[classes[rows], places] = batch.logpdf_loo()[rows]
+    errors = np.exp(log_posteriors(log_densities, priors))
+    errors[places, classes[rows]] -= 1
+    return (errors**2).sum(axis=1)

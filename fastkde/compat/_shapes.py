@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import _check_sample_weight
 
 from fastkde._api.selection import select_bandwidth
-from fastkde._inputs import labels
+from fastkde._inputs import frames, labels
 from fastkde._margins import learners
 from fastkde._model.kernels import KernelLike
 from fastkde._util.arrays import Array, spread_indices
@@ -50,7 +50,7 @@ class Training:
 
 def in_column_order(bandwidth: Any, X: Any) -> Any:
     """A labelled bandwidth, matched to the columns before scikit-learn takes their names away."""
-    frame = labels.as_frame(X, "X")
+    frame = frames.as_frame(X, "X")
     names = None if frame is None else tuple(frame.labels)
     return labels.matrix_or_per_axis(bandwidth, names, "bandwidth")
 
@@ -74,26 +74,47 @@ def spans(training: Training) -> Array:
 
 def pooled_covariance(training: Training, classes: Array) -> Array:
     """About each class's own mean, and made safe to invert. `classes` are numbered from 0."""
-    weights = np.ones(len(classes)) if training.weights is None else training.weights
-    totals = np.bincount(classes, weights)
-    sums = np.column_stack([np.bincount(classes, weights * each) for each in training.samples.T])
-    offsets = training.samples - sums[classes] / totals[classes, None]
-    covariance = (offsets.T * weights) @ offsets / totals.sum()
+    offsets, weights = _offsets_in_classes(training, classes)
+    covariance = (offsets.T * weights) @ offsets / weights.sum()
     variances = covariance.diagonal() + (learners.LEAST_POOLED_WIDTH * spans(training)) ** 2
     covariance *= 1 - learners.POOLED_SHRINKAGE
     np.fill_diagonal(covariance, variances)
     return covariance
 
 
+def class_covariances(training: Training, classes: Array) -> Array:
+    """(classes, d, d): each one's own, drawn towards a round one. For columns in one unit."""
+    offsets, weights = _offsets_in_classes(training, classes)
+    variance = np.average(offsets**2, axis=0, weights=weights).mean()
+    round_shape = variance * np.eye(offsets.shape[1])
+    covariances = []
+    for own in (classes == k for k in range(classes.max() + 1)):
+        covariance = (offsets[own].T * weights[own]) @ offsets[own] / weights[own].sum()
+        covariances.append(covariance + learners.CLASS_SHRINKAGE * (round_shape - covariance))
+    return np.array(covariances)
+
+
+def _offsets_in_classes(training: Training, classes: Array) -> tuple[Array, Array]:
+    """Each row less its class's mean, and its weight."""
+    weights = np.ones(len(classes)) if training.weights is None else training.weights
+    totals = np.bincount(classes, weights)
+    sums = np.column_stack([np.bincount(classes, weights * each) for each in training.samples.T])
+    return training.samples - (sums / totals[:, None])[classes], weights
+
+
 def fitted_to(shape: Array, training: Training, kernel: KernelLike) -> Array:
-    """The multiple of (d,) widths, or of a (d, d) matrix, that "auto" finds for the density."""
+    """The multiple of a shape that "auto" finds for the density.
+
+    The shape is (d,) widths, a (d, d) matrix, or a stack of matrices, whose mean stands for them.
+    """
     offsets = training.samples - training.samples[0]
     if not offsets.any():
         return shape  # the data show no scale
     if shape.ndim == 1:
         standardised = offsets / shape
     else:
-        standardised = offsets @ np.linalg.inv(np.linalg.cholesky(shape)).T
+        matrix = shape.reshape(-1, *shape.shape[-2:]).mean(axis=0)
+        standardised = offsets @ np.linalg.inv(np.linalg.cholesky(matrix)).T
     H = select_bandwidth(standardised, form="scalar", kernel=kernel, **training.weighting)
     variance = H[0, 0]
     return shape * (np.sqrt(variance) if shape.ndim == 1 else variance)
