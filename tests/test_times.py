@@ -235,3 +235,31 @@ def test_dates_over_dask():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("milliseconds", [100, 200])  # which float64 rounds down, and up
+def test_a_grid_that_ends_at_the_walls_stays_within_them(milliseconds):
+    dates = DATES + np.timedelta64(milliseconds, "ms")
+    walls = dates[[0, -1]]
+    kde = KDE(dates, bounds=walls)
+    assert_allclose(kde.grid(2, walls)[1], kde.pdf(walls), rtol=1e-5)
+
+
+def test_a_wall_in_seconds_may_be_at_a_sample():
+    laps = np.array([1100, 2000, 2300], "timedelta64[ms]")
+    in_seconds = KDE(laps, 1.0, bounds=(1.1, 2.3))
+    assert_allclose(in_seconds.pdf(laps), KDE(laps, 1.0, bounds=laps[[0, -1]]).pdf(laps))
+
+
+def test_gaps_among_date_objects_and_categories():
+    days = [*pd.Series(DATES).dt.date, None]
+    masked = np.ma.array([*days[:-1], days[0]], mask=[day is None for day in days])
+    for given in (days, pd.Series(days), masked, ZONED.astype("category").reindex(range(8))):
+        assert_array_equal(KDE(given, dropna=True).data[:, 0], DATES)
+
+
+def test_dates_as_text_are_refused_with_the_way_out():
+    with pytest.raises(TypeError, match="Parse the dates"):
+        KDE(DATES.astype(str))
+    with pytest.raises(ValueError, match="times, not text"):
+        KDE(DATES, bounds=("2021-01-01", None))

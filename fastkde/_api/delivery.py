@@ -8,7 +8,7 @@ import numpy as np
 
 from fastkde._inputs import frameworks, parsing, regions
 from fastkde._inputs.parsing import ParsedArray
-from fastkde._inputs.reals import Reader
+from fastkde._inputs.reals import Reader, as_integers
 from fastkde._inputs.times import TimeAxis
 from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import Array, Computing, Namespace, resides, to_device
@@ -89,9 +89,8 @@ def as_data(table: Coordinates, samples: ParsedArray, destination: Destination) 
         return _locked(time_axis.from_seconds(table.value, table.residual))
     if table.residual is None:
         return destination.read_only(table.table)
-    are_whole = not ((table.value % 1).any() or (table.residual % 1).any())
-    if samples.dtype.kind in "iu" and are_whole:
-        integers = table.value.astype(samples.dtype) + table.residual.astype(samples.dtype)
+    integers = as_integers(table.value, table.residual) if samples.dtype.kind in "iu" else None
+    if integers is not None:
         return replace(destination, dtype=samples.dtype).read_only(integers)
     return destination.read_only(table.rounded)
 

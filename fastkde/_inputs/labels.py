@@ -18,23 +18,10 @@ from fastkde._inputs.frames import (
     as_frame,
     as_labelled,
     holds_labels,
-    pandas_index_columns,
     positions_of,
     row_index,
 )
 from fastkde._util.arrays import Array, is_instance
-
-__all__ = [
-    "Names",
-    "as_frame",
-    "by_column",
-    "matrix_or_per_axis",
-    "order_of_rows",
-    "pandas_index_columns",
-    "per_axis",
-    "row_index",
-    "row_order",
-]
 
 Names: TypeAlias = tuple[Hashable, ...] | None
 

@@ -85,9 +85,10 @@ def check_usable(samples: ParsedArray, if_missing: str = _DROP_OR_FILL) -> None:
     faults = to_host(xp.argwhere(~xp.isfinite(values)))
     row, column = faults[0].tolist()
     is_missing = math.isnan(values[row, column])
+    in_all = f" ({len(faults)} values are not finite)" if len(faults) > 1 else ""
     raise ValueError(
         f"data: row {samples.given_row(row)}, column {column_label(column, samples.names)} is "
-        f"{'NaN or missing' if is_missing else 'infinite'} ({len(faults)} values are not finite). "
+        f"{'NaN or missing' if is_missing else 'infinite'}{in_all}. "
         f"{if_missing if is_missing else _DROP_OR_FILL}"
     )
 

@@ -1,5 +1,6 @@
 """Arrays of real numbers from whatever holds them, with no digit lost."""
 
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -17,6 +18,7 @@ _FLOAT64 = np.dtype(np.float64)
 _DOUBLE_BYTES = 8
 _EXACT_INTEGERS = 2**53  # float64 holds every integer below this
 _EXACT_MULTIPLE = 2**11  # and every 64-bit integer that is a multiple of this
+_YEAR_FIRST = re.compile(r"\d{4}[-/]\d\d")
 
 # From an (n, d) table whose numbers float64 holds, and whether they must be copied.
 Reader: TypeAlias = Callable[[Array, bool], Coordinates]
@@ -77,7 +79,10 @@ def _real(array: Array, given: Any, argument: str) -> Array:
         array = _from_objects(array, argument)
     if array.dtype.kind not in "biuf":
         found = "text" if array.dtype.kind in "OSUT" else f"{array.dtype} values"
-        raise TypeError(f"{argument}: expected real numbers, got {found}. Convert or drop them.")
+        way_out = "Convert or drop them."
+        if found == "text" and array.size and _YEAR_FIRST.match(str(array.flat[0])):
+            way_out = "Parse the dates first, as with numpy.datetime64 or pandas.to_datetime."
+        raise TypeError(f"{argument}: expected real numbers, got {found}. {way_out}")
     if np.ma.is_masked(given):
         return np.where(np.ma.getmaskarray(given), np.nan, array)
     return array
@@ -143,8 +148,13 @@ def _with_times(array: Array, given: Any, argument: str) -> Exact | None:
     """From an array of times or of objects; None if it holds no time."""
     if array.dtype == object and not any(isinstance(each, times.SCALARS) for each in array.flat):
         return None
+    days = times.of_days(array) if array.dtype == object else None
+    if days is not None and not np.ma.is_masked(given):
+        return _of_times(days, TimeAxis("date"), argument)
     if isinstance(given, nesting.LISTS):
         array = times.as_objects(given)
+    if np.ma.is_masked(given) and array.dtype == object:
+        array = np.where(np.ma.getmaskarray(given), np.array(None), array)
     if array.dtype == object:
         return _of_mixed_entries(array, argument)
     if np.ma.is_masked(given):
@@ -186,6 +196,17 @@ def exact_coordinates(array: Array, copy: bool) -> Coordinates:
     """From an (n, d) array of numbers."""
     value, residual = _split(array, copy)
     return Coordinates(value, residual)
+
+
+def as_integers(value: Array, residual: Array) -> Array | None:
+    """`value + residual` in 64 bits; None unless they are whole numbers that fit."""
+    if (value % 1).any() or (residual % 1).any():
+        return None
+    for dtype in (np.int64, np.uint64):
+        limits = np.iinfo(dtype)
+        if limits.min <= int(value.min()) and int(value.max()) <= limits.max:
+            return value.astype(dtype) + residual.astype(np.int64).view(dtype)
+    return None
 
 
 def stacked(parts: list[Exact], axis: int, argument: str) -> Exact:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastkde._inputs import labels, nesting, reals
 from fastkde._inputs.parsing import ParsedArray, as_axes, as_points
-from fastkde._model.coordinates import Coordinates
+from fastkde._model.coordinates import Coordinates, exact_sum
 from fastkde._util.arrays import is_instance, namespace, on_device
 
 
@@ -110,5 +110,16 @@ def extent_in_seconds(extent: Any, samples: ParsedArray) -> Any:
     for axis, pair in enumerate([pairs] if d == 1 else pairs):
         ends = reals.exact(pair, "extent")
         samples.check_fit(ends.time_axis("extent"), axis, "extent")
-        in_seconds.append(ends.value.ravel().tolist())
+        in_seconds.append(_rounded_inwards(ends))
     return in_seconds
+
+
+def _rounded_inwards(ends: reals.Exact) -> list[float]:
+    """A node that was rounded to beyond a wall would have no density."""
+    values = ends.value.ravel()
+    if ends.residual is not None and len(values) == 2:
+        rounded, lost = exact_sum(values, ends.residual.ravel())
+        inwards = np.array([np.inf, -np.inf])
+        is_outside = np.sign(lost) == np.sign(inwards)
+        values = np.where(is_outside, np.nextafter(rounded, inwards), rounded)
+    return list(values.tolist())

@@ -15,6 +15,7 @@ _CALENDAR_UNITS = ("Y", "M")  # of no fixed length
 _UNITS_OF_RESULTS = ("ns", "us", "s")  # the first that can hold the result is used
 _MOST_TICKS = 9e18  # a little under 2^63
 _TYPE_NAMES = ("date", "timestamp", "timedelta", "duration")  # how each library's types begin
+_EPOCH = datetime.date(1970, 1, 1)
 SCALARS = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
@@ -57,7 +58,7 @@ class TimeAxis:
         is_finite = np.isfinite(seconds)
         seconds = np.where(is_finite, seconds, 0.0)
         unit = _finest_unit(float(np.abs(seconds).max(initial=0.0)))
-        per_second = _ticks_per_second(unit)
+        per_second = ticks_per_second(unit)
         whole = np.trunc(seconds)
         fraction = seconds - whole
         if residual is not None:
@@ -81,13 +82,13 @@ def for_axes(axes: Sequence[TimeAxis | None]) -> Times:
     return tuple(axes) if any(axes) else None
 
 
-def _ticks_per_second(unit: Any) -> int:
+def ticks_per_second(unit: Any) -> int:
     return int(np.timedelta64(1, "s") // np.timedelta64(1, unit))
 
 
 def _finest_unit(seconds: float) -> str:
     for unit in _UNITS_OF_RESULTS:
-        if seconds * _ticks_per_second(unit) < _MOST_TICKS:
+        if seconds * ticks_per_second(unit) < _MOST_TICKS:
             return unit
     raise ValueError(f"A result of {seconds:.3g} seconds is beyond the range of NumPy's times.")
 
@@ -99,7 +100,7 @@ def in_seconds(times: Array, argument: str) -> tuple[Array, Array | None]:
         raise ValueError(f"{argument}: months and years have no fixed length. Use days.")
     times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"), copy=False)
     unit, _ = np.datetime_data(times.dtype)
-    per_second = _ticks_per_second(unit)
+    per_second = ticks_per_second(unit)
 
     is_missing = np.isnat(times)
     ticks = np.where(is_missing, 0, times.astype(np.int64))
@@ -118,6 +119,8 @@ def of_array(array: Array) -> TimeAxis:
 def is_column_of_times(given: Any) -> bool:
     """Whether it is a series, an index or an array of times, of pandas, Polars or Arrow."""
     dtype = getattr(given, "dtype", None)
+    if is_instance(dtype, "pandas", "CategoricalDtype"):
+        return is_column_of_times(given.dtype.categories)
     if isinstance(dtype, np.dtype):
         return dtype.kind in "mM" and type(given).__module__.startswith("pandas")
     own_type = getattr(given, "type", "") if dtype is None else dtype
@@ -136,6 +139,8 @@ def of_column(column: Any) -> tuple[Array, TimeAxis]:
         import pandas
 
         column = pandas.Series(column)
+        if isinstance(column.dtype, pandas.CategoricalDtype):
+            column = column.astype(column.dtype.categories.dtype)
     series = narwhals.from_native(column, series_only=True)
     if series.dtype == narwhals.Duration:
         return np.asarray(series.to_numpy()), DURATIONS
@@ -162,6 +167,17 @@ def of_scalar(entry: Any) -> tuple[Any, TimeAxis]:
     if zone is not None:
         entry = entry.astimezone(datetime.UTC).replace(tzinfo=None)
     return np.datetime64(entry), axis
+
+
+def of_days(objects: Array) -> Array | None:
+    """`datetime.date` objects as datetime64, quickly. None if there is anything else but None."""
+    if set(map(type, objects.flat)) - {type(None)} != {datetime.date}:
+        return None
+    is_present = np.not_equal(objects, None)  # type: ignore[call-overload]
+    ordinals = np.fromiter(map(datetime.date.toordinal, objects[is_present]), np.int64)
+    days = np.full(objects.shape, "NaT", "datetime64[D]")
+    days[is_present] = ordinals - _EPOCH.toordinal()
+    return days
 
 
 def as_objects(given: Any) -> Array:

@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastkde._inputs import frameworks, labels, parsing
+from fastkde._inputs import frames, frameworks, parsing
 from fastkde._model.coordinates import Coordinates
 from fastkde.dask._blocks import fused_blocks, held, is_frame, partition_blocks
 from fastkde.dask._internals import without_rows
@@ -97,7 +97,7 @@ def _named_column(data: Any, given: Any, argument: str) -> Hashable | None:
     is_scalar = np.isscalar(given) or not hasattr(given, "__len__")
     if not (is_scalar or isinstance(given, tuple)):
         return None
-    frame = labels.as_frame(without_rows(data) if is_frame(data) else data, "data")
+    frame = frames.as_frame(without_rows(data) if is_frame(data) else data, "data")
     if frame is not None and given in list(frame.labels):
         return given
     if is_scalar:

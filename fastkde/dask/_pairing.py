@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastkde._inputs import labels, parsing
+from fastkde._inputs import frames, parsing
 from fastkde._util.arrays import is_instance
 from fastkde.dask._blocks import (
     count_partitions,
@@ -47,7 +47,7 @@ def paired(data: Any, weights: Any) -> PairedBlocks:
         return _frame_and_series(data, _as_dask_series(weights))
     if is_frame(data) and is_frame(weights):
         return _frame_and_series(data, weights)
-    if is_frame(weights) and labels.row_index(data) is not None:
+    if is_frame(weights) and frames.row_index(data) is not None:
         return _pandas_and_series(data, weights)
     return _by_position(data, weights)
 

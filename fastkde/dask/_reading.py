@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkde._inputs import labels, options, parsing
+from fastkde._inputs import frames, labels, options, parsing
 from fastkde._model.coordinates import Coordinates
 from fastkde._util.arrays import Array, Computing, is_instance
 
@@ -99,7 +99,7 @@ def _times_counts(weights: Array, counts: Array) -> Array:
 
 def split_off(frame: Any, column: Hashable, argument: str) -> tuple[Any, Any]:
     """The other columns of a frame in memory, and that one."""
-    columns = labels.as_frame(frame, "data")
+    columns = frames.as_frame(frame, "data")
     assert columns is not None
     (values,) = columns.select([column], argument)
     others = [name for name in columns.labels if name != column]

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastkde._inputs import labels, parsing, reals, times
 from fastkde._model.coordinates import exact_sum
-from fastkde._statistics.boundary.domain import Domain
+from fastkde._statistics.boundary.domain import Domain, copy_of_residuals
 from fastkde._util.arrays import namespace
 
 
@@ -70,9 +70,10 @@ def _as_interval(pair: Any, axis: int, samples: parsing.ParsedArray) -> tuple[_E
     if pair is None:
         pair = (None, None)
     if not (_is_sequence(pair) and len(pair) == 2 and all(map(_is_end, pair))):
+        ends = "numbers" if samples.time_axis(axis) is None else "times, not text"
         raise ValueError(
             f"bounds: axis {axis} needs None or (low, high), with None for an open end; "
-            f"got {pair!r}."
+            f"got {pair!r}. The ends are {ends}."
         )
     given_lower, given_upper = pair
     lower = _End(-math.inf) if given_lower is None else _as_end(given_lower, axis, samples)
@@ -98,10 +99,21 @@ def _as_end(given: Any, axis: int, samples: parsing.ParsedArray) -> _End:
     number = reals.exact(given, "bounds")
     samples.check_fit(number.time_axis("bounds"), axis, "bounds")
     value = number.value.item()
+    if number.times is None and samples.time_axis(axis) is not None:
+        return _at_any_extreme(value, axis, samples)
     if number.residual is None or not math.isfinite(value):
         return _End(value)
     rounded, residual = exact_sum(value, number.residual.item())
     return _End(float(rounded), float(residual))
+
+
+def _at_any_extreme(seconds: float, axis: int, samples: parsing.ParsedArray) -> _End:
+    """1.1 s is no float64, so a wall that is given as 1.1 stands for a sample's time there."""
+    extremes = samples.coordinates.exact_extremes
+    for value, residual in zip(extremes.value, copy_of_residuals(extremes), strict=True):
+        if value[axis] == seconds:
+            return _End(seconds, float(residual[axis]))
+    return _End(seconds)
 
 
 def _widened_for_rounding(domain: Domain, samples: parsing.ParsedArray) -> Domain:
