@@ -106,6 +106,51 @@ def test_na_is_a_label_unless_the_numbers_use_it_for_a_gap(run):
     assert "dropped 3" in run("eval in.csv --by region --dropna", text + "EU,NA\n").messages
 
 
+def test_a_group_that_loses_every_row_is_named_and_its_rows_are_kept(run):
+    text = "x,g\n1,a\n,b\n4,a\n5,c\n"
+    outcome = run("eval in.csv --by g --dropna --bandwidth 1", text)
+    assert "no row is left in the group(s) 'b'" in outcome.messages
+    assert outcome.table["density"].isna().tolist() == [False, True, False, False]
+    grid = run("grid in.csv --by g --dropna --bandwidth 1 --size 2", text).table
+    assert grid["g"].tolist() == ["a", "a", "c", "c"]
+
+
+@pytest.mark.parametrize(
+    ("in_text", "in_parquet"),
+    [
+        (["1", "2"], [1.0, 2.0]),
+        (["1.0", "2.5"], pd.Categorical([1.0, 2.5])),
+        (["True", "False"], [True, False]),
+        (["2024-01-31", "2024-02-01"], [dt.date(2024, 1, 31), dt.date(2024, 2, 1)]),
+        (["3.1", "3.10"], ["3.1", "3.10"]),
+    ],
+)
+@pytest.mark.parametrize("files", ["in.csv --at in.parquet", "in.parquet --at in.csv"])
+def test_labels_match_between_kinds_of_file(in_text, in_parquet, files, run):
+    pd.DataFrame({"x": [0, 9], "g": in_parquet}).to_parquet("in.parquet")
+    text = "x,g\n0,{}\n9,{}\n".format(*in_text)
+    table = run(f"eval {files} --columns x --by g --bandwidth 1", text).table
+    assert_allclose(table["density"], KDE([0], 1.0).pdf([0, 0]))
+
+
+def test_the_labels_of_a_grid_keep_their_type_and_order(run):
+    days = pd.Series(DATES[:2]).dt.tz_localize("Asia/Tokyo").dt.as_unit("us")
+    sizes = pd.Categorical(["small", "large"], ["small", "large"], ordered=True)
+    frame = pd.DataFrame({"x": [0, 9], "day": days, "size": sizes})
+    frame.to_parquet("in.parquet")
+    for by in ("day", "size"):
+        run(f"grid in.parquet --by {by} --bandwidth 1 --size 2 -o out.parquet")
+        labels = pd.read_parquet("out.parquet")[by][::2].reset_index(drop=True)
+        pd.testing.assert_series_equal(labels, frame[by])
+    doses = run("bandwidth in.csv --by dose --bandwidth 1", "x,dose\n1,10.5\n2,2.5\n").table
+    assert doses["dose"].tolist() == [2.5, 10.5]
+
+
+def test_an_extent_by_name_or_position(run):
+    by_name = run("grid in.csv --size 2 --extent y=0:1,0=2:3").output
+    assert by_name == run("grid in.csv --size 2 --extent 2:3,0:1").output != ""
+
+
 def test_a_grid_in_npy_has_its_shape(run):
     run("grid in.csv --size 3,4 -o one.npy")
     assert_allclose(np.load("one.npy"), KDE(DATA).grid((3, 4))[1])
@@ -139,6 +184,21 @@ def test_durations_in_text(run):
     seconds = [90.5, 120, 86_400]
     table = run("eval in.csv --bandwidth 1min --bounds 0s:", text).table
     assert_allclose(table["density"], KDE(seconds, 60, bounds=(0, None)).pdf(seconds))
+
+
+@pytest.mark.parametrize("last", ["1.5s", "1000000001ns"])
+def test_durations_as_pandas_and_python_write_them(last, run):
+    laps = pd.to_timedelta(["-1h", "2D", last])
+    cells = [str(laps[0]), f'"{laps[0].to_pytimedelta()}"', "-1:00:00", "2 days", str(laps[2])]
+    text = "lap,x\n" + "".join(f"{cell},1\n" for cell in cells)
+    run("eval in.csv --columns lap --bandwidth 1D -o out.parquet", text)
+    assert pd.read_parquet("out.parquet")["lap"].tolist() == laps[[0, 0, 0, 1, 2]].tolist()
+
+
+def test_a_long_duration_keeps_every_digit_in_text(run):
+    took = pa.array([10**17 + 1], pa.duration("ns"))
+    pq.write_table(pa.table({"x": [1], "took": took}), "in.parquet")
+    assert ",100000000.000000001," in run("eval in.parquet --bandwidth 1").output
 
 
 def test_a_grid_of_dates_keeps_their_zone(run):
@@ -193,6 +253,28 @@ def test_text_columns_get_their_types_in_parquet_and_keep_their_spelling_in_text
     }
 
 
+def test_only_a_column_that_is_used_may_be_rounded_in_parquet(run):
+    long = "0.12345678901234567890123"
+    text = f"x,tiny,long\n+1,1e-120,{long}\n{long},2,1\n"
+    run("eval in.csv --columns x -o out.parquet", text)
+    assert pq.read_table("out.parquet").drop_columns("density").to_pydict() == {
+        "x": [1.0, float(long)],
+        "tiny": [1e-120, 2.0],
+        "long": [long, "1"],
+    }
+
+
+def test_a_dash_or_a_signed_share_is_no_formula(run):
+    text = "x,change\n1,-\n2,-5%\n4,-A1\n"
+    assert run("eval in.csv --columns x", text).table["change"].tolist() == ["-", "-5%", "'-A1"]
+
+
+def test_parquet_on_standard_input_is_refused_as_such(run, monkeypatch):
+    content = io.BytesIO(FRAME.to_parquet())
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(content))
+    assert "must be text" in run("eval -").messages
+
+
 @pytest.mark.parametrize("line", ["eval -", "eval in.csv --at -"])
 def test_standard_input(line, run, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode("utf-8-sig"))))
@@ -228,6 +310,18 @@ def test_a_model_keeps_the_places_of_dropped_rows_and_is_the_library_s(run):
     assert np.isnan(scores[2])
 
 
+@pytest.mark.parametrize("kind", ["int64", "datetime64[ns]"])
+def test_a_model_is_evaluated_at_its_exact_samples(kind, run):
+    clock = (1_700_000_000_000_000_000 + np.array([0, 5, 30])).astype(kind)
+    frame = pd.DataFrame({"clock": clock, "x": [0.5, 1.5, 1.0]})
+    kde = KDE(frame, [10 if kind == "int64" else 1e-8, 1])
+    kde.save("model")
+    run("eval model -o out.parquet")
+    written = pd.read_parquet("out.parquet")
+    assert_array_equal(written["clock"], clock)
+    assert_allclose(written["density"], kde.pdf(frame))
+
+
 def test_a_model_with_no_names_takes_points_by_position(run):
     KDE(DATA).save("model")
     for text in (BARE, CLEAN):
@@ -261,6 +355,11 @@ def test_pictures(source, run):
         ("eval in.csv --columns t", "t,x\n1/2/2024,1\n3/2/2024,2\n", "--date-format"),
         ("eval in.csv --columns t", "t,x\n2024-01-01,1\nsoon,2\n", "'soon' among dates"),
         ("eval in.csv --columns t", "t,x\n2024-01-01,1\n2024-02-30,2\n", "does not exist"),
+        ("eval in.csv --columns t", "t,x\n1:00:00,1\nlong,2\n", "'long' among durations"),
+        ("eval in.csv --columns t", "t,x\n08:30,1\n09:15,2\n", "hours or minutes"),
+        ("eval in.csv --columns x --log-axes y", CLEAN, "--log-axes: 'y' is not among"),
+        ("grid in.csv --extent x=0:1", CLEAN, "both ends for each column"),
+        ("eval in.csv --by g --dropna --columns x", "x,g\nNA,a\nNA,b\n", "none is left"),
         ("eval in.csv --bounds 2024-01-01:,:", CLEAN, "has dates"),
         (f"eval {GROUPED} --at other.csv", BIRDS, "no group 'crow'"),
     ],

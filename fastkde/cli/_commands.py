@@ -12,12 +12,12 @@ from fastkde._api.access import with_settings
 from fastkde._backends import cpu
 from fastkde._backends.cpu.threads import usable_cores
 from fastkde._util import cuda
-from fastkde.cli import _evaluation, _writing
+from fastkde.cli import _evaluation, _groups, _writing
 from fastkde.cli._comparison import print_comparison
 from fastkde.cli._evaluation import Request
-from fastkde.cli._fitting import fitted, keywords_for
+from fastkde.cli._fitting import by_axis, fitted, keywords_for
 from fastkde.cli._loading import Rows, load_points, load_samples
-from fastkde.cli._tables import Table
+from fastkde.cli._tables import Column, Table, is_text
 
 
 def evaluate(options: Namespace) -> None:
@@ -30,14 +30,18 @@ def evaluate(options: Namespace) -> None:
     request = Request(options.log, options.debias)
     if options.loo:
         values = _evaluation.left_out_scores(fit, request)
+    elif isinstance(fit, KDEBatch) and points.labels is not None:
+        values = _evaluation.in_own_groups(fit, samples, points, request)
     else:
-        values = _evaluation.at_points(fit, points, request)
+        values = _evaluation.at_points(fit, points.coordinates, request)
     if options.at is None and options.dropna:
         values[samples.is_incomplete()] = np.nan  # also where only the weight is missing
 
     def rows(with_types: bool) -> Table:
         table = points.file.passed_through(with_types)
-        return table if points.labels is not None else _by_group(table, fit, samples, options)
+        if points.labels is not None:
+            return table
+        return _for_each_group(table, samples, options, with_types)
 
     _writing.write_results(rows, _result_name(options), values, options.output)
 
@@ -45,16 +49,18 @@ def evaluate(options: Namespace) -> None:
 def grid(options: Namespace) -> None:
     """The density on a regular grid, one row per node."""
     _writing.check_output(options.output)
-    extent = options.extent or []
-    if any(None in ends for ends in (extent.values() if isinstance(extent, dict) else extent)):
-        raise ValueError("--extent: needs both ends for each column, as in 0:1,-5:5.")
     samples, fit = fitted(options)
     names = samples.coordinates.column_names
+    extent = by_axis(options.extent, samples, "--extent")
+    if isinstance(extent, dict):
+        extent = [extent.get(name, [None]) for name in names]
+    if any(None in ends for ends in extent or []):
+        raise ValueError("--extent: needs both ends for each column, as in 0:1,-5:5.")
     request = Request(options.log, options.debias)
-    nodes, values = _evaluation.on_grid(fit, names, options.size, options.extent, request)
+    nodes, values = _evaluation.on_grid(fit, names, options.size, extent, request)
 
     def rows(with_types: bool) -> Table:
-        return _by_group(nodes(), fit, samples, options)
+        return _for_each_group(nodes(), samples, options, with_types)
 
     _writing.write_results(rows, _result_name(options), values, options.output)
 
@@ -63,13 +69,21 @@ def _result_name(options: Namespace) -> str:
     return "log_density" if options.log else "density"
 
 
-def _by_group(table: Table, fit: KDE | KDEBatch, samples: Rows, options: Namespace) -> Table:
+def _for_each_group(table: Table, samples: Rows, options: Namespace, with_types: bool) -> Table:
     """With groups, the rows once for each, after a column of its label."""
-    if isinstance(fit, KDE):
+    if samples.labels is None:
         return table
-    rows = np.tile(np.arange(len(table)), len(fit))
-    labels = pa.array(fit.labels.repeat(len(table)))
-    return table.take(rows).add_column(0, samples.file.resolve(options.by), labels)
+    name, labels = _labels_of_groups(samples, options, with_types)
+    groups, rows = np.indices((len(labels), len(table))).reshape(2, -1)
+    return table.take(rows).add_column(0, name, labels.take(groups))
+
+
+def _labels_of_groups(samples: Rows, options: Namespace, with_types: bool) -> tuple[str, Column]:
+    """Their column's name, and each group's as that column would pass through."""
+    name = samples.file.resolve(options.by)
+    are_text = samples.labels is not None and is_text(samples.labels.type)
+    column = samples.file.passed_column(name, with_types and not are_text)
+    return name, column.take(_groups.first_rows(samples.labels))
 
 
 def plot(options: Namespace) -> None:
@@ -95,8 +109,8 @@ def bandwidth(options: Namespace) -> None:
     columns = fit.H.reshape(-1, fit.d).T
     table = pa.table(list(columns), samples.coordinates.column_names)
     if isinstance(fit, KDEBatch):
-        labels = pa.array(fit.labels.repeat(fit.d))
-        table = table.add_column(0, samples.file.resolve(options.by), labels)
+        name, labels = _labels_of_groups(samples, options, with_types=False)
+        table = table.add_column(0, name, labels.take(np.arange(len(fit)).repeat(fit.d)))
     _writing.print_table(table)
 
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from fastkde import KDE, KDEBatch
 from fastkde._api import samples_of
-from fastkde._inputs.groups import Groups, as_membership
 from fastkde._util.arrays import Array
+from fastkde.cli import _groups
 from fastkde.cli._loading import Rows
-from fastkde.cli._tables import Column, Table, along
+from fastkde.cli._tables import Table, along
 
 
 class Request(NamedTuple):
@@ -27,39 +27,26 @@ def left_out_scores(fit: KDE | KDEBatch, request: Request) -> Array:
     return scores if request.logarithm else np.exp(scores)
 
 
-def at_points(fit: KDE | KDEBatch, points: Rows, request: Request) -> Array:
-    """(m,); or (B, m), with a row for each group, if the points are in none."""
-    if isinstance(fit, KDEBatch) and points.labels is not None:
-        return _in_own_groups(fit, points, points.labels, request)
-    return _at_shared_points(fit, points.coordinates, request)
-
-
-def _at_shared_points(fit: KDE | KDEBatch, points: Table, request: Request) -> Array:
+def at_points(fit: KDE | KDEBatch, points: Table, request: Request) -> Array:
+    """(m,); or (B, m), with a row for each group."""
     if not request.debias:
         return fit.logpdf(points) if request.logarithm else fit.pdf(points)
     plain = request._replace(debias=False)
     if isinstance(fit, KDE):
-        return _at_shared_points(fit.debiased(), points, plain)
-    return np.array([_at_shared_points(kde.debiased(), points, plain) for kde in fit])
+        return at_points(fit.debiased(), points, plain)
+    return np.array([at_points(kde.debiased(), points, plain) for kde in fit])
 
 
-def _in_own_groups(batch: KDEBatch, points: Rows, labels: Column, request: Request) -> Array:
-    """A point with a missing value gets NaN, whatever its group."""
+def in_own_groups(batch: KDEBatch, samples: Rows, points: Rows, request: Request) -> Array:
+    """For points with labels. One with a missing value gets NaN, whatever its group."""
+    assert points.labels is not None
     values = np.full(len(points.coordinates), np.nan)
     rows = np.flatnonzero(~points.is_incomplete())
-    if not len(rows):
-        return values
-    groups = Groups.of_rows(*as_membership(labels.take(rows), len(rows), None))
-    if groups.order is not None:
-        rows = rows[groups.order]
-    in_order = points.coordinates.take(rows)
-    # As text, since one file may have labels that are all numbers and the other not.
-    known = {str(label): label for label in batch.labels}
-    for group, label in enumerate(groups.labels):
-        if str(label) not in known:
-            raise ValueError(f"{points.file.name}: the data have no group {groups.name(group)}.")
-        own = groups.rows(group)
-        values[rows[own]] = _at_shared_points(batch[known[str(label)]], in_order[own], request)
+    members = _groups.members(points.labels.take(rows), samples.labels)
+    coordinates = points.coordinates.combine_chunks()  # or else each `take` would
+    for kde, own in zip(batch, members, strict=True):
+        if len(own):
+            values[rows[own]] = at_points(kde, coordinates.take(rows[own]), request)
     return values
 
 
@@ -80,5 +67,5 @@ def on_grid(
 
     # A grid's tails are accurate only beside a sample's peak, which is too little for logarithms.
     if request.logarithm or request.debias:
-        values = _at_shared_points(fit, nodes(), request).reshape(values.shape)
+        values = at_points(fit, nodes(), request).reshape(values.shape)
     return nodes, values

@@ -2,11 +2,13 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from typing import Any
 
 from fastkde import KDE, KDEBatch, load
 from fastkde._api.access import with_settings
-from fastkde.cli._loading import Rows, load_samples, rows_of_model
+from fastkde.cli._loading import Rows, load_samples
+from fastkde.cli._models import rows_of_model
 from fastkde.cli._sources import is_model
 
 # Options that `KDE` takes under the same names. None leaves one to its default.
@@ -26,22 +28,34 @@ _FIXED_IN_A_MODEL = (*_DESCRIBING_DATA, *_AS_GIVEN)
 
 def keywords_for(samples: Rows, options: Namespace) -> dict[str, Any]:
     """For `KDE`, `KDEBatch` and the plots."""
-    resolve = samples.file.resolve
-    bounds = options.bounds
-    if isinstance(bounds, dict):
-        bounds = {resolve(name): interval for name, interval in bounds.items()}
     keywords = {name: getattr(options, name) for name in _AS_GIVEN} | {
         "by": samples.labels,
         "weights": samples.weights,
         "counts": samples.counts,
-        "bounds": bounds,
-        "periodic": [resolve(name) for name in options.periodic or ()],
-        "log": [resolve(name) for name in options.log_axes or ()],
+        "bounds": by_axis(options.bounds, samples, "--bounds"),
+        "periodic": _axes(options.periodic or (), samples, "--periodic"),
+        "log": _axes(options.log_axes or (), samples, "--log-axes"),
         "dropna": bool(options.dropna),
         "backend": options.backend,
         "progress": sys.stderr.isatty(),
     }
     return {name: value for name, value in keywords.items() if value is not None}
+
+
+def by_axis(intervals: Any, samples: Rows, flag: str) -> Any:
+    """If they go by the names or positions of the file's columns, then under the axes' names."""
+    if not isinstance(intervals, dict):
+        return intervals
+    return dict(zip(_axes(intervals, samples, flag), intervals.values(), strict=True))
+
+
+def _axes(columns: Iterable[str], samples: Rows, flag: str) -> list[str]:
+    in_use = samples.coordinates.column_names
+    names = [samples.file.resolve(column) for column in columns]
+    for name in names:
+        if name not in in_use:
+            raise ValueError(f"{flag}: {name!r} is not among the columns {', '.join(in_use)}.")
+    return names
 
 
 def fitted(options: Namespace) -> tuple[Rows, KDE | KDEBatch]:

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastkde._api import samples_of
-from fastkde._api.kde import KDE
 from fastkde._util.arrays import Array
+from fastkde.cli import _groups
 from fastkde.cli._reading import InputFile
 from fastkde.cli._sources import is_model
-from fastkde.cli._tables import STANDARD_INPUT, Column, Naming, Source, Table, along, unnamed
+from fastkde.cli._tables import (
+    STANDARD_INPUT,
+    Column,
+    Table,
+    is_text,
+)
 from fastkde.cli._text import TextOptions
 
 
@@ -61,26 +65,19 @@ def load_samples(options: Namespace) -> Rows:
         counts=None if counts is None else complete(file.columns([counts]))[counts],
         labels=None if by is None else complete(pa.table({by: file.labels(by)}))[by],
     )
-    if options.dropna:
-        is_dropped = samples.is_incomplete()
-        options.notes.append(
-            f"dropped {is_dropped.sum()} of {len(is_dropped)} rows for a missing value"
-        )
-    return samples
+    return _with_drops_noted(samples, options.notes) if options.dropna else samples
 
 
-def rows_of_model(kde: KDE, path: str) -> Rows:
-    """Its samples, as if they were a file."""
-    samples = samples_of(kde)
-    by_position = [unnamed(axis) for axis in range(kde.d)]
-    names = by_position if kde.names is None else [str(name) for name in kde.names]
-    columns = [along(values, samples.time_axis(axis)) for axis, values in enumerate(kde.data.T)]
-    table = pa.table(columns, names)
-    if samples.kept is not None:  # the rows that were dropped come back, empty
-        table = table.take(pa.array(samples.kept.cumsum() - 1, mask=~samples.kept))
-    were_made_up = all(name.removeprefix("column").isdecimal() for name in names)
-    naming: Naming = "none" if were_made_up else "header"
-    return Rows(InputFile(path, Source(table, naming), TextOptions()), table)
+def _with_drops_noted(samples: Rows, notes: list[str]) -> Rows:
+    """A group goes with its last row, where a `KDEBatch` would refuse it."""
+    is_dropped = samples.is_incomplete()
+    notes.append(f"dropped {is_dropped.sum()} of {len(is_dropped)} rows for a missing value")
+    if samples.labels is None or not is_dropped.any():
+        return samples
+    labels, emptied = _groups.without_rows(samples.labels, is_dropped)
+    if emptied:
+        notes.append(f"no row is left in the group(s) {emptied}")
+    return samples._replace(labels=labels)
 
 
 def load_points(samples: Rows, options: Namespace) -> Rows:
@@ -100,7 +97,9 @@ def load_points(samples: Rows, options: Namespace) -> Rows:
             file = file.without_names()
         names, by = _by_position(file, samples, by)
     coordinates = file.columns(names).rename_columns(wanted)
-    return Rows(file, coordinates, file.labels(by) if by in file.names else None)
+    if samples.labels is None or by not in file.names:
+        return Rows(file, coordinates)
+    return Rows(file, coordinates, file.labels(by, as_text=is_text(samples.labels.type)))
 
 
 def _text_options(options: Namespace) -> TextOptions:

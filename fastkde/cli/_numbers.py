@@ -1,11 +1,21 @@
 """Which columns are numbers, and their values. A column becomes numbers only as a whole."""
 
+import functools
 import re
 
 import numpy as np
 
 from fastkde._util.arrays import Array
-from fastkde.cli._tables import Column, aggregate, as_cells, fetch, fetch_column, matches, shown
+from fastkde.cli._tables import (
+    Column,
+    aggregate,
+    as_cells,
+    fetch,
+    fetch_column,
+    first_where,
+    matches,
+    shown,
+)
 
 NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?")
@@ -18,12 +28,15 @@ _VALUE = re.compile(f"{NUMBER}|{_MISSING_NUMBER}|{FAILED_NUMBER}")
 # Digits with marks, a currency or a percent sign: meant as a number, whether or not it parses.
 _NUMBER_LIKE = r"[-+(\x{2212}\p{Sc}\pZ]*[.,]?\d[\d.,;'\x{2019}\pZ]*([eE][-+]?\d+)?[-)%\p{Sc}\pZ]*"
 _DATE = r"\d{1,2}\.\d{1,2}\.(\d\d|\d{4})"
-_DAY_OR_MONTH_FIRST = r"\d+[-/.]\w+[-/.]\d+.*"
+_DAY_OR_MONTH_FIRST = r"\d+[-/.]\w+[-/.]\d+.*|(\d+ \w{3,9}|\w{3,9} \d+,) \d{4}.*"
+_SHORT_CLOCK = r"\d+:\d\d"
 _THOUSANDS = "[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _EXACT_IN_FLOAT64 = 2**53
 # As a program prints a number, so that it is no code such as 007 or +44, nor too long for a float.
 _WHOLE = "-?(0|[1-9][0-9]*)"
-_PRINTED = r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?|(?i:-?inf(inity)?)"
+_SHORTEST = rf"{_WHOLE}(\.0|\.\d*[1-9])?"
+_PRINTED = r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?[12]?\d{1,2})?|(?i:-?inf(inity)?)"
+_OVER_17_DIGITS = r"-?[0.]*[1-9](\.?\d){16,}\.?[1-9]\d*"  # with no exponent, unlike savetxt's
 
 
 def is_value(cell: str) -> bool:
@@ -42,8 +55,13 @@ class TextColumn:
     def __init__(self, column: Column, name: str) -> None:
         self.name = name
         self.cells = as_cells(column)
-        self._plain = fetch(self.cells, _as_double("cell"))  # masked where it is no plain number
 
+    @functools.cached_property
+    def _plain(self) -> Array:
+        """Masked where a cell is no plain number."""
+        return fetch(self.cells, _as_double("cell"))
+
+    @functools.cached_property
     def is_numeric(self) -> bool:
         """By a majority, so that one bad cell is an error and no reason to leave the column out."""
         if not np.ma.is_masked(self._plain):
@@ -83,23 +101,45 @@ class TextColumn:
                     return integers
         return values
 
+    def as_integers(self) -> Column | None:
+        """With null where missing; None if anything would be lost."""
+        as_integer = "try_cast(cell AS BIGINT)"
+        if self._all_filled(f"{matches('cell', _WHOLE)} AND {as_integer} IS NOT NULL"):
+            return fetch_column(self.cells, as_integer)
+        return None
+
     def as_numbers(self, decimal_commas: bool) -> Column | None:
-        """As integers or floats, with null where missing; None if anything would be lost."""
+        """As `as_integers`, or else as floats."""
+        integers = self.as_integers()
+        if integers is not None:
+            return integers
         cell = "replace(cell, ',', '.')" if decimal_commas else "cell"
-        in_range = "try_cast(cell AS BIGINT) IS NOT NULL"
-        if self._all_filled(f"{matches('cell', _WHOLE)} AND {in_range}"):
-            return fetch_column(self.cells, "try_cast(cell AS BIGINT)")
         has_no_point = "NOT contains(cell, '.')" if decimal_commas else "true"
-        if self._all_filled(f"{matches(cell, _PRINTED)} AND {has_no_point}"):
+        fits = f"{matches(cell, _PRINTED)} AND NOT {matches(cell, _OVER_17_DIGITS)}"
+        if self._all_filled(f"{fits} AND {has_no_point}"):
             return fetch_column(self.cells, f"try_cast({cell} AS DOUBLE)")
         return None
 
-    def are_booleans(self) -> bool:
-        return bool(aggregate(self.cells, "bool_and(lower(cell) IN ('true', 'false'))"))
+    def as_booleans(self) -> Column | None:
+        if self._all_filled("lower(cell) IN ('true', 'false')"):
+            return fetch_column(self.cells, "try_cast(cell AS BOOLEAN)")
+        return None
+
+    def as_labels(self) -> Column | None:
+        """As numbers or booleans, to be sorted and matched as such; None if they are not.
+
+        Version 3.10 is not the number 3.1, and a mark such as NA is a label like any other.
+        """
+        if first_where(self.cells, f"NOT {FILLED}"):
+            return None
+        if self._all_filled(matches("cell", _SHORTEST)):
+            return self.as_numbers(decimal_commas=False)
+        return self.as_booleans()
 
     def _all_filled(self, condition: str) -> bool:
         """False if no cell is filled."""
-        return bool(aggregate(self.cells, f"bool_and({condition}) FILTER ({FILLED})"))
+        exception = first_where(self.cells, f"{FILLED} AND NOT ({condition})")
+        return not exception and bool(first_where(self.cells, FILLED))
 
     def _count(self, condition: str) -> int:
         return aggregate(self.cells, f"count(*) FILTER ({condition})")
@@ -112,6 +152,8 @@ class TextColumn:
             cause = "is not a plain number"
             if re.fullmatch(_THOUSANDS, cell):
                 cause = "may mark thousands"
+            elif re.fullmatch(_SHORT_CLOCK, cell):
+                cause = "could be hours or minutes, unlike 1:30:00"
             flags = "--columns"
             if re.fullmatch(_DAY_OR_MONTH_FIRST, cell):
                 flags = "--date-format"

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from fastkde.cli import _times
 from fastkde.cli._numbers import TextColumn
 from fastkde.cli._sources import read_source
-from fastkde.cli._tables import STANDARD_INPUT, Column, Source, Table, shown, unnamed
+from fastkde.cli._tables import STANDARD_INPUT, Column, Source, Table, is_text, shown, unnamed
 from fastkde.cli._text import LONGEST_CAUSE, TextOptions
 
 _UNREADABLE = (duckdb.Error, pa.ArrowException, csv.Error, zlib.error, EOFError, OSError)
@@ -91,24 +91,22 @@ class InputFile:
         if len(set(names)) < len(names):
             raise ValueError("--columns: names a column twice.")
         with _naming_the_file(self.name):
-            texts = [self._text(name) for name in names if _is_text(self._type(name))]
+            texts = [self._text(name) for name in names if is_text(self._type(name))]
             numbers = [text for text in texts if not self._holds_times(text.name)]
             if not self._decimal and any(text.has_decimal_commas() for text in numbers):
                 self._decimal = ","
             self._used |= {name: self._values(name) for name in names}
         return pa.table({name: self._used[name] for name in names})
 
-    def labels(self, name: str) -> Column:
+    def labels(self, name: str, as_text: bool = False) -> Column:
         """NA is a label, as for North America, unless the file's numbers use it for a gap."""
         column = self._source.table[name]
         if not self._source.is_text:
             return column
         if any(pc.any(pc.equal(self._source.table[used], "NA")).as_py() for used in self._used):
             column = pc.if_else(pc.equal(column, "NA"), None, column)
-        numbers = TextColumn(column, name).as_numbers(decimal_commas=False)
-        if numbers is None or numbers.null_count > column.null_count:
-            return column
-        return numbers if pa.types.is_integer(numbers.type) else column
+        typed = None if as_text else TextColumn(column, name).as_labels()
+        return column if typed is None else typed
 
     def check_complete(self, columns: Table, allow_missing: bool) -> None:
         """That each value is finite, or else is missing if that is allowed."""
@@ -127,34 +125,46 @@ class InputFile:
         """
         if not self._source.is_text:
             return self._source.table
-        convert = self._typed if with_types else self._with_decimal_points
-        return pa.table({name: convert(name) for name in self.names})
+        return pa.table({name: self.passed_column(name, with_types) for name in self.names})
 
-    def _with_decimal_points(self, name: str) -> Column:
+    def passed_column(self, name: str, with_types: bool) -> Column:
+        """One column of `passed_through`."""
         column = self._source.table[name]
-        if self._decimal == "," and self._text(name).as_numbers(decimal_commas=True) is not None:
+        if not self._source.is_text:
+            return column
+        if with_types:
+            typed = self._typed(name)
+            return column if typed is None else typed
+        if self._decimal == "," and self._as_numbers(name) is not None:
             return pc.replace_substring(column, ",", ".")
         return column
 
-    def _typed(self, name: str) -> Column:
+    def _as_numbers(self, name: str) -> Column | None:
+        """A column that was used as numbers is such, however they are spelt."""
         text = self._text(name)
-        numbers = text.as_numbers(self._decimal == ",")
+        if name not in self._used:
+            return text.as_numbers(self._decimal == ",")
+        if self._holds_times(name):
+            return None
+        integers = text.as_integers()
+        return self._used[name] if integers is None else integers
+
+    def _typed(self, name: str) -> Column | None:
+        numbers = self._as_numbers(name)
         if numbers is not None:
             return numbers
         if self._holds_times(name):
             with contextlib.suppress(ValueError):  # then it is text
-                return _times.as_times(text.cells, name, self._date_format)
-        if text.are_booleans():
-            return self._source.table[name].cast(pa.bool_())
-        return self._source.table[name]
+                return _times.as_times(self._text(name).cells, name, self._date_format)
+        return self._text(name).as_booleans()
 
     def _type(self, name: str) -> pa.DataType:
         return self._source.table.schema.field(name).type
 
     def _is_numeric(self, name: str) -> bool:
         kind = self._type(name)
-        if _is_text(kind) or pa.types.is_decimal(kind):
-            return self._text(name).is_numeric() and not self._has_formatted_dates(name)
+        if is_text(kind) or pa.types.is_decimal(kind):
+            return self._text(name).is_numeric and not self._has_formatted_dates(name)
         return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
     def _has_formatted_dates(self, name: str) -> bool:
@@ -164,17 +174,17 @@ class InputFile:
 
     def _holds_times(self, name: str) -> bool:
         kind = self._type(name)
-        if _is_text(kind):
+        if is_text(kind):
             cells = self._text(name).cells
             return not self._is_numeric(name) and _times.are_times(cells, self._date_format)
         return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)
 
     def _values(self, name: str) -> Column:
         kind = self._type(name)
-        if _is_text(kind) and self._holds_times(name):
+        if is_text(kind) and self._holds_times(name):
             return _times.as_times(self._text(name).cells, name, self._date_format)
-        if _is_text(kind) or pa.types.is_decimal(kind):  # through their digits
-            return pa.array(self._text(name).values(self._decimal == "," and _is_text(kind)))
+        if is_text(kind) or pa.types.is_decimal(kind):  # through their digits
+            return pa.array(self._text(name).values(self._decimal == "," and is_text(kind)))
         if not (self._is_numeric(name) or self._holds_times(name)):
             raise ValueError(f"column {name!r} holds {kind} values, not numbers or times.")
         return self._source.table[name]
@@ -183,17 +193,18 @@ class InputFile:
         row = pc.index(is_faulty, True).as_py()
         if row < 0:
             return
-        cells = [str(column[row]) for column in self._source.table.columns if column[row].is_valid]
+        cells = [_as_text(column[row]) for column in self._source.table.columns]
         raise ValueError(
             f"{self.name}: column {name!r} is {fault} in data row {row + 1}, {shown(cells)}. "
             f"{way_out}."
         )
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+def _as_text(cell: pa.Scalar) -> str | None:
+    """Without pandas, Python has no value for a time in nanoseconds."""
+    if not cell.is_valid:
+        return None
+    return str(cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell)
 
 
 @contextlib.contextmanager

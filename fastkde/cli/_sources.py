@@ -8,11 +8,17 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fastkde._inputs.frames import pandas_index_columns
-from fastkde.cli._tables import PARQUET_SUFFIXES, STANDARD_INPUT, Source, Table, unnamed
+from fastkde.cli._tables import (
+    ARCHIVE_MARK,
+    PARQUET_SUFFIXES,
+    STANDARD_INPUT,
+    Source,
+    Table,
+    unnamed,
+)
 from fastkde.cli._text import TextOptions, read_text
 
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_ARCHIVE_MARK = b"PK\x03\x04"
 _HOUSEKEEPING = (".", "_")  # how the names of checksums, summaries and unfinished work begin
 
 
@@ -22,7 +28,7 @@ def is_model(path: str) -> bool:
     if path == STANDARD_INPUT or not file.is_file() or file.suffix.lower() in _WORKBOOK_SUFFIXES:
         return False
     with file.open("rb") as opened:
-        return opened.read(len(_ARCHIVE_MARK)) == _ARCHIVE_MARK
+        return opened.read(len(ARCHIVE_MARK)) == ARCHIVE_MARK
 
 
 def read_source(path: str, options: TextOptions, keep_empty_rows: bool) -> Source:

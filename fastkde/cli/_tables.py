@@ -14,6 +14,7 @@ from fastkde._util.arrays import Array
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 STANDARD_INPUT = "-"
+ARCHIVE_MARK = b"PK\x03\x04"  # how a saved model begins
 _SHOWN_CHARACTERS = 60
 _serial = itertools.count()
 
@@ -62,6 +63,17 @@ def along(positions: Array, time_axis: TimeAxis | None) -> Column:
     return times.cast(pa.timestamp(times.type.unit, time_axis.tzinfo))
 
 
+def decoded(column: Column) -> Column:
+    """With values in the place of categories."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def quoted(name: str) -> str:
     """A column's name, for SQL."""
     return '"' + name.replace('"', '""') + '"'
@@ -89,6 +101,11 @@ def fetch(rows: duckdb.DuckDBPyRelation, expression: str) -> Array:
 
 def fetch_column(rows: duckdb.DuckDBPyRelation, expression: str) -> Column:
     return rows.select(expression).to_arrow_table().column(0)
+
+
+def first_where(rows: duckdb.DuckDBPyRelation, condition: str) -> tuple[Any, ...]:
+    """The first row that meets it; empty if none does."""
+    return next(iter(rows.filter(condition).limit(1).fetchall()), ())
 
 
 def aggregate(rows: duckdb.DuckDBPyRelation, expression: str) -> Any:

@@ -21,10 +21,12 @@ import duckdb
 from fastkde.cli._header import SPACES, TOP_ROWS, Layout, find_layout, split
 from fastkde.cli._numbers import FAILED_NUMBER, NUMBER
 from fastkde.cli._tables import (
+    ARCHIVE_MARK,
     STANDARD_INPUT,
     Source,
     aggregate,
     database,
+    first_where,
     fresh_name,
     matches,
     shown,
@@ -41,6 +43,7 @@ LONGEST_CAUSE = 300
 # "# " and anything, or "#" and mere words. Not a label such as #12.
 _COMMENT = re.compile(r"#+ |#$|#+[A-Za-z][a-z][^\d,;|\t]*$")
 _FAILED_FIRST_CELL = re.compile(rf"(?!#+ ){FAILED_NUMBER}(?=[\s,;|]|$)")
+_BINARY_MARKS = (b"PAR1\x15", b"\x93NUMPY", b"\x1f\x8b", ARCHIVE_MARK)
 _END = "\x04"  # a row of our own, after the file's
 _TOTAL = re.compile("(grand )?totals?:?|sum:?", re.IGNORECASE)
 _ADVICE = "Mend the row, or see --skip, --header, --comments, --delimiter and --decimal."
@@ -93,7 +96,10 @@ def read_text(path: str, options: TextOptions, keep_empty_rows: bool) -> Source:
 
 def _opened(path: str, encoding: str) -> TextIO:
     if path == STANDARD_INPUT:
-        return io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), encoding)
+        content = sys.stdin.buffer.read()
+        if content.startswith(_BINARY_MARKS):
+            raise ValueError("must be text. Pass Parquet, .npy, .gz or a model by its path.")
+        return io.TextIOWrapper(io.BytesIO(content), encoding)
     if path.lower().endswith(".gz"):
         return gzip.open(path, "rt", encoding=encoding)
     return open(path, encoding=encoding)
@@ -273,20 +279,20 @@ def _check_quotes(rows: duckdb.DuckDBPyRelation, delimiter: str) -> None:
         f"AND len(string_split({field}, chr({ord(delimiter)}))) >= {len(rows.columns)}"
         for field in rows.columns
     ]
-    found = rows.filter(" OR ".join(swallows)).limit(1).fetchall()
+    found = first_where(rows, " OR ".join(swallows))
     if found:
         raise ValueError(
-            f"a quote in the row {shown(found[0])} encloses lines that look like rows. Close it."
+            f"a quote in the row {shown(found)} encloses lines that look like rows. Close it."
         )
 
 
 def _check_no_number_is_split(rows: duckdb.DuckDBPyRelation) -> None:
     """After a whole number, digits that start with 0 may be its decimals or its last thousand."""
     for left, right in itertools.pairwise(rows.columns):
-        example = rows.filter(matches(right, "0[0-9]+")).limit(1).fetchall()
+        example = first_where(rows, matches(right, "0[0-9]+"))
         if example and aggregate(rows, f"bool_and({matches(left, '[-+]?[0-9]+')})"):
             raise ValueError(
-                f"its row {shown(example[0])} may be one number cut in two. Pass --decimal , or "
+                f"its row {shown(example)} may be one number cut in two. Pass --decimal , or "
                 "remove the thousands marks; or pass --delimiter if the columns are right."
             )
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from fastkde.cli._times import DATE
 
 _SECONDS_IN = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_DURATION = re.compile(rf"([-+.\deE]+) *({'|'.join(_SECONDS_IN)})")
+_DURATION = re.compile(rf"([-+.\deE]+) *({'|'.join(_SECONDS_IN)}|D|W)")  # pandas has capitals
 _END = rf" *({DATE}|[^:]*?) *"  # only a date may have colons of its own
 _INTERVAL = re.compile(rf"(?:([^=]+)=)?{_END}:{_END}")
 
@@ -26,7 +26,9 @@ def bandwidth(text: str) -> str | Value | list[Value] | list[list[Value]]:
     try:
         matrix = [[_value(entry) for entry in row.split(",")] for row in text.split(";")]
     except (ValueError, OverflowError):
-        raise _expected('a rule, h, "h1,h2" or "H11,H12;H21,H22"', text) from None
+        raise _expected(
+            'a rule, h, "h1,h2" or "H11,H12;H21,H22", with a duration as in 3d', text
+        ) from None
     if len(matrix) > 1:
         return matrix
     (widths,) = matrix
@@ -35,7 +37,11 @@ def bandwidth(text: str) -> str | Value | list[Value] | list[list[Value]]:
 
 def intervals(text: str) -> list[Interval] | dict[str, Interval]:
     """For each column in turn, or for those that are named."""
-    error = _expected("LOW:HIGH for each column, as in '0:1,0:', or by name, as in 'x=0:1'", text)
+    error = _expected(
+        "LOW:HIGH for each column, as in '0:1,0:', or by name, as in 'x=0:1', "
+        "with the year first in a date",
+        text,
+    )
     found = []
     for part in text.split(","):
         match = _INTERVAL.fullmatch(part.strip() or ":")
@@ -60,7 +66,7 @@ def _value(text: str) -> Value:
     duration = _DURATION.fullmatch(text)
     if duration:
         count, unit = duration.groups()
-        return timedelta(seconds=float(count) * _SECONDS_IN[unit])
+        return timedelta(seconds=float(count) * _SECONDS_IN[unit.lower()])
     return int(text) if re.fullmatch(r"[-+]?\d+", text) else float(text)  # with every digit
 
 

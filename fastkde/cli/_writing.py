@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from fastkde._inputs.times import ticks_per_second
 from fastkde._util.arrays import Array
 from fastkde._util.files import replacing
-from fastkde.cli._tables import PARQUET_SUFFIXES, STANDARD_INPUT, Column, Table, database, quoted
+from fastkde.cli._tables import (
+    PARQUET_SUFFIXES,
+    STANDARD_INPUT,
+    Column,
+    Table,
+    database,
+    matches,
+    quoted,
+)
 
 _SUFFIXES = ("", ".csv", ".txt", ".tsv", ".npy", *PARQUET_SUFFIXES)
 _FORMULA_STARTS = "=+-@\t\r\n"
 _NEVER_FORMULAS = ("double", "float", "bigint")
+_SIGNED_DIGITS = r"[-+][\d.,]*%?"  # a number in any locale, or a dash for a missing one
+_MOST_TICKS_IN_A_FLOAT = 10**15
 _NO_FRACTION = r"\.0+($|[-+Z])"  # of a second, at the end or before a zone
 
 
@@ -119,14 +131,22 @@ def _with_exact_times(column: Column) -> Column:
     if pa.types.is_timestamp(column.type):
         return pc.replace_substring_regex(column.cast(pa.string()), _NO_FRACTION, r"\1")
     if pa.types.is_duration(column.type):
-        ticks_per_second = np.timedelta64(1, "s") / np.timedelta64(1, column.type.unit)
-        return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), ticks_per_second)
+        return _in_seconds(column)
     return column
+
+
+def _in_seconds(durations: Column) -> Column:
+    """As floats, which print briefly, unless they would lose a digit."""
+    ticks = durations.cast(pa.int64())
+    per_second = ticks_per_second(durations.type.unit)
+    if pc.any(pc.greater_equal(pc.abs(ticks), _MOST_TICKS_IN_A_FLOAT)).as_py():
+        return pc.multiply(ticks, pa.scalar(Decimal(1) / per_second))
+    return pc.divide(ticks.cast(pa.float64()), per_second)
 
 
 def _as_text_cells(name: str) -> str:
     """`_as_text_cell` in SQL, for a column. It spares signed numbers."""
     text = f"{name}::VARCHAR"
     is_formula = f"contains('{_FORMULA_STARTS}', left(ltrim({text}), 1)) AND ltrim({text}) <> ''"
-    is_number = f"try_cast({text} AS DOUBLE) IS NOT NULL"
+    is_number = f"(try_cast({text} AS DOUBLE) IS NOT NULL OR {matches(text, _SIGNED_DIGITS)})"
     return f"CASE WHEN {is_formula} AND NOT {is_number} THEN '''' || {text} ELSE {text} END"
