@@ -41,7 +41,10 @@ def _add_data(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--dropna", action="store_true", default=None, help="leave out rows with a missing value"
     )
+    _add_text_options(parser)
 
+
+def _add_text_options(parser: ArgumentParser) -> None:
     text = parser.add_argument_group("text files, where the file leaves doubt")
     text.add_argument(
         "--delimiter",
