@@ -3,6 +3,8 @@
 import datetime as dt
 import decimal
 import io
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.image
@@ -279,6 +281,14 @@ def test_parquet_on_standard_input_is_refused_as_such(run, monkeypatch):
 def test_standard_input(line, run, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode("utf-8-sig"))))
     assert run(line).output == run("eval in.csv").output
+
+
+def test_a_process_reads_a_pipe_and_leaves_pandas_unloaded():
+    script = "import sys, fastkde.cli; sys.exit(fastkde.cli.main() or 'pandas' in sys.modules)"
+    options = ["eval", "-", "--columns", "bill", "--by", "kind", "--dropna"]
+    command = [sys.executable, "-c", script, *options]
+    done = subprocess.run(command, input=BIRDS, capture_output=True, text=True, check=True)
+    assert len(done.stdout.splitlines()) == len(BIRDS.splitlines())
 
 
 def test_a_folder_of_parquet_files(run):

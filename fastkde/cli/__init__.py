@@ -9,6 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from fastkde.cli._parser import parse
+from fastkde.cli._start_up import without_pandas
 
 # As a shell reports them: 128 plus the signal's number.
 _INTERRUPTED = 130
@@ -40,8 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     >>> main(["eval", "absent.csv"])
     1
     """
+    if arguments is None:  # the process is the command's own
+        with without_pandas():
+            return main(sys.argv[1:])
     try:
-        options = parse(sys.argv[1:] if arguments is None else arguments)
+        options = parse(arguments)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             options.run(options)

@@ -84,8 +84,7 @@ def write_results(
             with draft.open("wb") as file:
                 np.save(file, values)
         elif suffix in PARQUET_SUFFIXES:
-            with draft.open("wb") as file:
-                pyarrow.parquet.write_table(_with_column(rows(True), name, values), file)
+            _write_parquet(_with_column(rows(True), name, values), draft)
         else:
             delimiter = "\t" if suffix == ".tsv" else ","
             _write_text(_with_column(rows(False), name, values), draft, delimiter)
@@ -101,6 +100,13 @@ def _with_column(table: Table, name: str, values: Array) -> Table:
         names[taken.index(name)] = spare
         table = table.rename_columns(names).replace_schema_metadata()  # which has the old name
     return table.append_column(name, pa.array(values.ravel(), from_pandas=True))
+
+
+def _write_parquet(table: Table, path: Path) -> None:
+    # Floats seldom repeat, and finding that out takes longer than writing them.
+    may_repeat = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    with path.open("wb") as file:
+        pyarrow.parquet.write_table(table, file, use_dictionary=may_repeat)
 
 
 def print_table(table: Table) -> None:
