@@ -4,6 +4,12 @@
 # That makes raising rare, and leaves float32, which ends at 2^128, room for any number of terms.
 HEADROOM = 24.0
 
+# No term found from differences is above 1. So once all of a group's offsets are within the
+# headroom of 0, the CPU adds tiles in units of 1 and watches nothing. With no tree, whose bounds
+# are measured from the offsets, it allows this much. A total then stays under 2^64 times the number
+# of samples, and a term that float32 flushes to 0 is under 2^-62 of it.
+UNPRUNED_HEADROOM = 64.0
+
 # A GPU adds most float32 tiles without watching their terms, and keeps a tile's sum if it is at
 # most this, in units of the offset. A span has at most 2^22 tiles, so a total stays under 2^86.
 # It is then under 2^-40 of a new term that raises the offset so far that the total is flushed to 0.

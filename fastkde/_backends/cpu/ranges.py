@@ -22,7 +22,7 @@ from fastkde._backends.cpu.lanes import (
     where,
 )
 from fastkde._backends.cpu.lowering import Value
-from fastkde._backends.cpu.terms import block_terms, difference, exp2, read_slot
+from fastkde._backends.cpu.terms import block_terms, difference, exp2, exp2_factors, read_slot
 from fastkde._margins.backends import CPU_TILE, HEADROOM, SAMPLES_PER_RUN
 from fastkde._util.arrays import Array
 
@@ -81,7 +81,11 @@ def add_range(
             group.panel[left_out_at + lane] = leave_out[lane] - tile  # exact in float32 too
 
         part = full(c.row, 0.0)
-        for wanted in range(tile, end, c.rows):
+        watched_from = tile
+        if c.may_settle and not leaves_out and not count(offset < c.settled_offset):
+            watched_from = end - (end - tile) % c.rows
+            part = _unwatched_sum(c, samples, group, tile, watched_from) * exp2(c, 0.0 - offset)
+        for wanted in range(watched_from, end, c.rows):
             first = max(min(wanted, end - c.rows), 0)  # a ragged block backs up, and is masked
             v, factor = block_terms(c, samples, group.panel, group.slots, first)
             weight = column(c.block, samples.weights, first * weight_stride, weight_stride)
@@ -124,6 +128,19 @@ def add_range(
             close_moments(c, group)
         total, excess = compensated(c, total, excess, part)
     return Sums(offset=offset, total=total, excess=excess, spare=spare)
+
+
+@inline
+def _unwatched_sum(c: Value, samples: Samples, group: Group, start: int, stop: int) -> Value:
+    """The sum of whole blocks in units of 1, which no term exceeds, so that none needs watching."""
+    weight_stride = 1 if len(samples.weights) > 1 else 0
+    total = full(c.row, 0.0)
+    for first in range(start, stop, c.rows):
+        v, _ = block_terms(c, samples, group.panel, group.slots, first)
+        weight = column(c.block, samples.weights, first * weight_stride, weight_stride)
+        mantissa, power = exp2_factors(c, weight - v)
+        total += dot_rows(mantissa, power)
+    return total
 
 
 @inline

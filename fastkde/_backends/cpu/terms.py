@@ -31,9 +31,11 @@ from fastkde._margins.backends import (
     AXES_PER_RUN,
     FARTHEST_POLYNOMIAL,
     FARTHEST_POWER,
+    HEADROOM,
     LARGEST_FACTOR,
     SMALLEST_DIVISOR,
     SMALLEST_FACTOR,
+    UNPRUNED_HEADROOM,
 )
 
 # Adding this times 2^k, for a mantissa of k bits, rounds a small number of either sign to a whole.
@@ -54,6 +56,8 @@ def term_constants(loop: PairLoopSpec, *, width: int, rows: int, d: int, pruned:
         pruned=pruned,
         slotted=needs_slots(loop),
         no_offset=-float(info.max),
+        may_settle=loop.positive and not (loop.expanded or loop.value_columns),
+        settled_offset=-HEADROOM if pruned else -UNPRUNED_HEADROOM,
         **exp2_constants(loop.dtype, loop.exp_error),
         **loop.switches,
     )
@@ -81,13 +85,20 @@ def needs_slots(loop: PairLoopSpec) -> bool:
 @inline
 def exp2(c: Value, t: Value) -> Value:
     """2^t, and 0 below the normal range. Exact at integers."""
+    mantissa, power = exp2_factors(c, t)
+    return mantissa * power
+
+
+@inline
+def exp2_factors(c: Value, t: Value) -> tuple[Value, Value]:
+    """Two numbers whose product is `exp2`, for a caller that can fuse it with an addition."""
     t = maximum(t, c.least_exponent)
     rounded = t + c.rounder  # leaves t, rounded and biased, in the low bits
     fraction = t - (rounded - c.rounder)
     value = fma(fraction, c.exp2[-1], c.exp2[-2])
     for i in range(len(c.exp2) - 3, -1, -1):
         value = fma(value, fraction, c.exp2[i])
-    return value * power_of_two(rounded)
+    return value, power_of_two(rounded)
 
 
 @inline
