@@ -148,6 +148,8 @@ class _Line:
         values, shares = _in_order(data)
         if len(values) >= CONDENSED_FROM:
             values, shares = _condensed(values, shares)
+        elif shares is None:
+            shares = np.full(len(values), 1 / len(values))
         self.unit = _robust_scale(values, shares) if robust else 1.0
         self._data = data
         self._limits = Limits(data.limits.least / self.unit, data.limits.greatest / self.unit)
@@ -197,23 +199,28 @@ def _within(width: float, limits: Limits) -> float:
     return float(max(min(width, limits.greatest.item()), limits.least.item()))
 
 
-def _in_order(data: StandardisedData) -> tuple[Array, Array]:
-    """The values in ascending order, and their shares, on the host."""
+def _in_order(data: StandardisedData) -> tuple[Array, Array | None]:
+    """The values in ascending order, and their shares unless those are equal, on the host."""
     host = data.estimate.on_host()
     values = host.samples.value[:, 0]
     if host.weights is None:
-        return np.sort(values), host.shares
+        return np.sort(values), None
     order = values.argsort()
     return values[order], host.shares[order]
 
 
-def _condensed(values: Array, shares: Array) -> tuple[Array, Array]:
+def _condensed(values: Array, shares: Array | None) -> tuple[Array, Array]:
     """The means and the shares of cells far finer than any bandwidth."""
-    quantiles = values[:: len(values) // margins.CONDENSING_QUANTILES]
+    n = len(values)
+    quantiles = values[:: n // margins.CONDENSING_QUANTILES]
     gaps = np.diff(quantiles)
     cell_size = gaps[gaps > 0].min(initial=1.0) / margins.CELLS_PER_QUANTILE
-    cells = np.floor(values / cell_size)
-    starts = np.flatnonzero(np.diff(cells, prepend=-np.inf))
+    cells = values / cell_size
+    np.floor(cells, out=cells)
+    starts = np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1)
+    if shares is None:
+        counts = np.diff(starts, append=n)
+        return np.add.reduceat(values, starts) / counts, counts / n
     cell_shares = np.add.reduceat(shares, starts)
     return np.add.reduceat(values * shares, starts) / cell_shares, cell_shares
 
