@@ -142,10 +142,13 @@ class BandwidthMatrix:
         """`root`, likewise."""
         return self.scales if self.diagonal else self.root
 
-    def whitened(self, columns: Array) -> Array:
-        """`whitening @ columns`."""
-        matrix = namespace(columns).asarray(self.compact_whitening)
-        return matrix[:, None] * columns if self.diagonal else matrix @ columns
+    def whitened(self, columns: Array, overwrite: bool = False) -> Array:
+        """`whitening @ columns`. With `overwrite`, it may take their memory."""
+        xp = namespace(columns)
+        matrix = xp.asarray(self.compact_whitening)
+        if self.diagonal:
+            return xp.multiply(matrix[:, None], columns, out=columns if overwrite else None)
+        return matrix @ columns
 
     @cached_property
     def whitening(self) -> Array:

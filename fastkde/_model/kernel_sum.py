@@ -179,9 +179,9 @@ class KernelSum(Generic[AnyKernel]):
         _, upper = Coordinates(kept.samples.value + margins).extremes
         return np.column_stack([lower, upper])
 
-    def terms(self, offsets: Array, derivatives: tuple[int, ...]) -> LogSum:
+    def terms(self, offsets: Array, derivatives: tuple[int, ...], overwrite: bool = False) -> LogSum:
         """Unweighted, for (d, pairs) offsets that are already divided by the local scales."""
-        u = self.bandwidth.whitened(offsets).T
+        u = self.bandwidth.whitened(offsets, overwrite).T
         if not derivatives:
             return self.kernel.terms(u)
         return expansion(self.kernel, len(offsets), derivatives).terms(u)

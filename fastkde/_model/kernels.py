@@ -1,5 +1,6 @@
 """Kernels: as users name them, and as they are in a given number of dimensions."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -123,6 +124,9 @@ class FunctionKernel:
             )
         if values.size == len(u):
             return LogSum.plain(values.reshape(-1))
+        if xp is np:  # which can tell whether a product leaves float64's range
+            with contextlib.suppress(FloatingPointError), np.errstate(under="raise", over="raise"):
+                return LogSum.plain(values.prod(axis=-1))
         return LogSum(xp.log(xp.abs(values)).sum(axis=-1), xp.sign(values).prod(axis=-1))
 
 

@@ -142,6 +142,10 @@ class LogSum:
         self._shift = 0.0
 
     def __add__(self, other: Self) -> Self:
+        scales, shift = self.split_scale()
+        other_scales, other_shift = other.split_scale()
+        if scales is None and other_scales is None and shift == other_shift:
+            return self.plain(self._total + other._total, shift)
         xp = namespace(self.total)
         scales = xp.stack([self.scale, other.scale])
         totals = xp.stack([self.total, other.total])
@@ -186,7 +190,11 @@ class LogSum:
         xp = namespace(self.total)
         largest = self._scales_of_nonzero().max(axis=axis, keepdims=True)
         scale = xp.maximum(largest, NO_SCALE)
-        return type(self)(scale, self.total * xp.exp(xp.fmin(self.scale - scale, 0.0)))
+        totals = self.scale - scale  # each step is in place, as fresh memory costs more than it
+        xp.fmin(totals, 0.0, out=totals)
+        xp.exp(totals, out=totals)
+        totals *= self.total
+        return type(self)(scale, totals)
 
     def _scales_of_nonzero(self) -> Array:
         """A zero's scale means nothing, and must not outweigh another number's."""

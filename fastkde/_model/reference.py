@@ -1,5 +1,6 @@
 """The formula as written, in float64 log space, and array code's walk over all pairs."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,16 +24,25 @@ def pair_terms(kernel_sum: KernelSum[Any], job: PointsJob, span: slice) -> LogSu
     if part.local_scales is not None:
         offsets /= part.local_scales
     if part.folds is None:
-        terms = kernel_sum.terms(offsets.reshape(d, -1), job.derivatives)
+        terms = kernel_sum.terms(offsets.reshape(d, -1), job.derivatives, overwrite=True)
         terms = terms.reshape(m, n, *terms.total.shape[1:])
     else:
         terms = folded_terms(part, job, offsets)
     if part.log_weights is not None:
-        terms = terms.times_exp(part.log_weights[None])
+        terms = _weighted(terms, part.log_weights)
     if job.leave_out is not None:
         is_left_out = job.leave_out[:, None] == job.xp.arange(span.start, span.stop)
         terms = terms.times_exp(job.xp.where(is_left_out, -np.inf, 0.0))
     return terms
+
+
+def _weighted(terms: LogSum, log_weights: Array) -> LogSum:
+    """Plain numbers stay so if float64 can hold the products, which spares an exponential each."""
+    scales, shift = terms.split_scale()
+    if scales is None and terms.total.ndim == 2 and terms.xp is np:
+        with contextlib.suppress(FloatingPointError), np.errstate(under="raise", over="raise"):
+            return LogSum.plain(terms.total * np.exp(log_weights), shift)
+    return terms.times_exp(log_weights[None])
 
 
 def reference_sum(kernel_sum: KernelSum[Any], job: PointsJob, progress: bool = False) -> LogSum:
@@ -68,6 +78,8 @@ def sum_in_blocks(
     pairs = _pairs_per_block(n * m, width, on_device(sums.total))
     span_size = min(pairs // min(max(m, 1), tuning.POINTS_PER_SPAN), n)
     chunk_size = pairs // span_size
+    if n * m > pairs and not on_device(sums.total):
+        _keep_freed_memory(pairs * max(width, tuning.FEWEST_NUMBERS_PER_PAIR))
     tasks: Iterator[tuple[slice, slice]] = (
         (chunk, span) for chunk in slices(m, chunk_size) for span in slices(n, span_size)
     )
@@ -75,9 +87,23 @@ def sum_in_blocks(
         count = math.ceil(m / chunk_size) * math.ceil(n / span_size)
         tasks = with_bar(tasks, count, "all pairs")
     for chunk, span in tasks:
-        part = block(chunk, span)
-        sums[chunk] = part if span.start == 0 else sums[chunk] + part
+        if span.start == 0:
+            so_far = block(chunk, span)
+        else:
+            so_far += block(chunk, span)
+        if span.stop == n:
+            sums[chunk] = so_far
     return sums
+
+
+def _keep_freed_memory(block_numbers: int) -> None:
+    """Lets each block reuse the memory of the one before.
+
+    glibc hands free memory back to the system once it has twice the largest piece that was ever
+    freed. In a process with no large arrays that follows every block, and the page faults triple
+    the time. So this frees one large piece, which costs nothing as it is never touched.
+    """
+    np.empty(min(tuning.ARRAYS_PER_BLOCK * block_numbers, tuning.MOST_KEPT_NUMBERS))
 
 
 def _pairs_per_block(pairs: int, width: int, on_gpu: bool) -> int:

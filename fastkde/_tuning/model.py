@@ -20,9 +20,11 @@ MOST_QUIET_PRODUCTS = 2**18  # of single numbers, in one product of matrices
 # Numbers in a block of pairs. Larger blocks save calls, but a short job would not earn back the
 # fresh memory.
 GPU_BLOCK_NUMBERS = 2**24
-LONG_JOB_BLOCK_NUMBERS = 2**17
+LONG_JOB_BLOCK_NUMBERS = 2**18
 SHORT_JOB_BLOCK_NUMBERS = 2**16
-LONG_JOB_PAIRS = 10**7
+LONG_JOB_PAIRS = 2 * 10**6
 FEWEST_NUMBERS_PER_PAIR = 4  # temporary arrays hold this many in any case
 FEWEST_BLOCK_PAIRS = 64
+ARRAYS_PER_BLOCK = 4  # at least half as many as are alive at a time
+MOST_KEPT_NUMBERS = 2**21  # glibc takes no notice of a piece of 32 MiB
 POINTS_PER_SPAN = 8  # that share the work of laying out a span of samples
