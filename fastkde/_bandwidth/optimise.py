@@ -14,7 +14,9 @@ from scipy.linalg import eigvalsh
 
 from fastkde._bandwidth.forms import Form
 from fastkde._bandwidth.limits import Limits
+from fastkde._engine import repeated
 from fastkde._margins import selectors as margins
+from fastkde._tuning.selectors import FEWEST_PROBES
 from fastkde._util.arrays import Array
 
 
@@ -53,7 +55,8 @@ def descent(
     short_steps = 0
     inverse_hessian: Array | None = None
 
-    here = search.probe(np.zeros(search.size))
+    with repeated(FEWEST_PROBES):
+        here = search.probe(np.zeros(search.size))
     yield search.matrix(here.parameters)
     for _ in range(margins.MOST_STEPS):
         if not here.gradient.any():

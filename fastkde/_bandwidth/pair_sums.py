@@ -10,7 +10,7 @@ from fastkde._bandwidth.lattice_spectrum import LatticeSpectra
 from fastkde._bandwidth.mirrors import Images, KernelPair, MirroredSums
 from fastkde._bandwidth.optimise import Score
 from fastkde._bandwidth.separable import SeparableSums
-from fastkde._engine import Engine, Passes
+from fastkde._engine import Engine, Passes, repeated
 from fastkde._margins import selectors as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
@@ -152,10 +152,11 @@ class PairSums:
 
         sums = np.zeros(len(partials(bandwidth.d, orders)))
         chunks = list(slices(len(job), max(tuning.NUMBERS_PER_FUNCTIONAL_JOB // len(sums), 1)))
-        for chunk in chunks:
+        for done, chunk in enumerate(chunks):
             # The whole job keeps what is known of its points.
             part = job if len(chunks) == 1 else job[chunk]
-            values = engine.solve(part).value(overwrite=True)
+            with repeated(len(chunks) - done):
+                values = engine.solve(part).value(overwrite=True)
             sums += weighted_column_sums(values, rows.shares[chunk], estimate.settings)
         log_peak = estimate.spec.log_normaliser - bandwidth.log_volume
         return sums * (math.exp(log_peak) / estimate.total_weight)

@@ -17,6 +17,7 @@ from fastkde._bandwidth.pair_sums import normal_peak
 from fastkde._bandwidth.rules import RULES, by_rule
 from fastkde._bandwidth.ties import untied
 from fastkde._bandwidth.walls import default_form, suited_to_walls
+from fastkde._engine import Purpose, on_behalf_of
 from fastkde._margins.selectors import BIAS_ORDER, MOST_MIRRORED_AXES
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.kernels import Kernel, KernelSpec
@@ -105,14 +106,24 @@ def _by_selector(observations: Observations, method: str, form: Form) -> Bandwid
         observations = _of_varying_columns(observations)
     _check_dimensions(observations, method, form)
 
-    data, matrix = _selected(observations, method, form)
-    factor = spec.variance**-0.5 if spec.order == 1 else _widening(data, matrix, spec, d)
+    with on_behalf_of(_as_purpose(observations, method)):
+        data, matrix = _selected(observations, method, form)
+        factor = spec.variance**-0.5 if spec.order == 1 else _widening(data, matrix, spec, d)
     if observations.n_eff is not None:
         matrix = _resized(data, matrix, form, spec, observations.n_eff)
     bandwidth = BandwidthMatrix.of_matrix(matrix, data.units)
     if form == "scalar":
         bandwidth = BandwidthMatrix(np.full(d, bandwidth.scales[0]))
     return bandwidth.scaled(factor)
+
+
+def _as_purpose(observations: Observations, method: str) -> Purpose:
+    n, d = observations.samples.coordinates.table.shape
+    cause = f"it sums over the pairs of {n:,} samples with d = {d}"
+    if observations.settings.backend == "numpy":
+        cause += ', on backend="numpy"'
+    remedy = 'Use "auto", which is quick at any size, or fewer samples'
+    return Purpose(f'bandwidth: "{method}"', f"{cause}. {remedy}")
 
 
 def _selected(

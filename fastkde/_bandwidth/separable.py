@@ -17,6 +17,7 @@ import numpy as np
 
 from fastkde._bandwidth.mirrors import other_cells
 from fastkde._bandwidth.optimise import Score
+from fastkde._engine import check_array_code
 from fastkde._margins import selectors as margins
 from fastkde._model.kernel_derivatives import partials
 from fastkde._model.tensors import unwhitened_tensor
@@ -115,6 +116,9 @@ class SeparableSums:
 
     def _blocks(self, matrix: Array, order: int) -> Iterator[tuple[slice, _Terms]]:
         """A few partners at a time, each a row of terms."""
+        terms = len(self._partners) * self._columns.size
+        seconds = terms * tuning.SEPARABLE_TERM_SECONDS
+        check_array_code(seconds, self._estimate.xp, self._estimate.settings)
         size = max(tuning.SEPARABLE_PAIRS_PER_BLOCK // len(self._estimate.samples), 1)
         for block in slices(len(self._partners), size):
             partners = self._columns[:, self._partners[block], None]

@@ -6,6 +6,8 @@ from fastkde._engine.devices import warn_of_fallback
 from fastkde._engine.engine import Engine, Explanation
 from fastkde._engine.passes import ON_THIS_THREAD, Passes
 from fastkde._engine.pinning import CannotRun, pinned
+from fastkde._engine.refusals import check_array_code
+from fastkde._engine.series import Purpose, on_behalf_of, repeated
 from fastkde._engine.shortcut import Shortcut
 from fastkde._methods.boxes.terms import kernel_cdf
 from fastkde._methods.image_products import has_image_products, image_products
@@ -21,15 +23,19 @@ __all__ = [
     "Explanation",
     "Nodes",
     "Passes",
+    "Purpose",
     "Resampler",
     "Shortcut",
     "Step",
     "across_cores",
+    "check_array_code",
     "has_image_products",
     "image_products",
     "kernel_cdf",
+    "on_behalf_of",
     "pair_operations",
     "pinned",
+    "repeated",
     "resampled",
     "timing_tasks",
     "tracing",

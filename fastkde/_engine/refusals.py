@@ -2,17 +2,20 @@
 
 import math
 import os
+from collections.abc import Callable
 
 import numpy as np
 
 from fastkde._backends import cpu
+from fastkde._engine.series import Purpose, current_purpose, current_repeats
 from fastkde._methods.base import Choice, Context
 from fastkde._methods.features import MOST_LOW_DIMENSIONS
 from fastkde._model.jobs import BoxesJob, GridJob, Job, PointsJob
 from fastkde._model.kernels import FunctionKernel
+from fastkde._model.settings import Settings
 from fastkde._tuning import planning
 from fastkde._util import limits
-from fastkde._util.arrays import memory_bytes
+from fastkde._util.arrays import Namespace, memory_bytes
 
 LIMIT_VARIABLE = "FASTKDE_MAX_HOURS"
 _SECONDS_PER_HOUR = 3600
@@ -33,34 +36,57 @@ def check_memory(job: Job) -> None:
     available = memory_bytes(job.xp)
     if job.xp is np:
         available = min(available, limits.memory_limit())
-    if needed > available / 2:
-        raise ValueError(
-            f"points: {columns:,} sums at each of {len(job):,} points need {needed / _GIB:,.1f} "
-            f"GiB, which is over half of the {available / _GIB:,.1f} GiB of memory. Ask for fewer "
-            "points at a time."
-        )
+    if needed <= available / 2:
+        return
+    too_much = (
+        f"{needed / _GIB:,.1f} GiB, which is over half of the {available / _GIB:,.1f} GiB of memory"
+    )
+    purpose = current_purpose.get()
+    if purpose is not None:
+        raise ValueError(f"{purpose.subject} would need {too_much}: {purpose.cause}.")
+    raise ValueError(
+        f"points: {columns:,} sums at each of {len(job):,} points need {too_much}. Ask for fewer "
+        "points at a time."
+    )
 
 
 def check_time(job: Job, choice: Choice, context: Context, is_compiled: bool) -> None:
     """What the method leaves uncertified is checked when its own turn comes."""
-    seconds = choice.plan.seconds
+    seconds = choice.plan.seconds * current_repeats.get()
     if seconds < planning.SECONDS_NEVER_REFUSED or context.settings.progress:
         return
     if context.xp is np and is_compiled:
         seconds *= planning.MEASURED_CORES / context.backend.workers
     elif context.xp is not np and not is_compiled:
         seconds /= planning.GPU_ARRAY_CODE_GAIN
+    _check_hours(seconds, lambda: current_purpose.get() or _described(job, context, is_compiled))
+
+
+def check_array_code(host_seconds: float, xp: Namespace, settings: Settings) -> None:
+    """For work that is no job, on behalf of a purpose."""
+    seconds = host_seconds * current_repeats.get()
+    purpose = current_purpose.get()
+    if purpose is None or seconds < planning.SECONDS_NEVER_REFUSED or settings.progress:
+        return
+    _check_hours(seconds if xp is np else seconds / planning.GPU_ARRAY_CODE_GAIN, lambda: purpose)
+
+
+def _check_hours(seconds: float, describe: Callable[[], Purpose]) -> None:
     hours = seconds / _SECONDS_PER_HOUR
     if hours <= _most_hours():
         return
-    samples = context.kernel_sum.samples
-    cause = _cause(job, context, is_compiled)
+    subject, cause = describe()
     raise ValueError(
-        f"This job would take about {_duration(hours)}: it has {len(samples):,} samples and "
-        f"{len(job):,} {_items(job)} with d = {samples.d}, and {cause}. "
-        f"To run it as it is, pass progress=True, or set the environment variable {LIMIT_VARIABLE} "
-        "to the most hours that a job may take."
+        f"{subject} would take about {_duration(hours)}: {cause}. To run it as it is, make the "
+        f"estimator with progress=True, or set the environment variable {LIMIT_VARIABLE} to the "
+        "most hours that a job may take."
     )
+
+
+def _described(job: Job, context: Context, is_compiled: bool) -> Purpose:
+    samples = context.kernel_sum.samples
+    sizes = f"it has {len(samples):,} samples and {len(job):,} {_items(job)} with d = {samples.d}"
+    return Purpose("This job", f"{sizes}, and {_cause(job, context, is_compiled)}")
 
 
 def _most_hours() -> float:

@@ -2,6 +2,8 @@
 
 NUMBERS_PER_FUNCTIONAL_JOB = 2**24  # points times partial derivatives
 SEPARABLE_PAIRS_PER_BLOCK = 2**14  # so that the arrays stay in the cache
+SEPARABLE_TERM_SECONDS = 1e-8  # for one pair along one axis, at the least
+FEWEST_PROBES = 8  # that a search is taken to need, in judging whether it would take hours
 CONDENSED_FROM = 2**15  # samples in one dimension, for merging close ones to pay
 
 # The spectrum of a lattice. Its nodes are counted once for each mirror image.
