@@ -49,6 +49,8 @@ class BandwidthMatrix:
     @classmethod
     def of_root(cls, root: Array) -> Self:
         """From the lower Cholesky root of H, which is kept as it is."""
+        if len(root) == 1:
+            return cls(root[0].astype(np.float64))
         _, exponents = np.frexp(np.abs(root).sum(axis=1))
         scales = np.ldexp(1.0, exponents)
         core_root = root / scales[:, None]

@@ -3,6 +3,7 @@
 from __future__ import annotations  # so that help() shows the types by their names
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel
 from fastkde._model.settings import Settings
 from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.probabilities import Probabilities
+from fastkde._tuning import compat as tuning
 from fastkde._util.arrays import Array, Computing
 
 _GAUSSIAN = Kernel("gaussian")
@@ -25,7 +28,7 @@ _SETTINGS = Settings()
 
 
 class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
-    """`scipy.stats.gaussian_kde`, with `evaluate`, `pdf` and `logpdf` done by fastkde.
+    """`scipy.stats.gaussian_kde`, with its densities and its slow integrals done by fastkde.
 
     All else is inherited, so attributes, errors and random streams are SciPy's own. The engine
     reads `dataset`, `weights` and `cho_cov` on first use, and again when one of them is assigned.
@@ -100,6 +103,70 @@ class gaussian_kde(scipy.stats.gaussian_kde):  # type: ignore[misc]
         array([-1.692])
         """
         return self._at(x, Estimate.logpdf)
+
+    def integrate_box(
+        self,
+        low_bounds: ArrayLike,
+        high_bounds: ArrayLike,
+        maxpts: int | None = None,
+        *,
+        rng: Any = None,
+    ) -> Any:
+        """The mass in a box.
+
+        Args:
+            low_bounds: Its (d,) lower corner, which may be infinite.
+            high_bounds: Its upper one.
+            maxpts: For SciPy's own integration, which runs if this is given, if d > 3, or if
+                the samples are few.
+            rng: Likewise, in the versions of SciPy that take one.
+
+        Returns:
+            A number. Unless SciPy found it, its absolute error is at most `max(rtol, 1e-10)`.
+
+        Raises:
+            ValueError: As SciPy does, if the corners do not have the data's dimension.
+
+        >>> kde = gaussian_kde([[0.0, 1.0, 3.0], [2.0, 0.0, 1.0]])
+        >>> print(kde.integrate_box([0, 0], [2, np.inf]).round(4))
+        0.3063
+        """
+        if rng is not None:
+            return super().integrate_box(low_bounds, high_bounds, maxpts, rng=rng)
+        gains = self.n >= tuning.FEWEST_SAMPLES_FOR_A_BOX.get(self.d, math.inf)
+        if maxpts is not None or not gains or not _is_plain_box(low_bounds, high_bounds, self.d):
+            return super().integrate_box(low_bounds, high_bounds, maxpts)
+        estimate = _with_covariance(self, self.covariance, self.rtol)
+        with Computing():
+            lower, upper = (
+                reals.exact_coordinates(np.asarray(corner)[None], copy=False)
+                for corner in (low_bounds, high_bounds)
+            )
+            law = Probabilities(estimate, "mass", self.rtol)
+            return law.mass(law.local(lower), law.local(upper))[0]
+
+    def integrate_kde(self, other: scipy.stats.gaussian_kde) -> Any:
+        """The integral of the product of this estimate and another.
+
+        Args:
+            other: One of this class, or of SciPy's.
+
+        Returns:
+            A number, within `rtol` of the exact sum.
+
+        Raises:
+            ValueError: If the two differ in dimension.
+
+        >>> print(gaussian_kde([0.0, 1.0, 3.0]).integrate_kde(gaussian_kde([0.0, 2.0])).round(4))
+        0.1639
+        """
+        if other.d != self.d or max(self.n, other.n) < tuning.FEWEST_SAMPLES_FOR_A_PRODUCT:
+            return super().integrate_kde(other)
+        # Two Gaussians' product integrates to one whose covariance is the sum of theirs.
+        convolved = _with_covariance(self, self.covariance + other.covariance, self.rtol)
+        with Computing():
+            centres = reals.exact_coordinates(_as_columns(other.dataset).T, copy=False)
+            return (convolved.pdf(centres) * np.asarray(other.weights)).sum()
 
     def marginal(self, dimensions: ArrayLike) -> gaussian_kde:
         """The marginal over some of the dimensions.
@@ -186,6 +253,20 @@ def _prepare(dataset: Array, weights: Array, root: Array, rtol: float) -> _Prepa
         settings=_SETTINGS,
     )
     return _Prepared(estimate=estimate, dataset=dataset, weights=weights, root=root)
+
+
+def _with_covariance(kde: gaussian_kde, covariance: Array, rtol: float) -> Estimate:
+    """SciPy's integrals read `covariance`, where its densities read `cho_cov`."""
+    root = np.linalg.cholesky(np.asarray(covariance, np.float64))
+    return _prepare(kde.dataset, kde.weights, root, rtol).estimate
+
+
+def _is_plain_box(low: ArrayLike, high: ArrayLike, d: int) -> bool:
+    """SciPy has its own answers for corners that broadcast, are out of order or have a NaN."""
+    lower = np.asarray(low)
+    upper = np.asarray(high)
+    are_real = all(corner.dtype.kind in "iuf" for corner in (lower, upper))
+    return are_real and lower.shape == upper.shape == (d,) and bool((lower < upper).all())
 
 
 def _as_columns(points: ArrayLike) -> Array:
