@@ -179,7 +179,9 @@ class KernelSum(Generic[AnyKernel]):
         _, upper = Coordinates(kept.samples.value + margins).extremes
         return np.column_stack([lower, upper])
 
-    def terms(self, offsets: Array, derivatives: tuple[int, ...], overwrite: bool = False) -> LogSum:
+    def terms(
+        self, offsets: Array, derivatives: tuple[int, ...], overwrite: bool = False
+    ) -> LogSum:
         """Unweighted, for (d, pairs) offsets that are already divided by the local scales."""
         u = self.bandwidth.whitened(offsets, overwrite).T
         if not derivatives:

@@ -13,7 +13,7 @@ REFERENCE_FACTOR_SECONDS = 2.5e-8  # one axis of a product kernel
 REFERENCE_MATRIX_ENTRY_SECONDS = 5e-11  # in a product with a matrix
 REFERENCE_DERIVATIVE_SECONDS = 4e-8
 REFERENCE_BOX_AXIS_SECONDS = 4e-8
-REFERENCE_CORRELATED_BOX_SECONDS = {2: 8e-7, 3: 8e-6}  # by dimension: a quadrature at each corner
+REFERENCE_CORRELATED_BOX_SECONDS = {2: 2e-7, 3: 1.5e-6}  # by dimension: a quadrature at each edge
 
 # Operations for one pair in a compiled loop
 AXIS_OPERATIONS = {"tensor": 0.25, "expanded": 1.5, "difference": 2.0, "subtract_first": 3.0}

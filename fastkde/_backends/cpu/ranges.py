@@ -75,11 +75,7 @@ def add_range(
     left_out_at = len(group.panel) - c.width
     for tile in range(start, stop, CPU_TILE):
         end = min(tile + CPU_TILE, stop)
-        leaves_out = False
-        for lane in range(len(leave_out)):
-            leaves_out |= tile <= leave_out[lane] < end
-            group.panel[left_out_at + lane] = leave_out[lane] - tile  # exact in float32 too
-
+        leaves_out = _note_left_out(c, group, leave_out, tile, end)
         part = full(c.row, 0.0)
         watched_from = tile
         if c.may_settle and not leaves_out and not count(offset < c.settled_offset):
@@ -128,6 +124,17 @@ def add_range(
             close_moments(c, group)
         total, excess = compensated(c, total, excess, part)
     return Sums(offset=offset, total=total, excess=excess, spare=spare)
+
+
+@inline
+def _note_left_out(c: Value, group: Group, leave_out: Array, tile: int, end: int) -> bool:
+    """Whether a point leaves out a sample of this tile. Their places go in the panel's last row."""
+    left_out_at = len(group.panel) - c.width
+    leaves_out = False
+    for lane in range(len(leave_out)):
+        leaves_out |= tile <= leave_out[lane] < end
+        group.panel[left_out_at + lane] = leave_out[lane] - tile  # exact in float32 too
+    return leaves_out
 
 
 @inline
