@@ -273,7 +273,7 @@ def test_estimates_whose_kernels_are_not_the_rows_are_refused(rng):
     with pytest.raises(ValueError, match=r"regress needs kernels .* debiased"):
         KDE(data, 0.2, backend="numpy").debiased().regress(np.ones(50), [0, 0])
     for options in ({"kernel": "biweight"}, {"bounds": [(0, 1)] * 2}):
-        sliced = KDE(data, 0.2, **options).conditional({1: 0.1})
+        sliced = KDE(data, [[0.04, 0.02], [0.02, 0.04]], **options).conditional({1: 0.1})
         for kde in (sliced, pickle.loads(pickle.dumps(sliced))):
             with pytest.raises(ValueError, match=r"regress needs .* conditional"):
                 kde.regress(np.ones(50), [0.5])

@@ -11,6 +11,9 @@ DISTANT_DEPTH = 1e8
 # That leaves out images. So with bounds it waits until rounding has left no digit of a term.
 DISTANT_DEPTH_WITH_BOUNDS = 1e15
 
+# From so many bandwidths on, a kernel's polynomial is the same for all the terms that matter.
+FARTHEST_POLYNOMIAL = 1e50
+
 # Each turn finds the largest term from a better guess at it, with 15 more digits. Most need two.
 MOST_TURNS_TO_FIND_LARGEST = 4
 

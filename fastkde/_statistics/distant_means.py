@@ -29,7 +29,7 @@ _NONE = np.arange(0)
 def distant_points(estimate: Estimate, points: Coordinates) -> Array:
     """The indices of those that `relative_sums` should serve."""
     spec = estimate.spec
-    if not (isinstance(spec, KernelSpec) and spec.positive_everywhere and len(points)):
+    if not isinstance(spec, KernelSpec) or spec.profile.compact or not len(points):
         return _NONE
     domain = estimate.domain
     depth = margins.DISTANT_DEPTH if domain is None else margins.DISTANT_DEPTH_WITH_BOUNDS
@@ -52,20 +52,54 @@ def distant_points(estimate: Estimate, points: Coordinates) -> Array:
 
 
 def relative_sums(kernel_sum: KernelSum[KernelSpec], job: PointsJob) -> LogSum:
-    """What the job asks for, over each point's largest term. The kernel is positive everywhere."""
+    """What the job asks for, over each point's largest term. The kernel is not compact."""
     xp = job.xp
     kernel_sum = kernel_sum.to_device(xp)
     numbers = LONG_JOB_BLOCK_NUMBERS if xp is np else GPU_BLOCK_NUMBERS
     totals = xp.empty(job.shape)
     for chunk in slices(len(job), math.ceil(numbers / kernel_sum.samples.table.size)):
-        terms = xp.exp(_relative_logs(kernel_sum, job.points[chunk]))
+        terms = _relative_terms(kernel_sum, job.points[chunk])
         totals[chunk, 0] = terms.sum(axis=1)
         totals[chunk, 1:] = terms @ kernel_sum.values
     return LogSum.plain(totals)
 
 
+def _relative_terms(kernel_sum: KernelSum[KernelSpec], points: Coordinates) -> Array:
+    """(m, n): over each point's largest."""
+    xp = points.xp
+    logs = _relative_logs(kernel_sum, points)
+    if kernel_sum.kernel.order == 1:
+        return xp.exp(logs)
+    polynomials = _polynomials(kernel_sum, points)
+    logs += polynomials.log()
+    terms: Array = xp.sign(polynomials.total) * xp.exp(logs - logs.max(axis=1, keepdims=True))
+    return terms
+
+
+def _polynomials(kernel_sum: KernelSum[KernelSpec], points: Coordinates) -> LogSum:
+    """(m, n): a higher-order kernel's factor beside its envelope, in which nothing cancels."""
+    xp = points.xp
+    kernel = kernel_sum.kernel
+    farthest = xp.asarray(margins.FARTHEST_POLYNOMIAL * kernel_sum.bandwidth.scales)[:, None, None]
+    offsets = xp.clip(kernel_sum.samples.offsets_from(points), -farthest, farthest)
+    u = kernel_sum.bandwidth.whitened(offsets.reshape(points.d, -1)).reshape(offsets.shape)
+    if kernel_sum.local_scales is not None:
+        u = u / kernel_sum.local_scales
+    squares = u * u if kernel.product else (u * u).sum(axis=0, keepdims=True)
+    v = squares if kernel.profile.squared else xp.sqrt(squares)
+
+    # In units of the highest power, which could overflow
+    unit = xp.maximum(v, 1.0)
+    degree = len(kernel.profile.polynomial) - 1
+    factors = xp.zeros(v.shape)
+    for power, coefficient in enumerate(kernel.profile.polynomial):
+        factors += coefficient * (v / unit) ** power * unit ** (power - degree)
+    logs = degree * xp.log(unit) + xp.log(abs(factors))
+    return LogSum(logs.sum(axis=0), xp.sign(factors).prod(axis=0))
+
+
 def _relative_logs(kernel_sum: KernelSum[KernelSpec], points: Coordinates) -> Array:
-    """(m, n): of the terms, over each point's largest."""
+    """(m, n): of the weights times the kernel's envelope, over each point's largest."""
     xp = points.xp
     farthest = xp.asarray(FARTHEST * kernel_sum.bandwidth.scales)[:, None]
     largest = xp.zeros(len(points), np.int64)

@@ -44,15 +44,16 @@ def regress(estimate: Estimate, values: Coordinates, points: Coordinates) -> Arr
     scaled_sum = Part(Engine(with_values, estimate.settings))  # the constant factor cancels
     means = _means(estimate, estimate.evaluate(job, scaled_sum), ranges)
 
-    distant = distant_points(estimate, points)
-    if len(distant):
-        sums = estimate.on_support(job[distant], functools.partial(relative_sums, with_values))
-        means[distant] = _means(estimate, sums, ranges)
     has_lobes = isinstance(estimate.spec, KernelSpec) and estimate.spec.order > 1
     if has_lobes and job.rtol > margins.WILD_MEAN_RTOL:
         wild = ranges.wild_rows(means)
         tighter = replace(job[wild], rtol=margins.WILD_MEAN_RTOL)
         means[wild] = _means(estimate, estimate.evaluate(tighter, scaled_sum), ranges)
+
+    distant = distant_points(estimate, points)
+    if len(distant):
+        sums = estimate.on_support(job[distant], functools.partial(relative_sums, with_values))
+        means[distant] = _means(estimate, sums, ranges)
     return means
 
 
