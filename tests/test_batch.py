@@ -107,6 +107,10 @@ def test_higher_orders(rng, compiled, kernel):
         pytest.param({"form": "scalar"}, marks=slow),
         pytest.param({"bandwidth": [[0.02, 0.01], [0.01, 0.03]], "rtol": 1e-12}, marks=slow),
         {"bandwidth": "auto"},
+        {"log": 0},
+        {"log": [0, 1], "bandwidth": "auto"},
+        {"log": 0, "bounds": [(1e-9, 1), (0, 0.7)], "periodic": [1]},
+        pytest.param({"log": 1, "bandwidth": 0.3, "bounds": [(0, 1), (0, None)]}, marks=slow),
     ],
     ids=str,
 )
@@ -115,7 +119,7 @@ def test_options(rng, compiled, options):
     check(drawn(rng, 2), points[4:] if "bounds" in options else points, compiled, **options)
 
 
-@pytest.mark.parametrize("options", [{"log": 0}, {"adaptive": True}, {"n_eff": "chain"}], ids=str)
+@pytest.mark.parametrize("options", [{"adaptive": True}, {"n_eff": "chain", "log": 0}], ids=str)
 def test_options_that_take_the_groups_one_at_a_time(rng, options):
     check(drawn(rng, 2), rng.uniform(size=(9, 2)), "numpy", alone=range(5), **options)
 
@@ -137,6 +141,67 @@ def test_each_groups_own_bandwidth_and_factors(rng):
     for group, part in enumerate(parts):
         kde = KDE(part, matrices[group], adaptive=factors[group])
         assert_allclose(found[group], kde.pdf(points[group]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["full", "diagonal"])
+def test_a_stack_of_bandwidths(rng, compiled, form):
+    parts = drawn(rng, 2)
+    points = rng.uniform(size=(4, 2))
+    matrices = KDEBatch(parts, "scott", form=form).H
+    matrices[1] *= 1e-305
+    batch = KDEBatch(parts, matrices, adjust=2.0, backend=compiled)
+    kdes = [KDE(part, H, adjust=2.0) for part, H in zip(parts, matrices, strict=True)]
+    assert_allclose(batch.H, [kde.H for kde in kdes], rtol=1e-14)
+    assert_allclose(batch.pdf(points), [kde.pdf(points) for kde in kdes], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "bad", [[[1, 2], [2, 1]], [[1, 0.5], [0, 1]], [[-1, 0], [0, 1]], [[1, np.nan], [np.nan, 1]]]
+)
+def test_a_bad_matrix_in_a_stack_is_named(rng, bad):
+    with pytest.raises(ValueError, match="bandwidth: in group 1, "):
+        KDEBatch(drawn(rng, 2, [5, 5]), np.array([np.eye(2), bad]))
+
+
+def test_a_narrow_group_keeps_its_digits_in_logs(rng, compiled):
+    parts = drawn(rng, 2)
+    parts[2][:, 0] = 1e6 + 1e-7 * parts[2][:, 0]
+    check(parts, np.vstack([parts[0], parts[2]]), compiled, alone=[2], log=0)
+
+
+@pytest.mark.parametrize("period", [1.0, 0.25])
+def test_groups_with_no_clear_circular_mean(compiled, period):
+    """Rounding decides where their seams fall."""
+    parts = [np.arange(n) / n * period for n in (4, 5, 6)] + [np.array([0, 0, 0.5]) * period]
+    options = {"bounds": (0, period), "periodic": 0}
+    exact = [kde.H for kde in references(parts, "scott", options)]
+    assert_allclose(KDEBatch(parts, "scott", backend=compiled, **options).H, exact, rtol=1e-12)
+
+
+@slow
+def test_a_group_with_many_images_is_folded_alone(rng):
+    parts = [rng.uniform(size=(n, 4)) for n in (20, 2000, 30)]
+    points = rng.uniform(size=(100, 4))
+    options = {"bounds": [(0, 1)] * 4}
+    with tracing() as steps:
+        logs = KDEBatch(parts, 0.1, backend="numba", **options).logpdf(points)
+    assert steps[0].served.tolist() == [0, 2]
+    exact = [kde.logpdf(points[:5]) for kde in references(parts, 0.1, options)]
+    assert_allclose(logs[:, :5], exact, atol=1e-6)
+
+
+@slow
+@pytest.mark.parametrize("options", [{}, {"n_eff": "chain"}], ids=str)
+def test_large_groups_leave_nothing_prepared(rng, options):
+    data = rng.standard_normal((6, 3000, 2))
+    points = rng.standard_normal((5000, 2))
+    KDEBatch(data[:1], "scott", backend="numba", **options).pdf(points)  # compiles
+    batch = KDEBatch(data, "scott", backend="numba", **options)
+    tracemalloc.start()
+    densities = batch.pdf(points)
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < data.nbytes + densities.nbytes
 
 
 def test_large_offsets_keep_their_digits(rng, compiled):
@@ -246,8 +311,9 @@ def test_progress_is_shown(rng, capsys, backend):
     assert "100%" in capsys.readouterr().err
 
 
-def test_the_default_rule_keeps_many_groups_in_order(rng):
-    data = rng.standard_normal((150, 20, 1))
+@pytest.mark.parametrize("n", [20, 20_000])
+def test_the_default_rule_keeps_the_groups_in_order(rng, n):
+    data = rng.standard_normal((12, n, 1))
     assert_allclose(KDEBatch(data, threads=2).H, [KDE(part).H for part in data], rtol=1e-14)
 
 

@@ -168,3 +168,36 @@ def test_tensors_come_back_as_tensors():
 def test_errors_name_the_argument_and_the_group(data, options, message):
     with pytest.raises(ValueError, match=message):
         KDEBatch(data, **options)
+
+
+@pytest.mark.parametrize("as_mapping", [False, True])
+def test_a_group_keeps_its_index_and_its_dropped_rows(rng, as_mapping):
+    frame = pd.DataFrame({"x": rng.normal(size=12)}, index=list("abcdefghijkl"))
+    frame.iloc[3] = np.nan
+    by = np.array([np.nan, 1, 0, 1, 1, 0, 0, 1, 0, 1, 0, 1])
+    if as_mapping:
+        batch = KDEBatch(dict(iter(frame.groupby(by))), 0.5, dropna=True)
+    else:
+        batch = KDEBatch(frame, 0.5, by=by, dropna=True)
+    for label in (0, 1):
+        alone = KDE(frame[by == label], 0.5, dropna=True)
+        values = frame.x[by == label].iloc[::-1]
+        assert_allclose(batch[label].regress(values, [0.3]), alone.regress(values, [0.3]))
+        assert_allclose(batch[label].logpdf_loo(), alone.logpdf_loo())
+
+
+@pytest.mark.parametrize("widths", [[0.1, 0.2, 0.3], {0: 0.1, 1: 0.2, 2: 0.3}])
+def test_a_width_for_each_group_is_told_its_shape(widths):
+    with pytest.raises((TypeError, ValueError), match=r"each group its own.*\(3, 1, 1\)"):
+        KDEBatch([[0.0, 1.0]] * 3, widths)
+
+
+def test_a_list_of_columns_is_not_taken_for_labels():
+    frame = pd.DataFrame({"x": [0.0, 1.0, 2.0], "a": [0, 0, 1], "b": [0, 1, 1]})
+    with pytest.raises(ValueError, match=r"by: expected one column's name.*several columns"):
+        KDEBatch(frame, 1.0, by=["a", "b"])
+
+
+def test_a_group_of_one_row_is_not_told_to_transpose():
+    with pytest.raises(ValueError, match=r"in group 1, .*Add samples, or pass a numeric"):
+        KDEBatch([[[0, 0], [1, 0], [0, 2]], [[1, 1]]])

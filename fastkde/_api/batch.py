@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastkde._api import batch_fitting, delivery, fitting
+from fastkde._api.batch_choices import Choices
 from fastkde._api.hints import (
     ArrayLike,
     Axes,
@@ -21,6 +22,7 @@ from fastkde._api.hints import (
 from fastkde._api.kde import KDE
 from fastkde._batch import Batch
 from fastkde._inputs import frameworks, missing, options, parsing, regions, stacks
+from fastkde._inputs.stacked_points import as_stacked_points
 from fastkde._model.forms import Form
 from fastkde._model.kernels import KernelLike, as_kernel
 from fastkde._model.settings import BackendName
@@ -30,7 +32,7 @@ from fastkde._util.arrays import Array, Computing
 class _State(NamedTuple):
     batch: Batch
     samples: parsing.ParsedArray  # the form in which the table came, with a few of its rows
-    shape: tuple[int, ...]  # of a result with one value for each row as given
+    given_rows: stacks.GivenRows
 
 
 class KDEBatch:
@@ -110,7 +112,7 @@ class KDEBatch:
         first = stacks.first_array(data)
         with Computing(frameworks.imported(first, "data")):
             table = stacks.as_table(data, by)
-            choices = batch_fitting.Choices(
+            choices = Choices(
                 bandwidth=bandwidth,
                 form=form,
                 adjust=adjust,
@@ -139,7 +141,7 @@ class KDEBatch:
                     among=table.rows_with_a_group(missing.as_switch(dropna)),
                 )
                 batch = batch_fitting.fitted(whole, table.groups(whole.samples.kept), choices)
-        self._adopt(_State(batch, whole.samples, table.shape), frameworks.exporter(first))
+        self._adopt(_State(batch, whole.samples, table.given_rows), frameworks.exporter(first))
 
     @property
     def labels(self) -> Array:
@@ -251,7 +253,7 @@ class KDEBatch:
         """
         with self._on_data():
             scores = missing.for_given_rows(self._batch.logpdf_loo(), self._samples)
-            return self._like_data().values(scores.reshape(self._shape))
+            return self._like_data().values(scores.reshape(self._given_rows.shape))
 
     @frameworks.eager
     def grid(
@@ -304,32 +306,33 @@ class KDEBatch:
         return map(self._member, reversed(range(len(self))))
 
     def __repr__(self) -> str:
-        kernel = self._batch.members[0].kernel
+        kernel = self._batch.first.kernel
         return f"KDEBatch(groups={len(self)}, d={self.d}, kernel={kernel!r})"
 
     def __getstate__(self) -> _State:
         rows = self._samples.coordinates.to_device(np)
-        return _State(self._batch.on_host(), replace(self._samples, coordinates=rows), self._shape)
+        samples = replace(self._samples, coordinates=rows)
+        return _State(self._batch.on_host(), samples, self._given_rows)
 
     def __setstate__(self, state: _State) -> None:
         self._adopt(state, export=None)
 
     def _adopt(self, state: _State, export: frameworks.Export | None) -> None:
         self._batch = state.batch
-        self._shape = state.shape
+        self._given_rows = state.given_rows
         self._export = export
         with Computing(state.samples.coordinates.table):
-            rows = state.batch.members[0].samples[:1]
+            rows = state.batch.first.samples[:1]
         self._samples = replace(state.samples, coordinates=rows)
 
     @frameworks.eager
     def _member(self, group: int) -> KDE:
         with self._on_data():
-            estimate = self._batch.members[group]
+            estimate = self._batch.member(group)
         if self._batch.settings.progress:
             estimate = replace(estimate, settings=self._batch.settings)
         kde = object.__new__(KDE)
-        given = stacks.of_group(self._samples, self._batch.groups, group)
+        given = self._given_rows.of_group(self._samples, group)
         kde._adopt(estimate, given, self._export)
         return kde
 
@@ -342,7 +345,7 @@ class KDEBatch:
         export = frameworks.exporter(points)
         points = frameworks.imported(points, "points")
         with Computing(points, self._samples.coordinates.table):
-            parsed = stacks.as_points(points, self._samples, len(self))
+            parsed = as_stacked_points(points, self._samples, len(self))
             dtype = parsing.result_dtype(self._samples.dtype, parsed.dtype)
             are_shared = len(parsed.shape) < 2
             values = self._batch.densities(

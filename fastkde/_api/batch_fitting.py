@@ -1,17 +1,15 @@
 """Builds a `Batch` from the observations of all its groups."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from fastkde._api import fitting
-from fastkde._bandwidth import RULES, Observations, check_choice
+from fastkde._api.batch_choices import Choices, checked
+from fastkde._bandwidth import RULES, SELECTORS, Observations
 from fastkde._bandwidth.chains import chain_size
-from fastkde._bandwidth.in_bulk import Chosen, by_rule_in_bulk
-from fastkde._batch import Batch, Stack, in_turn, is_in_range
-from fastkde._engine import Passes
-from fastkde._inputs import options, parsing, reals
+from fastkde._bandwidth.in_bulk import Chosen, by_rule_in_bulk, given_in_bulk
+from fastkde._batch import Batch, BeforeLogs, Stack, in_turn, is_in_range, keep_their_digits
 from fastkde._inputs.groups import Groups
 from fastkde._margins.batches import LEAST_WIDTH
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -19,40 +17,14 @@ from fastkde._model.bandwidth_stack import BandwidthStack
 from fastkde._model.settings import Settings
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.group_weights import GroupWeights
-from fastkde._statistics.log_axes import as_log_axes
-from fastkde._tuning.batches import MOST_GROUPS_FITTED_ON_GPU
-from fastkde._util.arrays import Array, namespace, to_device, to_host
-
-_STACK_AXES = 3  # groups, and H's own two
-
-
-@dataclass(frozen=True, kw_only=True)
-class Choices:
-    """The arguments of `KDEBatch` that each group takes on its own, as the user gave them."""
-
-    bandwidth: Any
-    form: Any
-    adjust: Any
-    is_chain: bool
-    log: Any
-    adaptive: Any
-    rtol: Any
-    atol: Any
-
-    @property
-    def vary_only_in_bandwidth(self) -> bool:
-        """Whether the groups' estimates differ in nothing else but their rows."""
-        is_fixed = isinstance(self.adaptive, bool | np.bool_) and not self.adaptive
-        return is_fixed and not (self.log or self.is_chain)
-
-    def bandwidth_of(self, group: int) -> Any:
-        return self.bandwidth[group] if _is_stack(self.bandwidth) else self.bandwidth
+from fastkde._tuning.batches import FEWEST_NUMBERS_FOR_THREADS, MOST_GROUPS_FITTED_ON_GPU
+from fastkde._util.arrays import Array, to_device
 
 
 def fitted(whole: Observations, groups: Groups, choices: Choices) -> Batch:
     """`whole` is in the data's units, and has the rows in the order given."""
     settings = whole.settings
-    choices = _checked(choices, whole, groups)
+    choices = checked(choices, whole, groups)
     whole = _sorted(replace(whole, settings=replace(settings, progress=False)), groups)
     weights = GroupWeights.of(groups, whole.weights, whole.counts)
     if choices.vary_only_in_bandwidth:
@@ -61,9 +33,9 @@ def fitted(whole: Observations, groups: Groups, choices: Choices) -> Batch:
     def alone(group: int) -> Estimate:
         return _fitted_alone(whole, groups, group, choices)
 
-    members = in_turn(
-        alone, range(len(groups)), groups, settings, across_threads=_is_on_host(whole)
-    )
+    every = list(range(len(groups)))
+    across_threads = _gain_from_threads(whole, groups.sizes, choices)
+    members = in_turn(alone, every, groups, settings, across_threads=across_threads)
     return Batch(groups, list(members), settings)
 
 
@@ -73,11 +45,12 @@ def _stacked(
     bandwidth = choices.bandwidth
     d = whole.samples.coordinates.d
     rule = bandwidth if isinstance(bandwidth, str) else None
-    if rule is None and not _is_stack(bandwidth):
+    smoothed = _smoothed(whole, choices)
+    if rule is None and not choices.has_each_groups_matrix:
         bandwidths = BandwidthStack.blank(d, 1)
-        singles = {0: fitting.chosen_bandwidth(whole, bandwidth, choices.form, choices.adjust)}
+        singles = {0: fitting.chosen_bandwidth(smoothed, bandwidth, choices.form, choices.adjust)}
     else:
-        bandwidths, is_sure = _in_bulk(whole, weights, choices)
+        bandwidths, is_sure = _in_bulk(smoothed, weights, choices)
         rest = np.flatnonzero(~is_sure).tolist()
         singles = _one_by_one(whole, weights.groups, rest, choices, settings)
     bandwidths = bandwidths.with_some(singles)
@@ -87,7 +60,7 @@ def _stacked(
     if whole.domain is not None and whole.domain.periodic.any():
         narrowest = np.nan_to_num(bandwidths.finest_widths()).min(axis=1).clip(LEAST_WIDTH)
     pooled = fitting.fitted(
-        whole,
+        smoothed,
         bandwidth=narrowest,
         form=None,
         adjust=1.0,
@@ -96,15 +69,28 @@ def _stacked(
         atol=choices.atol,
     )
     pooled = replace(pooled, rule=rule, form=choices.form, adjust=choices.adjust)
-    return Stack(pooled=pooled, weights=weights, bandwidths=bandwidths, singles=singles)
+    return Stack(
+        pooled=pooled,
+        weights=weights,
+        bandwidths=bandwidths,
+        singles=singles,
+        before_logs=_before_logs(whole, choices),
+    )
 
 
-def _in_bulk(whole: Observations, weights: GroupWeights, choices: Choices) -> Chosen:
-    method = choices.bandwidth
-    if not (isinstance(method, str) and method in RULES):
-        return Chosen.of_none(whole.samples.coordinates.d, len(weights.groups))
-    bandwidths, is_sure = by_rule_in_bulk(whole, weights, method, choices.form, choices.rtol)
-    bandwidths = bandwidths.scaled(choices.adjust)
+def _in_bulk(smoothed: Observations, weights: GroupWeights, choices: Choices) -> Chosen:
+    bandwidth = choices.bandwidth
+    samples = smoothed.samples.coordinates
+    if isinstance(bandwidth, str) and bandwidth in RULES:
+        chosen = by_rule_in_bulk(smoothed, weights, bandwidth, choices.form, choices.rtol)
+    elif choices.has_each_groups_matrix and choices.form is None:
+        chosen = given_in_bulk(bandwidth, choices.rtol)
+    else:
+        return Chosen.of_none(samples.d, len(weights.groups))
+    is_sure = chosen.is_sure & is_in_range(chosen.bandwidths.widths)
+    if smoothed.log_axes is not None:
+        is_sure &= keep_their_digits(smoothed.log_axes, samples, chosen.bandwidths, choices.rtol)
+    bandwidths = chosen.bandwidths.scaled(choices.adjust)
     return Chosen(bandwidths, is_sure & is_in_range(bandwidths.widths))
 
 
@@ -122,67 +108,19 @@ def _one_by_one(
         bandwidth = choices.bandwidth_of(group)
         return fitting.chosen_bandwidth(own, bandwidth, choices.form, choices.adjust)
 
-    matrices = in_turn(alone, rest, groups, settings, across_threads=_is_on_host(whole))
+    across_threads = _gain_from_threads(whole, groups.sizes[rest], choices)
+    matrices = in_turn(alone, rest, groups, settings, across_threads=across_threads)
     return dict(zip(rest, matrices, strict=True))
 
 
-def _is_on_host(whole: Observations) -> bool:
-    """If not, a helper thread would be on the wrong stream, and perhaps on the wrong GPU."""
-    return whole.samples.coordinates.xp is np and whole.settings.backend != "cupy"
-
-
-def _checked(choices: Choices, whole: Observations, groups: Groups) -> Choices:
-    """Read once, so that no group is blamed for a fault that they all share."""
-    samples = whole.samples
-    d = samples.coordinates.d
-    log_axes = as_log_axes(choices.log, samples, whole.domain)
-    rtol, atol = parsing.as_tolerances(choices.rtol, choices.atol, samples.dtype)
-    adjust = options.as_adjust(choices.adjust)
-
-    bandwidth = choices.bandwidth
-    if isinstance(bandwidth, str):
-        check_choice(bandwidth, "full" if choices.form is None else choices.form, whole.kernel, d)
-    elif _is_stack(bandwidth):
-        bandwidth = _as_stack(bandwidth, len(groups), d)
-    else:
-        in_logs = replace(whole, log_axes=log_axes)
-        fitting.chosen_bandwidth(in_logs, bandwidth, choices.form, adjust)
-
-    adaptive = choices.adaptive
-    if not isinstance(adaptive, bool | np.bool_):
-        read = Passes.of(whole.settings).read
-        adaptive = _in_order(parsing.as_local_scales(adaptive, samples, read), groups)
-    log = () if log_axes is None else tuple(log_axes.axes)
-    return replace(
-        choices,
-        bandwidth=bandwidth,
-        adjust=adjust,
-        log=log,
-        adaptive=adaptive,
-        rtol=rtol,
-        atol=atol,
-    )
-
-
-def _is_stack(bandwidth: Any) -> bool:
-    """Whether it has an H for each group."""
-    if isinstance(bandwidth, list | tuple) and bandwidth:
-        return np.ndim(bandwidth[0]) == _STACK_AXES - 1
-    return getattr(bandwidth, "ndim", 0) == _STACK_AXES
-
-
-def _as_stack(bandwidth: Any, count: int, d: int) -> Array:
-    stack = to_host(reals.numeric(bandwidth, "bandwidth"))
-    if stack.shape != (count, d, d):
-        raise ValueError(
-            f"bandwidth: expected shape ({count}, {d}, {d}), an H for each group; "
-            f"got {stack.shape}."
-        )
-    return stack
-
-
-def _in_order(values: Array, groups: Groups) -> Array:
-    return values if groups.order is None else values[to_device(groups.order, namespace(values))]
+def _gain_from_threads(whole: Observations, sizes: Array, choices: Choices) -> bool:
+    """For fits to groups of these sizes. A helper thread would be on a GPU's wrong stream."""
+    samples = whole.samples.coordinates
+    if samples.xp is not np or whole.settings.backend == "cupy":
+        return False
+    if isinstance(choices.bandwidth, str) and choices.bandwidth in SELECTORS:
+        return True
+    return bool(sizes.sum() * samples.d >= FEWEST_NUMBERS_FOR_THREADS * len(sizes))
 
 
 def _sorted(whole: Observations, groups: Groups) -> Observations:
@@ -193,8 +131,8 @@ def _sorted(whole: Observations, groups: Groups) -> Observations:
     return replace(
         whole,
         samples=replace(samples, coordinates=coordinates, index=None, kept=None),
-        weights=None if whole.weights is None else _in_order(whole.weights, groups),
-        counts=None if whole.counts is None else _in_order(whole.counts, groups),
+        weights=None if whole.weights is None else groups.in_order(whole.weights),
+        counts=None if whole.counts is None else groups.in_order(whole.counts),
     )
 
 
@@ -222,12 +160,21 @@ def _observed_alone(whole: Observations, rows: slice, choices: Choices) -> Obser
         weights=None if whole.weights is None else whole.weights[rows],
         counts=None if whole.counts is None else whole.counts[rows],
     )
-    # Logarithms keep their digits only in a unit that suits the group's own values.
-    log_axes = as_log_axes(choices.log, samples, whole.domain)
-    if log_axes is not None:
-        own.samples = replace(samples, coordinates=log_axes.smoothed(coordinates))
-        own.domain = log_axes.smoothed_domain(whole.domain)
-        own.log_axes = log_axes
-    if choices.is_chain:
-        own.n_eff = chain_size(own)
-    return own
+    own = _smoothed(own, choices)
+    return replace(own, n_eff=chain_size(own)) if choices.is_chain else own
+
+
+def _before_logs(observations: Observations, choices: Choices) -> BeforeLogs | None:
+    if not choices.log:
+        return None
+    return BeforeLogs(observations.samples, observations.domain, choices.log)
+
+
+def _smoothed(observations: Observations, choices: Choices) -> Observations:
+    """From the data's units to the coordinates in which the samples are smoothed."""
+    before_logs = _before_logs(observations, choices)
+    if before_logs is None:
+        return observations
+    coordinates, domain, log_axes = before_logs.in_logs(slice(None))
+    samples = replace(observations.samples, coordinates=coordinates)
+    return replace(observations, samples=samples, domain=domain, log_axes=log_axes)

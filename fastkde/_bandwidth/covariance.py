@@ -53,7 +53,7 @@ def _check_count(moments: Moments, diagonal: bool) -> None:
     fewest = 2 if diagonal else d + 1
     if moments.count < fewest or moments.pair_weight == 0:
         way_out = "Add samples, or pass a numeric bandwidth."
-        if d > 1:
+        if d > 1 and moments.count > 1:
             way_out = f"Add samples, transpose the data if its rows are not the samples, {_WAY_OUT}"
         raise ValueError(
             "bandwidth: a rule needs more samples than dimensions, but the data have "

@@ -1,10 +1,9 @@
-"""A rule of thumb for many small groups at once.
+"""The bandwidths of many small groups at once, by a rule of thumb or as given.
 
 It serves only the plain cases, in which it is sure of the H that `select` would give. The rest,
 among them all that raise an error, are left to `select`.
 """
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from fastkde._bandwidth.rules import RULES
 from fastkde._engine import BatchEngine
 from fastkde._margins import batches as margins
 from fastkde._margins import selectors
-from fastkde._margins.statistics import CORNER_SAMPLES, SPILL_REACH
+from fastkde._margins.statistics import CORNER_SAMPLES
 from fastkde._model.bandwidth_stack import BandwidthStack
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import KernelSpec
@@ -74,6 +73,21 @@ def by_rule_in_bulk(
     return _suited_to_walls(Chosen(bandwidths, is_sure), samples, domain, spec, weights, n)
 
 
+def given_in_bulk(matrices: Array, rtol: float) -> Chosen:
+    """From the user's (B, d, d) H. It is sure of the symmetric and well conditioned ones."""
+    count, d, _ = matrices.shape
+    matrices = np.moveaxis(matrices, 0, -1).astype(np.float64)
+    if not matrices[~np.eye(d, dtype=bool)].any():
+        bandwidths = BandwidthStack.of_matrices(np.einsum("iig->ig", matrices))
+        return Chosen(bandwidths, np.ones(count, bool))
+    if d > tuning.MOST_CORRELATED_AXES:
+        return Chosen.of_none(d, count)
+    bandwidths = BandwidthStack.of_matrices(matrices)
+    is_symmetric = (matrices == matrices.swapaxes(0, 1)).all(axis=(0, 1))
+    is_accurate = bandwidths.inflation <= margins.most_magnification(rtol)
+    return Chosen(bandwidths, is_symmetric & is_accurate)
+
+
 def _is_diagonal(form: Form | None, d: int) -> bool:
     return d == 1 or form not in (None, "full")
 
@@ -127,25 +141,20 @@ def _covariances(
 def _unrolled(
     samples: Coordinates, domain: Domain, weights: GroupWeights
 ) -> tuple[Coordinates, Array]:
-    """As `Domain.unrolled`, and whether rounding had no say in where each group's seams fell."""
+    """Each group about its own circular mean, and whether rounding had no say in its seams."""
     groups = weights.groups
-    shifts = np.zeros(samples.table.shape)
-    is_clear = np.ones(len(groups), bool)
-    for axis in np.flatnonzero(domain.periodic).tolist():
-        period = float(domain.length[axis])
-        above_lower, _ = domain.clearances(samples, axis)
-        turns = above_lower / period
-        sine = weights.means(np.sin(math.tau * turns))
-        cosine = weights.means(np.cos(math.tau * turns))
-        from_mean = turns - groups.spread(np.arctan2(sine, cosine) / math.tau % 1)
-        whole_turns = np.rint(from_mean)
-        shifts[:, axis] = -period * whole_turns
-        farthest = groups.reduced(np.maximum, np.abs(from_mean - whole_turns))
-        is_clear &= farthest < 0.5 - margins.NEAREST_TO_SEAM
-        is_clear &= np.hypot(sine, cosine) > margins.LEAST_RESULTANT
-    if samples.residual is None:
-        return Coordinates(samples.value + shifts), is_clear
-    return samples.shifted(shifts), is_clear
+    is_in_doubt = np.zeros(len(samples), bool)
+
+    def resultant(sines: Array, cosines: Array) -> tuple[Array, Array]:
+        sine = groups.spread(weights.means(sines))
+        cosine = groups.spread(weights.means(cosines))
+        along = sines * sine + cosines * cosine
+        across = sines * cosine - cosines * sine
+        is_in_doubt[np.maximum(along, np.abs(across)) < margins.SEAM_CLEARANCE] = True
+        return sine, cosine
+
+    unrolled = domain.unrolled_towards(samples, resultant)
+    return unrolled, ~groups.reduced(np.logical_or, is_in_doubt)
 
 
 def _suited_to_walls(
@@ -156,17 +165,17 @@ def _suited_to_walls(
     weights: GroupWeights,
     n: Array | float,
 ) -> Chosen:
-    """As `walls.suited_to_walls`."""
+    """What `walls.suited_to_walls` makes of each group's H, from all of its rows."""
     bandwidths, is_sure = chosen
     groups = weights.groups
-    must_lie_along_axes = spec.product and not spec.is_gaussian
+    must_lie_along_axes = walls.must_lie_along_axes(spec)
     if np.count_nonzero(domain.hard) == 1 and not must_lie_along_axes:
         return chosen
-    reaches = SPILL_REACH * spec.variance**0.5 * bandwidths.widths
+    reaches = walls.reaches_of(spec, bandwidths.widths)
     spills = walls.spills(samples.to_device(np), domain, reaches.repeat(groups.sizes, axis=1))
     if must_lie_along_axes:
         does_spill = groups.reduced(np.maximum, spills.max(axis=0)) > 0
-        return Chosen(_decoupled(bandwidths, domain.hard[:, None] & does_spill), is_sure)
+        return Chosen(walls.decoupled(bandwidths, domain.hard[:, None] & does_spill), is_sure)
 
     corner_masses = np.zeros((samples.d, samples.d, len(groups)))
     hard_axes = np.flatnonzero(domain.hard).tolist()
@@ -176,15 +185,4 @@ def _suited_to_walls(
             corner_masses[axis, other] = masses
             corner_masses[other, axis] = masses
     is_sure = is_sure & (groups.sizes <= CORNER_SAMPLES)  # or some rows would stand for the rest
-    while True:
-        is_skewing = walls.skewing_axes(bandwidths, corner_masses, n) & is_sure
-        if not is_skewing.any():
-            return Chosen(bandwidths, is_sure)
-        bandwidths = _decoupled(bandwidths, is_skewing)
-
-
-def _decoupled(bandwidths: BandwidthStack, axes: Array) -> BandwidthStack:
-    """The (d, B) marked axes narrow, so that each kernel keeps its volume."""
-    swollen = bandwidths.decoupled(axes)
-    narrowing = np.exp((bandwidths.log_volume - swollen.log_volume) / axes.sum(axis=0))
-    return swollen.scaled(np.where(axes, narrowing, 1.0))
+    return Chosen(walls.without_skew(bandwidths, corner_masses * is_sure, n), is_sure)

@@ -5,7 +5,7 @@ density flat. Where the walls of two axes meet, a kernel with correlation rho mu
 1 + (2 / pi) arcsin(rho). So H keeps its correlations, except at a corner that the data reach.
 """
 
-import math
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from fastkde._model.kernels import KernelSpec
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.thinning import thinned
 from fastkde._util.arrays import Array, to_host
+
+Bandwidths = TypeVar("Bandwidths", BandwidthMatrix, BandwidthStack)
 
 _BIAS_ORDER = 4  # the squared bias goes as this power of the width
 
@@ -44,13 +46,12 @@ def suited_to_walls(bandwidth: BandwidthMatrix, observations: Observations) -> B
         return bandwidth
     spec = observations.kernel.spec(bandwidth.d)
     assert isinstance(spec, KernelSpec)
-    reaches = SPILL_REACH * spec.variance**0.5 * bandwidth.widths
+    reaches = reaches_of(spec, bandwidth.widths)
     coordinates = observations.samples.coordinates
     if not spills(coordinates.exact_extremes, domain, reaches).any():
         return bandwidth
-    if spec.product and not spec.is_gaussian:
-        # It has a mass in boxes, marginals and conditionals only if it lies along the axes.
-        return _decoupled(bandwidth, domain.hard)
+    if must_lie_along_axes(spec):
+        return decoupled(bandwidth, domain.hard)
     if np.count_nonzero(domain.hard) == 1:
         return bandwidth
 
@@ -58,11 +59,27 @@ def suited_to_walls(bandwidth: BandwidthMatrix, observations: Observations) -> B
     spilt = spills(rows, domain, reaches)
     corner_masses = (spilt * shares) @ spilt.T
     np.fill_diagonal(corner_masses, 0.0)
+    return without_skew(bandwidth, corner_masses, observations.effective_size)
+
+
+def must_lie_along_axes(spec: KernelSpec) -> bool:
+    """Whether it has a mass in boxes, marginals and conditionals only then."""
+    return spec.product and not spec.is_gaussian
+
+
+def reaches_of(spec: KernelSpec, widths: Array) -> Array:
+    """How near to a wall a sample must be for its kernel to spill over it."""
+    reaches: Array = SPILL_REACH * spec.variance**0.5 * widths
+    return reaches
+
+
+def without_skew(bandwidth: Bandwidths, corner_masses: Array, n: float | Array) -> Bandwidths:
+    """For one H and (d, d) masses beyond each pair of axes' walls, or a stack and (d, d, B)."""
     while True:
-        is_skewing = skewing_axes(bandwidth, corner_masses, observations.effective_size)
+        is_skewing = _skewing_axes(bandwidth, corner_masses, n)
         if not is_skewing.any():
             return bandwidth
-        bandwidth = _decoupled(bandwidth, is_skewing)
+        bandwidth = decoupled(bandwidth, is_skewing)
 
 
 def _representatives(samples: Coordinates, weights: Array | None) -> tuple[Coordinates, Array]:
@@ -86,7 +103,7 @@ def spills(rows: Coordinates, domain: Domain, reaches: Array) -> Array:
     return spilt
 
 
-def skewing_axes(
+def _skewing_axes(
     bandwidth: BandwidthMatrix | BandwidthStack, corner_masses: Array, n: float | Array
 ) -> Array:
     """Those whose correlations misplace more mass in corners than they save elsewhere.
@@ -102,8 +119,8 @@ def skewing_axes(
     return CORNER_IMPORTANCE * skews > losses
 
 
-def _decoupled(bandwidth: BandwidthMatrix, axes: Array) -> BandwidthMatrix:
+def decoupled(bandwidth: Bandwidths, axes: Array) -> Bandwidths:
     """The marked axes narrow by as much as the loss of their correlations swells the kernel."""
     swollen = bandwidth.decoupled(axes)
-    narrowing = math.exp((bandwidth.log_volume - swollen.log_volume) / np.count_nonzero(axes))
-    return BandwidthMatrix(swollen.scales * np.where(axes, narrowing, 1.0), swollen.core)
+    narrowing = np.exp((bandwidth.log_volume - swollen.log_volume) / axes.sum(axis=0).clip(1))
+    return type(swollen)(swollen.scales * np.where(axes, narrowing, 1.0), swollen.core)

@@ -20,6 +20,7 @@ from fastkde._statistics import capabilities, grids
 from fastkde._statistics.distribution import distribution_of
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Namespace, to_device
+from fastkde._util.caching import cached_property
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -32,9 +33,19 @@ class Batch:
     members: Stack | list[Estimate]  # they show no progress, as the batch does
     settings: Settings
 
+    def member(self, group: int) -> Estimate:
+        """A new one, as the lattices and trees of all the groups would far outweigh their rows."""
+        member = self.members[group]
+        return member if isinstance(self.members, Stack) else replace(member)
+
+    @cached_property
+    def first(self) -> Estimate:
+        """For what all the groups have in common."""
+        return self.members[0]
+
     @property
     def xp(self) -> Namespace:
-        return self.members[0].xp
+        return self.first.xp
 
     @property
     def H(self) -> Array:
@@ -52,7 +63,7 @@ class Batch:
     ) -> Array:
         """(B, m), at m points that all groups share, or at m of each group's own."""
         if logarithm:
-            capabilities.require(self.members[0], "logpdf")
+            capabilities.require(self.first, "logpdf")
         xp = points.xp
         count = len(self.groups)
         m = len(points) if are_shared else len(points) // count
@@ -61,7 +72,7 @@ class Batch:
         values = self._finished(sums, count * m, xp, dtype, logarithm).reshape(count, m)
 
         def alone(group: int) -> Array:
-            distribution = distribution_of(self.members[group])
+            distribution = distribution_of(self.member(group))
             density = distribution.logpdf if logarithm else distribution.pdf
             return density(points if are_shared else points[group * m : (group + 1) * m], dtype)
 
@@ -71,7 +82,7 @@ class Batch:
 
     def logpdf_loo(self) -> Array:
         """For the rows in their order before they were sorted."""
-        capabilities.require(self.members[0], "logpdf_loo")
+        capabilities.require(self.first, "logpdf_loo")
         xp = self.xp
         groups = self.groups
         together = self._together(groups.sizes, xp)
@@ -79,7 +90,7 @@ class Batch:
         scores = self._finished(sums, int(groups.edges[-1]), xp, _FLOAT64, logarithm=True)
 
         def alone(group: int) -> Array:
-            return distribution_of(self.members[group]).logpdf_loo()
+            return distribution_of(self.member(group)).logpdf_loo()
 
         for group, found in self._for_the_rest(alone, sums):
             scores[groups.rows(group)] = to_device(found, xp)
@@ -93,17 +104,16 @@ class Batch:
         xp = self.xp
         axes = shared_axes(self.members, size, extent, names)
         shape = (len(self.groups), *map(len, axes))
-        if self.members[0].log_axes is not None:  # the nodes need not be evenly spaced in the logs
+        if self.first.log_axes is not None:  # the nodes need not be evenly spaced in the logs
             values = self.densities(_nodes(axes, xp), _FLOAT64, are_shared=True, logarithm=False)
             return axes, values.reshape(shape)
         together = self._together(math.prod(map(len, axes)), xp)
         sums = None if together is None else together.densities(_nodes(axes, xp), are_shared=True)
-        values = self._finished(sums, math.prod(shape), xp, _FLOAT64, logarithm=False).reshape(
-            shape
-        )
+        values = self._finished(sums, math.prod(shape), xp, _FLOAT64, logarithm=False)
+        values = values.reshape(shape)
 
         def alone(group: int) -> Array:
-            return grids.grid_density(self.members[group], axes)
+            return grids.grid_density(self.member(group), axes)
 
         for group, found in self._for_the_rest(alone, sums):
             values[group] = to_device(found, xp)

@@ -64,12 +64,15 @@ def _outer_ends(members: Stack | list[Estimate]) -> tuple[Array, Array]:
     rows = to_host(pooled.samples.rounded)
     lows = members.groups.reduced(np.minimum, rows).T - reaches
     highs = members.groups.reduced(np.maximum, rows).T + reaches
-    if pooled.domain is None:
+    if pooled.domain is not None:
+        least, greatest = pooled.domain.inner_ends
+        lows[pooled.domain.closed] = -np.inf  # a grid runs from one bound to the other
+        highs[pooled.domain.closed] = np.inf
+        lows = np.maximum(lows, least[:, None])
+        highs = np.minimum(highs, greatest[:, None])
+    if pooled.log_axes is None:
         return lows, highs
-    least, greatest = pooled.domain.inner_ends
-    lows[pooled.domain.closed] = -np.inf  # a grid runs from one bound to the other
-    highs[pooled.domain.closed] = np.inf
-    return np.maximum(lows, least[:, None]), np.minimum(highs, greatest[:, None])
+    return pooled.log_axes.in_data_units(lows.T).T, pooled.log_axes.in_data_units(highs.T).T
 
 
 def _own_box(member: Estimate, sizes: list[int]) -> Array:

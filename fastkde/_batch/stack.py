@@ -1,10 +1,11 @@
 """The estimates of many groups, held side by side in a few arrays."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastkde._batch.logs import BeforeLogs, keep_their_digits
 from fastkde._inputs.groups import Groups
 from fastkde._margins import batches as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -27,14 +28,13 @@ class Frames(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Stack:
-    """A group's own `Estimate` is built only when it is asked for."""
+    """A group's own `Estimate` is built anew whenever it is asked for."""
 
     pooled: Estimate  # of all the rows, in the groups' order; its bandwidth is no group's
     weights: GroupWeights
     bandwidths: BandwidthStack  # one for each group, or one for all
     singles: dict[int, BandwidthMatrix]  # those of them that were found one at a time, as found
-
-    _members: dict[int, Estimate] = field(default_factory=dict, init=False, repr=False)
+    before_logs: BeforeLogs | None  # None if no axis is in logs
 
     @property
     def groups(self) -> Groups:
@@ -44,25 +44,26 @@ class Stack:
         return len(self.groups)
 
     def __getitem__(self, group: int) -> Estimate:
-        if group not in self._members:
-            self._members[group] = self._member(group)
-        return self._members[group]
-
-    def _member(self, group: int) -> Estimate:
         pooled = self.pooled
         rows = self.groups.rows(group)
         place = min(group, len(self.bandwidths) - 1)
         matrix = self.singles[place] if place in self.singles else self.bandwidths[place]
-        return replace(
+        member = replace(
             pooled,
             samples=pooled.samples[rows],
             weights=None if pooled.weights is None else pooled.weights[rows],
             counts=None if pooled.counts is None else pooled.counts[rows],
             bandwidth=matrix.for_kernel(pooled.spec),
         )
+        if self.before_logs is None:
+            return member
+        samples, domain, log_axes = self.before_logs.in_logs(rows)
+        member = replace(member, domain=domain, log_axes=log_axes)
+        return replace(member, samples=member.wrapped(samples))
 
     def on_host(self) -> Self:
-        return replace(self, pooled=self.pooled.on_host())
+        before_logs = None if self.before_logs is None else self.before_logs.on_host()
+        return replace(self, pooled=self.pooled.on_host(), before_logs=before_logs)
 
     @property
     def H(self) -> Array:
@@ -76,11 +77,16 @@ class Stack:
     @cached_property
     def frames(self) -> Frames:
         bandwidths = self.bandwidths
-        most = margins.most_magnification(self.pooled.rtol)
+        pooled = self.pooled
+        most = margins.most_magnification(pooled.rtol)
         widths = bandwidths.widths
         is_accurate = (bandwidths.inflation <= most) & is_in_range(widths)
+        if pooled.log_axes is not None:
+            is_accurate &= keep_their_digits(
+                pooled.log_axes, pooled.samples, bandwidths, pooled.rtol
+            )
         whitening = bandwidths.whitening
-        if bandwidths.core is None or not self.pooled.spec.product:
+        if bandwidths.core is None or not pooled.spec.product:
             return Frames(whitening, widths, is_accurate)
 
         # A product kernel needs the symmetric root. If W = U S V^T, its inverse is V S V^T.

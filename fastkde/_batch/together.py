@@ -15,6 +15,7 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._model.grouped import GroupedJob, GroupedSum
 from fastkde._model.logsum import LogSum
 from fastkde._model.settings import Settings
+from fastkde._statistics.log_axes import LogAxes
 from fastkde._util.arrays import Array, to_device, to_host
 
 
@@ -56,8 +57,12 @@ class Together:
         count = len(self.stack)
         m = len(points) if are_shared else len(points) // count
         edges = np.arange(count + 1, dtype=np.int64) * m
-        rtol = self.stack.pooled.rtol
-        return self._sums(GroupedJob(points=points, edges=edges, rtol=rtol, are_shared=are_shared))
+        pooled = self.stack.pooled
+        job = GroupedJob(points=points, edges=edges, rtol=pooled.rtol, are_shared=are_shared)
+        if pooled.log_axes is None:
+            return self._sums(job)
+        job = replace(job, points=pooled.log_axes.smoothed(points))
+        return _per_unit_of_data(self._sums(job), pooled.log_axes, job.points)
 
     def leave_one_out(self) -> Sums:
         """As `leave_one_out.leave_one_out`. A group with a dominant sample is not served."""
@@ -76,7 +81,10 @@ class Together:
         shares_left = 1 - weights.of_one_observation / groups.spread(weights.totals)
         least_left = groups.reduced(np.minimum, shares_left)
         is_served = is_served & (least_left * margins.most_magnification(pooled.rtol) >= 1)
-        return Sums(sums.times_exp(to_device(-np.log(shares_left), xp)), is_served)
+        scores = Sums(sums.times_exp(to_device(-np.log(shares_left), xp)), is_served)
+        if pooled.log_axes is None:
+            return scores
+        return _per_unit_of_data(scores, pooled.log_axes, pooled.samples)
 
     def _sums(self, job: GroupedJob) -> Sums:
         grouped = self.grouped
@@ -99,3 +107,11 @@ class Together:
         is_marked = np.zeros(len(self.stack), bool)
         is_marked[job.edges.searchsorted(results, side="right") - 1] = True
         return is_marked
+
+
+def _per_unit_of_data(sums: Sums, log_axes: LogAxes, smoothed: Coordinates) -> Sums:
+    """From densities in logs, at points that may be shared."""
+    by_point = sums.densities.reshape(-1, len(smoothed))
+    log_jacobians = to_device(log_axes.log_jacobians(smoothed), by_point.xp)
+    densities = LogSum(by_point.scale - log_jacobians, by_point.total)
+    return Sums(densities.reshape(-1), sums.is_served)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastkde._inputs import frameworks, labels, nesting, times
 from fastkde._inputs.frames import RowIndex
-from fastkde._util.arrays import Array, is_instance, on_device, to_host
+from fastkde._util.arrays import Array, is_instance, namespace, on_device, to_device, to_host
 from fastkde._util.caching import cached_property
 
 NO_GROUP = -1
@@ -66,6 +66,10 @@ class Groups:
 
     def rows(self, group: int) -> slice:
         return slice(int(self.edges[group]), int(self.edges[group + 1]))
+
+    def in_order(self, values: Array) -> Array:
+        """From a value for each row as given to one for each sorted row, on any device."""
+        return values if self.order is None else values[to_device(self.order, namespace(values))]
 
     def spread(self, values: Array) -> Array:
         """From a value for each group to one for each of its rows."""

@@ -11,9 +11,31 @@ import numpy as np
 from fastkde._inputs import frames, frameworks, labels, nesting, parsing, reals
 from fastkde._inputs.groups import NO_GROUP, Groups, Membership, as_membership
 from fastkde._util.arrays import Array, namespace, on_device, to_host
+from fastkde._util.caching import cached_property
 
 _STACK_AXES = 3  # groups, rows and columns
 _ROW = re.compile(r"\brow (\d+)")
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    """Where each group's rows were in the table, before any were dropped."""
+
+    shape: tuple[int, ...]  # of a result with one value for each row
+    groups: Groups
+    indices: Sequence[frames.RowIndex] = ()  # each group's, if they came apart
+
+    def of_group(self, samples: parsing.ParsedArray, group: int) -> parsing.ParsedArray:
+        """The form that its rows would have had alone. The coordinates are left to the caller."""
+        places = self.groups.rows(group)
+        rows = places if self.groups.order is None else self.groups.order[places]
+        kept = None if samples.kept is None or samples.kept[rows].all() else samples.kept[rows]
+        index = None
+        if self.indices:
+            index = self.indices[group]
+        elif samples.index is not None and not isinstance(samples.index, range):
+            index = samples.index[rows]
+        return replace(samples, index=index, kept=kept)
 
 
 @dataclass(frozen=True)
@@ -23,10 +45,16 @@ class LabelledTable:
     data: Any
     membership: Membership
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of a result with one value for each row."""
-        return self.membership.codes.shape
+    @cached_property
+    def given_rows(self) -> GivenRows:
+        found, codes = self.membership
+        has_label = codes != NO_GROUP
+        if has_label.all():
+            return GivenRows(codes.shape, Groups.of_rows(found, codes))
+        rows = np.flatnonzero(has_label)
+        groups = Groups.of_rows(found, codes[rows])
+        order = rows if groups.order is None else rows[groups.order]
+        return GivenRows(codes.shape, replace(groups, order=order))
 
     def rows_with_a_group(self, dropna: bool) -> Array | None:
         """A mask, or None if all have one."""
@@ -46,8 +74,10 @@ class LabelledTable:
 
     def groups(self, kept: Array | None) -> Groups:
         """Of the rows in this mask."""
+        if kept is None:
+            return self.given_rows.groups
         found, codes = self.membership
-        return Groups.of_rows(found, codes if kept is None else codes[kept])
+        return Groups.of_rows(found, codes[kept])
 
     def naming_rows(self) -> contextlib.AbstractContextManager[None]:
         """Errors that are raised inside it count the rows as the user does."""
@@ -63,6 +93,10 @@ class JoinedTable:
     shape: tuple[int, ...]
     keys: Sequence[Hashable] = ()  # if the groups came in a mapping
     indices: Sequence[frames.RowIndex] = ()  # if they came as frames or series
+
+    @property
+    def given_rows(self) -> GivenRows:
+        return GivenRows(self.shape, self.given, self.indices)
 
     def rows_with_a_group(self, dropna: bool) -> None:
         return None
@@ -167,7 +201,16 @@ def _labelled(data: Any, by: Any) -> LabelledTable:
     n = len(frame.entry(0))
     if isinstance(by, str) or not hasattr(by, "__len__"):
         frame, by = _without_column(frame, by)
+    elif isinstance(by, list) and 0 < len(by) < n and _are_columns(by, frame):
+        raise ValueError(
+            f"by: expected one column's name, or a label for each row; got the list {by}. To group "
+            "by several columns, leave them out of the data and pass a tuple of them for each row."
+        )
     return LabelledTable(frame, as_membership(by, n, frame.index))
+
+
+def _are_columns(names: list[Any], frame: frames.Labelled) -> bool:
+    return all(isinstance(name, str) and name in frame.labels for name in names)
 
 
 def _without_column(frame: frames.Labelled, name: Hashable) -> tuple[frames.Labelled, Any]:
@@ -189,7 +232,7 @@ def _of_stack(data: Any) -> JoinedTable:
         )
     count, n, d = shape
     given = Groups.of_sizes(np.arange(count), np.full(count, n))
-    table = _as_array(data).reshape(count * n, d)
+    table = as_array(data).reshape(count * n, d)
     labelled = frames.as_labelled(data, "data")
     if labelled is not None and all(isinstance(name, str) for name in labelled.labels):
         columns = frames.Labelled(labels=labelled.labels, entry=table.T.__getitem__, is_table=True)
@@ -210,7 +253,7 @@ def _of_parts(parts: Iterable[Any], names: Array) -> JoinedTable:
     parts = [frames.computed(frameworks.imported(part, "data")) for part in parts]
     tables = [_as_columns(part) for part in parts]
     if not parts or any(table is None for table in tables):
-        arrays = [_as_array(part) for part in parts]
+        arrays = [as_array(part) for part in parts]
         given = _groups_of(arrays, names)
         _check_same_columns(tables, given)
         data: Any = _with_shared_name(_joined_rows(arrays, given), parts)
@@ -230,7 +273,7 @@ def _as_columns(part: Any) -> frames.Labelled | None:
     return frames.as_frame(part, "data")
 
 
-def _as_array(part: Any) -> Array:
+def as_array(part: Any) -> Array:
     """Of the entries as they are, which are read once they are all together."""
     if on_device(part) or isinstance(part, np.ndarray):
         return part
@@ -289,7 +332,7 @@ def _joined_frames(tables: list[frames.Labelled]) -> frames.Labelled:
 
     def column(place: int) -> Array:
         parts = [table.select([names[place]], "data")[0] for table in tables]
-        return _concatenated([_as_array(part) for part in parts])
+        return _concatenated([as_array(part) for part in parts])
 
     return frames.Labelled(labels=names, entry=column, is_table=True)
 
@@ -310,38 +353,3 @@ def _would_lose_something(arrays: list[Array]) -> bool:
     """Whether they hold times or large integers, which a common dtype would not keep."""
     parts = (reals.borrowed(array, "data") for array in arrays)
     return any(part.residual is not None or part.times is not None for part in parts)
-
-
-def of_group(samples: parsing.ParsedArray, groups: Groups, group: int) -> parsing.ParsedArray:
-    """The form in which one group's rows came. The coordinates are left to the caller."""
-    if samples.index is None or isinstance(samples.index, range):
-        return replace(samples, index=None, kept=None)
-    rows = groups.rows(group)
-    index = samples.index if samples.kept is None else samples.index[samples.kept]
-    own = index[rows if groups.order is None else groups.order[rows]]
-    return replace(samples, index=own, kept=None)
-
-
-def as_points(points: Any, samples: parsing.ParsedArray, count: int) -> parsing.ParsedArray:
-    """Their `shape` is (count, m) if each of so many groups has its own, and otherwise shorter."""
-    d = samples.coordinates.d
-    if d == 1 and _has_a_row_for_each(points, count):
-        points = _as_array(points)[..., None]
-    parsed = parsing.as_points(points, samples)
-    if len(parsed.shape) > 1 and parsed.shape[:-1] != (count,):
-        raise ValueError(
-            f"points: expected shape (m, {d}) for all the groups, or ({count}, m, {d}) for each of "
-            f"them; got {(*parsed.shape, d)}."
-        )
-    return parsed
-
-
-def _has_a_row_for_each(points: Any, count: int) -> bool:
-    """Whether they are (count, m) plain values. One column is m points for all the groups."""
-    if isinstance(points, nesting.LISTS) and points and not frames.holds_labels(points):
-        shape = (len(points), *np.shape(points[0]))
-    elif isinstance(points, np.ndarray) or on_device(points):
-        shape = np.shape(points)
-    else:
-        return False
-    return len(shape) == 2 and shape[0] == count and shape[1] != 1

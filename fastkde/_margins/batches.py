@@ -15,11 +15,13 @@ FAINTEST_PLAIN_SUM = 2.0**-500
 # A covariance must clear the test of its rank by this factor, so that rounding cannot decide it.
 RANK_CLEARANCE = 4.0
 
-# A circular mean is in doubt if its resultant is under this share of the weight, and so is a sample
-# within so many periods of the seam opposite it. Rounding moves that seam by about eps over the
-# first of them, which is far less than the second.
-LEAST_RESULTANT = 1e-4
-NEAREST_TO_SEAM = 1e-9
+# Rounding moves the mean of a group's directions on a circle by some eps. So it cannot carry the
+# seam opposite that mean past a sample, if the mean's component towards the sample or across it is
+# this large.
+SEAM_CLEARANCE = 1e-9
+
+# The error in a logarithm, over 1 plus its size. The 1 is for an integer that float64 rounds.
+LOG_ROUNDING = _EPS
 
 # Between these widths, neither H nor its inverse can leave the range of float64.
 LEAST_WIDTH = 1e-150

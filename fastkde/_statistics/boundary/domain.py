@@ -1,8 +1,9 @@
 """The support of an estimate: a box, each of whose axes is open, walled or periodic."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -180,17 +181,32 @@ class Domain:
         """Each periodic coordinate within half a period of its circular mean, whatever the seam."""
         if not self.periodic.any():
             return samples
-        xp = namespace(samples.value)
         relative_weights = 1.0 if weights is None else weights / weights.max()
+
+        def resultant(sines: Array, cosines: Array) -> tuple[float, float]:
+            sine = float((relative_weights * sines).sum())
+            cosine = float((relative_weights * cosines).sum())
+            return sine, cosine
+
+        return self.unrolled_towards(samples, resultant)
+
+    def unrolled_towards(
+        self, samples: Coordinates, resultant: Callable[[Array, Array], tuple[Any, Any]]
+    ) -> Coordinates:
+        """Each periodic coordinate within half a period of a direction.
+
+        `resultant` takes the sines and cosines of the samples' angles along an axis. It gives the
+        same two components of one direction for them all, or of one for each.
+        """
+        xp = namespace(samples.value)
         shifts = xp.zeros_like(samples.value)
         for axis in np.flatnonzero(self.periodic).tolist():
             period = float(self.length[axis])
             above_lower, _ = self.clearances(samples, axis)
             turns = above_lower / period
-            sine = float((relative_weights * xp.sin(math.tau * turns)).sum())
-            cosine = float((relative_weights * xp.cos(math.tau * turns)).sum())
-            mean_turn = math.atan2(sine, cosine) / math.tau % 1
-            shifts[:, axis] = -period * xp.rint(turns - mean_turn)
+            sine, cosine = resultant(xp.sin(math.tau * turns), xp.cos(math.tau * turns))
+            mean_turns = np.arctan2(sine, cosine) / math.tau % 1
+            shifts[:, axis] = -period * xp.rint(turns - mean_turns)
         if samples.residual is None:
             return Coordinates(samples.value + shifts)
         return samples.shifted(shifts)

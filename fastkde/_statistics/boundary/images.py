@@ -21,6 +21,7 @@ from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_derivatives import ceiling
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
+from fastkde._model.profiles import Profile
 from fastkde._statistics.boundary.cells import (
     cells_within,
     check_count,
@@ -114,11 +115,11 @@ class Images:
         for owners, ordinals in enumerated(self.counts):
             yield owners, self.cells(owners, ordinals)
 
-    def others(self) -> Iterator[tuple[Array, Array]]:
-        """Likewise, for all but the points themselves."""
+    def others(self, size: int) -> Iterator[tuple[Array, Array]]:
+        """Likewise, for all but the points themselves, and so many at a time."""
         xp = namespace(self.first)
         own_ordinals = self._own_ordinals()
-        for owners, ranks in enumerated(self.counts - 1):
+        for owners, ranks in enumerated(self.counts - 1, size):
             ordinals = xp.where(ranks < own_ordinals.take(owners), ranks, ranks + 1)
             yield owners, self.cells(owners, ordinals)
 
@@ -206,12 +207,11 @@ def image_cutoffs(
         return xp.ones(len(job))
     height, rate = ceiling(kernel_sum.kernel, job.points.d, job.derivatives)
     log_most = log_greatest_sum(kernel_sum) + height
-    log_crowding = _log_crowding(kernel_sum, domain)
+    log_images = float(log_crowding(kernel_sum.spans, domain))
     if profile.squared and len(domain.bounded) >= FEWEST_AXES_TO_SPARE_DECAY:
-        log_crowding = _log_sum_over_images(kernel_sum, domain, SPARED_DECAY * rate)
+        log_images = _log_sum_over_images(kernel_sum, domain, SPARED_DECAY * rate)
         rate *= 1 - SPARED_DECAY
-    v = xp.maximum(log_most + log_crowding - log_negligible, 0) / rate
-    squares = v if profile.squared else v * v
+    squares = squared_cutoffs(profile, rate, log_most + log_images - log_negligible)
     if kernel_sum.bandwidth.diagonal:
         # A point that is far along an open axis has all its images as far.
         bounded = domain.bounded + kernel_sum.folded_axes
@@ -223,24 +223,29 @@ def image_cutoffs(
     return xp.sqrt(squares)
 
 
+def squared_cutoffs(profile: Profile, rate: float, log_ratios: Array) -> Array:
+    """The squared distances, in bandwidths, at which exp(-rate v) has fallen by these ratios."""
+    v: Array = namespace(log_ratios).maximum(log_ratios, 0) / rate
+    return v if profile.squared else v * v
+
+
 def log_greatest_sum(kernel_sum: KernelSum[KernelSpec]) -> float:
     """For a kernel that is nowhere above 1, with all the images that are folded into it."""
     log_weight = math.log(kernel_sum.total_weight)
     folds = kernel_sum.folds
     if folds is None:
         return log_weight
-    log_images = _log_crowding(kernel_sum, folds.box)
+    log_images = float(log_crowding(kernel_sum.spans, folds.box))
     return log_weight + (2 * log_images if folds.squared else log_images)
 
 
-def _log_crowding(kernel_sum: KernelSum[KernelSpec], box: Box) -> float:
-    """The logarithm of the number of images that is allowed for beyond a cutoff."""
+def log_crowding(spans: Array, box: Box) -> Array:
+    """Of the number of images that is allowed for beyond a cutoff, by kernels of (..., d) spans."""
     is_closed = box.length > 0
-    crowds = NEAREST_IMAGES + CROWDED_BANDWIDTHS * kernel_sum.spans / np.where(
-        is_closed, box.length, 1
-    )
+    crowds = NEAREST_IMAGES + CROWDED_BANDWIDTHS * spans / np.where(is_closed, box.length, 1)
     per_axis = np.where(is_closed, crowds, 2)  # one wall makes just one other image
-    return float(np.log(per_axis)[box.bounded].sum())
+    logs: Array = np.log(per_axis)[..., box.bounded].sum(axis=-1)
+    return logs
 
 
 def _log_sum_over_images(kernel_sum: KernelSum[KernelSpec], domain: Domain, rate: float) -> float:
