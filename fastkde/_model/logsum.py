@@ -188,9 +188,10 @@ class LogSum:
     def _aligned(self, axis: int) -> Self:
         """On the largest scale along an axis."""
         xp = namespace(self.total)
-        largest = self._scales_of_nonzero().max(axis=axis, keepdims=True)
-        scale = xp.maximum(largest, NO_SCALE)
-        totals = self.scale - scale  # each step is in place, as fresh memory costs more than it
+        scales = self._scales_of_nonzero()
+        scale = xp.maximum(scales.max(axis=axis, keepdims=True), NO_SCALE)
+        # Each step is in place, as fresh memory would cost more than the arithmetic.
+        totals = xp.subtract(self.scale, scale, out=scales)
         xp.fmin(totals, 0.0, out=totals)
         xp.exp(totals, out=totals)
         totals *= self.total
