@@ -221,8 +221,28 @@ def test_modes_of_clock_readings_that_float64_cannot_tell_apart():
     np.testing.assert_allclose(found - start, [[0], [3005]], atol=128)
 
 
-def test_more_modes_than_the_first_starts_reach():
+def test_each_of_very_many_clusters_has_its_mode():
     centres = 20.0 * np.arange(20_000)
     data = (centres[:, None] + [-0.6, 0, 0.6]).ravel()
     found = KDE(data, 1.0, backend="numba").modes()
     np.testing.assert_allclose(np.sort(found[:, 0]), centres, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("d", "kernel"), [(4, "gaussian"), pytest.param(2, "epanechnikov", marks=pytest.mark.slow)]
+)
+def test_no_cluster_is_passed_over_in_any_dimension(d, kernel, rng):
+    cells = rng.choice(200**d, 21_000, replace=False)
+    centres = 20.0 * np.column_stack(np.unravel_index(np.sort(cells), (200,) * d))
+    found = KDE(centres, 1.0, kernel=kernel, backend="numba").modes()
+    assert len(found) == len(centres)
+    np.testing.assert_array_equal(np.unique(found.round(2), axis=0), centres)
+
+
+@pytest.mark.slow
+def test_a_few_small_modes_are_found_beside_a_wide_hill():
+    line = 0.75 * np.arange(-15_000, 15_001)
+    loners = line[-1] + 50.0 * np.arange(1, 31)
+    weights = np.append(np.exp(-np.abs(line) / 2000), np.ones(30))
+    found = KDE(np.append(line, loners), 1.0, weights=weights, backend="numba").modes()
+    np.testing.assert_allclose(np.sort(found[:, 0]), [0, *loners], rtol=0, atol=1e-3)

@@ -30,12 +30,6 @@ HARMLESS_SLIP_AT_AN_EDGE = 1e-13
 # once they are 2 apart, so a cell seldom holds the samples of two.
 CELL_SIDE = 0.7
 
-# So many cells are tried first. If they find many modes, each has few starts, and others will have
-# had none. The rest then climb too, in as many dimensions as sums take linear time.
-MOST_FIRST_STARTS = 20_000
-MANY_MODES = 500
-MOST_AXES_FOR_ALL_STARTS = 3
-
 # Takes a start off a saddle: its slope is then far above `ROUGH_RTOL`, but it stays in its cell.
 NUDGE = 1e-3
 

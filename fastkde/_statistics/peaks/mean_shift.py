@@ -10,34 +10,12 @@ from fastkde._model.coordinates import Coordinates
 from fastkde._statistics.peaks.sites import Sites, distinct, first_of_each
 from fastkde._statistics.terrain import Terrain
 from fastkde._tuning.modes import FEWEST_PATHS_TO_MERGE, STEP_GROWTH
-from fastkde._util.arrays import Array, spread_indices
+from fastkde._util.arrays import Array
 
 
 def mean_shift(terrain: Terrain) -> Sites:
-    """Where the climbs end, highest first, and each place once.
-
-    A selection of the cells finds a few modes. Where it finds many, the others hold more.
-    """
+    """Where the climbs end, highest first, and each place once."""
     kernels = _one_in_each_cell(terrain)
-    selection = spread_indices(len(kernels), margins.MOST_FIRST_STARTS)
-    sites = _climbed(terrain, kernels[selection])
-    sites = sites[distinct(terrain, sites)]
-
-    others = np.delete(kernels, selection)
-    is_affordable = terrain.d <= margins.MOST_AXES_FOR_ALL_STARTS and not _has_ripples(terrain)
-    if len(others) and len(sites) > margins.MANY_MODES and is_affordable:
-        sites = sites.followed_by(_climbed(terrain, others))
-        sites = sites[distinct(terrain, sites)]
-    return sites
-
-
-def _has_ripples(terrain: Terrain) -> bool:
-    """A kink at the kernel's edge makes small modes between the cells."""
-    return terrain.kernel.profile.compact and not terrain.is_smooth
-
-
-def _climbed(terrain: Terrain, kernels: Array) -> Sites:
-    """From the centres with these indices."""
     starts = terrain.centres[kernels]
     paths = _Paths(terrain, starts, terrain.local_scales[kernels])
     for _ in range(margins.MOST_MEAN_SHIFT_ROUNDS):
@@ -46,7 +24,13 @@ def _climbed(terrain: Terrain, kernels: Array) -> Sites:
             break
         paths.step()
     arrived = np.flatnonzero(~paths.gave_way & (paths.heights > -np.inf))
-    return Sites.at(terrain, starts[arrived], paths.offsets[arrived], paths.heights[arrived])
+    sites = Sites.at(terrain, starts[arrived], paths.offsets[arrived], paths.heights[arrived])
+    return sites[distinct(terrain, sites)]
+
+
+def _has_ripples(terrain: Terrain) -> bool:
+    """A kink at the kernel's edge makes small modes between the cells."""
+    return terrain.kernel.profile.compact and not terrain.is_smooth
 
 
 def _one_in_each_cell(terrain: Terrain) -> Array:
