@@ -198,3 +198,21 @@ def test_levels_keep_the_shape_and_order_of_their_probabilities():
     np.testing.assert_allclose(kde.levels(probs), normal_levels(probs, 4), rtol=0.01)
     assert kde.levels([]).shape == (0,)
     assert kde.levels(1.0) == 0
+
+
+@pytest.mark.parametrize("periodic", [(), (0, 1, 2)], ids=["walls", "periods"])
+def test_levels_in_a_cube_need_few_nodes(periodic, rng):
+    data = rng.random((300, 3))
+    kde = KDE(data, 0.15, bounds=[(0, 1)] * 3, periodic=periodic, backend="numba")
+    with tracing() as steps:
+        found = kde.levels([0.5, 0.95])
+    assert max(len(step.served) for step in steps) < 100_000
+    densities = kde.pdf(rng.random((200_000, 3)))
+    expected = np.quantile(densities, [0.5, 0.05], weights=densities, method="inverted_cdf")
+    np.testing.assert_allclose(found, expected, rtol=0.01)
+
+
+def test_an_interval_ends_inside_walls_that_float64_cannot_hold():
+    times = np.datetime64("2024-01-01", "ms") + np.array([100, 5000, 9000, 20_100])
+    kde = KDE(times, bounds=(times.min(), times.max()))
+    assert (kde.pdf(kde.interval(0.99).ravel()) > 0).all()

@@ -39,6 +39,13 @@ SUBGRID_STRIDES = {1: 8, 2: 2, 3: 2}
 USUAL_NODES = 2**18
 MOST_NODES = 2**23
 
+# Within bounds a coarser grid is tried first: so many times the nodes that resolve the kernel, and
+# no fewer than the second number. It is trusted only with this share of the mass on each side of a
+# level, as all its subgrids could miss a smaller region alike. Found by trial.
+COARSE_OVER_FEWEST = 2
+FEWEST_COARSE_NODES = 2**15
+LEAST_COARSE_SHARE = 0.005
+
 # Subgrids with only a few nodes above a level could agree by chance.
 FEWEST_NODES_ABOVE = 32
 

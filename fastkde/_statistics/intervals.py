@@ -31,9 +31,16 @@ def interval(estimate: Estimate, probability: float) -> Array:
         is_inside = cells.densest(probability)
         coarse = cells.in_doubt(is_inside, margins.LAST_CELL * line.deviation)
         if not len(coarse):
-            return line.stretches(cells.ends_of(is_inside))
+            return _in_data_units(estimate, line.stretches(cells.ends_of(is_inside)))
         cuts = np.linspace(cells.starts[coarse], cells.ends[coarse], margins.CUTS_PER_CELL + 1)
         cells = cells.replaced(coarse, line.cells(cuts))
+
+
+def _in_data_units(estimate: Estimate, ends: Array) -> Array:
+    domain = estimate.domain
+    if domain is not None and domain.hard[0]:
+        ends = ends.clip(*domain.inner_ends)  # the float64 nearest to a wall may lie beyond it
+    return ends if estimate.log_axes is None else estimate.log_axes.along(0, ends)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,13 +150,11 @@ class _Line:
         return _Cells(starts=starts, ends=ends, masses=masses, heights=heights)
 
     def stretches(self, ends: Array) -> Array:
-        """In the data's units. One that crosses a periodic seam ends past the upper bound."""
+        """From the estimate's own 0. One that crosses a periodic seam ends past the upper bound."""
         domain = self.estimate.domain
         is_periodic = domain is not None and domain.periodic[0]
         lower, upper = self.law.extent[0]
         if is_periodic and len(ends) > 1 and ends[0, 0] == lower and ends[-1, 1] == upper:
             ends[-1, 1] = ends[0, 1] + (upper - lower)
             ends = ends[1:]
-        ends = ends + self.law.origin
-        log_axes = self.estimate.log_axes
-        return ends if log_axes is None else log_axes.along(0, ends)
+        return ends + self.law.origin

@@ -1,7 +1,7 @@
 """The search for levels."""
 
-# A second grid
-REFINEMENT = 10  # times the first one's nodes
+# A finer grid
+REFINEMENT = 10  # times the usual one's nodes
 LEAST_REFINEMENT = 2  # that is worth trying
 
 # Rounds of draws

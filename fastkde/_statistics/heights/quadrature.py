@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -37,16 +38,25 @@ def levels_on_grid(terrain: Terrain, probs: Array) -> Array:
     if not 0 < fewest_counts.prod() <= margins.MOST_NODES:
         return heights
 
-    nodes = max(fewest_counts.prod(), margins.USUAL_NODES * d)
-    axes = _axes(box, fewest_counts, nodes)
-    heights[served] = _agreed_levels(estimate, terrain.tilt, axes, probs[served])
-    # Draws find a high level quickly, but not a thin tail.
-    again = served & np.isnan(heights) & (probs > 0.5)
-    if again.any() and LEAST_REFINEMENT * nodes <= margins.MOST_NODES:
-        nodes = min(REFINEMENT * nodes, margins.MOST_NODES)
-        axes = _axes(box, fewest_counts, nodes)
-        heights[again] = _agreed_levels(estimate, terrain.tilt, axes, probs[again])
+    for nodes, suited in _attempts(estimate, fewest_counts.prod(), probs):
+        wanted = served & suited & np.isnan(heights)
+        if wanted.any():
+            axes = _axes(box, fewest_counts, nodes)
+            heights[wanted] = _agreed_levels(estimate, terrain.tilt, axes, probs[wanted])
     return heights
+
+
+def _attempts(estimate: Estimate, fewest: float, probs: Array) -> Iterator[tuple[float, Array]]:
+    """Ever more nodes, each number with the probabilities that it suits."""
+    usual = max(fewest, margins.USUAL_NODES * estimate.samples.d)
+    coarse = max(fewest * margins.COARSE_OVER_FEWEST, margins.FEWEST_COARSE_NODES)
+    # Within bounds a node costs a sum for each of its images, and the box is seldom mostly empty.
+    if estimate.domain is not None and LEAST_REFINEMENT * coarse <= usual:
+        yield coarse, np.minimum(probs, 1 - probs) >= margins.LEAST_COARSE_SHARE
+    yield usual, np.ones(len(probs), bool)
+    if LEAST_REFINEMENT * usual <= margins.MOST_NODES:
+        # Draws find a high level quickly, but not a thin tail.
+        yield min(REFINEMENT * usual, margins.MOST_NODES), probs > 0.5
 
 
 def _padding(kernel: KernelSpec, tail: float) -> float:
