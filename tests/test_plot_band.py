@@ -61,6 +61,21 @@ def test_the_band_is_no_wider_than_it_need_be(rng):
     assert (upper - lower < 8 * kde.stderr(x)).all()
 
 
+@pytest.mark.parametrize("law", [stats.norm, stats.laplace, stats.t(3)], ids=["normal", "exp", "t"])
+def test_the_band_tapers_beyond_the_samples_and_still_holds_the_tails(law, rng):
+    x = law.isf([0.03, 0.01, 0.003, 0.001])
+    held = []
+    for _ in range(RUNS):
+        kde = KDE(law.rvs(size=50, random_state=rng))
+        _, upper = band_around(kde, x, kde.pdf(x))
+        held.append(law.pdf(x) <= upper)
+    assert np.mean(held, axis=0).min() >= 0.9
+
+    far = kde.data.max() + np.sqrt(kde.H[0, 0]) * np.array([4, 8])
+    _, (nearer, further) = band_around(kde, far, kde.pdf(far))
+    assert further < 0.6 * nearer
+
+
 def test_a_band_in_logs_does_not_flatten_the_curve(rng):
     ax = Figure().subplots()
     ax.set_xscale("log")

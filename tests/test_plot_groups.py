@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
 from plot_helpers import (
     assert_holds_shares,
     assert_shows_density,
@@ -246,3 +247,34 @@ def test_labels_stay_text(picture, d, rng):
     (legend,) = figure.legends or [figure.axes[0].get_legend()]
     assert texts_of(legend) == kinds
     assert legend.get_title().get_text() == "$^^$"
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (np.array(["2024-03-01", "2024-04-01"], "M8[ns]"), ["2024-03-01", "2024-04-01"]),
+        (
+            np.array(["2024-03-01T06:30", "2024-03-02"], "M8[us]"),
+            ["2024-03-01 06:30", "2024-03-02"],
+        ),
+        (np.array([90, 2880], "m8[m]").astype("m8[ns]"), ["1:30:00", "2 days"]),
+    ],
+)
+def test_times_label_groups_without_idle_digits(labels, expected, rng):
+    ax = Figure().subplots()
+    plot.curve(rng.standard_normal(40), by=np.repeat(labels, 20), ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == expected
+
+
+def test_the_legend_shows_a_filled_curves_shading(rng):
+    ax = Figure().subplots()
+    curves = plot.curve(rng.standard_normal(40), by=np.arange(40) % 2, fill=True, ax=ax)
+    for drawn, swatch in zip(curves, ax.get_legend().get_patches(), strict=True):
+        np.testing.assert_allclose(swatch.get_facecolor(), drawn.fill.get_facecolor()[0])
+
+
+def test_a_corner_plot_that_fails_leaves_no_figure(rng):
+    before = plt.get_fignums()
+    with pytest.raises(ValueError, match=r"no colour for the groups \['b'\]"):
+        plot.corner(rng.standard_normal((40, 2)), by=["a", "b"] * 20, color={"a": "red"})
+    assert plt.get_fignums() == before

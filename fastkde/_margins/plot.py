@@ -53,6 +53,10 @@ PEAK_TAIL = 1e-6
 # thousandth of `USUAL_TAIL`.
 UNSEEN_MASS = 1e-6
 
+# Of a line's mean height, times `rtol`: the `atol` of one curve among several. A logarithmic
+# density axis ends at this share of the peak, so all that it shows is still within about `rtol`.
+UNSEEN_DENSITY = 1e-5
+
 # Copies of a kernel on each side of a period. One that is longer than so many periods is flat along
 # the period, and needs no nodes.
 MOST_WRAPS = 3
@@ -85,6 +89,11 @@ BAND_WIDTH = 0.6
 # Of the width at which a Gaussian hides the gaps in rounded data. A fourth-order kernel lets more
 # of their ripple through, and needs about this much more to hide them as well.
 BAND_WIDTH_OVER_TIES = 1.4
+
+# At a distance t beyond the outermost sample, the band's ceiling falls as 1.1 / (n t): the squared
+# errors times the kernel's roughness, 1.83, over this. An exponential tail of any rate is above
+# that with a chance of at most exp(-1.1 e), or 5%, and a normal one less often.
+BAND_TAPER = 1.65
 
 # Levels
 

@@ -16,13 +16,15 @@ from fastkde._api import estimate_of, samples_of
 from fastkde._api.kde import KDE
 from fastkde._bandwidth import Observations, select
 from fastkde._bandwidth.ties import untied
-from fastkde._margins.plot import BAND_ERRORS, BAND_WIDTH, BAND_WIDTH_OVER_TIES
+from fastkde._margins.plot import BAND_ERRORS, BAND_TAPER, BAND_WIDTH, BAND_WIDTH_OVER_TIES
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel
 from fastkde._statistics.distribution import distribution_of
 from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Computing
+from fastkde.plot._components import Components
+from fastkde.plot._units import Units
 
 _GAUSSIAN = Kernel("gaussian")
 _FOURTH_ORDER = Kernel("gaussian", vanishing_moments=3)
@@ -41,7 +43,7 @@ def band_around(kde: KDE, x: Array, density: Array) -> tuple[Array, Array]:
     with Computing():
         centre = distribution.pdf(points).clip(min=0)
         stderr = distribution.stderr(points)
-        variance_per_density = _variance_per_density(estimate, x)
+        variance_per_density = _variance_per_density(estimate, Units.of(kde, 0), x)
     # As in Wilson's interval, so that a stretch with no samples is not taken to have no density.
     allowance = BAND_ERRORS * variance_per_density / 2
     centre += BAND_ERRORS * allowance
@@ -67,9 +69,22 @@ def _with_little_bias(kde: KDE) -> Estimate:
     )
 
 
-def _variance_per_density(estimate: Estimate, x: Array) -> Array:
-    """R(K) / (n h), with h in the data's units at each point."""
-    widths = np.full(len(x), estimate.bandwidth.widths[0])
-    if estimate.log_axes is not None:
+def _variance_per_density(estimate: Estimate, units: Units, x: Array) -> Array:
+    """R(K) / (n h), with h in the data's units at each point.
+
+    Beyond the outermost sample, all of the empty stretch tells against a density that only falls.
+    So h grows with that stretch, and the band tapers.
+    """
+    smoothed = x if units.log_axis is None else units.log_axis.logs(Coordinates(x[:, None]), 0)
+    widths = estimate.bandwidth.widths[0] + BAND_TAPER * _beyond_the_samples(estimate, smoothed)
+    if units.is_log:
         widths = np.where(x > 0, widths * x, np.inf)
     return _ROUGHNESS / (estimate.n_eff * widths)
+
+
+def _beyond_the_samples(estimate: Estimate, x: Array) -> Array:
+    """How far each point is past the outermost sample with weight. A circle has no ends."""
+    if estimate.domain is not None and estimate.domain.periodic.any():
+        return np.zeros(len(x))
+    centres = Components.of_samples(estimate, np.flatnonzero(estimate.shares)).centres
+    return np.abs(x - x.clip(centres.min(), centres.max()))

@@ -94,23 +94,33 @@ def corner(
     size = parsing.as_count(size, "size", least=2)
     marginals = _Marginals.of(kde, by, labels, options, bandwidth, form, debias)
     groups = marginals.groups
-    d = groups.d
     shares = as_probs(probs, groups, _PROBS)
     places = as_truths(truths, groups.lead)
-    # Before there is a figure to leave behind, as a rule may fail.
-    singles = [marginals.over([variable]) for variable in range(d)]
 
-    panels = Panels.new(d) if ax is None else Panels.of(ax, d)
-    order = variable_order(groups.lead, [panels.slot(k) for k in range(d)])
-    diagonal = [panels.for_density(k) for k in range(d)]
-    paints = paints_for(groups, diagonal + panels.below_diagonal, shares, style, filled=filled)
-    painter = _Painter(groups=groups, paints=paints, probs=shares, size=size, fill=fill)
+    panels = Panels.new(groups.d) if ax is None else Panels.of(ax, groups.d)
+    with panels.closed_on_failure():
+        order = variable_order(groups.lead, [panels.slot(k) for k in range(groups.d)])
+        paints = paints_for(groups, panels.in_use, shares, style, filled=filled)
+        painter = _Painter(groups=groups, paints=paints, probs=shares, size=size, fill=fill)
+        _draw(panels, painter, marginals, order, places)
+    return panels.array
 
-    appearances = [  # for each slot
-        painter.add_curves(panel, singles[variable])
-        for panel, variable in zip(diagonal, order, strict=True)
+
+def _draw(
+    panels: Panels,
+    painter: "_Painter",
+    marginals: "_Marginals",
+    order: list[int],
+    places: dict[int, float],
+) -> None:
+    """`order` has the variable for each slot, and `places` the truths by variable."""
+    # Before anything is drawn, as a rule may fail.
+    singles = [marginals.over([variable]) for variable in order]
+    appearances = [
+        painter.add_curves(panels.for_density(slot), subjects)
+        for slot, subjects in enumerate(singles)
     ]
-    for column, row in itertools.combinations(range(d), 2):
+    for column, row in itertools.combinations(range(panels.d), 2):
         pairs = marginals.over([order[column], order[row]])
         for along_x, along_y in painter.add_regions(panels.array[row, column], pairs):
             appearances[column].append(along_x)
@@ -120,13 +130,12 @@ def corner(
         if variable in places:
             of_one_variable.extend(add_truth(places[variable], of_one_variable))
         keep_in_view(of_one_variable)
-    for panel in diagonal + panels.below_diagonal:
+    for panel in panels.in_use:
         panel.autoscale_view()
     panels.add_labels(order)
-    if groups.are_compared:
-        panels.add_legend(groups.title)
+    if painter.groups.are_compared:
+        panels.add_legend(painter.groups.title)
     panels.finish()
-    return panels.array
 
 
 @dataclass(frozen=True, kw_only=True)

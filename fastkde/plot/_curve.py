@@ -8,7 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from fastkde._api import estimate_of
 from fastkde._inputs import parsing
@@ -188,5 +190,17 @@ def _add_text(ax: Axes, groups: Groups, curves: list[Curve], first: Trace) -> No
     label(ax.yaxis, "density per decade" if first.is_per_decade else density_label([unsmoothed]))
     if groups.are_compared:
         for drawn, name in zip(curves, groups.labels, strict=True):
-            name_group(drawn.line, name)
+            name_group(drawn.line, name, _swatch(drawn))
         add_legend(ax, groups.title)
+
+
+def _swatch(drawn: Curve) -> Patch | None:
+    """What shows a filled curve in a legend."""
+    if drawn.fill is None:
+        return None
+    colour = drawn.line.get_color()
+    return Patch(
+        facecolor=to_rgba(colour, drawn.fill.get_alpha()),
+        edgecolor=colour,
+        linestyle=drawn.line.get_linestyle(),
+    )

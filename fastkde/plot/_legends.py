@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
@@ -27,8 +28,20 @@ class Entry(NamedTuple):
 
 def name_group(artist: Artist, label: Any, handle: Artist | None = None) -> None:
     """Have legends list the artist, shown by itself or by a handle."""
-    artist.set_label(str(label))
-    setattr(artist, _ENTRY, Entry(handle or artist, str(label)))
+    text = _as_text(label)
+    artist.set_label(text)
+    setattr(artist, _ENTRY, Entry(handle or artist, text))
+
+
+def _as_text(label: Any) -> str:
+    """NumPy would write a time to the last digit of its unit."""
+    if isinstance(label, np.datetime64):
+        return str(np.datetime_as_string(label, unit="auto")).replace("T", " ")
+    if isinstance(label, np.timedelta64):
+        in_microseconds = label.astype("timedelta64[us]")
+        if in_microseconds == label:
+            return str(in_microseconds.item()).removesuffix(", 0:00:00")
+    return str(label)
 
 
 def shows_groups(ax: Axes) -> bool:

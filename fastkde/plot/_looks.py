@@ -87,7 +87,7 @@ def unused_colours(count: int, panels: Iterable[Axes]) -> Array:
 def _given_colours(given: Any, labels: list[Hashable], keyword: str) -> Array:
     """From one for all, a list, or a mapping from the labels."""
     if isinstance(given, Mapping):
-        missing = [label for label in labels if label not in given]
+        missing = [str(label) for label in labels if label not in given]
         if missing:
             raise ValueError(f"{keyword}: has no colour for the groups {missing}.")
         given = [given[label] for label in labels]

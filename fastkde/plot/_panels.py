@@ -5,6 +5,8 @@ panel on the diagonal, whose y axis is for the density.
 """
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -70,6 +72,20 @@ class Panels:
     @property
     def below_diagonal(self) -> list[Axes]:
         return list(self.array[np.tril_indices(self.d, -1)])
+
+    @property
+    def in_use(self) -> list[Axes]:
+        return [self.for_density(k) for k in range(self.d)] + self.below_diagonal
+
+    @contextmanager
+    def closed_on_failure(self) -> Iterator[None]:
+        """Leaves no half-drawn figure of ours behind, which a notebook would show."""
+        try:
+            yield
+        except BaseException:
+            if self.cells is not None:
+                plt.close(self.array[0, 0].figure)
+            raise
 
     def slot(self, k: int) -> list[Axis]:
         """Every axis along which the k-th variable runs."""

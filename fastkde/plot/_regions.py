@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.contour import ContourSet
 from matplotlib.path import Path
-from scipy.interpolate import RegularGridInterpolator
+from scipy.ndimage import map_coordinates
 
 from fastkde._margins.plot import MESH_DEPTH
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -81,7 +81,7 @@ class Regions:
         levels = self.levels
         if levels is None:
             levels = grid_levels(self.estimate, self.probs, draws, self.view, density)
-        interpolate = RegularGridInterpolator((x, y), density, bounds_error=False, fill_value=0.0)
+        interpolate = partial(_interpolated, density, self.view.outer_box)
         levels = corrected_levels(levels, self.probs, interpolate, self.estimate, draws, self.view)
 
         # A rim of zeros closes the outlines along walls.
@@ -131,6 +131,13 @@ class Regions:
         if self.filled:
             levels = np.append(levels, _HEADROOM * max(peak, levels.max()))
         return np.unique(self._density_factor * levels)
+
+
+def _interpolated(density: Array, box: Array, points: Array) -> Array:
+    """Linearly, from an even grid across the box, and 0 beyond it."""
+    cells = np.array(density.shape) - 1
+    indices = (points - box[:, 0]) / np.ptp(box, axis=1) * cells
+    return np.asarray(map_coordinates(density, indices.T, order=1))
 
 
 def _smoothed(estimate: Estimate, view: View) -> Estimate:

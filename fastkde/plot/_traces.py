@@ -1,6 +1,6 @@
 """The lines of one-dimensional densities, for `curve` and for a corner plot's diagonal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,8 +8,10 @@ from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 
 from fastkde._api import estimate_of
+from fastkde._margins.plot import UNSEEN_DENSITY
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics.distribution import distribution_of
+from fastkde._statistics.estimate import Estimate
 from fastkde._util.arrays import Array, Computing
 from fastkde.plot._band import band_around
 from fastkde.plot._colours import Style
@@ -95,15 +97,24 @@ def traces_of(
     traces = []
     for subject, view, side in zip(subjects, views, sides, strict=True):
         nodes = _nodes_for(subject, view, side, size, limits)
+        estimate = estimate_of(subject.drawn)
+        if len(subjects) > 1:
+            estimate = _without_far_tails(estimate, nodes)
         with Computing():
-            distribution = distribution_of(estimate_of(subject.drawn))
-            density = distribution.pdf(Coordinates(nodes[:, np.newaxis]))
+            density = distribution_of(estimate).pdf(Coordinates(nodes[:, np.newaxis]))
         traces.append(
             Trace(
                 subject=subject, side=side, nodes=nodes, density=density, is_per_decade=per_decade
             )
         )
     return traces
+
+
+def _without_far_tails(estimate: Estimate, nodes: Array) -> Estimate:
+    """A group's line runs on under the others, where its digits would cost much and not show."""
+    mean_density = 1 / np.ptp(nodes)
+    unseen = UNSEEN_DENSITY * estimate.rtol * mean_density
+    return replace(estimate, atol=max(estimate.atol, unseen))
 
 
 def _nodes_for(subject: Subject, view: View, side: Side, size: int, limits: Array | None) -> Array:

@@ -19,6 +19,7 @@ from fastkde._margins.plot import (
 from fastkde._margins.summaries import LEAST_BULK_SHARE, MOST_TRIMMED_LENGTH, USUAL_GRID_SIZE
 from fastkde._statistics.bulk import bulk_ends, typical_deviations
 from fastkde._statistics.estimate import Estimate
+from fastkde._statistics.thinning import drawn_by_weight
 from fastkde._util.arrays import Array
 from fastkde.plot._components import Components, axis_cutoffs, is_compact
 from fastkde.plot._scales import LOGARITHMIC, AxisScale
@@ -112,11 +113,7 @@ def log_start_of(estimate: Estimate, view: View, axis: int) -> float:
 def _subsample_for(estimate: Estimate, tail: float) -> Components:
     """A repeatable one that follows the weights, so that its members count equally."""
     count = min(math.ceil(SUBSAMPLE_IN_TAIL / tail), LARGEST_SUBSAMPLE)
-    # The jitter keeps the subsample out of step with any pattern in the order of the samples.
-    jitter = np.random.default_rng(0).random(count)
-    quantiles = (np.arange(count) + jitter) / count
-    cumulative = np.cumsum(estimate.shares)
-    return Components.of_samples(estimate, cumulative.searchsorted(quantiles * cumulative[-1]))
+    return Components.of_samples(estimate, drawn_by_weight(estimate.shares, count))
 
 
 def _bulk_of(
