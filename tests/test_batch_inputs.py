@@ -201,3 +201,12 @@ def test_a_list_of_columns_is_not_taken_for_labels():
 def test_a_group_of_one_row_is_not_told_to_transpose():
     with pytest.raises(ValueError, match=r"in group 1, .*Add samples, or pass a numeric"):
         KDEBatch([[[0, 0], [1, 0], [0, 2]], [[1, 1]]])
+
+
+def test_one_groups_huge_weights_leave_anothers_tiny_ones_alone(rng):
+    data = rng.normal(size=9)
+    weights = rng.uniform(1, 2, 9)
+    counts = rng.integers(1, 4, 9)
+    options = {"weights": [weights * 1e300, weights * 1e-305], "counts": [counts, counts]}
+    heavy, light = KDEBatch([data, data], "scott", **options).pdf([0.0, 1.0])
+    assert_allclose(light, heavy, rtol=1e-9)

@@ -7,7 +7,7 @@ import numpy as np
 from fastkde._api import delivery
 from fastkde._inputs import frameworks
 from fastkde._inputs.parsing import ParsedArray
-from fastkde._inputs.values import as_values
+from fastkde._inputs.values import as_values, check_in_range
 from fastkde._model.coordinates import Coordinates
 from fastkde._statistics.distribution import Distribution
 from fastkde._statistics.regression import require_own_rows
@@ -22,7 +22,8 @@ def regress(distribution: Distribution, samples: ParsedArray, values: Any, point
     with Computing(samples.coordinates.table):
         columns, shape = as_values(values, samples, read)
 
-    def means_at(at: Coordinates, _: np.dtype[Any]) -> Array:
+    def means_at(at: Coordinates, dtype: np.dtype[Any]) -> Array:
+        check_in_range(columns, dtype)
         return distribution.regress(columns, at).reshape(len(at), *shape)
 
     return delivery.at_points(points, samples, read, means_at)

@@ -73,9 +73,10 @@ def counted_weights(weights: Array | None, counts: Array | None) -> Array | None
     """Each row's weight times its count, up to a common factor."""
     if counts is None or weights is None:
         return weights if counts is None else counts
-    if math.isinf(float(weights.max()) * MOST_COUNT):
-        weights = weights / MOST_COUNT
     products = weights * counts
+    if math.isinf(float(products.max())):
+        # By no more than is needed, as another group of a batch may have only tiny weights.
+        products = weights * (counts / counts.max())
     if not products.any():
         raise ValueError("weights, counts: no row has both a weight and a count above zero.")
     return products

@@ -36,6 +36,19 @@ def as_values(values: Any, samples: ParsedArray, read: Reader) -> ParsedValues:
     return ParsedValues(columns, array.shape[1:])
 
 
+def check_in_range(columns: Coordinates, dtype: np.dtype[Any]) -> None:
+    """Raises if results of this dtype would overflow, or lose their digits to underflow."""
+    if dtype == np.float64:
+        return
+    limits = np.finfo(dtype)
+    for size in np.abs(columns.extremes).max(axis=0).tolist():
+        if size > float(limits.max) or 0 < size < float(limits.tiny):
+            raise ValueError(
+                f"values: their size of {size:g} is out of the range of {dtype}, which the result "
+                "takes from the data and the points. Rescale them, or pass float64 points."
+            )
+
+
 def _side_by_side(frame: frames.Labelled) -> Array:
     columns = [
         reals.numeric(entry, f"values, column {label!r}")

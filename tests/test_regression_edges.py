@@ -1,4 +1,4 @@
-"""A regression along a line or plane, where that has a simpler equivalent."""
+"""Regression along a slice, far from the samples, and at the ends of a dtype's range."""
 
 import numpy as np
 import pytest
@@ -24,3 +24,11 @@ def test_a_higher_order_kernel_far_from_the_samples(rng, product, distance):
     found = kde.regress(values, [[0.2, distance], [0.7, distance]])
     along_row = KDE(data[1::2, 0], 0.3, kernel=Kernel("gaussian", False, 3 if product else 1))
     np.testing.assert_allclose(found, along_row.regress(values[1::2], [0.2, 0.7]), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e100, 1e-50])
+def test_values_that_float32_results_cannot_hold(size):
+    kde = KDE(np.float32([0, 1]), 1.0)
+    with pytest.raises(ValueError, match=r"values: .* range of float32"):
+        kde.regress([0, size], np.float32([0.5]))
+    np.testing.assert_allclose(kde.regress([0, size], np.float64([0.5])), size / 2, rtol=1e-4)
