@@ -90,11 +90,6 @@ BAND_WIDTH = 0.6
 # of their ripple through, and needs about this much more to hide them as well.
 BAND_WIDTH_OVER_TIES = 1.4
 
-# At a distance t beyond the outermost sample, the band's ceiling falls as 1.1 / (n t): the squared
-# errors times the kernel's roughness, 1.83, over this. An exponential tail of any rate is above
-# that with a chance of at most exp(-1.1 e), or 5%, and a normal one less often.
-BAND_TAPER = 1.65
-
 # Levels
 
 # Contours are checked against so many draws. A share of them has a standard error of at most

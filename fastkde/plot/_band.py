@@ -16,7 +16,7 @@ from fastkde._api import estimate_of, samples_of
 from fastkde._api.kde import KDE
 from fastkde._bandwidth import Observations, select
 from fastkde._bandwidth.ties import untied
-from fastkde._margins.plot import BAND_ERRORS, BAND_TAPER, BAND_WIDTH, BAND_WIDTH_OVER_TIES
+from fastkde._margins.plot import BAND_ERRORS, BAND_WIDTH, BAND_WIDTH_OVER_TIES
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import Kernel
@@ -73,10 +73,11 @@ def _variance_per_density(estimate: Estimate, units: Units, x: Array) -> Array:
     """R(K) / (n h), with h in the data's units at each point.
 
     Beyond the outermost sample, all of the empty stretch tells against a density that only falls.
-    So h grows with that stretch, and the band tapers.
+    So that stretch t is added to h, and the band tapers as 1.8 / (n t). An exponential tail of any
+    rate is above that with a chance of at most exp(-1.8 e), or 1%.
     """
     smoothed = x if units.log_axis is None else units.log_axis.logs(Coordinates(x[:, None]), 0)
-    widths = estimate.bandwidth.widths[0] + BAND_TAPER * _beyond_the_samples(estimate, smoothed)
+    widths = estimate.bandwidth.widths[0] + _beyond_the_samples(estimate, smoothed)
     if units.is_log:
         widths = np.where(x > 0, widths * x, np.inf)
     return _ROUGHNESS / (estimate.n_eff * widths)
