@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from fastkde._backends.cpu.nodes import heap, per_leaf
 from fastkde._backends.pair_loops import PairLoopSpec
 from fastkde._backends.protocol import Backend
 from fastkde._backends.tree_loops import Leaves, NodeRule, row_blocks
@@ -68,16 +67,6 @@ class Tree:
 
     def _in_blocks(self, function: Callable[[slice], None], count: int) -> None:
         list(self.backend.map(function, row_blocks(count, 1, self.backend.block_bytes)))
-
-    def minima(self, values: Array, empty: float) -> Array:
-        """For each node, along the last axis of host values that are in the tree's order."""
-        return heap(per_leaf(values, self.leaf, np.minimum), np.minimum, empty)
-
-    def maxima(self, values: Array, empty: float) -> Array:
-        return heap(per_leaf(values, self.leaf, np.maximum), np.maximum, empty)
-
-    def totals(self, values: Array) -> Array:
-        return heap(per_leaf(values, self.leaf, np.add), np.add, 0.0)
 
     def nodes(self, kernel_sum: KernelSum[KernelSpec], loop: PairLoopSpec) -> Array:
         """`Pruning.nodes`: each node's box, and the line in v that bounds what it can add."""
