@@ -9,7 +9,7 @@ from fastkde._backends.splines import STENCIL
 from fastkde._engine import tracing
 from fastkde._methods import resampling
 
-M = 20_000
+M = 40_000
 H = 0.01 * np.array([[1, 0.6, 0.2], [0.6, 1.5, 0], [0.2, 0, 1]])
 DOMAINS = {
     "box": {"bounds": [(0, 1), (0, 1)]},
@@ -45,7 +45,7 @@ def test_points_in_a_tail_are_summed(rtol, compiled, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("d", "m"), [(1, M), (2, M), (3, 15 * M)])
+@pytest.mark.parametrize(("d", "m"), [(1, M), (2, M), (3, 8 * M)])
 def test_local_scales(d, m, rng):
     options = {"bandwidth": 2 * H[:d, :d], "adaptive": rng.uniform(1, 4, 50), "periodic": [0]}
     data = rng.random((50, d))
