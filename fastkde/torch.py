@@ -49,7 +49,8 @@ def logpdf(
         TypeError: If an argument is not real numbers, as a rule's name is not.
         ValueError: For numbers that `fastkde.KDE` refuses; for shapes that do not match; or for a
             list of tensors that track gradients.
-        NotImplementedError: For a third derivative, or a second by forward mode alone.
+        NotImplementedError: For a third derivative, or a second by forward mode alone; and for
+            `create_graph=True` through a compiled function.
 
     >>> h = torch.tensor(0.5, requires_grad=True)
     >>> logpdf(torch.tensor([1.0]), torch.tensor([0.0]), h).sum().backward()
@@ -57,8 +58,8 @@ def logpdf(
     tensor(6.)
     """
     given = [_traceable(each) for each in (points, data, bandwidth, weights)]
-    *required, optional = (isinstance(each, torch.Tensor) for each in given)
-    if all(required) and (optional or weights is None):
+    present = given[:-1] if weights is None else given
+    if all(isinstance(each, torch.Tensor) for each in present):
         return _of_tensors(*given, rtol, backend)
     return _of_anything(Arguments(*given), rtol, backend)
 

@@ -123,8 +123,9 @@ def test_other_derivatives_are_refused():
 
     with pytest.raises(NotImplementedError, match="no third"):
         jax.grad(jax.grad(jax.grad(at)))(1.0)
-    with pytest.raises(NotImplementedError, match="forward mode"):
-        jax.jacfwd(jax.jacfwd(at))(1.0)
+    for outer in (jax.jacfwd, jax.jacrev):
+        with pytest.raises(NotImplementedError, match="inner one in reverse"):
+            outer(jax.jacfwd(at))(1.0)
 
 
 def test_bad_input_is_named(job):

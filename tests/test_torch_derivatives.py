@@ -74,10 +74,10 @@ def test_other_derivatives_are_refused(of_one_argument):
     ours, _, value = of_one_argument
     forward = torch.func.jacfwd
     reverse = torch.func.jacrev
-    with pytest.raises(NotImplementedError, match="forward mode alone"):
+    with pytest.raises(NotImplementedError, match="inner one in reverse"):
         forward(forward(ours))(value)
     for first, second, third in itertools.product([forward, reverse], repeat=3):
-        with pytest.raises(NotImplementedError, match=r"no third|forward mode alone"):
+        with pytest.raises(NotImplementedError, match=r"no third|inner one in reverse"):
             third(second(first(lambda x: ours(x).sum())))(value)
 
     derivative = ours(value.requires_grad_())

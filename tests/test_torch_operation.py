@@ -191,14 +191,40 @@ def test_transforms_inside_a_compiled_function(tensors):
 
 
 @slow
-def test_a_compiled_graph_drops_no_derivative(rng):
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_a_compiled_backward_pass_records_no_graph(compiler, rng):
+    # It keeps no input as it came, so PyTorch alone would take the next derivative for zero.
+    def loss(points):
+        return logpdf(2 * points, data, 0.5).sum()
+
+    data = torch.tensor(rng.standard_normal(9))
+    (points,) = leaves(rng.standard_normal(4))
+    torch.compiler.reset()
+    compiled = torch.compile(loss, fullgraph=True, backend=compiler)
+    with pytest.raises(NotImplementedError, match="create_graph"):
+        torch.autograd.grad(compiled(points), points, create_graph=True)
+    found = torch.autograd.grad(compiled(points), points, retain_graph=True)
+    assert_close(found, torch.autograd.grad(loss(points), points))
+
+
+@slow
+def test_a_compiled_gradient_penalty_trains(tensors):
+    def penalty(function, points, *others):
+        slopes = torch.func.grad(lambda x: function(x, *others).sum())(points)
+        return slopes.square().sum()
+
+    torch.compiler.reset()
+    compiled = torch.compile(penalty, fullgraph=True, backend="aot_eager")
+    expected = torch.autograd.grad(penalty(plain_logpdf, *tensors), tensors)
+    assert_close(torch.autograd.grad(compiled(logpdf, *tensors), tensors), expected)
+
+
+@slow
+def test_a_compiled_graph_keeps_its_tangents(rng):
     points, data = leaves(rng.standard_normal((4, 1)), rng.standard_normal((9, 1)))
     torch.compiler.reset()
     compiled = torch.compile(logpdf, fullgraph=True, backend="aot_eager")
-    (slopes,) = torch.autograd.grad(compiled(points, data, 0.5).sum(), points, create_graph=True)
-    with pytest.raises(RuntimeError, match="double backward"):
-        torch.autograd.grad((slopes + points).sum(), points)
-
+    (slopes,) = torch.autograd.grad(compiled(points, data, 0.5).sum(), points)
     forward_ad = torch.autograd.forward_ad
     with torch.no_grad(), forward_ad.dual_level():
         dual = forward_ad.make_dual(points.detach(), torch.ones_like(points))
@@ -212,6 +238,8 @@ def test_the_older_vmap_serves_a_jacobian_but_records_no_graph(tensors):
     assert_close(jacobians(logpdf, vectorize=True), jacobians(plain_logpdf))
     with pytest.raises(NotImplementedError, match="vectorize"):
         jacobians(logpdf, vectorize=True, create_graph=True)
+    with pytest.raises(NotImplementedError, match="vectorize"):
+        jacobians(lambda points, data, *_: KDE(data, 0.5).logpdf(points), vectorize=True)
 
 
 @slow

@@ -17,7 +17,7 @@ import torch
 
 from fastkde._inputs import frameworks
 from fastkde._statistics.autodiff.passes import (
-    NO_FORWARD_OVER_FORWARD,
+    NO_SECOND_OF_FORWARD_MODE,
     NO_THIRD_DERIVATIVES,
     NONE_WANTED,
     Arguments,
@@ -28,6 +28,7 @@ from fastkde._statistics.autodiff.passes import (
 from fastkde._util.arrays import Array, Computing
 
 _NO_BACKWARD_PASS = -1  # PyTorch's number for the task that is running, if none is
+_NO_DUAL_LEVEL = -1  # likewise, for the level of forward mode
 
 
 class TensorPasses(Protocol):
@@ -54,6 +55,11 @@ class OnArrays:
             return _tensor(values[..., :1].copy(), device, self.dtype), _tensor(values, device)
 
     def derivative(self, operands: Operands, is_wanted: Sequence[bool]) -> Arguments:
+        if any(map(_is_vectorised, operands.flat)):  # an operator would have been looped over
+            raise NotImplementedError(
+                "KDE.logpdf cannot take vectorize=True or is_grads_batched=True. Use "
+                "torch.func.jacrev, or fastkde.torch.logpdf with tensors."
+            )
         arrays = Operands.of_flat([_array(tensor) for tensor in operands.flat])
         with Computing(arrays.given.data, arrays.given.points):
             found = self.passes.derivative(arrays, is_wanted)
@@ -85,8 +91,8 @@ def is_single(tensor: torch.Tensor) -> bool:
 def log_densities(passes: TensorPasses, given: Arguments) -> torch.Tensor:
     """(..., m, 1), on the device of the points."""
     device = given.points.device
-    # A copy lets the caller change an argument in place before the backward pass. A compiled graph
-    # must keep the argument itself, by which PyTorch knows to refuse a second backward pass.
+    # A copy lets the caller change an argument in place before the backward pass. A compiler
+    # decides for itself what to keep.
     is_recorded = torch.is_grad_enabled() and any(map(_requires_grad, given))
     needs_copies = is_recorded and not torch.compiler.is_compiling()
 
@@ -118,6 +124,8 @@ def derivative(
             return Arguments()
     elif not any(is_wanted):
         return Arguments()
+    if not _may_be_differentiated():
+        return passes.derivative(operands, is_wanted)
     if _is_recording_a_backward_pass() and any(map(_is_vectorised, operands.flat)):
         raise NotImplementedError(
             "fastkde's logpdf cannot record a graph under vectorize=True or is_grads_batched=True. "
@@ -129,6 +137,13 @@ def derivative(
             by_logs=_refusing(operands.by_logs),
         )
     return Arguments(*_apply_derivative(passes, _Wanted(tuple(is_wanted)), *operands.flat))
+
+
+def _may_be_differentiated() -> bool:
+    """Not so in an ordinary backward pass, which is quicker without a place in the graph."""
+    if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+        return True
+    return torch.autograd.forward_ad._current_level != _NO_DUAL_LEVEL
 
 
 def _is_recording_a_backward_pass() -> bool:
@@ -247,7 +262,7 @@ class _Derivative(torch.autograd.Function):
         is_wanted = ctx.wanted.flags
         if not steps.tangents.is_empty or operands.by_logs is None:
             if not steps.given.is_empty:
-                raise NotImplementedError(NO_FORWARD_OVER_FORWARD)
+                raise NotImplementedError(NO_SECOND_OF_FORWARD_MODE)
             return tuple(
                 derivative(ctx.passes, operands._replace(tangents=steps.tangents), is_wanted)
             )

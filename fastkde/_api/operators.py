@@ -19,6 +19,7 @@ _Kernel = Callable[..., tuple[torch.Tensor, ...]]
 _ARGUMENTS = "Tensor points, Tensor data, Tensor bandwidth, Tensor? weights"
 _TANGENTS = ", ".join(f"Tensor? {name}_tangent" for name in Arguments._fields)
 _OPTIONS = "int bandwidth_ndim, float? rtol, str backend"
+_COMPILED_NODE = "CompiledFunctionBackward"  # PyTorch's name for a compiled backward pass
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,20 @@ class ThroughOperators:
     backend: BackendName
 
     def values(self, given: Arguments, with_slopes: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        return _LOGPDF(*given, with_slopes, self.bandwidth_ndim, self.rtol, self.backend)
+        options = (self.bandwidth_ndim, self.rtol, self.backend)
+        logs, values = _unrecorded(_LOGPDF, *given, with_slopes, *options)
+        return logs, values
 
     def derivative(self, operands: Operands, is_wanted: Sequence[bool]) -> Arguments:
         options = (self.bandwidth_ndim, self.rtol, self.backend)
-        found = Arguments(*_DERIVATIVE(*operands.flat, list(is_wanted), *options))
+        found = Arguments(*_unrecorded(_DERIVATIVE, *operands.flat, list(is_wanted), *options))
         return Arguments(found.points) if operands.by_logs is None else found.only(is_wanted)
+
+
+def _unrecorded(operator: _Kernel, *inputs: Any) -> tuple[torch.Tensor, ...]:
+    """For a caller that has seen to the derivatives."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator(*inputs)
 
 
 def result_dtype(given: Arguments) -> torch.dtype:
@@ -88,10 +97,28 @@ def _recorded_values(*inputs: Any) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _logpdf_derivative(*inputs: Any) -> tuple[torch.Tensor, ...]:
+    if _is_recording_a_compiled_pass():
+        raise NotImplementedError(
+            "fastkde's logpdf cannot take create_graph=True through torch.compile, which has no "
+            "double backward. Call torch.func.grad inside the compiled function instead."
+        )
     tensors, is_wanted, options = _unpacked(inputs)
     operands = Operands.of_flat(tensors)
     found = _on_arrays(result_dtype(operands.given), *options).derivative(operands, is_wanted)
     return _filled_out(found, operands)
+
+
+def _is_recording_a_compiled_pass() -> bool:
+    """Whether a compiled backward pass is running under `create_graph=True`.
+
+    PyTorch means to refuse the next derivative, but takes it for zero unless the pass happens to
+    have kept an input as it came. It runs such a pass as the `forward` of a function, and so with
+    forward mode off.
+    """
+    node = torch._C._current_autograd_node()
+    if node is None or node.name() != _COMPILED_NODE or torch.is_inference_mode_enabled():
+        return False
+    return torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled()
 
 
 def _empty_derivative(*inputs: Any) -> tuple[torch.Tensor, ...]:
@@ -130,23 +157,14 @@ def _registered(name: str, schema: str, *, run: _Kernel, fake: _Kernel, recorded
 
     def with_autograd(*inputs: Any) -> Any:
         tensors, _, _ = _unpacked(inputs)
-        if any(map(_is_tracked, tensors)):
+        if any(each is not None and frameworks.is_recorded(each) for each in tensors):
             return recorded(*inputs)
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator(*inputs)
+        return _unrecorded(operator, *inputs)
 
     torch.library.impl(qualified, "default", run)
     torch.library.impl(qualified, "Autograd", with_autograd)
     torch.library.register_fake(qualified, fake)
     return operator
-
-
-def _is_tracked(tensor: torch.Tensor | None) -> bool:
-    if tensor is None:
-        return False
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return True
-    return frameworks.has_tangent(tensor)
 
 
 _LOGPDF = _registered(

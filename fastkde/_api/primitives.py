@@ -25,7 +25,7 @@ from jax.interpreters import ad, batching, mlir
 from fastkde._inputs import buffers, frameworks
 from fastkde._statistics.autodiff.gaussian import GaussianPasses
 from fastkde._statistics.autodiff.passes import (
-    NO_FORWARD_OVER_FORWARD,
+    NO_SECOND_OF_FORWARD_MODE,
     NO_THIRD_DERIVATIVES,
     NONE_WANTED,
     Arguments,
@@ -198,7 +198,7 @@ def _derivative_jvp(
     operands = Operands.of_flat(_slots(primals, present))
     steps = Operands.of_flat(_slots(_nonzero(tangents), present))
     if operands.by_logs is None and not steps.given.is_empty:
-        raise NotImplementedError(NO_FORWARD_OVER_FORWARD)
+        raise NotImplementedError(NO_SECOND_OF_FORWARD_MODE)
     if operands.is_second_order and not steps.given.is_empty:
         raise NotImplementedError(NO_THIRD_DERIVATIVES)
 

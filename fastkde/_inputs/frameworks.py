@@ -14,7 +14,15 @@ import numpy as np
 
 from fastkde._inputs import nesting
 from fastkde._util import cuda
-from fastkde._util.arrays import Array, Namespace, is_instance, on_device, to_host
+from fastkde._util.arrays import (
+    Array,
+    Computing,
+    Namespace,
+    finish_work,
+    is_instance,
+    on_device,
+    to_host,
+)
 
 DLPACK_CUDA = 2  # DLPack's number for that type of device
 _COMPILER = "torch._dynamo"  # torch.compile imports it
@@ -103,13 +111,15 @@ def _is_tracked(tensor: Any) -> bool:
     torch = sys.modules["torch"]
     if torch._C._are_functorch_transforms_active():
         return _probed(tensor).tracked
+    return is_recorded(tensor)
+
+
+def is_recorded(tensor: Any) -> bool:
+    """In reverse or in forward mode, leaving aside the transforms of `torch.func`."""
+    torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    return has_tangent(tensor)
-
-
-def has_tangent(tensor: Any) -> bool:
-    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 @dataclass
@@ -268,7 +278,7 @@ def holds_float64(device: Any) -> bool:
 def to_torch(device: Any, array: Array, coordinates: bool = False) -> Any:
     """Where the device has no float64, values are narrowed and coordinates stay on the CPU."""
     torch = sys.modules["torch"]
-    tensor = torch.from_dlpack(array) if on_device(array) else torch.as_tensor(array)
+    tensor = torch.from_dlpack(array) if on_device(array) else torch.from_numpy(np.asarray(array))
     if tensor.dtype == torch.float64 and not holds_float64(device):
         return tensor if coordinates else tensor.float().to(device)
     return tensor.to(device)
@@ -284,5 +294,9 @@ def _to_jax(device: Any, array: Array, coordinates: bool = False) -> Any:
     if coordinates and would_narrow:
         return to_host(array)[()]
     if on_device(array) and device is not None:
+        # JAX does not compute on the stream that DLPack orders, so it could reuse the memory of an
+        # argument that CuPy has yet to read.
+        with Computing(array):
+            finish_work(cuda.cupy())
         return jax.dlpack.from_dlpack(array)
     return jax.device_put(to_host(array), device)

@@ -16,9 +16,9 @@ NO_THIRD_DERIVATIVES = (
     "fastkde's logpdf has first and second derivatives, but no third. Detach a second derivative "
     "before differentiating again."
 )
-NO_FORWARD_OVER_FORWARD = (
-    "fastkde's logpdf has no second derivatives by forward mode alone. Take one of the two in "
-    "reverse mode, as hessian does."
+NO_SECOND_OF_FORWARD_MODE = (
+    "fastkde's logpdf cannot take this derivative of a forward-mode derivative. Take the inner one "
+    "in reverse mode, as hessian does."
 )
 NONE_WANTED = (False,) * 4
 
@@ -37,7 +37,7 @@ class Arguments(NamedTuple):
 
     @property
     def has_parameters(self) -> bool:
-        return any(each is not None for each in (self.data, self.bandwidth, self.weights))
+        return not (self.data is None and self.bandwidth is None and self.weights is None)
 
     @property
     def are_present(self) -> tuple[bool, ...]:
