@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from race import Entry, Race, Workload, duel, normal, racing
 
+from fastkde import KDE
+
 BATCH = 1000
 
 
@@ -11,6 +13,10 @@ def our_logpdf(points, data, h):
     from fastkde.torch import logpdf
 
     return logpdf(points, data, h)
+
+
+def our_estimate(points, data, h):
+    return KDE(data, h).logpdf(points)
 
 
 def plain_logpdf(points, data, h):
@@ -33,9 +39,11 @@ def step(name, logpdf, batch=()):
 
 
 def pytorch_races():
-    entries = [step("fastkde", our_logpdf), step("plain PyTorch", plain_logpdf)]
-    work = "A PyTorch step, n = m = 512, d = 32"
-    yield duel(work, Workload(normal(32, "float32"), 512, 512), entries, 1)
+    for route, logpdf in [("torch.logpdf", our_logpdf), ("KDE.logpdf", our_estimate)]:
+        for dtype in ("float32", "float64"):
+            entries = [step("fastkde", logpdf), step("plain PyTorch", plain_logpdf)]
+            work = f"A PyTorch step by {route}, n = m = 512, d = 32, {dtype}"
+            yield duel(work, Workload(normal(32, dtype), 512, 512), entries, 1)
 
     entries = [step("fastkde", our_logpdf, (BATCH,)), step("plain PyTorch", plain_logpdf, (BATCH,))]
     work = f"A PyTorch step, {BATCH:,} estimates of n = 100 at m = 64, d = 2"

@@ -44,11 +44,9 @@ def as_tensor(array: Array) -> torch.Tensor:
     """On the array's device. It is a copy, as PyTorch takes no array that is read-only."""
     if array.dtype.kind == "f" and array.dtype != np.float32:
         array = array.astype(np.float64)
-    return (
-        torch.utils.dlpack.from_dlpack(array.copy())
-        if on_device(array)
-        else torch.tensor(array.copy())
-    )
+    if on_device(array):
+        return torch.utils.dlpack.from_dlpack(array.copy())
+    return torch.from_numpy(np.array(array, order="C"))
 
 
 def _device(points: Any, tracked: Tracked | None) -> torch.device:

@@ -34,7 +34,8 @@ class Tracked:
         """Not so under `torch.no_grad()`."""
         return any(map(_is_tracked, self.tensors))
 
-    def detached(self, *arguments: Any) -> list[Any]:
+    @staticmethod
+    def detached(*arguments: Any) -> list[Any]:
         return [each.detach() if frameworks.is_tensor(each) else each for each in arguments]
 
     def check_no_rule(self, bandwidth: Any) -> None:

@@ -56,9 +56,7 @@ def small_values(problems: Problems, with_slopes: bool, out: Array) -> Array:
 
     out[:, :, :1] = sums.scales + xp.log(sums.totals) + problems.log_peaks
     if with_slopes:
-        mean_offsets = sums.offsets
-        mean_offsets /= sums.totals
-        out[:, :, 1:] = whitenings.over_variance(mean_offsets)
+        xp.divide(whitenings.over_variance(sums.offsets), sums.totals, out=out[:, :, 1:])
 
     is_shallow = (sums.scales > -MOST_SMALL_MAGNIFICATION).all(axis=(1, 2))
     is_valid = (log_shares < np.inf).all(axis=(1, 2)) & _are_finite(data)
@@ -116,16 +114,18 @@ def _by_bandwidth(
         moments += total * xp.eye(data.shape[2])
         out.bandwidth[...] = -symmetric_part(whitenings.over_variance(moments)) / 2
     else:
-        moments = _column_products(by_points, points) + _column_products(by_data, data) + total
-        if problems.bandwidth_ndim == 0:
-            moments = moments.sum(axis=2, keepdims=True)
+        widths = whitenings.matrices.shape[2]
+        moments = _products(by_points, points, widths) + _products(by_data, data, widths)
+        moments += total * (data.shape[2] // widths)
         out.bandwidth[...] = -moments * whitenings.matrices
     spreads = abs(whitenings.whitened(points)).max(axis=(1, 2))
     return spreads < MOST_SMALL_MAGNIFICATION
 
 
-def _column_products(left: Array, right: Array) -> Array:
-    """The diagonal of left^T right, as (problems, 1, d)."""
+def _products(left: Array, right: Array, columns: int) -> Array:
+    """The diagonal of left^T right, or with one column its trace, as (problems, 1, columns)."""
+    left = left.reshape(len(left), -1, columns)
+    right = right.reshape(left.shape)
     if namespace(left) is np:  # CuPy's einsum would copy both, for a batch of thin products
         return np.einsum("pjk,pjk->pk", left, right)[:, None]
     return (left * right).sum(axis=1, keepdims=True)
