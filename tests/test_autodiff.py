@@ -149,6 +149,26 @@ def test_second_derivatives_in_clusters_far_apart(gap, rng):
     assert_all_close([found], [np.einsum("jkl,jl->jk", hessians, steps[0])], 1e-10)
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="no wider float for the oracle")
+@pytest.mark.parametrize("distance", [1.0, 1e2, 1e4, 1e6])
+def test_hessians_between_two_walls_of_samples_meet_the_stated_tolerance(distance, rng):
+    # Both walls count, so the Hessian grows with the distance and rests on tiny differences.
+    data = np.column_stack([distance * np.resize([1, -1], 200), rng.standard_normal(200)])
+    points = rng.standard_normal((50, 2)) / [distance, 1]
+    given = Arguments(points, data, np.ones((1, 1)))
+    steps = Arguments(np.tile([1.0, 0.0], (50, 1)))
+    _, found = derivatives(passes_on("numpy"), given, np.ones((50, 1)), steps, THE_POINTS)
+
+    offsets = data.astype(np.longdouble) - points[:, None]
+    exponents = -np.square(offsets).sum(axis=2, keepdims=True) / 2
+    shares = np.exp(exponents - exponents.max(axis=1, keepdims=True))
+    shares /= shares.sum(axis=1, keepdims=True)
+    centred = offsets - (shares * offsets).sum(axis=1, keepdims=True)
+    expected = (shares * centred * centred[:, :, :1]).sum(axis=1) - steps.points
+    sizes = 1 + abs(expected).max(axis=1, keepdims=True)
+    assert (abs(found - expected) <= (1e-10 + 1e-15 * distance**2) * sizes).all()
+
+
 @pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=slow)])
 def test_a_large_problem_takes_its_hessians_from_the_engine(backend, rng):
     given = drawn(rng, 1, 30, 5000, 2)
