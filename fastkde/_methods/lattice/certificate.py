@@ -60,15 +60,19 @@ def fixed_terms(
     )
 
 
-def added_from_outside(patch: FixedPatch) -> Array:
+def added_from_outside(patch: FixedPatch, kernel_sum: KernelSum[KernelSpec]) -> Array:
     """The most that a unit weight off the patch can add, as `BoundTerms.per_weight` lists it.
 
-    Along each axis, that is as if it were on the nearer face.
+    Along each axis, that is as if it were on the nearer of the faces that a sample may be beyond.
     """
     cells_to_face = [np.zeros(1, np.int64)]  # a point off the patch may be right beside it
-    for length in patch.shape:
+    is_clear_below, is_clear_above = patch.clear_faces(kernel_sum)
+    out_of_reach = len(patch.bank.falloff)
+    for axis, length in enumerate(patch.shape):
         before = np.arange(coarse_length(length, patch.stencil))
         after = before[::-1] - 1  # one less, as the last may be half of a pair
+        before = np.where(is_clear_below[axis], out_of_reach, before)
+        after = np.where(is_clear_above[axis], out_of_reach, after)
         cells_to_face.append(2 * np.minimum(before, after))
     return patch.bank.falloff.take(np.concatenate(cells_to_face), mode="clip")
 

@@ -75,7 +75,8 @@ class _Filters:
         filters = patch.bank.filters
         frame = patch.frame(workspace.kernel_sum)
         all_taps = [taps for each in filters.values() for taps in each]
-        tables = [frame.table(patch.shape), certificate.added_from_outside(patch), *all_taps]
+        from_outside = certificate.added_from_outside(patch, workspace.kernel_sum)
+        tables = [frame.table(patch.shape), from_outside, *all_taps]
         frame_table, self._from_outside, *all_taps = uploaded(workspace.xp, tables)
         self.frame = frame._replace(prepared=frame_table)
         kinds = len(Filter._fields)

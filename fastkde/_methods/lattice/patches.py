@@ -85,6 +85,21 @@ class Patch:
         within_sides = (self.lower < points.T) & (self.upper > points.T)
         return np.asarray(within_sides.all(axis=1))
 
+    def clear_faces(self, kernel_sum: KernelSum[KernelSpec]) -> tuple[Array, Array]:
+        """Marks the lower and the upper faces beyond which there is surely no sample.
+
+        The box around the samples must stop a stencil short of them, which covers its rounding.
+        """
+        samples = kernel_sum.samples
+        offsets = samples.exact_extremes.columns_from(samples.middle).T
+        # What either end of each of the data's axes adds to each whitened axis.
+        ends = kernel_sum.bandwidth.whitening * offsets[:, None, :]
+        is_precise = whitening_error(kernel_sum) * np.abs(ends).sum() < self.cell_size
+        margin = self.stencil * self.cell_size
+        is_clear_below = ends.min(axis=0).sum(axis=1) > self.lower + margin
+        is_clear_above = ends.max(axis=0).sum(axis=1) < self.upper - margin
+        return is_clear_below & is_precise, is_clear_above & is_precise
+
     def frame(self, kernel_sum: KernelSum[KernelSpec]) -> Frame:
         shift = (self.anchor.whitened - self.lower) / self.cell_size
         return Frame(
