@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from fastkde import KDE
 
 SQUARE = [(0, 1)] * 2
+QUADRANT = [(0, None)] * 2
 CORRELATED = 0.0014 * np.array([[1, 0.5], [0.5, 1]])  # as wide as Scott's rule makes it
 
 
@@ -46,7 +47,11 @@ def races(on_gpu):
     yield race(f"walls, {sizes}", diagonal, 3, bounds=SQUARE)
     yield race(f"walls, correlated H, {sizes}", correlated, 3, bounds=SQUARE)
     yield race(f"periods, correlated H, {sizes}", correlated, 3, bounds=SQUARE, periodic=[0, 1])
-    yield race(f"one wall an axis, exponential data, {sizes}", tailed, 3, bounds=[(0, None)] * 2)
+    yield race(f"one wall an axis, exponential data, {sizes}", tailed, 3, bounds=QUADRANT)
+
+    for name, draw, bounds in [("walls", copula, SQUARE), ("one wall an axis", quadrant, QUADRANT)]:
+        adaptive = Workload(draw, n // 2, n // 2, {"adaptive": True})
+        yield race(f"{name}, adaptive, d = 2, n = m = 10^5", adaptive, 5, bounds=bounds)
 
     for d in (7, 8, 10):
         workload = Workload(cube(d), 10**4, 2000, {"form": "diagonal"})

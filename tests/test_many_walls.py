@@ -170,7 +170,7 @@ def test_few_of_a_million_images_are_summed(rng):
 def test_a_job_of_hours_is_refused(rng):
     data = rng.random((20_000, 12))
     kde = KDE(data, 0.04 * correlated(12, 0.3, 12), bounds=[(0, 1)] * 12, backend="numpy")
-    with pytest.raises(ValueError, match=r"images.*hours.*diagonal"):
+    with pytest.raises(ValueError, match=r"images.*(hours|days).*diagonal.*FASTKDE_MAX_HOURS"):
         kde.logpdf_loo()
 
 

@@ -2,9 +2,41 @@
 
 import numpy as np
 
+from fastkde._margins.api import DOUBLE_RTOL
 from fastkde._margins.direct import DRIFT_PER_ADDITION
 
 _EPS = float(np.finfo(np.float64).eps)
+
+# A bandwidth for which no form is given
+
+# A point may have about so many images that each need a sum. They are counted for a fixed rtol, so
+# that H does not depend on the one that is asked for.
+MOST_DEFAULT_IMAGES = 128
+CROWDING_RTOL = DOUBLE_RTOL
+
+# An image counts for so many where its sum is folded along other axes. By trial, 15 to 20.
+IMAGES_PER_FOLDED_SUM = 16
+
+# So many bounded axes keep their correlations, whatever their images.
+MOST_FREELY_TIED_AXES = 4
+
+# In widths: a bound that is further than this from every sample has no images that matter.
+CROWDING_REACH = 6.0
+
+# How many rows tell which axes' bounds are the most crowded.
+CROWDING_SAMPLES = 1024
+
+# In e-folds of a kernel's volume. Less may be only rounding.
+LEAST_CORRELATION_WORTH = 1e-9
+
+# Images on a lattice
+
+# A lattice's bound just beyond a wall is about as large as at the point itself, although the sum is
+# far smaller. So there the images need as much of the tolerance as the point does. With those that
+# are left out, the total is 0.5 + 0.5 (0.6 + 0.05) s, where the point's own sum, which sets the
+# images' tolerance, may be s times too large. For any rtol, s is under 1.5.
+OWN_SHARE_ON_LATTICES = 0.5
+SUMMED_SHARE_ON_LATTICES = 0.6
 
 # Folded pairs
 

@@ -22,7 +22,9 @@ CELLS_TO_COUNT = 2**18  # that those may reach along it
 SEARCH_SECONDS_PER_AXIS = 3e-4
 IMAGE_SECONDS_PER_AXIS = 1e-8
 DEPTH_TO_ROUTE_AGAIN = 60.0  # in e-folds below a kernel's peak, of a point's absolute tolerance
-LONGEST_JOB_SECONDS = 3600.0  # a job whose images would take longer is refused
+FEWEST_POINTS_TO_MERGE_WIDTHS = 1024  # with fewer, counting the images costs more than it saves
+MOST_GROWTH_IN_IMAGES = 2.0  # that is worth it, to sum all the widths at once
+TIGHTEST_EVENLY_SHARED_RTOL = 1e-9  # beyond it, a lattice needs all the tolerance that it can get
 
 # Tables of a folded sum
 FEWEST_POINTS_IN_A_SERIES = 2**14  # from here, the points' and the images' sums are planned alike
@@ -31,6 +33,7 @@ FEWEST_TABLED_POINTS = 2**14
 MOST_TABLED_AXES = 3  # as for any lattice
 POINTS_PER_NODE = 8  # with fewer, the nodes in empty corners cost more than the points save
 POINTS_TO_COVER = 2048
+UNCOVERED_SHARES = (0.02, 0.06)  # of the points, on the low side of a table and again on the high
 
 # Derivatives
 MOST_PARTIALS_AS_A_MATRIX = 64  # up to here, one product takes them all to the data's axes

@@ -1,14 +1,17 @@
 """Folds a sum into a domain: the value at a point is the sum over its images that can matter."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastkde._engine import Engine
 from fastkde._margins.jobs import EXACT_RTOL
 from fastkde._margins.statistics import FUNCTION_FIRST_CUTOFF, IMAGE_SHARE, LOG_BELOW_FLOAT64
+from fastkde._margins.walls import OWN_SHARE_ON_LATTICES, SUMMED_SHARE_ON_LATTICES
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import NO_SCALE, LogSum
@@ -25,15 +28,29 @@ from fastkde._tuning.statistics import (
     FEWEST_AXES_TO_PRUNE,
     FEWEST_POINTS_IN_A_SERIES,
     MOST_SERIES_POINTS_PER_SAMPLE,
+    MOST_TABLED_AXES,
+    TIGHTEST_EVENLY_SHARED_RTOL,
 )
 from fastkde._util.arrays import Array, namespace
 
-_OWN_SHARE = 1 - 2 * IMAGE_SHARE
+
+class _Shares(NamedTuple):
+    """How a point's tolerance is split."""
+
+    own: float  # for the point itself, and for each image's relative error
+    summed: float  # of `own`, for the absolute error in all the images that are summed
+
+    @classmethod
+    def of(cls, job: PointsJob) -> Self:
+        if job.points.d <= MOST_TABLED_AXES and job.rtol >= TIGHTEST_EVENLY_SHARED_RTOL:
+            return cls(OWN_SHARE_ON_LATTICES, SUMMED_SHARE_ON_LATTICES)
+        return cls(1 - 2 * IMAGE_SHARE, IMAGE_SHARE)
 
 
 def own_job(job: PointsJob) -> PointsJob:
     """With what the other images leave of the tolerance for the points themselves."""
-    return replace(job, rtol=job.rtol * _OWN_SHARE, log_atol=job.log_atol + math.log(_OWN_SHARE))
+    share = _Shares.of(job).own
+    return replace(job, rtol=job.rtol * share, log_atol=job.log_atol + math.log(share))
 
 
 def first_route(engine: Engine, domain: Domain, job: PointsJob, sum_at: SumAt) -> Route:
@@ -66,6 +83,15 @@ def _for_a_series(engine: Engine) -> Engine:
     return engine.cached("series", lambda: Engine(engine.kernel_sum, settings))
 
 
+def _fit_for(engine: Engine, job: PointsJob) -> Engine:
+    """A series is planned for as many points as samples, and a few wide kernels have far more."""
+    most_in_a_series = MOST_SERIES_POINTS_PER_SAMPLE * len(engine.kernel_sum)
+    if engine.settings.expected_calls == 1 or len(job) <= most_in_a_series:
+        return engine
+    settings = replace(engine.settings, expected_calls=1)
+    return engine.cached("one call", lambda: Engine(engine.kernel_sum, settings))
+
+
 def _by_route(engine: Engine, domain: Domain | None, job: PointsJob, sum_at: SumAt) -> LogSum:
     if domain is not None and len(job):
         engine, domain = first_route(engine, domain, job, sum_at)
@@ -84,11 +110,13 @@ def _over_images(engine: Engine, domain: Domain, whole: PointsJob, sum_at: SumAt
     log_atol += math.log(IMAGE_SHARE)
     job = job.with_atol(log_atol)
 
-    def by_groups(solver: type[_OtherImages | FarImages], part: PointsJob) -> LogSum:
-        """Wide kernels have many images, so each group of widths is folded on its own."""
+    other_images = functools.partial(_OtherImages, summed_share=_Shares.of(whole).summed)
+
+    def by_groups(solver: Callable[..., _OtherImages | FarImages], part: PointsJob) -> LogSum:
         shape = own.total.shape[1:]
+        groups = engine.width_groups if solver is FarImages else Router(part).groups(engine, domain)
         parts = []
-        for group in engine.width_groups:
+        for group in groups:
             images = solver(engine=group.solver, domain=domain, sum_at=sum_at, shape=shape)
             parts.append(Part(images, group.log_factor, group.ranks))
         return sum_parts(parts, len(parts), part)
@@ -99,7 +127,7 @@ def _over_images(engine: Engine, domain: Domain, whole: PointsJob, sum_at: SumAt
         sums[far] = far_sums(far)
         near = xp.flatnonzero(~is_far)
         if len(near):
-            sums[near] = _added(own[near], by_groups(_OtherImages, job[near]))
+            sums[near] = _added(own[near], by_groups(other_images, job[near]))
         return sums
 
     # A small sum has more images that matter than the route was chosen for.
@@ -115,7 +143,7 @@ def _over_images(engine: Engine, domain: Domain, whole: PointsJob, sum_at: SumAt
 
     is_far = far_points(engine.kernel_sum, domain, job)
     if is_far is None:
-        return _added(own, by_groups(_OtherImages, job))
+        return _added(own, by_groups(other_images, job))
     return with_far_apart(is_far, lambda far: by_groups(FarImages, job[far]))
 
 
@@ -176,13 +204,15 @@ def _log_sizes(sums: LogSum, job: PointsJob) -> Array:
 class _OtherImages:
     """Sums over each point's images, apart from the point itself.
 
-    What it leaves out, and its absolute error in the rest, are each within the job's `log_atol`.
+    What it leaves out is within the job's `log_atol`, which is `IMAGE_SHARE` of a tolerance. Its
+    absolute error in the rest is within `summed_share` of that tolerance.
     """
 
     engine: Engine
     domain: Domain
     sum_at: SumAt
     shape: tuple[int, ...]  # of one point's answer, which `sum_at` decides
+    summed_share: float
 
     def solve(self, job: PointsJob) -> LogSum:
         kernel_sum = self.engine.kernel_sum
@@ -209,7 +239,7 @@ class _OtherImages:
     def _within(self, job: PointsJob, cutoffs: Array) -> LogSum:
         search = ImageSearch.of(self.engine, self.domain, job, cutoffs)
         search.check_count()
-        log_atols = job.xp.asarray(job.log_atol)
+        log_atols = job.xp.asarray(job.log_atol) + math.log(self.summed_share / IMAGE_SHARE)
         sums = None
         for images in search.others():
             batch = replace(
@@ -218,6 +248,7 @@ class _OtherImages:
                 log_atol=(log_atols - search.log_counts(images)).take(images.owners),
                 leave_out=None if job.leave_out is None else job.leave_out[images.owners],
             )
-            found = by_owner(self.sum_at(self.engine, batch, images.signs), images.owners, len(job))
+            at_images = self.sum_at(_fit_for(self.engine, batch), batch, images.signs)
+            found = by_owner(at_images, images.owners, len(job))
             sums = found if sums is None else _added(sums, found)
         return LogSum.plain(job.xp.zeros((len(job), *self.shape))) if sums is None else sums

@@ -6,21 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkde._engine import CannotRun, Engine
+from fastkde._engine import CannotRun, Engine, Purpose, check_array_code, on_behalf_of
 from fastkde._margins.jobs import EXACT_RTOL
 from fastkde._margins.statistics import IMAGE_SHARE
 from fastkde._model.folds import Folds
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernel_sum import KernelSum
 from fastkde._model.kernels import KernelSpec
+from fastkde._model.parts import Part
 from fastkde._statistics.boundary.cells import MOST_IMAGES
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.boundary.images import image_cutoffs
 from fastkde._statistics.boundary.search import ImageSearch, extent_of_images
 from fastkde._tuning import statistics as tuning
 from fastkde._util.arrays import Array
-
-_SECONDS_PER_HOUR = 3600
 
 
 class Route(NamedTuple):
@@ -63,7 +62,7 @@ class Router:
         seconds = [self._seconds(*each) for each in zip(routes, counts, strict=True)]
         best = int(np.argmin(seconds))
         if counts[best].listed > tuning.FEW_IMAGES:
-            _check_time(seconds[best], counts[best].listed, routes[best].engine.kernel_sum)
+            _check_time(seconds[best], counts[best].listed, routes[best].engine)
         return routes[best]
 
     def other_than_images(self, engine: Engine, domain: Domain) -> Route | None:
@@ -79,6 +78,27 @@ class Router:
             return folded
         plain_seconds = self._seconds(plain, self._expected_images(plain))
         return folded if self._one_sum_seconds(folded) < plain_seconds else None
+
+    def groups(self, engine: Engine, domain: Domain) -> list[Part[Engine]]:
+        """The parts of a sum whose images are found apart, as wide kernels have many.
+
+        If they have few more than the rest, the whole sum serves, with what it has prepared.
+        """
+        groups = engine.width_groups
+        is_large = len(self.job) >= tuning.FEWEST_POINTS_TO_MERGE_WIDTHS
+        if len(groups[0].solver.kernel_sum) == len(engine.kernel_sum):
+            return [Part(engine)]
+        if not (is_large and isinstance(engine.kernel_sum.kernel, KernelSpec)):
+            return groups
+        most = tuning.MOST_GROWTH_IN_IMAGES * self.usual_count(groups[0].solver, domain)
+        return [Part(engine)] if self.usual_count(engine, domain) <= most else groups
+
+    def usual_count(self, engine: Engine, domain: Domain) -> float:
+        """About how many images a point has within the widest kernel's reach, itself among them."""
+        points = self.job.points.subsample(tuning.POINTS_TO_COUNT)
+        few = PointsJob(points, self.job.rtol, derivatives=self.job.derivatives)
+        cutoffs = few.xp.full(len(few), self._cutoff(Route(engine, domain)))
+        return ImageSearch.of(engine, domain, few, cutoffs).expected_count()
 
     @property
     def _search_seconds(self) -> float:
@@ -110,14 +130,9 @@ class Router:
     def _expected_images(self, route: Route) -> _Count:
         if route.domain is None:
             return _Count()
-        points = self.job.points.subsample(tuning.POINTS_TO_COUNT)
-        few = PointsJob(points, self.job.rtol, derivatives=self.job.derivatives)
-        counts = []
-        sizes = []
-        for group in route.engine.width_groups:
-            cutoffs = np.full(len(few), self._cutoff(Route(group.solver, route.domain)))
-            counts.append(ImageSearch.of(group.solver, route.domain, few, cutoffs).expected_count())
-            sizes.append(len(group.solver.kernel_sum))
+        engines = [group.solver for group in route.engine.width_groups]
+        counts = [self.usual_count(engine, route.domain) for engine in engines]
+        sizes = [len(engine.kernel_sum) for engine in engines]
         return _Count(sum(counts), float(np.average(counts, weights=sizes)))
 
     def _one_sum_seconds(self, route: Route) -> float:
@@ -163,15 +178,17 @@ def by_axes(engine: Engine, domain: Domain) -> Route | None:
     )
 
 
-def _check_time(seconds: float, images: float, kernel_sum: KernelSum[Any]) -> None:
-    if images <= MOST_IMAGES and not tuning.LONGEST_JOB_SECONDS < seconds < math.inf:
-        return
+def _check_time(seconds: float, images: float, engine: Engine) -> None:
     advice = "the gaussian kernel with a diagonal H"
-    if kernel_sum.kernel.is_gaussian:
+    if engine.kernel_sum.kernel.is_gaussian:
         advice = "a diagonal H"
-    raise ValueError(
-        f"bounds: a point has about {images:.1g} images within the kernel's reach, so this would "
-        f"take about {seconds / _SECONDS_PER_HOUR:.1g} hours. Use {advice}, as "
-        'form="diagonal" gives, which folds each axis on its own. Or drop the bounds that the data '
-        "do not reach, narrow the bandwidth, or ask for fewer points at a time."
+    crowd = f"bounds: a point has about {images:.1g} images within the kernel's reach"
+    remedy = (
+        f'Use {advice}, as form="diagonal" gives, which folds each axis on its own. Or drop the '
+        "bounds that the data do not reach, or narrow the bandwidth"
     )
+    if images > MOST_IMAGES:
+        raise ValueError(f"{crowd}, and the limit is {MOST_IMAGES:.0g}. {remedy}.")
+    if seconds < math.inf:
+        with on_behalf_of(Purpose(f"{crowd}, so this", f"each needs its own sum. {remedy}")):
+            check_array_code(seconds, np, engine.settings)

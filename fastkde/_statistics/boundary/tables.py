@@ -1,7 +1,7 @@
 """For many points: folds the sum once, on a grid, and reads the points from that."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -51,6 +51,18 @@ class _Axis(NamedTuple):
         return (self.anchor + distinct * self.step).clip(least[axis], greatest[axis]), index
 
 
+def _boxes_over(points: Coordinates, paddings: Array) -> Iterator[Array]:
+    """Ever smaller ones, as stragglers and thin tails are cheaper to sum than to cover."""
+    extremes = points.extremes
+    yield extremes
+    some = points.subsample(tuning.POINTS_TO_COVER)
+    yield some.extremes
+    for share in tuning.UNCOVERED_SHARES:
+        tail = share / points.d
+        box = np.quantile(some.value, [tail, 1 - tail], axis=0)
+        yield np.where(np.abs(box - extremes) < paddings, extremes, box)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """A grid from which a job's points can be read."""
@@ -76,8 +88,7 @@ class Table:
         widths = kernel_sum.bandwidth.finest_widths(kernel_sum.least_scale)
         steps = widths / resampler.cells_per_width
 
-        # A few stragglers are cheaper to sum than to cover.
-        for box in (job.points.extremes, job.points.subsample(tuning.POINTS_TO_COVER).extremes):
+        for box in _boxes_over(job.points, PADDING * steps):
             magnitudes = np.maximum(np.abs(box).max(axis=0), domain.magnitudes) + PADDING * steps
             slip = IMAGE_ROUNDING * (magnitudes / widths).max()
             least, greatest = (box + np.outer([-PADDING, PADDING], steps)).clip(*domain.inner_ends)
