@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._bandwidth import walls
+from fastkde._bandwidth import crowding, walls
 from fastkde._bandwidth.covariance import roundoff_of
 from fastkde._bandwidth.forms import Form
 from fastkde._bandwidth.observations import Observations
@@ -18,6 +18,7 @@ from fastkde._engine import BatchEngine
 from fastkde._margins import batches as margins
 from fastkde._margins import selectors
 from fastkde._margins.statistics import CORNER_SAMPLES
+from fastkde._margins.walls import MOST_FREELY_TIED_AXES
 from fastkde._model.bandwidth_stack import BandwidthStack
 from fastkde._model.coordinates import Coordinates
 from fastkde._model.kernels import KernelSpec
@@ -60,6 +61,7 @@ def by_rule_in_bulk(
     is_sure = (products <= engine.loops.sizes.most_moment_products) & ~weights.has_light_rows
     is_sure &= groups.sizes <= tuning.MOST_ROWS
     domain = whole.domain
+    in_domain = samples
     if domain is not None and domain.periodic.any():
         samples, is_clear = _unrolled(samples.to_device(np), domain, weights)
         whole = replace(whole, samples=replace(whole.samples, coordinates=samples))
@@ -68,9 +70,14 @@ def by_rule_in_bulk(
     covariances, is_sure = _covariances(engine, whole, weights, form, is_sure, rtol)
     n = weights.effective_sizes if whole.n_eff is None else whole.n_eff
     bandwidths = covariances.scaled(RULES[method](n, d) * spec.variance**-0.5)
-    if form is not None or domain is None or diagonal or not domain.hard.any():
-        return Chosen(bandwidths, is_sure)
-    return _suited_to_walls(Chosen(bandwidths, is_sure), samples, domain, spec, weights, n)
+    chosen = Chosen(bandwidths, is_sure)
+    if form is not None or domain is None or diagonal:
+        return chosen
+    if domain.hard.any():
+        chosen = _suited_to_walls(chosen, samples, domain, spec, weights, n)
+    if spec.is_gaussian and crowding.may_be_crowded(domain):
+        return _unless_crowded(chosen, in_domain, domain, weights)
+    return chosen
 
 
 def given_in_bulk(matrices: Array, rtol: float) -> Chosen:
@@ -186,3 +193,16 @@ def _suited_to_walls(
             corner_masses[other, axis] = masses
     is_sure = is_sure & (groups.sizes <= CORNER_SAMPLES)  # or some rows would stand for the rest
     return Chosen(walls.without_skew(bandwidths, corner_masses * is_sure, n), is_sure)
+
+
+def _unless_crowded(
+    chosen: Chosen, samples: Coordinates, domain: Domain, weights: GroupWeights
+) -> Chosen:
+    """It is not sure of a group whose images `crowding.with_few_images` would have to count."""
+    bandwidths, is_sure = chosen
+    groups = weights.groups
+    widths = bandwidths.widths.repeat(groups.sizes, axis=1)
+    nearness = crowding.nearness(samples.to_device(np), domain, widths)
+    greatest = np.array([groups.reduced(np.maximum, along_axis) for along_axis in nearness])
+    counts = crowding.crowding_axes(bandwidths, greatest).sum(axis=0)
+    return Chosen(bandwidths, is_sure & (counts <= MOST_FREELY_TIED_AXES))

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastkde._bandwidth import automatic, cross_validation, kernel_order, plugin, univariate
 from fastkde._bandwidth.covariance import checked_covariance, pooled_covariance
+from fastkde._bandwidth.crowding import with_few_images
 from fastkde._bandwidth.forms import FORMS, Form
 from fastkde._bandwidth.functionals import StandardisedData
 from fastkde._bandwidth.observations import Observations
@@ -48,16 +49,22 @@ SELECTORS = {
 
 def select(observations: Observations, method: str, form: Form | None = None) -> BandwidthMatrix:
     """H by a rule or a selector. If no form is asked for, the walls have a say in it."""
-    samples = observations.samples
-    if observations.domain is not None:
-        unrolled = observations.domain.unrolled(samples.coordinates, observations.weights)
-        observations = replace(observations, samples=replace(samples, coordinates=unrolled))
+    unrolled = _unrolled(observations)
     if form is not None:
-        return _by_name(observations, method, form)
-    form = default_form(observations)
-    if method in SELECTORS and form == "full" and _corners_forbid_correlation(observations):
+        return _by_name(unrolled, method, form)
+    form = default_form(unrolled)
+    if method in SELECTORS and form == "full" and _corners_forbid_correlation(unrolled):
         form = "diagonal"
-    return suited_to_walls(_by_name(observations, method, form), observations)
+    suited = suited_to_walls(_by_name(unrolled, method, form), unrolled)
+    return with_few_images(suited, observations)
+
+
+def _unrolled(observations: Observations) -> Observations:
+    samples = observations.samples
+    if observations.domain is None:
+        return observations
+    unrolled = observations.domain.unrolled(samples.coordinates, observations.weights)
+    return replace(observations, samples=replace(samples, coordinates=unrolled))
 
 
 def _corners_forbid_correlation(observations: Observations) -> bool:
