@@ -1,9 +1,12 @@
 """Many images: a default H avoids them, and large jobs sum them on one lattice."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ndtr
+from scipy.stats import multivariate_normal
 
 from fastkde import KDE, KDEBatch
 from fastkde._engine import pinned, tracing
@@ -80,7 +83,7 @@ def test_samples_off_one_face_of_a_lattice_do_not_count_at_another(side, rng):
     assert_allclose(found[9000:], KDE(data, 0.1, backend="numpy").pdf(points), 1e-6, 1e-8)
 
 
-@pytest.mark.parametrize("in_square", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("in_square", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_adaptive_images_are_accurate_and_seldom_summed_twice(in_square, rng):
     rows = rng.exponential(size=(60_000, 2))
     options = {"bandwidth": 0.15, "bounds": QUADRANT}
@@ -105,3 +108,17 @@ def test_a_table_covers_the_bulk_of_long_tailed_points(rng):
     checked = np.concatenate([np.arange(200), logs.argsort()[:20]])
     exact = KDE(data, 0.2, bounds=QUADRANT, rtol=1e-10, backend="numpy").logpdf(points[checked])
     assert_allclose(logs[checked], exact, rtol=0, atol=1e-6)
+
+
+def test_adaptive_stderr_keeps_the_pairs_of_images_that_overlap(rng):
+    data = rng.random((600, 2))
+    points = rng.random((40, 2)) ** 3
+    scales = rng.uniform(0.5, 3, 600)
+    H = 0.003 * np.array([[2, 1], [1, 2]])
+    kernels = np.zeros((40, 600))
+    for cells in itertools.product(range(-2, 3), repeat=2):
+        images = np.where(np.mod(cells, 2), 1 - points, points) + cells
+        offsets = (images[:, None] - data) / scales[:, None]
+        kernels += multivariate_normal(cov=H).pdf(offsets) / scales**2
+    found = KDE(data, H, adaptive=scales, bounds=[(0, 1)] * 2, backend="numpy").stderr(points)
+    assert_allclose(found, kernels.std(axis=1, ddof=1) / 600**0.5, rtol=1e-6)

@@ -162,7 +162,10 @@ def _products_by_engine(engine: Engine, job: PointsJob) -> _Products | None:
         return functools.partial(_midway, engine.of_squares, kernel_sum.bandwidth)
     if factorises(kernel_sum.kernel, kernel_sum.samples.d) and kernel_sum.folds is None:
         doubled = engine.cached("doubled", lambda: Engine(_doubled(kernel_sum), engine.settings))
-        return functools.partial(_on_twice_the_axes, doubled)
+        products = functools.partial(_on_twice_the_axes, doubled)
+        if kernel_sum.kernel.is_gaussian:
+            return functools.partial(_where_overlapping, products, engine)
+        return products
     workspace = engine.workspace_for(job) if has_image_products(kernel_sum) else None
     if workspace is None:
         return None
@@ -192,6 +195,24 @@ def _on_twice_the_axes(
 ) -> LogSum:
     """Where the kernel is a product over the axes, so are two of its terms."""
     return doubled.solve(PointsJob(_side_by_side(first, second), rtol, log_atols))
+
+
+def _where_overlapping(
+    products: _Products,
+    engine: Engine,
+    first: Coordinates,
+    second: Coordinates,
+    rtol: float,
+    log_atols: Array,
+) -> LogSum:
+    """At points r widths apart, two terms of a Gaussian multiply to at most exp(-r^2 / 4)."""
+    xp = first.xp
+    widest = engine.kernel_sum.bandwidth.scaled(engine.kernel_sum.greatest_scale)
+    _, log_overlaps = _midpoints(first, second, widest)
+    near = xp.flatnonzero(log_atols - log_overlaps < log_greatest_sum(engine.of_squares.kernel_sum))
+    sums = LogSum.zeros(len(first), xp)
+    sums[near] = products(first[near], second[near], rtol, log_atols[near])
+    return sums
 
 
 def _midpoints(
