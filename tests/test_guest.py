@@ -61,7 +61,8 @@ def test_memory_is_linear(backend, method, n, rng):
     ("backend", "d", "rtol", "warm_up_points"),
     [("numpy", 2, 0, 1), ("numba", 2, 0, 4000), ("numba", 5, 1e-6, 4000)],
 )
-def test_ctrl_c_stops_a_long_call(backend, d, rtol, warm_up_points):
+def test_ctrl_c_stops_a_long_call(backend, d, rtol, warm_up_points, monkeypatch):
+    monkeypatch.setenv("FASTKDE_MAX_HOURS", "inf")
     code = f"""
         import signal, numpy as np, fastkde
         signal.signal(signal.SIGINT, signal.default_int_handler)

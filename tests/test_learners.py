@@ -7,15 +7,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import datasets
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score, train_test_split
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator, parametrize_with_checks
 
 from fastkde import KDE
 from fastkde.compat import KDEClassifier, KDEOutlierDetector
 
 
-@parametrize_with_checks([KDEClassifier(), KDEOutlierDetector()])
+# The checks use many dimensions, and each would compile a loop of its own.
+@parametrize_with_checks([KDEClassifier(backend="numpy"), KDEOutlierDetector(backend="numpy")])
 def test_scikit_learn_s_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [KDEClassifier(), KDEOutlierDetector()])
+def test_scikit_learn_s_checks_by_default(estimator):
+    check_estimator(estimator, on_skip=None)
 
 
 @pytest.mark.parametrize("priors", [None, [0.2, 0.8]])

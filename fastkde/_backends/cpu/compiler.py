@@ -46,12 +46,16 @@ _PATTERNS = (
     "_backends/*.py",
     "_backends/cpu/*.py",
     "_margins/backends.py",
+    "_margins/batches.py",
+    "_tuning/autodiff.py",
     "_tuning/backends.py",
+    "_tuning/batches.py",
     "_tuning/lattice.py",
     "_tuning/model.py",
     "_tuning/passes.py",
     "_tuning/screen_loops.py",
     "_tuning/tree.py",
+    "_tuning/walls.py",
 )
 HASHED_FILES = sorted(path for pattern in _PATTERNS for path in _PACKAGE.glob(pattern))
 _SOURCES = b"".join(path.read_bytes() for path in HASHED_FILES)

@@ -29,7 +29,7 @@ from fastkde._backends.cpu.lowering import Lanes, Value
 from fastkde._backends.cpu.registers import WIDE
 from fastkde._backends.cpu.terms import exp2, exp2_constants
 from fastkde._backends.wall_loops import AXIS_FIELDS, UNIT, FoldedLoop, FoldedTables
-from fastkde._model.logsum import NO_SCALE, LogSum
+from fastkde._model.logsum import LogSum
 from fastkde._tuning import walls as tuning
 from fastkde._util.arrays import Array
 
@@ -48,7 +48,7 @@ def folded_sums(loop: FoldedLoop, tables: FoldedTables, samples: Array, points: 
     values = samples.shape[1] - d * AXIS_FIELDS - layout.FIRST_VALUE
     columns = 1 + values + len(tables.slot_pairs)
     sums = aligned(groups * columns * tuning.LANES).reshape(groups, columns, tuning.LANES)
-    offsets = np.full((groups, tuning.LANES), NO_SCALE)
+    offsets = LogSum.zeros((groups, tuning.LANES), np).scale
     slots = aligned((1 + 2 * d) * _ROWS * tuning.LANES)
     compiled(sum_groups, _constants(loop))(tables, samples, panels, slots, offsets, sums)
     totals = sums.transpose(0, 2, 1).reshape(-1, columns)
