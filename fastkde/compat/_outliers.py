@@ -104,9 +104,10 @@ class KDEOutlierDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         self.kde_ = self._fitted(training, bandwidth)
         self._scores_of_known = self.kde_.logpdf_loo()
         self._known = RowLookup(self.kde_.data)
-        self.offset_ = _threshold(self._scores_of_known, training.weights, contamination)
-        is_whole = len(training.rows) == len(samples)
-        self.training_scores_ = self._scores_of_known if is_whole else self._scores(samples)
+        # Through the lookup, so that rounding cannot part a row's copies at the threshold.
+        self.training_scores_ = self._scores(samples)
+        weighted_scores = self.training_scores_[training.rows]
+        self.offset_ = _threshold(weighted_scores, training.weights, contamination)
         return self
 
     def _fitted(self, training: Training, bandwidth: Any) -> KDE:
@@ -195,7 +196,7 @@ class KDEOutlierDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _threshold(scores: Array, weights: Array | None, contamination: float) -> float:
-    """The least score that has at least this share of the weight below it, or else the greatest.
+    """The greatest score that has at most this share of the weight below it.
 
     It is finite, so that a point beyond the reach of a compact kernel is always an outlier.
     """
