@@ -10,15 +10,21 @@ from fastkde._util.arrays import Array, slices
 
 
 def quiet_product(left: Array, right: Array) -> Array:
-    """`left @ right`, a few rows at a time. `right` should be at most a panel wide."""
+    """`left @ right`, a few rows at a time. A very wide `right` is left to BLAS."""
     rows = TILE_AXES
     while rows > 1 and rows * right.size > MOST_QUIET_PRODUCTS:
         rows //= 2
+    width = right.shape[1]
+    if rows == 1 and width > TILE_AXES:
+        return left @ right
     right = np.ascontiguousarray(right)
+    product = np.empty((len(left), width), np.result_type(left, right))
     count = len(left) // rows
-    whole, rest = np.split(left, [count * rows])
-    pieces = whole.reshape(count, rows, len(right)) @ right
-    return np.concatenate([pieces.reshape(len(whole), right.shape[1]), rest @ right])
+    end = count * rows
+    pieces = left[:end].reshape(count, rows, len(right))
+    np.matmul(pieces, right, out=product[:end].reshape(count, rows, width))
+    np.matmul(left[end:], right, out=product[end:])
+    return product
 
 
 def quiet_images(rows: Array, matrix: Array, is_lower_triangle: bool) -> Array:

@@ -9,9 +9,9 @@ from fastkde._bandwidth.automatic.sample import Sample
 from fastkde._margins import automatic as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.coordinates import Coordinates
+from fastkde._model.products import quiet_product
 from fastkde._model.scatter import offset_sums
-from fastkde._tuning.model import MOST_QUIET_PRODUCTS
-from fastkde._util.arrays import Array, slices
+from fastkde._util.arrays import Array
 
 
 class View(NamedTuple):
@@ -37,7 +37,7 @@ def probe_count(sample: Sample) -> int:
 
 def view(sample: Sample, probes: Array, pilot: BandwidthMatrix, *, diagonal: bool) -> View:
     points, shares, totals, log_masses, lumpiness = _neighbours(sample, probes, pilot)
-    means = _product(shares, points) / totals[:, None]
+    means = quiet_product(shares, points) / totals[:, None]
     mean_squares = np.einsum("ij,j->i", shares, np.einsum("ij,ij->i", points, points)) / totals
     # Like (n - 1) / n in a sample variance, this allows for each probe's own mean.
     freedoms = 1 - np.einsum("ij,ij,j->i", shares, shares, lumpiness) / totals**2
@@ -97,7 +97,7 @@ def _neighbours(sample: Sample, probes: Array, pilot: BandwidthMatrix) -> _Neigh
     # A last coordinate brings in each point's own term, which saves a pass over the pairs.
     own_terms = np.log(sample.shares)[owners] - half_squares
     extended_probes = np.column_stack([points[probes], np.ones(len(probes))])
-    logs = _product(extended_probes, np.ascontiguousarray(np.vstack([points.T, own_terms])))
+    logs = quiet_product(extended_probes, np.vstack([points.T, own_terms]))
 
     # A probe leaves out itself and its repeats, but not others that were rounded to its value.
     lumpiness = np.minimum(sample.noise / np.square(sample.shares), 1)
@@ -118,25 +118,11 @@ def _neighbours(sample: Sample, probes: Array, pilot: BandwidthMatrix) -> _Neigh
 
 def _whitened(rows: Array, pilot: BandwidthMatrix) -> Array:
     """Wrapped on a torus, so that the squares of distant points keep enough digits."""
-    points = rows / pilot.scales if pilot.diagonal else _product(rows, pilot.whitening.T.copy())
+    points = rows / pilot.scales if pilot.diagonal else quiet_product(rows, pilot.whitening.T)
     if max(points.max(), -points.min()) < margins.TORUS_SIDE / 2:
         return points
     points = points.clip(-margins.FARTHEST_POINT, margins.FARTHEST_POINT)
     return points - margins.TORUS_SIDE * np.rint(points / margins.TORUS_SIDE)
-
-
-def _product(left: Array, right: Array) -> Array:
-    """`left @ right`, if possible in pieces too small to wake BLAS's threads.
-
-    Unlike `quiet_product`, it bears a wide `right`, and makes no second copy of the result.
-    """
-    rows = MOST_QUIET_PRODUCTS // right.size
-    if rows < 2:
-        return left @ right
-    product = np.empty((len(left), right.shape[1]))
-    for piece in slices(len(left), rows):
-        np.matmul(left[piece], right, out=product[piece])
-    return product
 
 
 def _with_images(sample: Sample, widths: Array) -> tuple[Array, Array]:
