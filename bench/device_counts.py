@@ -109,7 +109,7 @@ def main() -> None:
     sys.path.insert(0, str(STAND_IN))
     os.environ["CUDA_ON_CPU_MULTIPROCESSORS"] = str(H200_MULTIPROCESSORS)
     rows = [*map(row, JOBS), *map(batch_row, BATCH_POWERS)]
-    pages.show("device_counts", __doc__, [HEADINGS, *(row(job) for job in JOBS)])
+    pages.show("device_counts", __doc__, [HEADINGS, *rows])
 
 
 if __name__ == "__main__":

@@ -114,3 +114,8 @@ SERIES_ROUNDINGS = 2
 
 # In slips, times a sample's distance: the slip itself, and the rounding of the exponent.
 SLIPS_PER_EXPONENT = 2
+
+# In a batch, the CPU first adds a point's terms as they are, and those under 2^-1022 are lost.
+# Beside a sum of this size they cannot show, even times a higher-order kernel's polynomial. A
+# smaller sum is found again, in units of its largest term.
+FAINTEST_PLAIN_SUM = 2.0**-500

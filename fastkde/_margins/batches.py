@@ -7,11 +7,6 @@ from fastkde._margins.jobs import EXACT_RTOL, harmless_slip
 
 _EPS = float(np.finfo(np.float64).eps)
 
-# The CPU first adds a point's terms as they are, and those under 2^-1022 are lost. Beside a sum of
-# this size they cannot show, even times a higher-order kernel's polynomial. A smaller sum is found
-# again, in units of its largest term.
-FAINTEST_PLAIN_SUM = 2.0**-500
-
 # A covariance must clear the test of its rank by this factor, so that rounding cannot decide it.
 RANK_CLEARANCE = 4.0
 

@@ -23,7 +23,7 @@ from fastkde._backends.cpu.lowering import Value
 from fastkde._backends.cpu.registers import WIDE
 from fastkde._backends.cpu.terms import block_terms, exp2, term_constants
 from fastkde._backends.pair_loops import PairLoopSpec
-from fastkde._margins import batches as margins
+from fastkde._margins import backends as margins
 from fastkde._tuning import batches as tuning
 from fastkde._tuning.backends import MOST_COMPILED_AXES
 from fastkde._util.arrays import Array

@@ -46,7 +46,6 @@ _PATTERNS = (
     "_backends/*.py",
     "_backends/cpu/*.py",
     "_margins/backends.py",
-    "_margins/batches.py",
     "_tuning/autodiff.py",
     "_tuning/backends.py",
     "_tuning/batches.py",
