@@ -32,6 +32,11 @@ HEADLINES = {
     "Every pair, 4-d": ("all_pairs", "d = 4, float64"),
     "Every pair, 16-d": ("all_pairs", "d = 16, float64"),
     "Embeddings, 768-d": ("screen", "embeddings, d = 768, float64"),
+    "10,000 small estimates, 2-d": ("batches", "10^4 estimates, n = 100, m = 64, d = 2"),
+    "A gradient in JAX, 2-d": (
+        "training",
+        "jax.grad in the points and the data, n = m = 5,000, d = 2",
+    ),
     "One point, in a loop": ("embedding", "logpdf of one point, n = 1,000, d = 4"),
     "Ten samples, Scott's rule": ("embedding", "KDE, n = m = 10, d = 2"),
 }

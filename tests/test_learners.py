@@ -114,6 +114,14 @@ def test_training_rows_are_scored_by_the_others_and_new_ones_by_all(rng):
     assert_array_equal(np.flatnonzero(detector.predict(X) < 0), np.sort(left_out.argsort()[:10]))
 
 
+def test_a_row_s_copies_score_alike(rng):
+    copies = np.tile(rng.standard_normal((100, 3)), (3, 1))
+    detector = KDEOutlierDetector(1.0).fit(copies)
+    first, *others = detector.training_scores_.reshape(3, -1)
+    assert_array_equal(others, [first, first])
+    assert_array_equal(detector.score_samples(copies), detector.training_scores_)
+
+
 def test_a_typo_does_not_blind_a_column(rng):
     X = rng.standard_normal((500, 12))
     X[0, 0] = 1e6
