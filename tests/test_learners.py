@@ -122,6 +122,48 @@ def test_a_row_s_copies_score_alike(rng):
     assert_array_equal(detector.score_samples(copies), detector.training_scores_)
 
 
+def resampled(rng, n):
+    return np.bincount(rng.integers(n, size=n), minlength=n)
+
+
+REPEATS = [lambda rng, n: np.full(n, 2), lambda rng, n: rng.integers(1, 200, n), resampled]
+
+
+@pytest.mark.parametrize("repeats", REPEATS)
+@pytest.mark.parametrize("d", [4, 12])
+def test_copies_do_not_make_new_rows_outliers(d, repeats, rng):
+    X, new = rng.standard_normal((2, 600, d))
+    detector = KDEOutlierDetector(contamination=0.05, backend="numpy")
+    detector.fit(X, sample_weight=repeats(rng, len(X)))
+    assert 0.01 < (detector.predict(new) < 0).mean() < 0.1
+
+
+def test_copies_do_not_narrow_the_classifier(rng):
+    y = np.arange(300) % 2
+    X = rng.standard_normal((300, 6)) + y[:, None] / 2
+    plain = KDEClassifier(backend="numpy").fit(X, y)
+    doubled = KDEClassifier(backend="numpy").fit(np.tile(X, (2, 1)), np.tile(y, 2))
+    new = rng.standard_normal((100, 6))
+    assert_allclose(doubled.predict_proba(new), plain.predict_proba(new), atol=0.05)
+
+
+def test_a_row_s_copies_are_left_out_with_it(rng):
+    X = rng.standard_normal((50, 2))
+    detector = KDEOutlierDetector(0.5, adjust=2, kernel="exponential").fit(X.repeat(3, axis=0))
+    assert_allclose(detector.score_samples(X), KDE(X, 1.0, kernel="exponential").logpdf_loo())
+
+
+@pytest.mark.parametrize(("copies", "verdict"), [(3, -1), (500, 1)])
+def test_a_far_row_is_an_outlier_unless_it_is_common(copies, verdict, rng):
+    X = np.concatenate([rng.standard_normal((1000, 2)), np.full((copies, 2), -999.0)])
+    assert KDEOutlierDetector(contamination=0.01).fit_predict(X)[-1] == verdict
+
+
+def test_ties_of_coarse_columns_are_not_copies(rng):
+    X = (rng.random((2000, 4)) < 0.3).astype(float)
+    assert_allclose(KDEOutlierDetector(0.2).fit(X).training_scores_, KDE(X, 0.2).logpdf_loo())
+
+
 def test_a_typo_does_not_blind_a_column(rng):
     X = rng.standard_normal((500, 12))
     X[0, 0] = 1e6

@@ -26,6 +26,10 @@ OWN_FACTORS = (1.0, 1.5)
 CLASS_FACTORS = (1.5, 2.25)
 SHARED_FACTORS = (1.5, 1.0, 2.25, 0.5, 3.5)  # the likeliest first
 
+# Equal rows are copies if a row would have fewer ties than this, were the columns independent.
+FEWEST_CHANCE_TIES = 0.1
+ATOM_OVER_MEAN_COUNT = 16
+
 ROWS_FOR_TRIALS = 1024
 FEWEST_TRIAL_ROWS_OF_A_CLASS = 4
 # In the Brier score, for a later candidate to win, so that rounding cannot decide.

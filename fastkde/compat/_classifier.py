@@ -18,7 +18,8 @@ from fastkde._model.kernels import KernelLike
 from fastkde._model.settings import BackendName
 from fastkde._util.arrays import Array, is_instance
 from fastkde.compat._discrimination import best_choice, log_posteriors
-from fastkde.compat._shapes import Training, in_column_order
+from fastkde.compat._shapes import in_column_order
+from fastkde.compat._training import Training
 
 
 class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -16,8 +16,8 @@ from fastkde._api.batch import KDEBatch
 from fastkde._margins import learners
 from fastkde._model.kernels import KernelLike
 from fastkde._util.arrays import Array
-from fastkde.compat import _shapes
-from fastkde.compat._shapes import Training
+from fastkde.compat import _copies, _shapes
+from fastkde.compat._training import Training
 
 Rule = Callable[[Training, Array], Any]  # a bandwidth, from some rows and their classes
 Fit = Callable[[Training, Array, Any, float], KDEBatch]  # from the classes, a bandwidth and adjust
@@ -47,6 +47,10 @@ def best_choice(
     training: Training, classes: Array, priors: Array, kernel: KernelLike, fit: Fit
 ) -> Choice:
     """That with the least leave-one-out Brier score, on some of the rows."""
+    if merged := _copies.merged(training, classes):
+        is_ordinary = ~merged.is_atom  # an atom's own copies decide its class, at any width
+        training = merged.distinct[is_ordinary]
+        classes = classes[merged.originals[is_ordinary]]
     rows = _trial_rows(training, classes)
     trial = training[rows]
     present, trial_classes = np.unique(classes[rows], return_inverse=True)

@@ -17,9 +17,9 @@ from fastkde._model.forms import Form
 from fastkde._model.kernels import KernelLike
 from fastkde._model.settings import BackendName
 from fastkde._util.arrays import Array
-from fastkde.compat import _shapes
+from fastkde.compat import _copies, _shapes
 from fastkde.compat._row_lookup import NOT_FOUND, RowLookup
-from fastkde.compat._shapes import Training
+from fastkde.compat._training import Training
 
 _MOST_CONTAMINATION = 0.5
 
@@ -28,7 +28,8 @@ class KDEOutlierDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
     """Calls a point an outlier if its log-density is below that of nearly all the training rows.
 
     A training row is scored by the others, as its own kernel would hide how alone it is. That holds
-    wherever it is passed, so the training data and new data may be scored alike, or mixed.
+    wherever it is passed, so the training data and new data may be scored alike, or mixed. Its
+    copies are left out with it, unless new rows are likely to equal it too.
 
     Args:
         bandwidth: None is "auto" for up to 8 columns. With more, or with columns that "auto"
@@ -102,7 +103,7 @@ class KDEOutlierDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         samples: Array = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
         training = Training.of(samples, sample_weight)
         self.kde_ = self._fitted(training, bandwidth)
-        self._scores_of_known = self.kde_.logpdf_loo()
+        self._scores_of_known = self._scores_by_the_others(training)
         self._known = RowLookup(self.kde_.data)
         # Through the lookup, so that rounding cannot part a row's copies at the threshold.
         self.training_scores_ = self._scores(samples)
@@ -131,6 +132,23 @@ class KDEOutlierDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
             threads=self.threads,
             **training.weighting,
         )
+
+    def _scores_by_the_others(self, training: Training) -> Array:
+        merged = _copies.merged(training)
+        if merged is None:
+            return self.kde_.logpdf_loo()
+        of_distinct = KDE(
+            merged.distinct.samples,
+            self.kde_.H,
+            weights=merged.distinct.weights,
+            kernel=self.kernel,
+            rtol=self.rtol,
+            backend=self.backend,
+            threads=self.threads,
+        )
+        scores = of_distinct.logpdf_loo()
+        scores[merged.is_atom] = of_distinct.logpdf(merged.distinct.samples[merged.is_atom])
+        return scores[merged.places]
 
     def _scores(self, points: Array) -> Array:
         rows = self._known.find(points)

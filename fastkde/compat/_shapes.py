@@ -1,51 +1,15 @@
 """Kernel shapes for tables whose columns may be constant, rare, or in different units."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import _check_sample_weight
 
 from fastkde._api.selection import select_bandwidth
 from fastkde._inputs import frames, labels
 from fastkde._margins import learners
 from fastkde._model.kernels import KernelLike
 from fastkde._util.arrays import Array, spread_indices
-
-
-@dataclass(frozen=True)
-class Training:
-    """The rows that have weight."""
-
-    samples: Array
-    weights: Array | None
-    rows: Array  # their places among those given
-
-    @classmethod
-    def of(cls, samples: Array, sample_weight: Any) -> Self:
-        if sample_weight is None:
-            return cls(samples, None, np.arange(len(samples)))
-        weights = _check_sample_weight(
-            sample_weight, samples, dtype=np.float64, ensure_non_negative=True
-        )
-        rows = np.flatnonzero(weights)
-        if not len(rows):
-            raise ValueError("sample_weight: all are zero. At least one must be positive.")
-        return cls(samples[rows], weights[rows], rows)
-
-    def __getitem__(self, index: Array) -> "Training":
-        weights = None if self.weights is None else self.weights[index]
-        return Training(self.samples[index], weights, self.rows[index])
-
-    @property
-    def has_counts(self) -> bool:
-        """In scikit-learn, a whole weight is the same as so many copies of the row."""
-        return self.weights is not None and not (self.weights % 1).any()
-
-    @property
-    def weighting(self) -> dict[str, Any]:
-        """As keywords for `KDE`."""
-        return {"counts" if self.has_counts else "weights": self.weights}
+from fastkde.compat._training import Training
 
 
 def in_column_order(bandwidth: Any, X: Any) -> Any:
