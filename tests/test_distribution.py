@@ -252,6 +252,7 @@ CALLS = {
     "hessian": methodcaller("hessian", POINTS),
     "log_gradient": methodcaller("log_gradient", POINTS),
     "stderr": methodcaller("stderr", POINTS),
+    "regress": lambda kde: kde.regress(np.arange(kde.n), POINTS),
     "cdf": methodcaller("cdf", POINTS),
     "mass": methodcaller("mass", [0.02, 0.1], [0.4, 0.5]),
     "ppf": methodcaller("ppf", 0.3),

@@ -141,6 +141,7 @@ NEEDS: dict[str, tuple[Need, ...]] = {
     "pdf": (),
     "grid": (),
     "stderr": (centred_on_observations,),
+    "regress": (centred_on_observations,),
     "logpdf": (non_negative,),
     "logpdf_loo": (non_negative, centred_on_observations),
     "entropy": (non_negative, centred_on_observations),

@@ -22,7 +22,7 @@ from fastkde._util.arrays import Array, namespace
 
 def require_own_rows(estimate: Estimate) -> None:
     """Raises unless each kernel stands for the row of the data that is in its place."""
-    capabilities.centred_on_observations(estimate, "regress")
+    capabilities.require(estimate, "regress")
     origins = estimate.origins
     if origins is not None and (origins != estimate.xp.arange(len(origins))).any():
         raise ValueError(
