@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal
 
 from fastkde import KDE, KDEBatch
 from fastkde._engine import pinned, tracing
+from fastkde._margins.api import DOUBLE_RTOL
 
 QUADRANT = [(0, None)] * 2
 
@@ -62,6 +63,25 @@ def test_whole_periods_do_not_change_the_choice(rng):
     data, domain = angles(rng, 400, 8)
     turned = data + 0.6 * rng.integers(-5, 5, data.shape)
     assert_allclose(KDE(turned, "scott", **domain).H, KDE(data, "scott", **domain).H)
+
+
+@pytest.mark.parametrize("option", ["weights", "counts"])
+def test_rows_with_no_weight_do_not_crowd_the_rest(option, rng):
+    data = 0.5 + 0.13 * normal(rng, 200, 8, 0.6)
+    domain = {"bounds": [(0, 1)] * 8, "periodic": range(8)}
+    alone = KDE(data, "scott", backend="numpy", **domain)
+    assert len(tied_axes(alone.H)) == 8
+
+    with_others = np.vstack([data, rng.random((800, 8))])
+    given = {option: np.repeat([1, 0], [200, 800])}
+    kde = KDE(with_others, "scott", backend="numpy", **given, **domain)
+    assert_allclose(kde.H, alone.H)
+
+    with tracing() as steps:
+        kde.logpdf(data[:10])
+    assert sum(len(step.given) for step in steps) < 300
+    at_seams = rng.random((5, 8))
+    assert_allclose(kde.logpdf(at_seams), alone.logpdf(at_seams), rtol=0, atol=2 * DOUBLE_RTOL)
 
 
 @pytest.mark.parametrize("draw", [skewed, angles])

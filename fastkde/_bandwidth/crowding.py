@@ -31,7 +31,7 @@ def with_few_images(bandwidth: BandwidthMatrix, observations: Observations) -> B
     if not spec.is_gaussian:  # no other kernel folds by axes
         return bandwidth
     negligible = margins.CROWDING_RTOL * bandwidth.finest_widths()
-    samples = domain.wrapped(observations.samples.coordinates, negligible)
+    samples = domain.wrapped(observations.with_weight().samples.coordinates, negligible)
     at_extremes = nearness(samples.exact_extremes, domain, bandwidth.widths)
     is_crowding = crowding_axes(bandwidth, at_extremes.max(axis=1))
     if np.count_nonzero(is_crowding) <= margins.MOST_FREELY_TIED_AXES:

@@ -12,7 +12,7 @@ from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.estimate import Estimate
 from fastkde._statistics.log_axes import LogAxes
 from fastkde._statistics.weights import effective_size
-from fastkde._util.arrays import Array
+from fastkde._util.arrays import Array, namespace, to_device
 
 
 @dataclass(slots=True, kw_only=True)  # never changed, but a small fit would feel `frozen`
@@ -48,6 +48,30 @@ class Observations:
         if self.n_eff is not None:
             return self.n_eff
         return effective_size(self.weights, len(self.samples.coordinates), self.counts)
+
+    def with_weight(self) -> Self:
+        """Without the rows that have none."""
+        weights = self.weights
+        if weights is None:
+            return self
+        kept = namespace(weights).flatnonzero(weights / weights.max())
+        if len(kept) == len(weights):
+            return self
+        counts = None if self.counts is None else self.counts[kept]
+        return self.of_rows(kept, weights[kept], counts)
+
+    def of_rows(self, index: Array, weights: Array, counts: Array | None) -> Self:
+        """Some of the rows, with these weights and counts in place of their own."""
+        samples = self.samples
+        xp = namespace(samples.coordinates.value)
+        if counts is not None and (counts == 1).all():
+            counts = None
+        return replace(
+            self,
+            samples=replace(samples, coordinates=samples.coordinates[index]),
+            weights=to_device(weights, xp),
+            counts=to_device(counts, xp),
+        )
 
     def moments(self, diagonal: bool = False) -> Moments:
         """With `diagonal` they have only variances, and take no d x d matrix."""

@@ -21,7 +21,7 @@ from fastkde._bandwidth.automatic.ties import step
 from fastkde._bandwidth.observations import Observations
 from fastkde._margins import selectors as margins
 from fastkde._model.coordinates import Coordinates
-from fastkde._util.arrays import Array, namespace, to_device, to_host
+from fastkde._util.arrays import Array, namespace, to_host
 from fastkde._util.caching import cached_property
 
 _QUARTILES = (0.25, 0.75)
@@ -39,7 +39,7 @@ class Untied(NamedTuple):
 
 def untied(observations: Observations, *, wary: bool = False) -> Untied:
     """To be `wary` is to take no ties for chance, but those of plain rounding."""
-    observations = _with_weight(observations)
+    observations = observations.with_weight()
     samples = observations.samples.coordinates
     spreads = _spreads(samples)
     spike_widths = margins.SPIKE_SHARE * spreads / len(samples)
@@ -66,34 +66,8 @@ def untied(observations: Observations, *, wary: bool = False) -> Untied:
         elif is_irregular and hiding_width:
             # Irregular values have no one gap to hide, so to end up there is to collapse.
             spike_widths[axis] = margins.NEARLY_ON_THE_LIMIT * hiding_width
-    distinct = _of_rows(observations, rows.firsts, rows.shares, sizes)
+    distinct = observations.of_rows(rows.firsts, rows.shares, sizes)
     return Untied(distinct, least_widths, spike_widths)
-
-
-def _with_weight(observations: Observations) -> Observations:
-    weights = observations.weights
-    if weights is None:
-        return observations
-    kept = namespace(weights).flatnonzero(weights / weights.max())
-    if len(kept) == len(weights):
-        return observations
-    counts = None if observations.counts is None else observations.counts[kept]
-    return _of_rows(observations, kept, weights[kept], counts)
-
-
-def _of_rows(
-    observations: Observations, index: Array, weights: Array, counts: Array | None
-) -> Observations:
-    samples = observations.samples
-    xp = namespace(samples.coordinates.value)
-    if counts is not None and (counts == 1).all():
-        counts = None
-    return replace(
-        observations,
-        samples=replace(samples, coordinates=samples.coordinates[index]),
-        weights=to_device(weights, xp),
-        counts=to_device(counts, xp),
-    )
 
 
 def _spreads(samples: Coordinates) -> Array:

@@ -85,7 +85,7 @@ class _Hull(NamedTuple):
             bandwidth = BandwidthMatrix(bandwidth.scales, bandwidth.core)
         whitening = bandwidth.whitening / kernel_sum.greatest_scale
         samples = kernel_sum.samples
-        rows = samples.exact_extremes if bandwidth.diagonal else samples
+        rows = samples.exact_extremes if bandwidth.diagonal else _with_weight(kernel_sum)
         matrix = rows.xp.asarray(whitening)
         corners = []
         squares = np.full(rows.d, math.inf if bandwidth.diagonal else 0.0)
@@ -96,6 +96,15 @@ class _Hull(NamedTuple):
         slack = WHITENING_ROUNDING * bandwidth.conditioning * np.abs(corners).max(axis=0).sum()
         least = np.min(corners, axis=0) - slack
         return cls(whitening, least, np.max(corners, axis=0) + slack, np.sqrt(squares) + slack)
+
+
+def _with_weight(kernel_sum: KernelSum[Any]) -> Coordinates:
+    """The other samples add nothing at any image, and would only swell the hull."""
+    log_weights = kernel_sum.log_weights
+    if log_weights is None:
+        return kernel_sum.samples
+    kept = kernel_sum.xp.flatnonzero(log_weights > -np.inf)
+    return kernel_sum.samples[kept] if 0 < len(kept) < len(kernel_sum) else kernel_sum.samples
 
 
 @dataclass(frozen=True, kw_only=True)
