@@ -8,8 +8,8 @@ import bisect
 
 import numpy as np
 
+from fastkde._bandwidth import walls
 from fastkde._bandwidth.observations import Observations
-from fastkde._bandwidth.walls import decoupled
 from fastkde._engine import Engine
 from fastkde._margins import walls as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -40,7 +40,7 @@ def with_few_images(bandwidth: BandwidthMatrix, observations: Observations) -> B
 
     def without_worst(count: int) -> BandwidthMatrix:
         is_worst = np.isin(np.arange(bandwidth.d), worst_first[:count])
-        return decoupled(bandwidth, is_worst) if count else bandwidth
+        return walls.decoupled(bandwidth, is_worst) if count else bandwidth
 
     def is_enough(count: int) -> bool:
         engine = Engine(KernelSum(samples, without_worst(count), spec), observations.settings)
@@ -60,11 +60,7 @@ def nearness(rows: Coordinates, domain: Domain, widths: Array) -> Array:
 
     `widths` are (d,), or (d, m) if each row has its own.
     """
-    nearnesses = np.zeros((rows.d, len(rows)))
-    for axis in domain.bounded:
-        for clearances in domain.clearances(rows, axis):
-            nearnesses[axis] += (1 - clearances / (margins.CROWDING_REACH * widths[axis])).clip(0)
-    return nearnesses
+    return walls.nearness(rows, domain, domain.bounded, margins.CROWDING_REACH * widths)
 
 
 def crowding_axes(bandwidth: BandwidthMatrix | BandwidthStack, greatest_nearness: Array) -> Array:

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastkde._bandwidth.automatic.ties import step
+from fastkde._bandwidth.gaps import to_nearest, usual_step
 from fastkde._bandwidth.observations import Observations
 from fastkde._margins import selectors as margins
 from fastkde._model.coordinates import Coordinates
@@ -153,7 +153,7 @@ class _Column:
         if not self.is_mostly_tied(counts):
             return False
         tallies = self.tallies(counts)
-        has_neighbour = _least_on_either_side(self.steps) == 1
+        has_neighbour = to_nearest(self.steps) == 1
         return bool(tallies[has_neighbour].sum() > tallies.sum() / 2)
 
     def is_coarse(self, counts: Array) -> bool:
@@ -166,7 +166,7 @@ class _Column:
         """0 unless most observations are tied."""
         if not self.is_mostly_tied(counts):
             return 0.0
-        return margins.HIDING_SHARE_OF_GAP * step(self.values, self.tallies(counts))
+        return margins.HIDING_SHARE_OF_GAP * usual_step(self.values, self.tallies(counts))
 
     def cautious_width(self, counts: Array, d: int) -> float:
         """A rule of thumb for the distinct values, where nothing else keeps a kernel off ties."""
@@ -191,12 +191,6 @@ class _Column:
         other_pairs = np.sum(tallies * copies)
         matters = tallies - levels >= _point_mass_excess(other_pairs)
         return np.where(stands_out & matters, levels / tallies, 1.0)[self.ranks]
-
-
-def _least_on_either_side(gaps: Array) -> Array:
-    """For each of the values that the gaps lie between."""
-    padded = np.pad(gaps, 1, mode="edge")
-    return np.minimum(padded[1:], padded[:-1])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from fastkde._bandwidth.functionals import StandardisedData, normal_moment
 from fastkde._bandwidth.limits import Limits
 from fastkde._bandwidth.spectrum import Spectrum
 from fastkde._margins import selectors as margins
+from fastkde._margins.automatic import OVERSMOOTHED_WIDTH
 from fastkde._tuning.selectors import CONDENSED_FROM
 from fastkde._util.arrays import Array
 
@@ -30,7 +31,6 @@ _SCV_RANGE = (0.1, 2)  # that is searched, in normal-scale widths, as in R's ks
 _SJ_FOURTH_ORDER_PILOT = 1.24
 _SJ_SIXTH_ORDER_PILOT = 1.23
 _SJ_PILOT_CONSTANT = 1.357
-_OVERSMOOTHED_WIDTH = 1.144
 
 # Botev, Grotowski and Kroese (2010): the functionals whose pilots follow from the one before
 _ISJ_ORDERS = (12, 10, 8, 6, 4)
@@ -87,7 +87,7 @@ def sheather_jones(data: StandardisedData, form: Form) -> Array | None:
         # They divide the sum over pairs by n (n - 1), not by n^2.
         return math.log(line.optimal_width(line.psi(4, pilot) * n / (n - 1))) - log_h
 
-    upper = math.log(_OVERSMOOTHED_WIDTH * n**-0.2)
+    upper = math.log(OVERSMOOTHED_WIDTH * n**-0.2)
     while excess(upper) > 0:
         upper += margins.SJ_STEP
     lower = upper - margins.SJ_STEP

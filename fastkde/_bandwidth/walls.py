@@ -12,6 +12,7 @@ import numpy as np
 from fastkde._bandwidth.covariance import checked_covariance
 from fastkde._bandwidth.forms import Form
 from fastkde._bandwidth.observations import Observations
+from fastkde._margins.selectors import BIAS_ORDER
 from fastkde._margins.statistics import CORNER_IMPORTANCE, CORNER_SAMPLES, SPILL_REACH
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._model.bandwidth_stack import BandwidthStack
@@ -22,8 +23,6 @@ from fastkde._statistics.thinning import thinned
 from fastkde._util.arrays import Array, to_host
 
 Bandwidths = TypeVar("Bandwidths", BandwidthMatrix, BandwidthStack)
-
-_BIAS_ORDER = 4  # the squared bias goes as this power of the width
 
 
 def default_form(observations: Observations) -> Form:
@@ -92,15 +91,21 @@ def _representatives(samples: Coordinates, weights: Array | None) -> tuple[Coord
 
 
 def spills(rows: Coordinates, domain: Domain, reaches: Array) -> Array:
-    """(d, m): about how much of each row's kernel lies beyond the walls of each axis.
+    """(d, m): about how much of each row's kernel lies beyond the walls of each axis."""
+    walled_axes = np.flatnonzero(domain.hard).tolist()
+    return nearness(rows, domain, walled_axes, reaches) / 2  # half of a kernel that is on a wall
+
+
+def nearness(rows: Coordinates, domain: Domain, axes: list[int], reaches: Array) -> Array:
+    """(d, m): 1 for a row at a bound of one of these axes, falling to 0 at a reach from it.
 
     `reaches` are (d,), or (d, m) if each row has its own.
     """
-    spilt = np.zeros((rows.d, len(rows)))
-    for axis in np.flatnonzero(domain.hard).tolist():
+    nearnesses = np.zeros((rows.d, len(rows)))
+    for axis in axes:
         for clearances in domain.clearances(rows, axis):
-            spilt[axis] += (1 - clearances / reaches[axis]).clip(0) / 2
-    return spilt
+            nearnesses[axis] += (1 - clearances / reaches[axis]).clip(0)
+    return nearnesses
 
 
 def _skewing_axes(
@@ -115,7 +120,7 @@ def _skewing_axes(
     """
     skews = (np.abs(bandwidth.correlation) * corner_masses).sum(axis=1)
     growths = bandwidth.widths / bandwidth.finest_widths() - 1
-    losses = growths.clip(0) * n ** (-2 / (bandwidth.d + _BIAS_ORDER))
+    losses = growths.clip(0) * n ** (-2 / (bandwidth.d + BIAS_ORDER))
     return CORNER_IMPORTANCE * skews > losses
 
 

@@ -18,10 +18,10 @@ from fastkde._bandwidth.automatic.sample import Sample
 from fastkde._bandwidth.automatic.shapes import Proposal, as_bandwidth, narrowed, widened
 from fastkde._bandwidth.forms import Form
 from fastkde._margins import automatic as margins
+from fastkde._margins.selectors import BIAS_ORDER
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
 from fastkde._util.arrays import Array
 
-_BIAS_ORDER = 4  # the squared bias goes as this power of the width
 _PILOTS = np.geomspace(1e-4, 1e2, 60)  # variances, in a blob's
 
 
@@ -144,7 +144,7 @@ def _levelled(variances: Array, aspect: float) -> Array:
 
 def _normal_rule(n: float, d: int) -> float:
     """The variance with the least squared error for n standard normal samples."""
-    return float((_BIAS_ORDER / ((d + 2) * n)) ** (2 / (d + _BIAS_ORDER)))
+    return float((BIAS_ORDER / ((d + 2) * n)) ** (2 / (d + BIAS_ORDER)))
 
 
 def _pilot_rule(n: float, d: int) -> float:

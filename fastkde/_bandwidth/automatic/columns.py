@@ -7,6 +7,7 @@ import numpy as np
 
 from fastkde._bandwidth.automatic import ties
 from fastkde._bandwidth.automatic.sample import Sample
+from fastkde._bandwidth.gaps import usual_step
 from fastkde._margins import automatic as margins
 from fastkde._util.arrays import Array
 
@@ -28,7 +29,7 @@ def columns_of(sample: Sample) -> Columns:
         edges = np.flatnonzero(np.concatenate([[True], column[1:] != column[:-1], [True]]))
         values = column[edges[:-1]]
         counts = np.diff(edges)
-        step = ties.step(values, counts)
+        step = usual_step(values, counts)
         columns.least_widths[axis] = margins.LEAST_WIDTH_IN_STEPS * step
         is_atom = ties.are_atoms(counts)
         if is_atom.any() and not is_atom.all():

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkde._bandwidth.automatic import ties
 from fastkde._bandwidth.automatic.sample import Sample
 from fastkde._bandwidth.automatic.shapes import Proposal
+from fastkde._bandwidth.gaps import usual_step
 from fastkde._margins import automatic as margins
 from fastkde._util.arrays import Array
 
@@ -54,7 +54,7 @@ def proposal(sample: Sample) -> Proposal:
     values = sample.rows[:, 0]
     least = 0.0
     if sample.has_ties:
-        least = margins.LEAST_WIDTH_IN_STEPS * ties.step(values, sample.shares)
+        least = margins.LEAST_WIDTH_IN_STEPS * usual_step(values, sample.shares)
     cells = 2 ** round(math.log2(min(max(len(values), margins.FEWEST_CELLS), margins.MOST_CELLS)))
     circle = _on_circle(sample, _bulk(sample, cells // margins.CELLS_PER_QUANTILE))
     widest = _oversmoothed(circle, sample)
@@ -77,7 +77,7 @@ def _bulk(sample: Sample, quantiles: int) -> float:
     gaps = np.diff(values[sample.quantile_rows(quantiles)])
     gaps = np.sort(gaps[gaps > 0])
     if not len(gaps):
-        return ties.step(values, sample.shares)
+        return usual_step(values, sample.shares)
     return float(len(gaps) * gaps[int(margins.BULK_QUANTILE * len(gaps))])
 
 

@@ -1,6 +1,9 @@
 """Tells the ties that rounding makes from repeats of one observation, and from atoms.
 
 Rounding fills a cell of its lattice about as well as the next. A repeated row stands alone.
+
+This is for "auto", which has a bounded sample and needs each row's noise. The selectors read every
+row, and need the sizes and the least widths that `fastkde._bandwidth.ties` finds.
 """
 
 import math
@@ -121,12 +124,3 @@ def _dispersion(tally: Tally, is_step: Array) -> float:
     expected = (tally.noise + neighbours(tally.noise) / 2**2).sum()
     # The two greatest may be at the density's edges.
     return max(float(strays[:-2].sum() / expected), 1.0)
-
-
-def step(values: Array, counts: Array) -> float:
-    """The distance within which most observations have another value. The values ascend."""
-    gaps = np.concatenate([[np.inf], np.diff(values), [np.inf]])
-    nearest = np.minimum(gaps[:-1], gaps[1:])
-    order = nearest.argsort()
-    running = counts[order].cumsum()
-    return float(nearest[order[running.searchsorted(margins.STEP_QUANTILE * running[-1])]])
