@@ -48,7 +48,10 @@ def with_few_images(bandwidth: BandwidthMatrix, observations: Observations) -> B
 
     if is_enough(0):
         return bandwidth
-    return without_worst(bisect.bisect_left(range(len(worst_first)), True, lo=1, key=is_enough))
+    # Folding at all has a price, but each further axis that is folded lowers the cost.
+    # If no smaller count is enough, the search gives them all.
+    count = bisect.bisect_left(range(len(worst_first)), True, lo=1, key=is_enough)
+    return without_worst(count)
 
 
 def may_be_crowded(domain: Domain) -> bool:
@@ -78,9 +81,9 @@ def _worst_first(
     Without them, a kernel swells by the ratio of its width to its finest width.
     """
     rows = samples.subsample(margins.CROWDING_SAMPLES)
-    crowds = nearness(rows, domain, bandwidth.widths).mean(axis=1)
-    worths = np.log(bandwidth.widths / bandwidth.finest_widths())
-    ratios = crowds / worths.clip(margins.LEAST_CORRELATION_WORTH)
+    mean_nearness = nearness(rows, domain, bandwidth.widths).mean(axis=1)
+    log_swellings = np.log(bandwidth.widths / bandwidth.finest_widths())
+    ratios = mean_nearness / log_swellings.clip(margins.LEAST_CORRELATION_WORTH)
     ordered: Array = axes[np.argsort(-ratios[axes], kind="stable")]
     return ordered
 

@@ -12,6 +12,7 @@ FLAT_WIDTH = 2.6
 
 # Of the tolerance, for the images left out, and as much again for the error in the others. The
 # images' sums fall off so fast that a small share is cheap, and the points keep the rest.
+# Where a lattice may sum them they get more: see `walls.SUMMED_SHARE_ON_LATTICES`.
 IMAGE_SHARE = 0.05
 
 # Of `cells.rounded_image`, relative to the bounds: a few operations, each off by half an ulp.

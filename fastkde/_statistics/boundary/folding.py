@@ -15,7 +15,7 @@ from fastkde._margins.walls import OWN_SHARE_ON_LATTICES, SUMMED_SHARE_ON_LATTIC
 from fastkde._model.jobs import PointsJob
 from fastkde._model.kernels import KernelSpec
 from fastkde._model.logsum import NO_SCALE, LogSum
-from fastkde._model.parts import Part, sum_parts
+from fastkde._model.parts import Part, Solves, sum_parts
 from fastkde._statistics.boundary.base import SumAt, plain_sums
 from fastkde._statistics.boundary.domain import Domain
 from fastkde._statistics.boundary.far_points import FarImages, far_points
@@ -84,7 +84,11 @@ def _for_a_series(engine: Engine) -> Engine:
 
 
 def _fit_for(engine: Engine, job: PointsJob) -> Engine:
-    """A series is planned for as many points as samples, and a few wide kernels have far more."""
+    """The same sum, but planned for this job alone if it is too large for a series.
+
+    A series is planned for about as many points as samples. A group of a few wide kernels is summed
+    at far more images than that.
+    """
     most_in_a_series = MOST_SERIES_POINTS_PER_SAMPLE * len(engine.kernel_sum)
     if engine.settings.expected_calls == 1 or len(job) <= most_in_a_series:
         return engine
@@ -110,16 +114,22 @@ def _over_images(engine: Engine, domain: Domain, whole: PointsJob, sum_at: SumAt
     log_atol += math.log(IMAGE_SHARE)
     job = job.with_atol(log_atol)
 
-    other_images = functools.partial(_OtherImages, summed_share=_Shares.of(whole).summed)
+    summed_share = _Shares.of(whole).summed
+    shape = own.total.shape[1:]
 
-    def by_groups(solver: Callable[..., _OtherImages | FarImages], part: PointsJob) -> LogSum:
-        shape = own.total.shape[1:]
-        groups = engine.width_groups if solver is FarImages else Router(part).groups(engine, domain)
+    def by_groups(
+        solver: Callable[..., Solves], groups: list[Part[Engine]], part: PointsJob
+    ) -> LogSum:
+        """Wide kernels have many images, so each group of widths is folded on its own."""
         parts = []
         for group in groups:
             images = solver(engine=group.solver, domain=domain, sum_at=sum_at, shape=shape)
             parts.append(Part(images, group.log_factor, group.ranks))
         return sum_parts(parts, len(parts), part)
+
+    def at_other_images(part: PointsJob) -> LogSum:
+        solver = functools.partial(_OtherImages, summed_share=summed_share)
+        return by_groups(solver, Router(part).groups(engine, domain), part)
 
     def with_far_apart(is_far: Array, far_sums: Callable[[Array], LogSum]) -> LogSum:
         sums = own.copy()
@@ -127,7 +137,7 @@ def _over_images(engine: Engine, domain: Domain, whole: PointsJob, sum_at: SumAt
         sums[far] = far_sums(far)
         near = xp.flatnonzero(~is_far)
         if len(near):
-            sums[near] = _added(own[near], by_groups(other_images, job[near]))
+            sums[near] = _added(own[near], at_other_images(job[near]))
         return sums
 
     # A small sum has more images that matter than the route was chosen for.
@@ -143,8 +153,8 @@ def _over_images(engine: Engine, domain: Domain, whole: PointsJob, sum_at: SumAt
 
     is_far = far_points(engine.kernel_sum, domain, job)
     if is_far is None:
-        return _added(own, by_groups(other_images, job))
-    return with_far_apart(is_far, lambda far: by_groups(FarImages, job[far]))
+        return _added(own, at_other_images(job))
+    return with_far_apart(is_far, lambda far: by_groups(FarImages, engine.width_groups, job[far]))
 
 
 def _shared_scale(sums: LogSum) -> float | None:

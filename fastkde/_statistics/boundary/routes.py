@@ -85,12 +85,13 @@ class Router:
         If they have few more than the rest, the whole sum serves, with what it has prepared.
         """
         groups = engine.width_groups
-        is_large = len(self.job) >= tuning.FEWEST_POINTS_TO_MERGE_WIDTHS
-        if len(groups[0].solver.kernel_sum) == len(engine.kernel_sum):
+        narrowest = groups[0].solver
+        if len(narrowest.kernel_sum) == len(engine.kernel_sum):
             return [Part(engine)]
+        is_large = len(self.job) >= tuning.FEWEST_POINTS_TO_MERGE_WIDTHS
         if not (is_large and isinstance(engine.kernel_sum.kernel, KernelSpec)):
             return groups
-        most = tuning.MOST_GROWTH_IN_IMAGES * self.usual_count(groups[0].solver, domain)
+        most = tuning.MOST_GROWTH_IN_IMAGES * self.usual_count(narrowest, domain)
         return [Part(engine)] if self.usual_count(engine, domain) <= most else groups
 
     def usual_count(self, engine: Engine, domain: Domain) -> float:

@@ -60,7 +60,8 @@ def _boxes_over(points: Coordinates, paddings: Array) -> Iterator[Array]:
     for share in tuning.UNCOVERED_SHARES:
         tail = share / points.d
         box = np.quantile(some.value, [tail, 1 - tail], axis=0)
-        yield np.where(np.abs(box - extremes) < paddings, extremes, box)
+        saves_little = np.abs(box - extremes) < paddings  # as on a side where the points are dense
+        yield np.where(saves_little, extremes, box)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,7 +44,9 @@ def _first_in_each_cell(columns: Array, local_scales: Array) -> Array:
     sides = margins.CELL_SIDE * np.exp2(np.floor(np.log2(local_scales)))
     # A random projection tells the cells apart, and is far quicker to sort than their indices are.
     projection = np.random.default_rng(0).random(len(columns))
-    return first_of_each(np.einsum("k,kn->n", projection, np.floor(columns / sides)) + sides)
+    cells = np.floor(columns / sides)
+    labels = np.einsum("k,kn->n", projection, cells) + sides  # the sides tell the octaves apart
+    return first_of_each(labels)
 
 
 class _Paths:
