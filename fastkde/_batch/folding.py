@@ -14,13 +14,17 @@ from fastkde._model.grouped import GroupedJob, GroupedSum, stretches
 from fastkde._model.kernel_derivatives import ceiling
 from fastkde._model.logsum import LogSum
 from fastkde._statistics.boundary.domain import Domain
-from fastkde._statistics.boundary.images import Images, count_beyond, log_crowding, squared_cutoffs
+from fastkde._statistics.boundary.images import (
+    ABOVE,
+    BELOW,
+    Images,
+    count_beyond,
+    log_crowding,
+    squared_cutoffs,
+)
 from fastkde._statistics.estimate import Estimate
 from fastkde._tuning import batches as tuning
 from fastkde._util.arrays import Array, Namespace, to_device, to_host
-
-_BELOW = -1
-_ABOVE = 1
 
 
 def folded_sums(
@@ -141,8 +145,8 @@ class _Block:
         counts = xp.ones(len(points))
         for axis in domain.bounded:
             distances = cutoffs * to_device(self.spans[axis].copy(), xp).take(codes)
-            below = _count_beyond(domain, points, axis, _BELOW, distances)
-            above = _count_beyond(domain, points, axis, _ABOVE, distances)
+            below = _count_beyond(domain, points, axis, BELOW, distances)
+            above = _count_beyond(domain, points, axis, ABOVE, distances)
             first[axis] = -below
             sizes[axis] = below + above + 1
             counts *= sizes[axis]
@@ -172,7 +176,7 @@ def _count_beyond(
     domain: Domain, points: Coordinates, axis: int, side: int, distances: Array
 ) -> Array:
     """As `count_beyond`, for either side of any axis. It stops counting once there are too many."""
-    bound = domain.lower[axis] if side == _BELOW else domain.upper[axis]
+    bound = domain.lower[axis] if side == BELOW else domain.upper[axis]
     if not math.isfinite(bound):
         none: Array = points.xp.zeros(len(points), np.int64)
         return none

@@ -114,9 +114,10 @@ def _by_bandwidth(
         moments += total * xp.eye(data.shape[2])
         out.bandwidth[...] = -symmetric_part(whitenings.over_variance(moments)) / 2
     else:
-        widths = whitenings.matrices.shape[2]
-        moments = _products(by_points, points, widths) + _products(by_data, data, widths)
-        moments += total * (data.shape[2] // widths)
+        width_count = whitenings.matrices.shape[2]  # 1, or d
+        axes_per_width = data.shape[2] // width_count
+        moments = _products(by_points, points, width_count) + _products(by_data, data, width_count)
+        moments += total * axes_per_width
         out.bandwidth[...] = -moments * whitenings.matrices
     spreads = abs(whitenings.whitened(points)).max(axis=(1, 2))
     return spreads < MOST_SMALL_MAGNIFICATION

@@ -34,8 +34,9 @@ from fastkde._tuning.statistics import FEWEST_AXES_TO_SPARE_DECAY, IMAGES_PER_CA
 from fastkde._util.arrays import Array, namespace, slices
 from fastkde._util.caching import cached_property
 
-_BELOW = -1
-_ABOVE = 1
+# The sides of a domain, as the signs of the cells beyond them
+BELOW = -1
+ABOVE = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +71,8 @@ class Images:
             above_lower, below_upper = samples_clearances(kernel_sum, domain, axis)
             margins = cutoffs * float(kernel_sum.spans[axis])
             margins = margins.clip(None, farthest_image(domain, kernel_sum, job, axis))
-            below = count_beyond(domain, points, axis, _BELOW, margins - above_lower)
-            above = count_beyond(domain, points, axis, _ABOVE, margins - below_upper)
+            below = count_beyond(domain, points, axis, BELOW, margins - above_lower)
+            above = count_beyond(domain, points, axis, ABOVE, margins - below_upper)
             first[axis] = -below
             sizes[axis] = below + above + 1
             counts = counts * sizes[axis]

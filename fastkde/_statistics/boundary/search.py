@@ -222,7 +222,8 @@ class ImageSearch:
         first_overshoots = clearances if domain.hard[axis] else clearances[::-1]
         gaps = images.samples_clearances(self.kernel_sum, domain, axis)
 
-        for side, overshoots, gap in zip((-1, 1), first_overshoots, gaps, strict=True):
+        sides = (images.BELOW, images.ABOVE)
+        for side, overshoots, gap in zip(sides, first_overshoots, gaps, strict=True):
             if gap == math.inf:
                 continue
             distances = reaches - gap
