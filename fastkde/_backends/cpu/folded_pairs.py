@@ -27,7 +27,7 @@ from fastkde._backends.cpu.lanes import (
 )
 from fastkde._backends.cpu.lowering import Lanes, Value
 from fastkde._backends.cpu.registers import WIDE
-from fastkde._backends.cpu.terms import exp2, exp2_constants
+from fastkde._backends.cpu.terms import exp2, exp2_constants, read_slot
 from fastkde._backends.wall_loops import AXIS_FIELDS, UNIT, FoldedLoop, FoldedTables
 from fastkde._model.logsum import LogSum
 from fastkde._tuning import walls as tuning
@@ -106,8 +106,8 @@ def sum_groups(
                 _add(c, totals, 1 + k, shrinkage, dot_rows(terms, value))
             if c.derivatives:
                 for k in range(len(tables.slot_pairs)):
-                    left = _slot(c, slots, tables.slot_pairs[k, 0])
-                    right = _slot(c, slots, tables.slot_pairs[k, 1])
+                    left = read_slot(c, slots, tables.slot_pairs[k, 0])
+                    right = read_slot(c, slots, tables.slot_pairs[k, 1])
                     _add(c, totals, 1 + k, shrinkage, dot_rows(terms * left, right))
         store(offsets, group * c.width, 0, offset)
 
@@ -115,11 +115,6 @@ def sum_groups(
 @inline
 def _field(c: Value, samples: Array, first: int, field: int) -> Value:
     return column(c.block, samples, first * samples.shape[1] + field, samples.shape[1])
-
-
-@inline
-def _slot(c: Value, slots: Array, slot: int) -> Value:
-    return load(c.block, slots, slot * c.rows * c.width, c.width)
 
 
 @inline
