@@ -8,8 +8,8 @@ import bisect
 
 import numpy as np
 
+from fastkde._bandwidth import walls
 from fastkde._bandwidth.observations import Observations
-from fastkde._bandwidth.walls import decoupled
 from fastkde._engine import Engine
 from fastkde._margins import walls as margins
 from fastkde._model.bandwidth_matrix import BandwidthMatrix
@@ -31,7 +31,7 @@ def with_few_images(bandwidth: BandwidthMatrix, observations: Observations) -> B
     if not spec.is_gaussian:  # no other kernel folds by axes
         return bandwidth
     negligible = margins.CROWDING_RTOL * bandwidth.finest_widths()
-    samples = domain.wrapped(observations.samples.coordinates, negligible)
+    samples = domain.wrapped(observations.with_weight().samples.coordinates, negligible)
     at_extremes = nearness(samples.exact_extremes, domain, bandwidth.widths)
     is_crowding = crowding_axes(bandwidth, at_extremes.max(axis=1))
     if np.count_nonzero(is_crowding) <= margins.MOST_FREELY_TIED_AXES:
@@ -40,7 +40,7 @@ def with_few_images(bandwidth: BandwidthMatrix, observations: Observations) -> B
 
     def without_worst(count: int) -> BandwidthMatrix:
         is_worst = np.isin(np.arange(bandwidth.d), worst_first[:count])
-        return decoupled(bandwidth, is_worst) if count else bandwidth
+        return walls.decoupled(bandwidth, is_worst) if count else bandwidth
 
     def is_enough(count: int) -> bool:
         engine = Engine(KernelSum(samples, without_worst(count), spec), observations.settings)
@@ -48,7 +48,10 @@ def with_few_images(bandwidth: BandwidthMatrix, observations: Observations) -> B
 
     if is_enough(0):
         return bandwidth
-    return without_worst(bisect.bisect_left(range(len(worst_first)), True, lo=1, key=is_enough))
+    # Folding at all has a price, but each further axis that is folded lowers the cost.
+    # If no smaller count is enough, the search gives them all.
+    count = bisect.bisect_left(range(len(worst_first)), True, lo=1, key=is_enough)
+    return without_worst(count)
 
 
 def may_be_crowded(domain: Domain) -> bool:
@@ -60,11 +63,7 @@ def nearness(rows: Coordinates, domain: Domain, widths: Array) -> Array:
 
     `widths` are (d,), or (d, m) if each row has its own.
     """
-    nearnesses = np.zeros((rows.d, len(rows)))
-    for axis in domain.bounded:
-        for clearances in domain.clearances(rows, axis):
-            nearnesses[axis] += (1 - clearances / (margins.CROWDING_REACH * widths[axis])).clip(0)
-    return nearnesses
+    return walls.nearness(rows, domain, domain.bounded, margins.CROWDING_REACH * widths)
 
 
 def crowding_axes(bandwidth: BandwidthMatrix | BandwidthStack, greatest_nearness: Array) -> Array:
@@ -82,9 +81,9 @@ def _worst_first(
     Without them, a kernel swells by the ratio of its width to its finest width.
     """
     rows = samples.subsample(margins.CROWDING_SAMPLES)
-    crowds = nearness(rows, domain, bandwidth.widths).mean(axis=1)
-    worths = np.log(bandwidth.widths / bandwidth.finest_widths())
-    ratios = crowds / worths.clip(margins.LEAST_CORRELATION_WORTH)
+    mean_nearness = nearness(rows, domain, bandwidth.widths).mean(axis=1)
+    log_swellings = np.log(bandwidth.widths / bandwidth.finest_widths())
+    ratios = mean_nearness / log_swellings.clip(margins.LEAST_CORRELATION_WORTH)
     ordered: Array = axes[np.argsort(-ratios[axes], kind="stable")]
     return ordered
 

@@ -17,11 +17,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastkde._bandwidth.automatic.ties import step
+from fastkde._bandwidth.gaps import to_nearest, usual_step
 from fastkde._bandwidth.observations import Observations
 from fastkde._margins import selectors as margins
 from fastkde._model.coordinates import Coordinates
-from fastkde._util.arrays import Array, namespace, to_device, to_host
+from fastkde._util.arrays import Array, namespace, to_host
 from fastkde._util.caching import cached_property
 
 _QUARTILES = (0.25, 0.75)
@@ -39,7 +39,7 @@ class Untied(NamedTuple):
 
 def untied(observations: Observations, *, wary: bool = False) -> Untied:
     """To be `wary` is to take no ties for chance, but those of plain rounding."""
-    observations = _with_weight(observations)
+    observations = observations.with_weight()
     samples = observations.samples.coordinates
     spreads = _spreads(samples)
     spike_widths = margins.SPIKE_SHARE * spreads / len(samples)
@@ -66,34 +66,8 @@ def untied(observations: Observations, *, wary: bool = False) -> Untied:
         elif is_irregular and hiding_width:
             # Irregular values have no one gap to hide, so to end up there is to collapse.
             spike_widths[axis] = margins.NEARLY_ON_THE_LIMIT * hiding_width
-    distinct = _of_rows(observations, rows.firsts, rows.shares, sizes)
+    distinct = observations.of_rows(rows.firsts, rows.shares, sizes)
     return Untied(distinct, least_widths, spike_widths)
-
-
-def _with_weight(observations: Observations) -> Observations:
-    weights = observations.weights
-    if weights is None:
-        return observations
-    kept = namespace(weights).flatnonzero(weights / weights.max())
-    if len(kept) == len(weights):
-        return observations
-    counts = None if observations.counts is None else observations.counts[kept]
-    return _of_rows(observations, kept, weights[kept], counts)
-
-
-def _of_rows(
-    observations: Observations, index: Array, weights: Array, counts: Array | None
-) -> Observations:
-    samples = observations.samples
-    xp = namespace(samples.coordinates.value)
-    if counts is not None and (counts == 1).all():
-        counts = None
-    return replace(
-        observations,
-        samples=replace(samples, coordinates=samples.coordinates[index]),
-        weights=to_device(weights, xp),
-        counts=to_device(counts, xp),
-    )
 
 
 def _spreads(samples: Coordinates) -> Array:
@@ -179,7 +153,7 @@ class _Column:
         if not self.is_mostly_tied(counts):
             return False
         tallies = self.tallies(counts)
-        has_neighbour = _least_on_either_side(self.steps) == 1
+        has_neighbour = to_nearest(self.steps) == 1
         return bool(tallies[has_neighbour].sum() > tallies.sum() / 2)
 
     def is_coarse(self, counts: Array) -> bool:
@@ -192,7 +166,7 @@ class _Column:
         """0 unless most observations are tied."""
         if not self.is_mostly_tied(counts):
             return 0.0
-        return margins.HIDING_SHARE_OF_GAP * step(self.values, self.tallies(counts))
+        return margins.HIDING_SHARE_OF_GAP * usual_step(self.values, self.tallies(counts))
 
     def cautious_width(self, counts: Array, d: int) -> float:
         """A rule of thumb for the distinct values, where nothing else keeps a kernel off ties."""
@@ -217,12 +191,6 @@ class _Column:
         other_pairs = np.sum(tallies * copies)
         matters = tallies - levels >= _point_mass_excess(other_pairs)
         return np.where(stands_out & matters, levels / tallies, 1.0)[self.ranks]
-
-
-def _least_on_either_side(gaps: Array) -> Array:
-    """For each of the values that the gaps lie between."""
-    padded = np.pad(gaps, 1, mode="edge")
-    return np.minimum(padded[1:], padded[:-1])
 
 
 @dataclass(frozen=True, kw_only=True)
