@@ -41,7 +41,7 @@ def _tie_by_chance(distinct_rows: Array) -> bool:
     for column in distinct_rows.T:
         _, counts = np.unique(column, return_counts=True)
         shares = counts / len(distinct_rows)
-        expected_ties *= shares @ shares
+        expected_ties *= float(shares @ shares)
         if expected_ties < learners.FEWEST_CHANCE_TIES:
             return False
     return True
