@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fastkde.cli._parser import parse
 from fastkde.cli._start_up import without_pandas
+from fastkde.cli._wording import with_flags
 
 # As a shell reports them: 128 plus the signal's number.
 _INTERRUPTED = 130
@@ -57,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
     except _USER_ERRORS as error:
-        _say(f"error: {str(error) or type(error).__name__}")
+        _say(f"error: {with_flags(str(error)) or type(error).__name__}")
         return 1
     for note in options.notes:  # only now, so that an error stands alone
         _say(note)
@@ -65,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    _say(f"warning: {message}")
+    _say(f"warning: {with_flags(str(message))}")
 
 
 def _say(message: str) -> None:

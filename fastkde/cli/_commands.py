@@ -18,6 +18,7 @@ from fastkde.cli._evaluation import Request
 from fastkde.cli._fitting import by_axis, fitted, keywords_for
 from fastkde.cli._loading import Rows, load_points, load_samples
 from fastkde.cli._tables import Column, Table, is_text
+from fastkde.cli._wording import fitting_to
 
 
 def evaluate(options: Namespace) -> None:
@@ -136,4 +137,5 @@ def compare(options: Namespace) -> None:
     points = load_points(samples, options)
     keywords = keywords_for(samples, options)
     del keywords["progress"]  # a bar would be timed too
-    print_comparison(samples.coordinates, points.coordinates, **keywords)
+    with fitting_to(samples.file):
+        print_comparison(samples.coordinates, points.coordinates, **keywords)

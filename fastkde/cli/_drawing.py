@@ -12,6 +12,7 @@ from fastkde._util.files import replacing
 from fastkde.cli._fitting import keywords_for, load_model
 from fastkde.cli._loading import load_samples
 from fastkde.cli._sources import is_model
+from fastkde.cli._wording import fitting_to
 from fastkde.cli._writing import check_file
 
 _KIND_BY_DIMENSION = {1: "curve", 2: "contours"}
@@ -29,15 +30,14 @@ def write_picture(options: Namespace) -> None:
                 f"{options.output}: is not a kind of picture that matplotlib writes. "
                 "Use .png, .pdf or .svg."
             )
-        _draw(options)
+        _draw_file(options)
         with replacing(options.output) as draft:
             plt.savefig(draft, format=file_type, dpi=_DOTS_PER_INCH, bbox_inches="tight")
     finally:
         plt.close("all")
 
 
-def _draw(options: Namespace) -> None:
-    subject, d, keywords = _subject(options)
+def _draw(subject: Any, d: int, keywords: dict[str, Any], options: Namespace) -> None:
     kind = options.kind or _KIND_BY_DIMENSION.get(d, "corner")
     if options.log and kind not in ("curve", "scatter"):
         raise ValueError(
@@ -56,11 +56,12 @@ def _draw(options: Namespace) -> None:
         axes.set_yscale("log")
 
 
-def _subject(options: Namespace) -> tuple[Any, int, dict[str, Any]]:
-    """What to draw, its dimension and its options. Data go unfitted, as each panel fits its own."""
+def _draw_file(options: Namespace) -> None:
+    """Data go unfitted, as each panel fits its own."""
     if is_model(options.data):
         kde = load_model(options)
-        return kde, kde.d, {}
+        _draw(kde, kde.d, {}, options)
+        return
     samples = load_samples(options)
     keywords = keywords_for(samples, options)
     table = samples.coordinates
@@ -68,4 +69,5 @@ def _subject(options: Namespace) -> tuple[Any, int, dict[str, Any]]:
     if samples.labels is not None:  # by name, which gives the legend its title
         keywords["by"] = samples.file.resolve(options.by)
         table = table.append_column(keywords["by"], samples.labels)
-    return table, d, keywords
+    with fitting_to(samples.file):
+        _draw(table, d, keywords, options)

@@ -10,6 +10,7 @@ from fastkde._api.access import with_settings
 from fastkde.cli._loading import Rows, load_samples
 from fastkde.cli._models import rows_of_model
 from fastkde.cli._sources import is_model
+from fastkde.cli._wording import fitting_to
 
 # Options that `KDE` takes under the same names. None leaves one to its default.
 _AS_GIVEN = ("bandwidth", "form", "adjust", "kernel", "n_eff", "adaptive", "rtol")
@@ -64,7 +65,9 @@ def fitted(options: Namespace) -> tuple[Rows, KDE | KDEBatch]:
         return rows_of_model(kde, options.data), kde
     samples = load_samples(options)
     estimator = KDE if samples.labels is None else KDEBatch
-    return samples, estimator(samples.coordinates, **keywords_for(samples, options))
+    keywords = keywords_for(samples, options)
+    with fitting_to(samples.file):
+        return samples, estimator(samples.coordinates, **keywords)
 
 
 def load_model(options: Namespace) -> KDE:

@@ -117,6 +117,11 @@ class InputFile:
                 is_missing = column.is_null(nan_is_null=True)
                 self._refuse_any(is_missing, name, "missing", "Fill it, or pass --dropna")
 
+    def shown_row(self, row: int) -> str:
+        """How an error refers to the row at this position: by its number from 1, and its cells."""
+        cells = [_as_text(column[row]) for column in self._source.table.columns]
+        return f"data row {row + 1}, {shown(cells)}"
+
     def passed_through(self, with_types: bool) -> Table:
         """The rows, to be written out again. Text keeps its spelling, but for decimal commas.
 
@@ -191,13 +196,10 @@ class InputFile:
 
     def _refuse_any(self, is_faulty: Column, name: str, fault: str, way_out: str) -> None:
         row = pc.index(is_faulty, True).as_py()
-        if row < 0:
-            return
-        cells = [_as_text(column[row]) for column in self._source.table.columns]
-        raise ValueError(
-            f"{self.name}: column {name!r} is {fault} in data row {row + 1}, {shown(cells)}. "
-            f"{way_out}."
-        )
+        if row >= 0:
+            raise ValueError(
+                f"{self.name}: column {name!r} is {fault} in {self.shown_row(row)}. {way_out}."
+            )
 
 
 def _as_text(cell: pa.Scalar) -> str | None:

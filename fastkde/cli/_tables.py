@@ -86,7 +86,7 @@ def matches(cell: str, pattern: str) -> str:
 
 def shown(cells: Iterable[str | None]) -> str:
     """The start of a row, for a message."""
-    return repr(" | ".join(cell for cell in cells if cell)[:_SHOWN_CHARACTERS])
+    return repr(" | ".join(cell or "" for cell in cells)[:_SHOWN_CHARACTERS])
 
 
 def as_cells(column: Column) -> duckdb.DuckDBPyRelation:
