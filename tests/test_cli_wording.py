@@ -1,5 +1,7 @@
 """Errors speak the command line's language: its flags, its columns and one count of rows."""
 
+from importlib.metadata import version
+
 import pytest
 
 NEGATIVE = "x,y\n1,2\n2,3.5\n-1,4\n3,1\n5,2\n"
@@ -35,3 +37,13 @@ def test_rows_are_counted_from_one_and_quoted(command, text, fault, run):
 )
 def test_errors_use_the_files_and_the_flags_words(options, text, words, run):
     assert words in run(f"eval in.csv {options}", text).messages
+
+
+def test_the_labels_may_be_among_the_columns(run):
+    line = "eval in.csv --by g --bandwidth 1 --columns"
+    assert run(f"{line} y,g", GAP_AND_GROUPS).table.equals(run(f"{line} y", GAP_AND_GROUPS).table)
+    assert "has only 'g', which --by takes" in run(f"{line} g", GAP_AND_GROUPS).messages
+
+
+def test_version(run):
+    assert run("--version") == (0, f"fastkde {version('fastkde-engine')}\n", "")

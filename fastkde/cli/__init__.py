@@ -37,7 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         The exit status: 0 for success, and 1 for an error.
 
     Raises:
-        SystemExit: After `--help`, or with status 2 if the arguments cannot be parsed.
+        SystemExit: After `--help` or `--version`, or with status 2 if the arguments cannot be
+            parsed.
 
     >>> main(["eval", "absent.csv"])
     1

@@ -115,9 +115,13 @@ def bandwidth(options: Namespace) -> None:
     _writing.print_table(table)
 
 
+def print_version() -> None:
+    print(f"fastkde {importlib.metadata.version('fastkde-engine')}")
+
+
 def info(_: Namespace) -> None:
     """Which backends work here and, if one does not, why."""
-    print(f"fastkde {importlib.metadata.version('fastkde-engine')}")
+    print_version()
     print(f"numpy  works: NumPy {np.__version__}")
     if cpu.fault():
         print(f"numba  unavailable: {cpu.fault()}")

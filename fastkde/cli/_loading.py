@@ -47,7 +47,10 @@ def load_samples(options: Namespace) -> Rows:
         for given in (options.by, options.weights, options.counts)
     )
     if options.columns:
-        names = [file.resolve(name) for name in options.columns]
+        # The labels are no axis, as for a `KDEBatch`.
+        names = [name for name in map(file.resolve, options.columns) if name != by]
+        if not names:
+            raise ValueError(f"--columns: has only {by!r}, which --by takes. Add one to estimate.")
     else:
         names = file.default_names(besides=(by, weights, counts))
         others = [name for name in file.names if name not in (*names, by, weights, counts)]

@@ -1,6 +1,7 @@
 """The command line's grammar and help."""
 
 from argparse import (
+    Action,
     ArgumentParser,
     BooleanOptionalAction,
     Namespace,
@@ -21,6 +22,14 @@ _GRID_SIZE = 256
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"fastkde: error: {message}. See {self.prog} --help.\n")
+
+
+class _Version(Action):
+    """Unlike argparse's own, it looks the version up only when asked."""
+
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> NoReturn:
+        _commands.print_version()
+        parser.exit()
 
 
 def _add_data(parser: ArgumentParser) -> None:
@@ -261,6 +270,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
         ),
         formatter_class=RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, command in _COMMANDS.items():
         subparser = subparsers.add_parser(
