@@ -210,6 +210,14 @@ def test_import_and_a_small_job_load_no_compiler():
     assert run_python(code) == "[]\n"
 
 
+def test_public_modules_load_on_first_use():
+    code = """
+        import fastkde
+        print(fastkde.plot.contours.__name__, fastkde.datasets.__name__, hasattr(fastkde, "plots"))
+    """
+    assert run_python(code) == "contours fastkde.datasets False\n"
+
+
 def test_a_second_process_loads_compiled_loops_from_disk(tmp_path):
     environment = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
     assert "data saved" in run_with_job("job(x[:3])", **environment)
