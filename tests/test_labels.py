@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastkde import KDE, select_bandwidth
+from fastkde import KDE, KDEBatch, select_bandwidth
 from fastkde.compat import KernelDensity
 
 VALUES = np.random.default_rng(0).standard_normal((40, 3)) @ [[1, 2, 0], [0, 10, 30], [0, 0, 100]]
@@ -304,3 +304,30 @@ def test_the_scikit_learn_drop_in_matches_a_bandwidth_by_name(rng):
     frame = pd.DataFrame(rng.standard_normal((20, 2)), columns=["a", "b"])
     fitted = KernelDensity(bandwidth=pd.Series({"b": 2.0, "a": 0.5})).fit(frame)
     assert_array_equal(fitted.bandwidth_, np.diag([0.25, 4.0]))
+
+
+@pytest.mark.parametrize("convert", [pd.Series, xr.DataArray])
+def test_a_whole_column_is_aligned_with_a_selection_of_rows(convert):
+    mask = WEIGHTS > 10
+    data = FRAME["a"][mask]
+    kinds = (WEIGHTS - 1) // 10  # the first has no row in the selection
+
+    def results(weights, by):
+        return [
+            KDE(data, 1.0, weights=weights, counts=weights, adaptive=weights).pdf([0.0]),
+            KDE(data, 1.0, weights=weights, dropna=True).regress(weights, [0.0]),
+            KDEBatch(data, 1.0, by=by, weights=weights).pdf([0.0]),
+            KDEBatch([data], 1.0, weights=[weights]).pdf([0.0]),
+        ]
+
+    found = results(convert(WEIGHTS.where(mask)), convert(kinds))
+    expected = results(WEIGHTS[mask].to_numpy(), kinds[mask].to_numpy())
+    for one, other in zip(found, expected, strict=True):
+        assert_array_equal(one, other)
+
+
+def test_an_index_that_cannot_say_which_rows_is_refused():
+    with pytest.raises(ValueError, match=r"weights: has 40 rows.*reset_index"):
+        KDE(FRAME[10:].reset_index(drop=True), 1.0, weights=WEIGHTS)
+    with pytest.raises(ValueError, match="weights: its index differs"):
+        KDE(FRAME, 1.0, weights=WEIGHTS[10:])

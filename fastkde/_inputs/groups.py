@@ -130,13 +130,14 @@ def as_membership(by: Any, n: int, index: RowIndex) -> Membership:
         by = to_host(by)
     if isinstance(by, str | bytes | dict | set) or not hasattr(by, "__len__"):
         raise TypeError(f"by: expected a label for each row, or a column's name; got {by!r}.")
+    order = labels.row_order(by, index, "by")
+    if order is not None:  # first, so that the labels of any further rows make no groups
+        by = getattr(by, "iloc", by)[order]
     shape = tuple(getattr(by, "shape", (len(by),)))
     if shape != (n,):
         raise ValueError(f"by: expected shape ({n},), a label for each row; got {shape}.")
-    order = labels.row_order(by, index, "by")
     found, codes = _factorised(by)
-    found, codes = _in_order(found, codes, _ranked_categories(by))
-    return Membership(found, codes if order is None else codes[order])
+    return _in_order(found, codes, _ranked_categories(by))
 
 
 def _factorised(by: Any) -> Membership:

@@ -210,7 +210,10 @@ def matrix_or_per_axis(value: Any, names: Names, argument: str) -> Any:
 
 
 def row_order(values: Any, index: RowIndex, argument: str) -> Array | None:
-    """Where in `values` each of the data's rows is; None if they are in step already."""
+    """Where in `values` each of the data's rows is; None if they go by position.
+
+    Values with an index may have further rows, as a column does beside a selection from its frame.
+    """
     if is_instance(values, "dask.dataframe", "Series"):
         raise ValueError(
             f"{argument}: a Dask series has no fixed order. "
@@ -226,8 +229,13 @@ def row_order(values: Any, index: RowIndex, argument: str) -> Array | None:
     elif own.equals(index):
         return None
     elif own.is_unique and index.is_unique and own.nlevels == index.nlevels:
+        if len(own) > len(index) and _is_default_numbering(index):
+            raise ValueError(
+                f"{argument}: has {len(own)} rows, and the data have {len(index)}, numbered from 0 "
+                "as after reset_index, so their index cannot say which. Select the same rows."
+            )
         order = own.get_indexer(index)
-        if order.min() >= 0:
+        if (order >= 0).all():
             return order
     raise ValueError(
         f"{argument}: its index differs from the data's, and does not match it row for row. "

@@ -256,16 +256,16 @@ def as_per_sample(values: Any, samples: ParsedArray, argument: str) -> Array:
 def in_step(array: Array, values: Any, samples: ParsedArray, argument: str, ndim: int = 1) -> Array:
     """The rows of `array` that go with the samples, in their order.
 
-    `array` holds the numbers of `values`, which have a row for each row of the data as given, and
-    are aligned with them by their index if both have one. It may have up to `ndim` axes.
+    `array` holds the numbers of `values`, which are aligned with the data by their index if both
+    have one, and else have a row for each row of the data as given. It may have up to `ndim` axes.
     """
     n = len(samples.coordinates if samples.kept is None else samples.kept)
-    if array.shape[:1] != (n,) or array.ndim > ndim:
+    order = labels.row_order(values, samples.index, argument)
+    if (order is None and array.shape[:1] != (n,)) or array.ndim > ndim:
         expected = f"({n},)" if ndim == 1 else f"({n},) or ({n}, k)"
         raise ValueError(
             f"{argument}: expected shape {expected}, one for each sample; got {array.shape}."
         )
-    order = labels.row_order(values, samples.index, argument)
     if samples.kept is not None:
         order = np.flatnonzero(samples.kept) if order is None else order[samples.kept]
     return array if order is None else array[to_device(order, namespace(array))]

@@ -128,14 +128,16 @@ class JoinedTable:
         for group, (part, size) in enumerate(zip(parts, self.given.sizes.tolist(), strict=True)):
             with self.given.naming(group):
                 array = reals.numeric(part, argument)
+                index = self.indices[group] if self.indices else None
+                order = labels.row_order(part, index, argument)
+                if order is not None:
+                    array = array[order]
                 if array.shape != (size,):
                     raise ValueError(
                         f"{argument}: expected shape ({size},), one for each sample; "
                         f"got {array.shape}."
                     )
-                index = self.indices[group] if self.indices else None
-                order = labels.row_order(part, index, argument)
-            arrays.append(array if order is None else array[order])
+            arrays.append(array)
         return _concatenated(arrays)
 
     def groups(self, kept: Array | None) -> Groups:
