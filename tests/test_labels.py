@@ -331,3 +331,30 @@ def test_an_index_that_cannot_say_which_rows_is_refused():
         KDE(FRAME[10:].reset_index(drop=True), 1.0, weights=WEIGHTS)
     with pytest.raises(ValueError, match="weights: its index differs"):
         KDE(FRAME, 1.0, weights=WEIGHTS[10:])
+
+
+def test_a_mapping_of_columns_is_a_frame():
+    kde = KDE(dict(FRAME) | {"w": WEIGHTS.to_numpy()}, [1, 2, 3], weights="w", backend="numpy")
+    framed = KDE(FRAME, [1, 2, 3], weights=WEIGHTS, backend="numpy")
+    assert kde.names == framed.names
+    assert_array_equal(kde.pdf(ROTATED.to_dict("list")), framed.pdf(FRAME))
+    assert_array_equal(kde.pdf(ROTATED.to_dict("records")), framed.pdf(FRAME))
+    assert_array_equal(kde.pdf({"c": 3, "b": 2, "a": 1}), framed.pdf([1, 2, 3]), strict=True)
+    assert kde.mass({"c": 0, "b": None, "a": None}, None) == framed.mass([None, None, 0], None)
+    assert_array_equal(kde.regress(WEIGHTS[::-1], VALUES), framed.regress(WEIGHTS, VALUES))
+    assert len(KDEBatch(dict(FRAME) | {"kind": WEIGHTS > 20}, 1.0, by="kind")) == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: KDE({"a": FRAME["a"], "b": FRAME["b"][::-1]}), "differ in their index"),
+        (lambda: KDE({0: [1, 2], 1: [3, 5]}), "got a dict.*text for its keys"),
+        (lambda: KDE({1.0, 2.0}), "got a set"),
+        (lambda: KDE(FRAME, 1.0).pdf({"a": 1, "b": 2}), r"lacks the data's columns \['c'\]"),
+        (lambda: KDE(VALUES, 1.0).pdf({"a": 1, "b": 2, "c": 3}), "no column names"),
+    ],
+)
+def test_a_mapping_that_is_no_table_is_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()

@@ -56,7 +56,9 @@ class Items(Protocol):
 
 Scalar: TypeAlias = SupportsFloat | datetime.date | datetime.timedelta
 # In a list, None is a missing value or an open end.
-ArrayLike: TypeAlias = "Scalar | SupportsArray | Frame | Sequence[ArrayLike | None]"
+ArrayLike: TypeAlias = (
+    "Scalar | SupportsArray | Frame | Sequence[ArrayLike | None] | Mapping[str, Any]"
+)
 PerAxis: TypeAlias = "ArrayLike | Mapping[Any, ArrayLike]"
 Bounds: TypeAlias = "ArrayLike | Mapping[Any, ArrayLike | None] | None"
 Axes: TypeAlias = SupportsIndex | str | Iterable[Hashable]

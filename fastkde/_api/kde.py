@@ -50,7 +50,8 @@ class KDE:
     points, bounds and bandwidth may be times, or else seconds, and its density is per second.
 
     Args:
-        data: (n, d) samples, or (n,) in one dimension: an array, a list or a data frame.
+        data: (n, d) samples, or (n,) in one dimension: an array, a list, a data frame, or a
+            mapping from names to columns.
         bandwidth: "auto", which suits one H to the shape of the data, or the name of another rule
             (see `select_bandwidth`); a length h in the data's units, for H = h^2 I; (d,) lengths,
             one for each axis; or the (d, d) matrix H.

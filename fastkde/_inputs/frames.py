@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any, TypeAlias
@@ -150,7 +150,7 @@ def as_frame(value: Any, argument: str) -> Labelled | None:
         value = value.struct.unnest()
     # The type is asked first, as finding a lazy frame's columns can take work.
     if not (hasattr(type(value), "columns") or hasattr(value, "columns")):
-        return None
+        return _of_mapping(value, argument) if isinstance(value, Mapping) else None
 
     frame, columns, column_named = _opened(computed(value), argument)
     metadata = _pandas_metadata(frame)
@@ -162,6 +162,18 @@ def as_frame(value: Any, argument: str) -> Labelled | None:
         is_table=True,
         index=row_index(frame) if metadata is None else _stored_index(frame, metadata),
     )
+
+
+def _of_mapping(columns: Mapping[Any, Any], argument: str) -> Labelled | None:
+    """None unless its keys are text, as an integer could be a name or a position."""
+    if not all(isinstance(name, str) for name in columns):
+        return None
+    entries = [computed(entry) for entry in columns.values()]
+    indices = [index for index in map(row_index, entries) if index is not None]
+    if not all(index.equals(indices[0]) for index in indices):
+        raise ValueError(f"{argument}: its series differ in their index. Join them in a frame.")
+    index = indices[0] if indices else None
+    return Labelled(labels=list(columns), entry=entries.__getitem__, is_table=True, index=index)
 
 
 def _opened(frame: Any, argument: str) -> tuple[Any, list[Any], Callable[[Any], Any]]:

@@ -189,7 +189,7 @@ def _list_per_axis(rows: Sequence[Any], names: Sequence[Hashable], argument: str
 def matrix_or_per_axis(value: Any, names: Names, argument: str) -> Any:
     """A frame's rows and columns, or else a number for each axis, in the order of the data's."""
     frame = as_frame(value, argument) if names is None else as_labelled(value, argument)
-    if frame is None or not frame.is_table:
+    if frame is None or not frame.is_table or isinstance(value, Mapping):
         return per_axis(value, names, argument)
     names = names or tuple(frame.labels)
     matrix = np.column_stack(frame.entries())

@@ -1,7 +1,7 @@
 """Converts and checks samples, points and options. Each error names its argument."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -203,6 +203,8 @@ def _as_points(points: Any, samples: ParsedArray, argument: str, read: Reader) -
         if columns is not None:
             return _from_columns(_side_by_side(columns, names, argument), read, names)
     frame = frames.as_frame(points, argument)
+    if frame is not None and isinstance(points, Mapping):
+        raise TypeError(f"{argument}: is a mapping, but the data have no column names.")
     if frame is not None and len(frame.labels) == d:
         return _from_frame(frame, argument, read)
 

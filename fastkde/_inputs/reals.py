@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -95,6 +95,11 @@ def _from_objects(array: Array, argument: str) -> Array:
             raise TypeError("got dates or durations")
         return np.fromiter(entries, object).astype(np.float64).reshape(array.shape)
     except (TypeError, ValueError, OverflowError) as error:
+        if not array.ndim and isinstance(entries[0], Iterable):  # which NumPy did not look into
+            raise TypeError(
+                f"{argument}: expected real numbers, got a {type(entries[0]).__name__}. "
+                "Pass an array or a list. A mapping of columns needs text for its keys."
+            ) from error
         raise TypeError(
             f"{argument}: expected real numbers ({error}). Convert or drop the others."
         ) from error

@@ -57,6 +57,8 @@ def _with_open_ends(corner: Any, end: float, d: int) -> Any:
     def opened(entry: Any) -> Any:
         if isinstance(entry, nesting.LISTS):
             return nesting.mapped(opened, entry)
+        if isinstance(entry, dict):
+            return {name: opened(value) for name, value in entry.items()}
         return end if entry is None else entry
 
     return [end] * d if corner is None and d > 1 else opened(corner)
