@@ -32,6 +32,10 @@ def test_rows_are_counted_from_one_and_quoted(command, text, fault, run):
         ("--bandwidth scott", "row 0,y\n1,2\n1,3\n1,5\n", "in.csv: column 'row 0' is constant"),
         ("--bandwidth scott", "x,y\n1,2\n2,4\n3,6\n", "with --form scalar"),
         ("--log-axes x", NEGATIVE, "--log-axes: needs positive data"),
+        ("--periodic 0 --bounds y=0:9", NEGATIVE, "column 'x' needs finite --bounds NAME=LOW:HIGH"),
+        ("--bounds 0:", NEGATIVE, "expected LOW:HIGH for each of the 2 axes"),
+        ("--bounds 0:", NEGATIVE, "as in --bounds NAME=0:"),
+        ("--bandwidth weekly", NEGATIVE, "a duration such as 3d"),
         ("--log-axes x", NEGATIVE, "use --bounds NAME=0: on"),
     ],
 )

@@ -358,6 +358,7 @@ def test_series_and_frames_are_aligned_and_dropped_rows_ignored(rng):
         ([1, None, 3], ValueError, "values: row 1 is NaN"),
         ([[1, 2], [3, 4], [5, -np.inf]], ValueError, "values: row 2, column 1 is infinite"),
         (["a", "b", "c"], TypeError, "values: expected real numbers, got text"),
+        ("w", TypeError, r"pass the column itself, as in frame\['w'\]"),
         ([1j, 2, 3], TypeError, "values: expected real numbers"),
     ],
 )

@@ -55,10 +55,11 @@ def _check_count(moments: Moments, diagonal: bool) -> None:
         way_out = "Add samples, or pass a numeric bandwidth."
         if d > 1 and moments.count > 1:
             way_out = f"Add samples, transpose the data if its rows are not the samples, {_WAY_OUT}"
+        samples = "1 sample" if moments.count == 1 else f"{moments.count} samples"
+        dimensions = "1 dimension" if d == 1 else f"{d} dimensions"
         raise ValueError(
-            "bandwidth: a rule needs more samples than dimensions, but the data have "
-            f"{moments.count} with non-zero weight in {d}, so their covariance is singular. "
-            f"{way_out}"
+            f"bandwidth: the data have only {samples} with non-zero weight. That is too few for "
+            f"a rule in {dimensions}, as the covariance is singular. {way_out}"
         )
 
 

@@ -94,7 +94,8 @@ def check_choice(method: str, form: Form, kernel: Kernel, d: int) -> None:
     names = ["auto", *RULES, *SELECTORS]
     if method not in names:
         raise ValueError(
-            f"bandwidth: unknown rule {method!r}. Choose from {', '.join(names)}, or pass numbers."
+            f"bandwidth: unknown rule {method!r}. Choose from {', '.join(names)}, or pass numbers. "
+            "For a column of times pass a timedelta, as a number there means seconds."
         )
     if form not in FORMS:
         raise ValueError(f"form: unknown name {form!r}. Choose from {', '.join(FORMS)}.")

@@ -21,6 +21,11 @@ class ParsedValues(NamedTuple):
 
 def as_values(values: Any, samples: ParsedArray, read: Reader) -> ParsedValues:
     """A series or a frame is aligned with the data by its index. Dropped rows are ignored."""
+    if isinstance(values, str):
+        raise TypeError(
+            f"values: expected real numbers, got the text {values!r}. An estimate does not keep "
+            f"its frame, so pass the column itself, as in frame[{values!r}]."
+        )
     frame = frames.as_frame(values, "values")
     given = reals.numeric(values, "values") if frame is None else _side_by_side(frame)
     labelled = values if frame is None else frame

@@ -36,7 +36,8 @@ def as_domain(bounds: Any, periodic: Any, samples: parsing.ParsedArray) -> Domai
     for axis in periodic_axes:
         if not domain.closed[axis]:
             raise ValueError(
-                f"periodic: axis {axis} needs finite bounds (low, high), which set its period."
+                f"periodic: column {parsing.column_label(axis, samples.names)} needs finite "
+                "bounds (low, high), which set its period."
             )
     widened = _widened_for_rounding(domain, samples)
     _check_inside(samples, widened, as_given=domain)
@@ -58,21 +59,24 @@ def _for_each_axis(bounds: Any, samples: parsing.ParsedArray) -> list[Any]:
         )
     if d == 1 and len(bounds) == 2:
         return [bounds]
-    if len(bounds) != d:
+    is_bare_pair = len(bounds) == 2 and any(end is not None and _is_end(end) for end in bounds)
+    if is_bare_pair or len(bounds) != d:
         raise ValueError(
             f"bounds: expected None or (low, high) for each of the {d} axes; "
-            f"got {len(bounds)} entries."
+            f"got {'a single pair' if is_bare_pair else len(bounds)}. Give one pair for each "
+            "column, or say which columns have bounds, as in bounds={0: (0, None)}."
         )
     return list(bounds)
 
 
 def _as_interval(pair: Any, axis: int, samples: parsing.ParsedArray) -> tuple[_End, _End]:
+    column = parsing.column_label(axis, samples.names)
     if pair is None:
         pair = (None, None)
     if not (_is_sequence(pair) and len(pair) == 2 and all(map(_is_end, pair))):
         ends = "numbers" if samples.time_axis(axis) is None else "times, not text"
         raise ValueError(
-            f"bounds: axis {axis} needs None or (low, high), with None for an open end; "
+            f"bounds: column {column} needs None or (low, high), with None for an open end; "
             f"got {pair!r}. The ends are {ends}."
         )
     given_lower, given_upper = pair
@@ -82,7 +86,7 @@ def _as_interval(pair: Any, axis: int, samples: parsing.ParsedArray) -> tuple[_E
     if not length > 0:
         low = samples.shown(lower.value, axis)
         high = samples.shown(upper.value, axis)
-        raise ValueError(f"bounds: axis {axis} needs low < high; got ({low}, {high}).")
+        raise ValueError(f"bounds: column {column} needs low < high; got ({low}, {high}).")
     return lower, upper
 
 
