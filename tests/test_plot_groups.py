@@ -278,3 +278,24 @@ def test_a_corner_plot_that_fails_leaves_no_figure(rng):
     with pytest.raises(ValueError, match=r"no colour for the groups \['b'\]"):
         plot.corner(rng.standard_normal((40, 2)), by=["a", "b"] * 20, color={"a": "red"})
     assert plt.get_fignums() == before
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.ndarray.tolist])
+def test_labels_for_the_columns_of_an_array_are_explained(convert, rng):
+    with pytest.raises(ValueError, match=r"no such list\. To name the axes, pass a frame"):
+        plot.corner(convert(rng.standard_normal((90, 2))), labels=["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("picture", "keyword", "advice"),
+    [
+        (plot.contours, "fill", "Use filled"),
+        (plot.curve, "filled", "Use fill"),
+        (plot.corner, "hue", "Use by"),
+        (plot.curve, "bw_adjust", "Use adjust"),
+        (plot.scatter, "hue", "See contours"),
+    ],
+)
+def test_a_mistaken_keyword_points_to_the_right_one(picture, keyword, advice):
+    with pytest.raises(TypeError, match=rf"^{keyword}: {picture.__name__} has no .* {advice}\.$"):
+        picture([0.0, 1.0], **{keyword: True})

@@ -81,7 +81,7 @@ def contours(
     >>> contour_set.levels.round(3)
     array([0.016, 0.08 ])
     """
-    options, style = split_keywords(keywords)
+    options, style = split_keywords(keywords, contours)
     groups = Groups.of(kde, by, labels, options)
     groups.check_dimension(2, "contours")
     shares = as_probs(probs, groups, _PROBS)

@@ -90,7 +90,7 @@ def corner(
     ('x0', 'x1')
     >>> plt.close(panels[0, 0].figure)
     """
-    options, style = split_keywords(keywords)
+    options, style = split_keywords(keywords, corner)
     size = parsing.as_count(size, "size", least=2)
     marginals = _Marginals.of(kde, by, labels, options, bandwidth, form, debias)
     groups = marginals.groups

@@ -109,7 +109,7 @@ def curve(
     >>> [text.get_text() for text in right.get_legend().get_texts()]
     ['a', 'b']
     """
-    options, style = split_keywords(keywords)
+    options, style = split_keywords(keywords, curve)
     size = parsing.as_count(size, "size", least=2)
     groups = Groups.of(kde, by, labels, options, d=1)
     groups.check_dimension(1, "curve")

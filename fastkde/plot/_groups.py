@@ -1,7 +1,7 @@
 """Reads what a picture is of: an estimate, data, or several of either to compare."""
 
 import inspect
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
@@ -21,10 +21,26 @@ Drawing = TypeVar("Drawing")
 
 _OPTIONS = frozenset(inspect.signature(KDE).parameters) - {"data"}
 _OPTIONS_BY_ROW = ("weights", "counts", "adaptive")
+# Habits from another picture or from seaborn, which matplotlib would refuse in its own terms.
+_MEANT_BY = {
+    "fill": "filled",
+    "filled": "fill",
+    "hue": "by",
+    "bw_adjust": "adjust",
+    "bw_method": "bandwidth",
+    "clip": "bounds",
+}
+_TO_NAME_AXES = "To name the axes, pass a frame with those names for its columns."
 
 
-def split_keywords(keywords: dict[str, Any]) -> tuple[Options, Style]:
+def split_keywords(keywords: dict[str, Any], picture: Callable[..., Any]) -> tuple[Options, Style]:
     """Those for `KDE`, and the rest."""
+    for name in keywords:
+        if name in _MEANT_BY:
+            meant = _MEANT_BY[name]
+            is_taken = meant in _OPTIONS or meant in inspect.signature(picture).parameters
+            advice = f"Use {meant}." if is_taken else "See contours."
+            raise TypeError(f"{name}: {picture.__name__} has no such argument. {advice}")
     options = {name: value for name, value in keywords.items() if name in _OPTIONS}
     style = {name: value for name, value in keywords.items() if name not in _OPTIONS}
     return options, style
@@ -194,10 +210,11 @@ def _cannot_be_rows(given: Any, d: int | None) -> bool:
 
 def _of_list(given: Any, labels: Any, options: Options) -> list[Group]:
     is_stack = isinstance(given, np.ndarray) and given.ndim > 1
-    if not (isinstance(given, list | tuple) or is_stack) or not len(given):
+    is_list = isinstance(given, list | tuple) or is_stack
+    if not is_list or not len(given) or _label_columns(labels, given):
         raise ValueError(
             "labels: names the entries of a list of estimates or data, and this is no such list. "
-            "The axes are labelled by the columns' names."
+            f"{_TO_NAME_AXES}"
         )
     count = len(given)
     labels = list(range(count)) if labels is None else _as_labels(labels, count)
@@ -208,6 +225,13 @@ def _of_list(given: Any, labels: Any, options: Options) -> list[Group]:
     return members
 
 
+def _label_columns(labels: Any, rows: Any) -> bool:
+    """Whether there is one for each column of a table, and not for each of its rows."""
+    if not (isinstance(labels, Sized) and isinstance(rows[0], list | tuple | np.ndarray)):
+        return False
+    return len(labels) != len(rows) and np.shape(rows[0]) == (len(labels),)
+
+
 def _as_labels(labels: Any, count: int) -> list[Hashable]:
     if isinstance(labels, str | Mapping) or not isinstance(labels, Iterable):
         raise TypeError(f"labels: expected a list with one for each group, got {labels!r}.")
@@ -215,7 +239,7 @@ def _as_labels(labels: Any, count: int) -> list[Hashable]:
     if len(labels) != count:
         raise ValueError(
             f"labels: expected one for each of the {count} estimates or sets of data; got "
-            f"{len(labels)}. The axes are labelled by the columns' names."
+            f"{len(labels)}. {_TO_NAME_AXES}"
         )
     return labels
 

@@ -53,7 +53,7 @@ def scatter(
     >>> dots.get_array().round(3).tolist()
     [0.053, 0.085, 0.085]
     """
-    options, style = split_keywords(keywords)
+    options, style = split_keywords(keywords, scatter)
     groups = _lone_estimate(kde, options, style)
     (subject,) = groups.subjects(debias)
     ax = ax or plt.gca()
