@@ -313,3 +313,13 @@ def test_pictures_of_a_conditional(frame):
     dots = plot.scatter(kde, ax=ax)
     points = np.asarray(dots.get_offsets())
     np.testing.assert_allclose(dots.get_array(), kde.pdf(points), rtol=1e-5)
+
+
+def test_a_corner_plots_offset_is_clear_of_every_frame(rng):
+    panels = plot.corner(rng.normal(20, 1, (50, 2)) * [1, 1e-10], bandwidth="scott", size=8)
+    panel = panels[1, 0]
+    panel.figure.draw_without_rendering()
+    offset = panel.yaxis.get_offset_text()
+    assert offset.get_text()
+    assert all(panel.bbox.fully_contains(*end) for end in offset.get_window_extent().corners())
+    plt.close(panel.figure)

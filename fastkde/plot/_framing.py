@@ -8,13 +8,15 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 from matplotlib.ticker import LogLocator, MaxNLocator
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Bbox, offset_copy
 
 _TICK_INTERVALS = 4
 _MOST_DECADE_TICKS = 7
 _TICK_GAP_PIXELS = 6  # labels that come closer are slanted
 _SLANT_DEGREES = 45
 _EDGE_GAP_INCHES = 0.08
+_OFFSET_INSET_POINTS = 4
+_OFFSET_BACKING_ALPHA = 0.8  # so that it can be read over a fill
 
 
 def tidy_ticks(slots: list[list[Axis]], bottom_row: list[Axis]) -> None:
@@ -30,6 +32,19 @@ def tidy_ticks(slots: list[list[Axis]], bottom_row: list[Axis]) -> None:
     if any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2)):
         for axis in bottom_row:
             axis.set_tick_params(which="both", labelrotation=_SLANT_DEGREES)
+
+
+def move_offset_inside(y_axis: Axis) -> None:
+    """Text such as 1e-9 stands over its panel, where the frame of the one above would cross it."""
+    text = y_axis.get_offset_text()
+    down = y_axis.OFFSETTEXTPAD + _OFFSET_INSET_POINTS
+    figure = y_axis.axes.figure
+    text.set_transform(
+        offset_copy(text.get_transform(), figure, _OFFSET_INSET_POINTS, -down, "points")
+    )
+    text.set_verticalalignment("top")
+    backing = (y_axis.axes.get_facecolor(), _OFFSET_BACKING_ALPHA)
+    text.set_bbox({"facecolor": backing, "edgecolor": "none", "pad": 1})
 
 
 def _boxes_of_tick_labels(x_axis: Axis) -> list[Bbox]:

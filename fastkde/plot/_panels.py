@@ -18,7 +18,7 @@ from matplotlib.gridspec import GridSpec
 from matplotlib.transforms import blended_transform_factory
 
 from fastkde._util.arrays import Array
-from fastkde.plot._framing import fit_figure, tidy_ticks
+from fastkde.plot._framing import fit_figure, move_offset_inside, tidy_ticks
 from fastkde.plot._labels import label, made_up_name
 from fastkde.plot._legends import add_legend, entries_on, legend_of
 
@@ -152,6 +152,8 @@ class Panels:
         left_column = [panel.yaxis for panel in self.array[1:, 0]]
         bottom_row = [panel.xaxis for panel in self.array[-1]]
         tidy_ticks([self.slot(k) for k in range(self.d)], bottom_row)
+        for axis in left_column:
+            move_offset_inside(axis)
         figure = self.array[0, 0].figure
         figure.align_labels()
         fit_figure(figure, self.cells, [*left_column, *bottom_row, *figure.legends])
