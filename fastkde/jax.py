@@ -4,9 +4,13 @@ from __future__ import annotations  # so that help() shows the types by their na
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+
+from fastkde._util.extras import naming_extra
+
+with naming_extra(__name__):
+    import jax
+    import jax.numpy as jnp
 
 from fastkde._api import layouts, primitives
 from fastkde._api.hints import ArrayLike

@@ -6,7 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
+
+from fastkde._util.extras import naming_extra
+
+with naming_extra(__name__):
+    import torch
 
 from fastkde._api import autograd, layouts, operators, tensors
 from fastkde._api.hints import ArrayLike

@@ -218,6 +218,21 @@ def test_public_modules_load_on_first_use():
     assert run_python(code) == "contours fastkde.datasets False\n"
 
 
+def test_a_missing_library_names_its_extra():
+    code = """
+        import operator, sys
+        sys.modules.update(dict.fromkeys(["sklearn", "matplotlib", "dask", "torch", "jax"]))
+        import fastkde
+        for feature in ["compat.KDEClassifier", "plot", "dask", "torch", "jax"]:
+            try:
+                operator.attrgetter(feature)(fastkde)
+            except ModuleNotFoundError as error:
+                print(str(error).split()[-1])
+    """
+    extras = ["sklearn", "plot", "dask", "torch", "jax"]
+    assert run_python(code).split() == [f"fastkde-engine[{extra}]." for extra in extras]
+
+
 def test_a_second_process_loads_compiled_loops_from_disk(tmp_path):
     environment = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
     assert "data saved" in run_with_job("job(x[:3])", **environment)

@@ -6,6 +6,8 @@ Each loads its library on first use.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fastkde._util.extras import naming_extra
+
 if TYPE_CHECKING:
     from fastkde.compat._classifier import KDEClassifier
     from fastkde.compat._outliers import KDEOutlierDetector
@@ -25,4 +27,5 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULES[name]), name)
+    with naming_extra(f"{__name__}.{name}"):
+        return getattr(importlib.import_module(_MODULES[name]), name)

@@ -1,9 +1,9 @@
 """Pictures of estimates, made with matplotlib. Each takes a `KDE`, or data and its options."""
 
-try:
+from fastkde._util.extras import naming_extra
+
+with naming_extra(__name__):
     import matplotlib  # noqa: F401
-except ImportError as error:
-    raise ImportError("fastkde.plot needs matplotlib. Install fastkde-engine[plot].") from error
 
 from fastkde.plot._contours import contours
 from fastkde.plot._corner import corner
