@@ -18,6 +18,7 @@ from fastkde.cli._evaluation import Request
 from fastkde.cli._fitting import by_axis, fitted, keywords_for
 from fastkde.cli._loading import Rows, load_points, load_samples
 from fastkde.cli._tables import Column, Table, is_text
+from fastkde.cli._wording import fitting_to
 
 
 def evaluate(options: Namespace) -> None:
@@ -114,9 +115,13 @@ def bandwidth(options: Namespace) -> None:
     _writing.print_table(table)
 
 
+def print_version() -> None:
+    print(f"fastkde {importlib.metadata.version('fastkde-engine')}")
+
+
 def info(_: Namespace) -> None:
     """Which backends work here and, if one does not, why."""
-    print(f"fastkde {importlib.metadata.version('fastkde-engine')}")
+    print_version()
     print(f"numpy  works: NumPy {np.__version__}")
     if cpu.fault():
         print(f"numba  unavailable: {cpu.fault()}")
@@ -136,4 +141,5 @@ def compare(options: Namespace) -> None:
     points = load_points(samples, options)
     keywords = keywords_for(samples, options)
     del keywords["progress"]  # a bar would be timed too
-    print_comparison(samples.coordinates, points.coordinates, **keywords)
+    with fitting_to(samples.file):
+        print_comparison(samples.coordinates, points.coordinates, **keywords)
