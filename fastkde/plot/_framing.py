@@ -34,11 +34,10 @@ def tidy_ticks(slots: list[list[Axis]], bottom_row: list[Axis]) -> None:
             axis.set_tick_params(which="both", labelrotation=_SLANT_DEGREES)
 
 
-def move_offset_inside(y_axis: Axis) -> None:
+def move_offset_inside(y_axis: Axis, figure: Figure) -> None:
     """Text such as 1e-9 stands over its panel, where the frame of the one above would cross it."""
     text = y_axis.get_offset_text()
     down = y_axis.OFFSETTEXTPAD + _OFFSET_INSET_POINTS
-    figure = y_axis.axes.figure
     text.set_transform(
         offset_copy(text.get_transform(), figure, _OFFSET_INSET_POINTS, -down, "points")
     )

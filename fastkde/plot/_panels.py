@@ -152,8 +152,8 @@ class Panels:
         left_column = [panel.yaxis for panel in self.array[1:, 0]]
         bottom_row = [panel.xaxis for panel in self.array[-1]]
         tidy_ticks([self.slot(k) for k in range(self.d)], bottom_row)
-        for axis in left_column:
-            move_offset_inside(axis)
         figure = self.array[0, 0].figure
+        for axis in left_column:
+            move_offset_inside(axis, figure)
         figure.align_labels()
         fit_figure(figure, self.cells, [*left_column, *bottom_row, *figure.legends])
