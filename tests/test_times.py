@@ -116,10 +116,11 @@ def test_points_in_every_form():
 def test_nanoseconds_are_exact(start):
     ticks = np.array([0, 3, 4, 11, 17])
     dates = np.datetime64(start, "ns") + ticks
-    kde = KDE(dates, np.timedelta64(2, "ns"))
+    kde = KDE(dates, np.timedelta64(2, "ns"), rtol=1e-10)
     assert_array_equal(kde.data[:, 0], dates)
-    assert_allclose(kde.pdf(dates + 1), 1e9 * KDE(ticks, 2.0).pdf(ticks + 1), rtol=1e-9)
-    assert_allclose(kde.cdf(list(pd.Series(dates))), KDE(ticks, 2.0).cdf(ticks), atol=1e-6)
+    plain = KDE(ticks, 2.0, rtol=1e-10)
+    assert_allclose(kde.pdf(dates + 1), 1e9 * plain.pdf(ticks + 1), rtol=1e-9)
+    assert_allclose(kde.cdf(list(pd.Series(dates))), plain.cdf(ticks), atol=1e-6)
 
 
 def test_short_negative_durations_keep_their_digits():
