@@ -238,14 +238,19 @@ def max_rows(call: Call, value: Argument) -> list[Vector]:
     return _fold_rows(call.builder, value.rows(), _extreme(">"))
 
 
+def sum_of_products(builder: Any, pairs: list[tuple[Vector, Vector]]) -> Vector:
+    """For use in a primitive."""
+    first, *others = pairs
+    total = builder.fmul(*first)
+    for a, b in others:
+        total = _multiply_add(builder, a, b, total)
+    return total
+
+
 @primitive(lambda left, right: left.like(rows=1))
 def dot_rows(call: Call, left: Argument, right: Argument) -> list[Vector]:
     """`sum_rows(left * right)`, in half the instructions."""
-    first, *others = zip(left.rows(), right.rows(), strict=True)
-    total = call.builder.fmul(*first)
-    for a, b in others:
-        total = _multiply_add(call.builder, a, b, total)
-    return [total]
+    return [sum_of_products(call.builder, list(zip(left.rows(), right.rows(), strict=True)))]
 
 
 def _fold_lanes(builder: Any, row: Argument, emit: Emitter) -> Any:

@@ -36,6 +36,7 @@ from fastkde._backends.cpu.lanes import (
     where,
 )
 from fastkde._backends.cpu.lowering import INDEX, Argument, Call, Lanes, Value, primitive
+from fastkde._backends.cpu.monomials import monomials_of, polynomial_of
 from fastkde._backends.cpu.registers import WIDE
 from fastkde._backends.cpu.tree_loops import CompactPolynomial, LeafTree, Moments
 from fastkde._margins.backends import BLUR_PER_SLIP, MOMENT_ROUNDINGS, MOST_BLUR
@@ -130,13 +131,15 @@ def _constants(polynomial: CompactPolynomial) -> Constants:
     return Constants(
         row=Lanes(numba.float64, tuning.MOMENT_GROUP),
         block=Lanes(numba.float64, tuning.MOMENT_GROUP, rows),
+        feature_block=Lanes(numba.float64, tuning.MOMENT_GROUP, polynomial.factors * per_factor),
+        moment_block=Lanes(numba.float64, tuning.MOMENT_GROUP, len(monomials)),
         brood=Lanes(numba.float64, _BROOD),
         width=tuning.MOMENT_GROUP,
         rows=rows,
         axes=polynomial.axes,
         degree=polynomial.power * polynomial.factors,
         is_uniform=polynomial.power == 0,
-        monomials=sum(monomials, ()) or (0,),  # Numba cannot index an empty tuple
+        monomials=tuple(monomials),
         coefficients=tuple(coefficients),
         **polynomial._asdict(),
     )
@@ -168,14 +171,6 @@ def _fill_features(
         store(out, (first + c.axes + 1) * c.width, 0, 0.0 - squares if of_samples else ones)
 
 
-@inline
-def _monomial(c: Value, features: Array, number: int) -> Value:
-    product = full(c.row, 1.0)
-    for place in range(c.degree):
-        product *= load(c.row, features, c.monomials[number * c.degree + place] * c.width, 0)
-    return product
-
-
 def fill_moments(
     c: Value,
     tree: LeafTree,
@@ -200,10 +195,9 @@ def fill_moments(
         for at in range(start, min(start + size, n), c.width):
             _fill_features(c, tree.nodes, node, tree.columns, at, n, True, scratch.features)
             weights = load(c.row, tree.weights, at, 0)
-            for number in range(len(c.coefficients)):
-                earlier = load(c.row, sums, number * c.width, 0)
-                monomial = _monomial(c, scratch.features, number)
-                store(sums, number * c.width, 0, fma(monomial, weights, earlier))
+            features = load(c.feature_block, scratch.features, 0, c.width)
+            earlier = load(c.moment_block, sums, 0, c.width)
+            store(sums, 0, c.width, fma(monomials_of(c, features), weights, earlier))
         for number in range(len(c.coefficients)):
             total = sum_lanes(load(c.row, sums, number * c.width, 0))
             out[node, number] = c.coefficients[number] * total
@@ -361,8 +355,6 @@ def _sum_nodes(c: Value, nodes: Array, moments: Array, inside: Array, scratch: _
         node = int(listed)
         weight += nodes[node, -1]
         _fill_features(c, nodes, node, scratch.points, 0, c.width, False, scratch.features)
-        part = full(c.row, 0.0)
-        for number in range(len(c.coefficients)):
-            part = fma(_monomial(c, scratch.features, number), moments[node, number], part)
-        totals += part
+        features = load(c.feature_block, scratch.features, 0, c.width)
+        totals += polynomial_of(c, features, column(c.moment_block, moments[node], 0, 1))
     return totals, weight
