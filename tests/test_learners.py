@@ -197,3 +197,25 @@ def test_a_labelled_bandwidth_follows_the_columns():
 def test_errors(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit([[0.0], [1.0], [2.0], [4.0]], [0, 0, 1, 1])
+
+
+DAYS = np.datetime64("2024-01-01", "us") + np.arange(6) * np.timedelta64(1, "D")
+
+
+@pytest.mark.parametrize("learner", [KDEClassifier, KDEOutlierDetector])
+@pytest.mark.parametrize(
+    "table",
+    [
+        DAYS[:, None],
+        pd.DataFrame({"when": DAYS}),
+        pd.DataFrame({"size": np.arange(6.0), "when": DAYS}),
+        pd.DataFrame({"wait": DAYS - DAYS[0]}),
+    ],
+)
+def test_times_are_refused_and_not_read_as_ticks(learner, table):
+    labels = [0, 0, 0, 1, 1, 1]
+    with pytest.raises(TypeError, match="X: holds dates or durations"):
+        learner(1.0).fit(table, labels)
+    fitted = learner(1.0).fit(np.eye(6, table.shape[1]), labels)
+    with pytest.raises(TypeError, match="X: holds dates or durations"):
+        fitted.predict(table)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastkde._api.batch import KDEBatch
 from fastkde._api.hints import ArrayLike
@@ -20,6 +20,7 @@ from fastkde._util.arrays import Array, is_instance
 from fastkde.compat._discrimination import best_choice, log_posteriors
 from fastkde.compat._shapes import in_column_order
 from fastkde.compat._training import Training
+from fastkde.compat._validation import validated
 
 
 class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -85,7 +86,7 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             This estimator.
 
         Raises:
-            TypeError: If `X` is sparse, or a parameter has the wrong type.
+            TypeError: If `X` is sparse or holds times, or a parameter has the wrong type.
             ValueError: If `X` is not a finite (n, d) table; if `y` is not a class for each row; if
                 `priors` has not one for each class; or for a parameter that `KDEBatch` refuses.
 
@@ -93,7 +94,7 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         array([0.25, 0.75])
         """
         bandwidth = in_column_order(self.bandwidth, X)
-        samples, labels = validate_data(self, X, y, dtype=np.float64)
+        samples, labels = validated(self, X, y=y)
         check_classification_targets(labels)
         training = Training.of(samples, sample_weight)
         self.classes_, classes = np.unique(labels[training.rows], return_inverse=True)
@@ -153,7 +154,7 @@ class KDEClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         array([[-1000.,     0.]])
         """
         check_is_fitted(self)
-        points: Array = validate_data(self, X, dtype=np.float64, reset=False)
+        points: Array = validated(self, X, reset=False)
         return log_posteriors(self.batch_.logpdf(points), self.class_prior_)
 
     def predict_proba(self, X: ArrayLike) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OutlierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastkde._api.hints import ArrayLike
 from fastkde._api.kde import KDE
@@ -20,6 +20,7 @@ from fastkde._util.arrays import Array
 from fastkde.compat import _copies, _shapes
 from fastkde.compat._row_lookup import NOT_FOUND, RowLookup
 from fastkde.compat._training import Training
+from fastkde.compat._validation import validated
 
 _MOST_CONTAMINATION = 0.5
 
@@ -86,7 +87,7 @@ class KDEOutlierDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
             This estimator.
 
         Raises:
-            TypeError: If `X` is sparse, or a parameter has the wrong type.
+            TypeError: If `X` is sparse or holds times, or a parameter has the wrong type.
             ValueError: If `X` is not a finite (n, d) table; if `contamination` is out of range; or
                 for a parameter that `KDE` refuses.
 
@@ -100,7 +101,7 @@ class KDEOutlierDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
                 f"got {contamination}."
             )
         bandwidth = _shapes.in_column_order(self.bandwidth, X)
-        samples: Array = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        samples: Array = validated(self, X, ensure_min_samples=2)
         training = Training.of(samples, sample_weight)
         self.kde_ = self._fitted(training, bandwidth)
         self._scores_of_known = self._scores_by_the_others(training)
@@ -174,7 +175,7 @@ class KDEOutlierDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         array([-1.044, -1.419])
         """
         check_is_fitted(self)
-        return self._scores(validate_data(self, X, dtype=np.float64, reset=False))
+        return self._scores(validated(self, X, reset=False))
 
     def decision_function(self, X: ArrayLike) -> Array:
         """`score_samples` less `offset_`.
