@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy import stats
 from selector_helpers import IN_ONE_AND_TWO_DIMENSIONS, ratio, selected, slow
 
-from fastkde import KDE, Kernel
+from fastkde import KDE, KDEBatch, Kernel
 
 each_selector = pytest.mark.parametrize(("method", "d"), IN_ONE_AND_TWO_DIMENSIONS)
 
@@ -141,3 +142,16 @@ def test_a_higher_order_kernel_in_many_dimensions(d, rng):
     kernel = Kernel("gaussian", vanishing_moments=3)
     wider = selected(data, "mlcv", kernel=kernel, form="scalar")
     assert 1 < wider[0, 0] / selected(data, "mlcv", form="scalar")[0, 0] < 2
+
+
+def test_a_weightless_row_at_a_wall_leaves_the_bandwidth_alone(rng):
+    data = rng.multivariate_normal([50, 50], [[1, 0.8], [0.8, 1]], 200)
+    options = {"kernel": Kernel("biweight", product=True), "bounds": [(0, None), (0, None)]}
+    expected = KDE(data, "scott", **options).H
+    assert expected[0, 1] > 0
+
+    padded = np.vstack([data, [0.0, 0.0]])
+    options["weights"] = np.r_[np.ones(len(data)), 0.0]
+    assert_allclose(KDE(padded, "scott", **options).H, expected)
+    batch = KDEBatch(padded, "scott", by=np.zeros(len(padded), int), backend="numba", **options)
+    assert_allclose(batch.H[0], expected)

@@ -181,7 +181,7 @@ def _suited_to_walls(
     reaches = walls.reaches_of(spec, bandwidths.widths)
     spills = walls.spills(samples.to_device(np), domain, reaches.repeat(groups.sizes, axis=1))
     if must_lie_along_axes:
-        does_spill = groups.reduced(np.maximum, spills.max(axis=0)) > 0
+        does_spill = weights.means(spills.max(axis=0)) > 0
         return Chosen(walls.decoupled(bandwidths, domain.hard[:, None] & does_spill), is_sure)
 
     corner_masses = np.zeros((samples.d, samples.d, len(groups)))

@@ -46,6 +46,7 @@ def suited_to_walls(bandwidth: BandwidthMatrix, observations: Observations) -> B
     spec = observations.kernel.spec(bandwidth.d)
     assert isinstance(spec, KernelSpec)
     reaches = reaches_of(spec, bandwidth.widths)
+    observations = observations.with_weight()
     coordinates = observations.samples.coordinates
     if not spills(coordinates.exact_extremes, domain, reaches).any():
         return bandwidth
