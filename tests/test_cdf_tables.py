@@ -66,8 +66,9 @@ def test_large_jobs_use_a_table(compiled, d, rtol, rng):
     lower[0] = 0
     upper[0] = np.inf
     options = {"checked": 3 if d == 3 else 20, "backend": compiled, "weights": weights}
-    methods = assert_masses_match(data, H, lower, upper, rtol=rtol, **options)
-    assert methods == ["cdf table", "box tree"]  # the second for the outermost samples
+    for_core, for_outermost = assert_masses_match(data, H, lower, upper, rtol=rtol, **options)
+    assert for_core == "cdf table"
+    assert for_outermost in ("box tree", "box pairs")  # whichever is cheaper for so few
 
 
 @pytest.mark.parametrize(
