@@ -5,6 +5,7 @@ import io
 import os
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import matplotlib.image
@@ -18,6 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastkde import KDE, select_bandwidth
 from fastkde._backends import cpu
 from fastkde._util import cuda
+from fastkde.cli import _comparison
 
 
 def test_eval(run):
@@ -203,6 +205,17 @@ def test_compare(run):
     (numba,) = [line for line in lines if line.startswith("numba")]
     error = float(numba.split()[-1])
     assert error < 1e-6
+
+
+def test_compare_leaves_out_a_second_call_that_compiles(run, monkeypatch):
+    starts_and_ends = iter([0, 100, 0, 5, 0, 3, 0, 2])  # of the reference, then of three calls
+    clock = SimpleNamespace(perf_counter=starts_and_ends.__next__)
+    monkeypatch.setattr(_comparison, "time", clock)
+    monkeypatch.setattr(cuda, "fault", lambda: "It is switched off.")
+    lines = run("compare in.csv").output.splitlines()
+    (numba,) = [line for line in lines if line.startswith("numba")]
+    *_, first_call, seconds, speed_up, _error = numba.split()
+    assert (first_call, seconds, speed_up) == ("5", "2", "50")
 
 
 @pytest.mark.parametrize("line", ["info", "compare in.csv"])

@@ -11,7 +11,7 @@ from fastkde._backends import cpu
 from fastkde._bandwidth import Form
 from fastkde._inputs import parsing
 from fastkde._model.settings import BackendName
-from fastkde._tuning.cli import FEWEST_REFERENCE_POINTS, REFERENCE_PAIRS
+from fastkde._tuning.cli import FEWEST_REFERENCE_POINTS, REFERENCE_PAIRS, WARM_CALLS
 from fastkde._util import cuda
 from fastkde._util.arrays import Array, spread_indices
 
@@ -69,14 +69,15 @@ def print_comparison(
             print(f"{backend:8} unavailable: {fault}")
             continue
         first = timed(backend, points)
-        second = timed(backend, points)
+        later = (timed(backend, points) for _ in range(WARM_CALLS))
+        warm = min(later, key=lambda timing: timing.seconds)
         row = _ROW.format(
             backend=backend,
-            method=second.kde.explain(points).method,
+            method=warm.kde.explain(points).method,
             first_call=f"{first.seconds:.3g}",
-            seconds=f"{second.seconds:.3g}",
-            speed_up=f"{reference_seconds / second.seconds:,.0f}",
-            error=f"{_relative_error(second.density[checked], reference.density):.1e}",
+            seconds=f"{warm.seconds:.3g}",
+            speed_up=f"{reference_seconds / warm.seconds:,.0f}",
+            error=f"{_relative_error(warm.density[checked], reference.density):.1e}",
         )
         print(row, flush=True)
 
