@@ -83,7 +83,7 @@ def summarise() -> None:
             work = f"[{duel.work}]({APPENDIX.name}#{duel.section})"
             if duel.section.endswith("_avx2"):
                 work += ", AVX2 only"
-            slower = f"{1 / duel.speed_up:.1f} times as long"
+            slower = f"{1 / duel.speed_up:.3g} times as long"
             rows.append(f"| {work} | {duel.ours} | {duel.peer} | {duel.theirs} | {slower} |")
     before, _old, after = re.split(r"<!-- losses -->|<!-- end -->", SUMMARY.read_text("utf-8"))
     losses = "\n".join(["<!-- losses -->", *rows, "<!-- end -->"])
