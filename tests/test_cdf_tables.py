@@ -66,9 +66,10 @@ def test_large_jobs_use_a_table(compiled, d, rtol, rng):
     lower[0] = 0
     upper[0] = np.inf
     options = {"checked": 3 if d == 3 else 20, "backend": compiled, "weights": weights}
-    for_core, for_outermost = assert_masses_match(data, H, lower, upper, rtol=rtol, **options)
-    assert for_core == "cdf table"
-    assert for_outermost in ("box tree", "box pairs")  # whichever is cheaper for so few
+    methods = assert_masses_match(data, H, lower, upper, rtol=rtol, **options)
+    # The stand-in's smaller sample leaves too few outside the table to be worth a tree.
+    for_outermost = "box pairs" if emulated(compiled) else "box tree"
+    assert methods == ["cdf table", for_outermost]
 
 
 @pytest.mark.parametrize(
