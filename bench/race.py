@@ -24,7 +24,7 @@ LONGEST_WARM_UP_SECONDS = 5  # after a longer one there is no second
 SPIN_DOWN_SECONDS = 0.15  # lets the last contender's spinning threads go to sleep
 SECONDS_PER_ENTRY = 0.6
 SECONDS_PER_ROUND = 2e-3  # quicker calls are repeated within a round
-ROUNDS = (2, 200)  # a shared machine can be slow for all of a few short rounds
+ROUNDS = (2, 200)  # many, so that quick calls outlast a burst of load on a shared machine
 CALLS_PER_ROUND = (1, 1000)
 
 # From this dimension on, normal data are narrowed to keep the density within float32's range.
